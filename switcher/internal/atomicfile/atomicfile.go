@@ -1,0 +1,178 @@
+// Package atomicfile replaces a file so that a reader, or the boot after a power cut, sees all of the old
+// or all of the new. The new file keeps the old one's mode, owner and extended attributes.
+//
+// Paths are taken as they are: to keep a symlink, pass the file that it points to.
+package atomicfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Write replaces path, and makes its folder if need be. mode applies only to a new file.
+func Write(path string, data []byte, mode fs.FileMode) error {
+	if err := MakeDir(filepath.Dir(path)); err != nil {
+		return err
+	}
+	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".tmp*")
+	if err != nil {
+		return failure(path, err)
+	}
+	if err := fill(f, path, data, mode); err != nil {
+		return err
+	}
+	if err := Commit(f.Name(), path); err != nil {
+		_ = os.Remove(f.Name())
+		return err
+	}
+	return nil
+}
+
+// Stage durably writes the file that Commit can later put in path's place without any free space.
+func Stage(staged, path string, data []byte, mode fs.FileMode) error {
+	if err := errors.Join(MakeDir(filepath.Dir(staged)), Remove(staged)); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(staged, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return failure(path, err)
+	}
+	if err := fill(f, path, data, mode); err != nil {
+		return err
+	}
+	return syncDir(staged)
+}
+
+// Commit renames staged over path.
+func Commit(staged, path string) error {
+	if err := os.Rename(staged, path); err != nil {
+		return failure(path, err)
+	}
+	return syncDir(path)
+}
+
+// Touch gives staged an mtime in another whole second than path's. transactional-update sees a change
+// by size and whole-second mtime, and 1.33 is as long as 1.34.
+func Touch(staged, path string) {
+	now := time.Now()
+	if old, err := os.Stat(path); err == nil && old.ModTime().Unix() >= now.Unix() {
+		now = old.ModTime().Add(time.Second)
+	}
+	_ = os.Chtimes(staged, time.Time{}, now) // never worth failing an undo for
+}
+
+// Symlink makes path a symlink to target.
+func Symlink(target, path string) error {
+	staged := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".link")
+	if err := errors.Join(MakeDir(filepath.Dir(path)), Remove(staged)); err != nil {
+		return err
+	}
+	if err := os.Symlink(target, staged); err != nil {
+		return failure(path, err)
+	}
+	return Commit(staged, path)
+}
+
+// Remove durably removes path, if it is there.
+func Remove(path string) error {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := os.Remove(path); err != nil {
+		return err
+	}
+	return syncDir(path)
+}
+
+// MakeDir durably makes a folder and its parents, readable by all whatever the umask.
+func MakeDir(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := MakeDir(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return errors.Join(os.Chmod(dir, 0o755), syncDir(dir))
+}
+
+// fill writes and closes f, which is to replace path. On failure f is gone.
+func fill(f *os.File, path string, data []byte, mode fs.FileMode) error {
+	_, err := f.Write(data)
+	if err == nil {
+		err = inherit(f, path, mode)
+	}
+	if err == nil {
+		err = f.Sync()
+	}
+	if closeErr := f.Close(); err == nil {
+		err = closeErr
+	}
+	if err != nil {
+		_ = os.Remove(f.Name())
+		return failure(path, err)
+	}
+	return nil
+}
+
+func inherit(f *os.File, path string, mode fs.FileMode) error {
+	var old unix.Stat_t
+	if err := unix.Lstat(path, &old); errors.Is(err, fs.ErrNotExist) || err == nil && old.Mode&unix.S_IFMT != unix.S_IFREG {
+		return f.Chmod(mode)
+	} else if err != nil {
+		return err
+	}
+	if err := f.Chown(int(old.Uid), int(old.Gid)); err != nil {
+		return err
+	}
+	if err := unix.Fchmod(int(f.Fd()), old.Mode&0o7777); err != nil {
+		return err
+	}
+	buf := make([]byte, 1<<16) // the kernel's limit, for the list and for a value
+	n, err := unix.Listxattr(path, buf)
+	if errors.Is(err, unix.ENOTSUP) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for name := range bytes.SplitSeq(bytes.Clone(buf[:n]), []byte{0}) {
+		// IMA and EVM sign the old content; the kernel writes new ones.
+		if name := string(name); name != "" && name != "security.ima" && name != "security.evm" {
+			n, err := unix.Getxattr(path, name, buf)
+			if err == nil {
+				err = unix.Fsetxattr(int(f.Fd()), name, buf[:n], 0)
+			}
+			if err != nil {
+				return fmt.Errorf("keeping attribute %s: %w", name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}
+
+// failure names the file that the operator knows, not the temporary one.
+func failure(path string, err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = errno
+	}
+	return &fs.PathError{Op: "write", Path: path, Err: err}
+}

@@ -1,0 +1,69 @@
+// Package child runs a program that may misbehave. It gets a time limit and an output limit,
+// and its process group is gone when Run returns.
+package child
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+)
+
+// SystemPath is the PATH of a systemd service.
+const SystemPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+const maxOutput = 1 << 20
+
+// Spec says what to run. Args includes the program's own name.
+type Spec struct {
+	Path  string
+	Args  []string
+	Env   []string
+	Stdin []byte
+	Limit time.Duration
+	Attr  syscall.SysProcAttr
+}
+
+// Run returns stdout and stderr together. Past the limit, the error is context.DeadlineExceeded.
+func Run(ctx context.Context, spec Spec) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, spec.Limit)
+	defer cancel()
+	var out limited
+	cmd := exec.CommandContext(ctx, spec.Path)
+	cmd.Args, cmd.Env, cmd.Dir = spec.Args, spec.Env, "/"
+	cmd.Stdout, cmd.Stderr = &out, &out
+	if spec.Stdin != nil {
+		cmd.Stdin = bytes.NewReader(spec.Stdin)
+	}
+	spec.Attr.Setpgid, spec.Attr.Pdeathsig = true, syscall.SIGKILL
+	cmd.SysProcAttr = &spec.Attr
+	killGroup := func() error {
+		if syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) != nil {
+			return os.ErrProcessDone
+		}
+		return nil
+	}
+	cmd.Cancel, cmd.WaitDelay = killGroup, time.Second
+	if err := cmd.Start(); err != nil {
+		return "", err
+	}
+	err := cmd.Wait()
+	_ = killGroup() // whatever it left behind
+	switch {
+	case errors.Is(err, exec.ErrWaitDelay):
+		err = nil
+	case err != nil && ctx.Err() != nil:
+		err = ctx.Err()
+	}
+	return string(out.data), err
+}
+
+type limited struct{ data []byte }
+
+func (l *limited) Write(p []byte) (int, error) {
+	l.data = append(l.data, p[:min(len(p), maxOutput-len(l.data))]...)
+	return len(p), nil
+}

@@ -1,0 +1,128 @@
+// Package finding defines what a check reports. The ids are a contract with scripts.
+package finding
+
+import (
+	"fmt"
+	"slices"
+)
+
+// ID names a kind of finding. docs/findings.md explains each.
+type ID string
+
+const (
+	NotInstalled    ID = "not-installed"
+	Binary          ID = "binary"
+	Sysconfig       ID = "sysconfig"
+	Skew            ID = "skew"
+	APIUnreachable  ID = "api-unreachable"
+	Flag            ID = "flag"
+	FeatureGate     ID = "feature-gate"
+	Config          ID = "config"
+	Label           ID = "label"
+	Reserved        ID = "reserved"
+	Rehearsal       ID = "rehearsal"
+	Cgroup          ID = "cgroup"
+	Swap            ID = "swap"
+	Runtime         ID = "runtime"
+	Certificate     ID = "certificate"
+	Checkpoint      ID = "checkpoint"
+	Workload        ID = "workload"
+	Drain           ID = "drain"
+	UnmanagedPod    ID = "unmanaged-pod"
+	LocalData       ID = "local-data"
+	PendingSnapshot ID = "pending-snapshot"
+	FailedBefore    ID = "failed-before"
+	Rollback        ID = "rollback"
+)
+
+// IDs lists every id.
+var IDs = []ID{
+	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
+	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
+}
+
+// Ignorable is false where going on is impossible, not merely unwise.
+func (id ID) Ignorable() bool { return id != NotInstalled && id != Binary && id != Sysconfig }
+
+type Severity string
+
+const (
+	Error   Severity = "error"
+	Warning Severity = "warning"
+	Info    Severity = "info"
+)
+
+// Source is where something is written. Line is 0 if it is the file as a whole.
+type Source struct {
+	File string `json:"file,omitempty"`
+	Line int    `json:"line,omitempty"`
+}
+
+func (s Source) String() string {
+	if s.Line == 0 {
+		return s.File
+	}
+	return fmt.Sprintf("%s:%d", s.File, s.Line)
+}
+
+// Finding is one fact that an operator should know, and what to do about it.
+type Finding struct {
+	ID       ID       `json:"id"`
+	Severity Severity `json:"severity"`
+	Message  string   `json:"message"`
+	Hint     string   `json:"hint"`
+	Source
+	// Ignored marks an error that --ignore or --force made a warning.
+	Ignored bool `json:"ignored,omitempty"`
+}
+
+func (id ID) Error(message string) Finding { return Finding{ID: id, Severity: Error, Message: message} }
+
+func (id ID) Warning(message string) Finding {
+	return Finding{ID: id, Severity: Warning, Message: message}
+}
+
+func (id ID) Info(message string) Finding { return Finding{ID: id, Severity: Info, Message: message} }
+
+func (f Finding) WithHint(hint string) Finding { f.Hint = hint; return f }
+
+func (f Finding) At(s Source) Finding { f.Source = s; return f }
+
+func (f Finding) As(s Severity) Finding { f.Severity = s; return f }
+
+// Summary is the message and its place, on one line.
+func (f Finding) Summary() string {
+	if f.File == "" {
+		return f.Message
+	}
+	return f.Message + " (" + f.Source.String() + ")"
+}
+
+// FirstError returns the first finding that stops a switch.
+func FirstError(findings []Finding) (Finding, bool) {
+	for _, f := range findings {
+		if f.Severity == Error {
+			return f, true
+		}
+	}
+	return Finding{}, false
+}
+
+// OK reports whether no finding stops a switch.
+func OK(findings []Finding) bool {
+	_, found := FirstError(findings)
+	return !found
+}
+
+// Waive returns the findings, errors first, with the errors of the given ids made warnings.
+func Waive(findings []Finding, ids []ID) []Finding {
+	out := append([]Finding{}, findings...)
+	for i, f := range out {
+		if f.Severity == Error && f.ID.Ignorable() && slices.Contains(ids, f.ID) {
+			out[i].Severity, out[i].Ignored = Warning, true
+		}
+	}
+	order := []Severity{Error, Warning, Info}
+	slices.SortStableFunc(out, func(a, b Finding) int { return slices.Index(order, a.Severity) - slices.Index(order, b.Severity) })
+	return out
+}

@@ -1,0 +1,62 @@
+package inventory
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+
+	"kubelet-switch/switcher/internal/atomicfile"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/paths"
+)
+
+const cacheFormat = 1
+
+// cache holds only good answers: a failure may be a passing one.
+type cache struct {
+	Format   int                      `json:"format"`
+	Kubelets map[kubever.Minor]cached `json:"kubelets"`
+}
+
+type cached struct {
+	FileID
+	Version string `json:"version"`
+}
+
+func readCache(roots paths.Roots) map[kubever.Minor]cached {
+	var c cache
+	if data, err := roots.Read(paths.Cache); err != nil || json.Unmarshal(data, &c) != nil || c.Format != cacheFormat {
+		return nil
+	}
+	return c.Kubelets
+}
+
+// Recall fills in the versions of the binaries that have not changed since Remember.
+func (ks Kubelets) Recall(roots paths.Roots) {
+	known := readCache(roots)
+	for i, k := range ks {
+		if c, ok := known[k.Minor]; ok && k.Problem == "" && c.FileID == k.ID {
+			if v, err := kubever.Parse(c.Version); err == nil && v.Minor == k.Minor {
+				ks[i].Version = c.Version
+			}
+		}
+	}
+}
+
+// Remember stores the versions, if it can: without the cache only time is lost.
+func (ks Kubelets) Remember(roots paths.Roots) {
+	c := cache{cacheFormat, map[kubever.Minor]cached{}}
+	for _, k := range ks {
+		if k.Version != "" && k.Problem == "" {
+			c.Kubelets[k.Minor] = cached{k.ID, k.Version}
+		}
+	}
+	if maps.Equal(c.Kubelets, readCache(roots)) {
+		return
+	}
+	data, err := json.Marshal(c)
+	if path, resolveErr := roots.Resolve(paths.Cache); err == nil && resolveErr == nil {
+		_ = os.Remove(path) // so that a damaged cache passes no odd mode or owner on
+		_ = atomicfile.Write(path, data, 0o644)
+	}
+}

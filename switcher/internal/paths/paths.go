@@ -1,0 +1,176 @@
+// Package paths knows where everything lies on a node, and maps a node's path to one on this machine.
+// No path, and no symlink on the way to one, leads out of the roots.
+package paths
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// The distribution's and kubeadm's.
+const (
+	Bin               = "/usr/bin"
+	Loader            = "/usr/bin/kubelet"
+	Sysconfig         = "/etc/sysconfig/kubelet"
+	Kubeconfig        = "/etc/kubernetes/kubelet.conf"
+	Manifests         = "/etc/kubernetes/manifests"
+	KubeletDir        = "/var/lib/kubelet"
+	KubeletConfig     = "/var/lib/kubelet/config.yaml"
+	KubeadmFlags      = "/var/lib/kubelet/kubeadm-flags.env"
+	AdminUnits        = "/etc/systemd/system"
+	RuntimeUnits      = "/run/systemd/system"
+	VendorUnits       = "/usr/lib/systemd/system"
+	FillupTemplates   = "/usr/share/fillup-templates"
+	Snapshots         = "/.snapshots"
+	SnapshotOverlays  = "/var/lib/overlay"
+	SnapshotSyncpoint = "/etc/etc.syncpoint"
+	ContainerdSocket  = "/run/containerd/containerd.sock"
+	DockerSocket      = "/var/run/docker.sock"
+	Cgroups           = "/sys/fs/cgroup"
+)
+
+// Ours.
+const (
+	Program     = "/usr/bin/kubelet-switch"
+	SavedLoader = "/usr/lib/kubelet-switch/kubelet.orig"
+	Settings    = "/etc/sysconfig/kubelet-switch"
+	State       = "/var/lib/kubelet-switch"
+	Worker      = "/var/lib/kubelet-switch/worker"
+	Cache       = "/var/cache/kubelet-switch/inventory.json"
+	Run         = "/run/kubelet-switch"
+	Notice      = "/run/motd.d/kubelet-switch"
+	ZyppHook    = "/usr/lib/zypp/plugins/commit/kubelet-switch"
+	TukitHook   = "/usr/lib/tukit/plugins/kubelet-switch"
+	HealthHook  = "/usr/libexec/health-checker/kubelet-switch"
+)
+
+// UnitDirs is systemd's search path for units, the strongest first.
+var UnitDirs = []string{
+	"/etc/systemd/system.control", "/run/systemd/system.control", AdminUnits, RuntimeUnits,
+	"/usr/local/lib/systemd/system", VendorUnits, "/lib/systemd/system",
+}
+
+// MaxFile is the size limit of every file that an operator writes and we read.
+const MaxFile = 1 << 20
+
+// Roots are the folders on this machine that hold a node's tree. They differ only for an OS snapshot,
+// which has its own System (/usr, /etc) and shares Data (/var, /run and the rest) with the live node.
+type Roots struct{ System, Data string }
+
+// Under returns the roots of the tree under one absolute folder.
+func Under(dir string) Roots { return Roots{dir, dir} }
+
+// Host is the running system.
+var Host = Under("/")
+
+func (r Roots) place(path string) string {
+	top, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	switch top {
+	case "usr", "etc", "bin", "sbin", "lib", "lib64":
+		return filepath.Join(r.System, path)
+	}
+	return filepath.Join(r.Data, path)
+}
+
+// Resolve follows every symlink in a node's path. The path need not exist.
+func (r Roots) Resolve(path string) (string, error) {
+	const maxLinks = 40 // as the kernel
+	done, links := "/", 0
+	for rest := path; rest != ""; {
+		var part string
+		part, rest, _ = strings.Cut(rest, "/")
+		next := filepath.Join(done, part)
+		if part != "" && part != "." && part != ".." {
+			if target, err := os.Readlink(r.place(next)); err == nil {
+				if links++; links > maxLinks {
+					return "", &fs.PathError{Op: "open", Path: path, Err: syscall.ELOOP}
+				}
+				if next, rest = done, target+"/"+rest; filepath.IsAbs(target) {
+					next = "/"
+				}
+			}
+		}
+		done = next
+	}
+	return r.place(done), nil
+}
+
+// Entry is Resolve for the directory entry itself: a symlink at the end is not followed.
+func (r Roots) Entry(path string) (string, error) {
+	dir, err := r.Resolve(filepath.Dir(path))
+	return filepath.Join(dir, filepath.Base(path)), err
+}
+
+func (r Roots) Stat(path string) (fs.FileInfo, error) {
+	resolved, err := r.Resolve(path)
+	if err != nil {
+		return nil, err
+	}
+	return os.Stat(resolved)
+}
+
+// Exists is true unless the path is known to be absent.
+func (r Roots) Exists(path string) bool {
+	_, err := r.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
+}
+
+// List returns the sorted names in a folder. A missing folder is an empty one.
+func (r Roots) List(dir string) ([]string, error) {
+	resolved, err := r.Resolve(dir)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(resolved)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.Name()
+	}
+	return names, err
+}
+
+// Read returns a regular file of at most MaxFile bytes. It never blocks on a FIFO or a device.
+func (r Roots) Read(path string) ([]byte, error) {
+	resolved, err := r.Resolve(path)
+	if err != nil {
+		return nil, err
+	}
+	if resolved == r.place(os.DevNull) { // how systemd masks a file
+		return []byte{}, nil
+	}
+	f, err := os.OpenFile(resolved, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	data, err := io.ReadAll(io.LimitReader(f, MaxFile+1))
+	if len(data) > MaxFile {
+		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
+	}
+	return data, err
+}
+
+// Overlay is a tree as it would be with some files replaced.
+type Overlay struct {
+	Roots
+	Files map[string][]byte
+}
+
+func (o Overlay) Read(path string) ([]byte, error) {
+	if data, ok := o.Files[path]; ok {
+		return data, nil
+	}
+	return o.Roots.Read(path)
+}
