@@ -1,0 +1,76 @@
+package apiserver
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"syscall"
+)
+
+// Error is a request that failed, in an operator's words.
+type Error struct {
+	Address string
+	Status  int // 0 if there was no response
+	Cause   string
+}
+
+func (e *Error) Error() string { return "API server " + e.Address + " " + e.Cause }
+
+// Status returns the HTTP status of an error, or 0.
+func Status(err error) int {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Status
+	}
+	return 0
+}
+
+func (c *Client) transportError(err error) error {
+	if u, ok := errors.AsType[*url.Error](err); ok {
+		err = u.Err
+	}
+	e := &Error{Address: c.server.Host}
+	verification, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case badCertificate:
+		e.Cause = "has a certificate that the kubeconfig doesn't trust: " + verification.Err.Error()
+	case strings.Contains(err.Error(), "proxyconnect"):
+		e.Cause = "can't be reached through the kubelet's proxy: " + err.Error()
+	case strings.Contains(err.Error(), "remote error: tls:"):
+		e.Cause = "rejected the node's client certificate: " + err.Error()
+	case errors.Is(err, syscall.ECONNREFUSED):
+		e.Cause = "refused the connection"
+	case errors.Is(err, context.DeadlineExceeded):
+		e.Cause = fmt.Sprintf("did not answer in %s", Limit)
+	default:
+		e.Cause = "can't be asked: " + err.Error()
+	}
+	return e
+}
+
+func (c *Client) statusError(response *http.Response) error {
+	var status struct {
+		Message string
+		Details struct{ Causes []struct{ Message string } }
+	}
+	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<16)).Decode(&status) // a load balancer answers in HTML
+	for _, cause := range status.Details.Causes {
+		status.Message += " " + cause.Message
+	}
+	e := &Error{Address: c.server.Host, Status: response.StatusCode}
+	switch response.StatusCode {
+	case http.StatusUnauthorized:
+		e.Cause = "does not accept the node's credential (401 Unauthorized)"
+	case http.StatusForbidden:
+		e.Cause = "does not allow the node this request (403 Forbidden): " + status.Message
+	default:
+		e.Cause = "answered " + response.Status + ": " + status.Message
+	}
+	e.Cause = strings.TrimSuffix(e.Cause, ": ")
+	return e
+}

@@ -1,0 +1,169 @@
+package apiserver
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// Prefix begins the name of each of our annotations.
+const Prefix = "kubelet-switch/"
+
+// cordonMark is set and removed in the same write as a cordon of ours, so that we never lift another's.
+const cordonMark = Prefix + "cordoned"
+
+type metadata struct {
+	Name            string             `json:"name,omitempty"`
+	Namespace       string             `json:"namespace,omitempty"`
+	UID             string             `json:"uid,omitempty"`
+	ResourceVersion string             `json:"resourceVersion,omitempty"`
+	Annotations     map[string]*string `json:"annotations,omitempty"` // in a patch, nil removes one
+}
+
+type nodeObject struct {
+	Metadata metadata
+	Spec     struct{ Unschedulable bool }
+	Status   struct {
+		NodeInfo   struct{ KubeletVersion string }
+		Conditions []struct {
+			Type, Status, Message string
+			LastHeartbeatTime     time.Time
+		}
+	}
+}
+
+// Node is what the cluster knows of this node.
+type Node struct {
+	Version   string
+	Ready     bool
+	Heartbeat time.Time
+	Message   string // of the Ready condition
+}
+
+func (o nodeObject) node() Node {
+	n := Node{Version: o.Status.NodeInfo.KubeletVersion}
+	for _, c := range o.Status.Conditions {
+		if c.Type == "Ready" {
+			n.Ready, n.Heartbeat, n.Message = c.Status == "True", c.LastHeartbeatTime, c.Message
+		}
+	}
+	return n
+}
+
+func (c *Client) nodePath() string { return "/api/v1/nodes/" + url.PathEscape(c.NodeName) }
+
+func (c *Client) Node(ctx context.Context) (Node, error) {
+	o, err := get[nodeObject](ctx, c, c.nodePath())
+	return o.node(), err
+}
+
+// WatchNode calls seen with the Node, and again at each change, until ctx ends or the connection does.
+func (c *Client) WatchNode(ctx context.Context, seen func(Node)) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	hung := time.AfterFunc(Limit, func() { cancel(context.DeadlineExceeded) })
+	body, err := c.send(ctx, http.MethodGet, "/api/v1/nodes?watch=true&fieldSelector="+url.QueryEscape("metadata.name="+c.NodeName), nil)
+	if hung.Stop(); err != nil {
+		return err
+	}
+	defer body.Close()
+	for events := json.NewDecoder(body); ; {
+		var event struct {
+			Type   string
+			Object nodeObject
+		}
+		if err := events.Decode(&event); err != nil {
+			return c.transportError(fmt.Errorf("the watch ended: %w", err))
+		}
+		if event.Type == "ADDED" || event.Type == "MODIFIED" {
+			seen(event.Object.node())
+		}
+	}
+}
+
+type nodePatch struct {
+	Metadata metadata  `json:"metadata"`
+	Spec     *nodeSpec `json:"spec,omitempty"`
+}
+
+type nodeSpec struct {
+	Unschedulable bool `json:"unschedulable"`
+}
+
+// Cordon makes the node unschedulable, unless someone already has.
+func (c *Client) Cordon(ctx context.Context) error { return c.setCordon(ctx, true) }
+
+// Uncordon lifts a cordon that Cordon made, and no other.
+func (c *Client) Uncordon(ctx context.Context) error { return c.setCordon(ctx, false) }
+
+func (c *Client) setCordon(ctx context.Context, on bool) (err error) {
+	const attempts = 5 // the kubelet's own updates can come between our read and write
+	for range attempts {
+		var o nodeObject
+		if o, err = get[nodeObject](ctx, c, c.nodePath()); err != nil {
+			return err
+		}
+		if on && o.Spec.Unschedulable || !on && o.Metadata.Annotations[cordonMark] == nil {
+			return nil
+		}
+		patch := nodePatch{metadata{ResourceVersion: o.Metadata.ResourceVersion, Annotations: map[string]*string{cordonMark: nil}}, &nodeSpec{on}}
+		if on {
+			patch.Metadata.Annotations[cordonMark] = new("true")
+		}
+		if err = write(ctx, c, http.MethodPatch, c.nodePath(), patch); Status(err) != http.StatusConflict {
+			break
+		}
+	}
+	return err
+}
+
+// Annotate sets annotations on the Node. The keys get Prefix; an empty value removes one.
+func (c *Client) Annotate(ctx context.Context, values map[string]string) error {
+	patch := nodePatch{Metadata: metadata{Annotations: map[string]*string{}}}
+	for key, value := range values {
+		if patch.Metadata.Annotations[Prefix+key] = nil; value != "" {
+			patch.Metadata.Annotations[Prefix+key] = &value
+		}
+	}
+	return write(ctx, c, http.MethodPatch, c.nodePath(), patch)
+}
+
+// Event is something that happened on this node. Sending one ID twice makes one Event.
+type Event struct {
+	ID, Reason, Message string
+	Warning             bool
+}
+
+func (c *Client) SendEvent(ctx context.Context, e Event) error {
+	type object struct {
+		Kind string `json:"kind"`
+		Name string `json:"name"`
+		UID  string `json:"uid"`
+	}
+	type source struct {
+		Component string `json:"component"`
+		Host      string `json:"host"`
+	}
+	kind, now := "Normal", time.Now().UTC().Format(time.RFC3339)
+	if e.Warning {
+		kind = "Warning"
+	}
+	return write(ctx, c, http.MethodPost, "/api/v1/namespaces/default/events", struct {
+		Metadata metadata `json:"metadata"`
+		Object   object   `json:"involvedObject"`
+		Source   source   `json:"source"`
+		Type     string   `json:"type"`
+		Reason   string   `json:"reason"`
+		Message  string   `json:"message"`
+		First    string   `json:"firstTimestamp"`
+		Last     string   `json:"lastTimestamp"`
+		Count    int      `json:"count"`
+	}{
+		// The name stands for the UID, as in the kubelet's own Events: kubectl describe looks for that.
+		metadata{Name: "kubelet-switch." + e.ID}, object{"Node", c.NodeName, c.NodeName}, source{"kubelet-switch", c.NodeName},
+		kind, e.Reason, e.Message, now, now, 1,
+	})
+}

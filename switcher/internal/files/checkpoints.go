@@ -1,0 +1,48 @@
+package files
+
+import (
+	"path"
+	"strings"
+
+	"kubelet-switch/switcher/internal/atomicfile"
+)
+
+// AsideSuffix ends the name of a checkpoint that was set aside.
+const AsideSuffix = ".set-aside"
+
+// Checkpoints reads the state files in a kubelet's root folder. They are found by their form, not from
+// a list, so that those of a later kubelet are kept too.
+func (d Disk) Checkpoints(dir string) (map[string][]byte, error) {
+	names, err := d.Roots.List(dir)
+	found := map[string][]byte{}
+	for _, name := range append(names, "device-plugins/kubelet_internal_checkpoint") {
+		if strings.HasSuffix(name, "_state") || strings.HasSuffix(name, "_checkpoint") {
+			// One that can't be read (a folder, or beyond the size limit) is left to the kubelet.
+			if data, _ := d.Read(path.Join(dir, name)); data != nil {
+				found[path.Join(dir, name)] = data
+			}
+		}
+	}
+	return found, err
+}
+
+// StageCheckpoint keeps a copy that PutCheckpoint can rename back.
+func (d Disk) StageCheckpoint(file string, data []byte) error {
+	return d.stage(file, undoSuffix, data, 0o600)
+}
+
+// PutCheckpoint makes a checkpoint hold data, or with nil sets it aside. No kubelet may be running.
+func (d Disk) PutCheckpoint(file string, data []byte) error {
+	now, err := d.Read(file)
+	if err != nil || Same(now, data) {
+		return err
+	}
+	if data != nil {
+		return d.put(file, undoSuffix, data, 0o600)
+	}
+	target, err := d.Roots.Resolve(file)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Commit(target, target+AsideSuffix)
+}

@@ -1,0 +1,113 @@
+// Package files makes a switch's changes on disk, and takes them back. Both contents of a file are
+// staged beside it first, so that neither step needs free space, and each can be done twice.
+package files
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"kubelet-switch/switcher/internal/atomicfile"
+	"kubelet-switch/switcher/internal/merge"
+	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// The endings of staged files. None is .conf, which a kubelet would read from its drop-in folder.
+const (
+	newSuffix  = ".kubelet-switch-new"
+	undoSuffix = ".kubelet-switch-undo"
+)
+
+// Disk is a node's tree.
+type Disk struct{ Roots paths.Roots }
+
+// Read returns nil for a file that does not exist.
+func (d Disk) Read(path string) ([]byte, error) {
+	data, err := d.Roots.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// Same tells an empty file from none.
+func Same(a, b []byte) bool { return (a == nil) == (b == nil) && bytes.Equal(a, b) }
+
+func (d Disk) locate(path, suffix string) (target, staged string, err error) {
+	target, err = d.Roots.Resolve(path)
+	return target, filepath.Join(filepath.Dir(target), "."+filepath.Base(target)+suffix), err
+}
+
+func (d Disk) stage(path, suffix string, data []byte, mode fs.FileMode) error {
+	target, staged, err := d.locate(path, suffix)
+	if err != nil || data == nil {
+		return err
+	}
+	return atomicfile.Stage(staged, target, data, mode)
+}
+
+// put makes path hold data: by the staged copy if that is whole, else by a new one.
+func (d Disk) put(path, suffix string, data []byte, mode fs.FileMode) error {
+	target, staged, err := d.locate(path, suffix)
+	if err != nil {
+		return err
+	}
+	if data == nil {
+		return atomicfile.Remove(target)
+	}
+	if ready, err := os.ReadFile(staged); err != nil || !bytes.Equal(ready, data) {
+		if err := atomicfile.Stage(staged, target, data, mode); err != nil {
+			return err
+		}
+	}
+	atomicfile.Touch(staged, target)
+	return atomicfile.Commit(staged, target)
+}
+
+// Stage fails, with nothing changed, on a full or read-only disk.
+func (d Disk) Stage(c state.Change) error {
+	if err := d.stage(c.Path, undoSuffix, c.Undo, 0o644); err != nil {
+		return err
+	}
+	return d.stage(c.Path, newSuffix, c.After, 0o644)
+}
+
+// Apply refuses a file that is no longer the one that was checked.
+func (d Disk) Apply(c state.Change) error {
+	now, err := d.Read(c.Path)
+	if err != nil || Same(now, c.After) {
+		return err
+	}
+	if !Same(now, c.Before) {
+		return fmt.Errorf("%s was edited after it was checked", c.Path)
+	}
+	return d.put(c.Path, newSuffix, c.After, 0o644)
+}
+
+// Revert takes our change out, and leaves anyone else's.
+func (d Disk) Revert(c state.Change) error {
+	now, err := d.Read(c.Path)
+	if err != nil || now == nil || Same(now, c.Undo) {
+		return err
+	}
+	if Same(now, c.After) {
+		return d.put(c.Path, undoSuffix, c.Undo, 0o644)
+	}
+	if merged, _ := merge.Revert(c.Undo, c.After, now); !bytes.Equal(merged, now) {
+		return d.put(c.Path, undoSuffix, append([]byte{}, merged...), 0o644)
+	}
+	return nil
+}
+
+// Discard removes what was staged for a path.
+func (d Disk) Discard(path string) {
+	for _, suffix := range []string{newSuffix, undoSuffix} {
+		if _, staged, err := d.locate(path, suffix); err == nil {
+			_ = atomicfile.Remove(staged) // the next switch writes over a leftover
+		}
+	}
+}

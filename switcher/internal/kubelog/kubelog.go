@@ -1,0 +1,118 @@
+// Package kubelog finds the error that a kubelet died of in its output, whichever of its log formats
+// (plain, klog, structured klog, JSON, a panic) that is in.
+package kubelog
+
+import (
+	"encoding/json"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// Entry is one message, with its err value joined on.
+type Entry struct {
+	Level Level
+	Text  string
+}
+
+// Level says how surely an entry is the cause of death.
+type Level int
+
+const (
+	Other Level = iota
+	Error
+	Fatal
+)
+
+// Compiled on first use: the loader is this same binary, and must start fast.
+var (
+	header    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([IWEF])\d{4} [\d:.]+ +\d+ \S+\] `) })
+	attribute = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(` (?:err|command)=("(?:[^"\\]|\\.)*"|<$)`) })
+)
+
+// Parse cuts output into entries. Usage text and stack traces are left out.
+func Parse(output string) []Entry {
+	var entries []Entry
+	continues := false
+	for line := range strings.Lines(strings.ToValidUTF8(output, "?")) {
+		line = strings.TrimRight(line, "\r\n")
+		switch {
+		case continues && strings.HasPrefix(line, "\t"):
+			entries[len(entries)-1].Text += " " + strings.TrimSpace(line)
+		case strings.TrimSpace(line) == "" || line[0] == ' ' || line[0] == '\t':
+			continues = false
+		default:
+			var e Entry
+			e, continues = parseLine(line)
+			entries = append(entries, e)
+		}
+	}
+	return entries
+}
+
+// parseLine also says whether the entry goes on in the indented lines below.
+func parseLine(line string) (e Entry, continues bool) {
+	var structured struct {
+		Msg, Err string
+		V        *int
+	}
+	if line[0] == '{' && json.Unmarshal([]byte(line), &structured) == nil {
+		if e.Text = strings.TrimSuffix(structured.Msg+": "+structured.Err, ": "); structured.V == nil {
+			e.Level = Error
+		}
+	} else if m := header().FindStringSubmatch(line); m != nil {
+		e = Entry{map[string]Level{"E": Error, "F": Fatal}[m[1]], line[len(m[0]):]}
+		e.Text, continues = unstructure(e.Text)
+	} else {
+		e.Text = line
+	}
+	for _, prefix := range []string{"command failed:", "panic:", "Error:"} {
+		if rest, ok := strings.CutPrefix(e.Text, prefix); ok {
+			return Entry{Fatal, rest}, continues
+		}
+	}
+	return e, continues
+}
+
+// unstructure turns `"message" err="cause" other="x"` into `message: cause`.
+func unstructure(text string) (plain string, continues bool) {
+	quoted, err := strconv.QuotedPrefix(text)
+	if err != nil {
+		return text, false
+	}
+	plain, _ = strconv.Unquote(quoted)
+	m := attribute().FindStringSubmatch(text[len(quoted):])
+	if m == nil {
+		return plain, false
+	}
+	if m[1] == "<" {
+		return plain + ":", true
+	}
+	cause, err := strconv.Unquote(m[1])
+	if err != nil {
+		cause = m[1]
+	}
+	return plain + ": " + cause, false
+}
+
+// Cause returns the last of the gravest entries, on one line. It is empty if there are none.
+func Cause(entries []Entry) Entry {
+	var cause Entry
+	for _, e := range entries {
+		if e.Level >= cause.Level {
+			cause = e
+		}
+	}
+	cause.Text = strings.Join(strings.Fields(cause.Text), " ")
+	return cause
+}
+
+// Short cuts a text to a length that fits a message and a record.
+func Short(text string) string {
+	const limit = 600
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit], "") + "…"
+}

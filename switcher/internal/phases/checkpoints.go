@@ -1,0 +1,87 @@
+package phases
+
+import (
+	"errors"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/checks"
+	"kubelet-switch/switcher/internal/finding"
+)
+
+// saveCheckpoints comes after the drain, which changes them. There is nothing to save if the boot has
+// started the target already.
+func (s *Switch) saveCheckpoints() (err error) {
+	c := &s.r.Checkpoints
+	if !s.r.Restart || s.r.Started {
+		return nil
+	}
+	if c.Saved, err = s.Disk.Checkpoints(c.Dir); err != nil {
+		return err
+	}
+	c.Workload = s.Workload()
+	for file, data := range c.Saved {
+		if err := s.Disk.StageCheckpoint(file, data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// savedCheckpoints returns what an undo puts back, and nil for those that the target added.
+func (s *Switch) savedCheckpoints() map[string][]byte {
+	c := s.r.Checkpoints
+	if len(c.Saved) == 0 {
+		return nil
+	}
+	wanted := map[string][]byte{}
+	now, _ := s.Disk.Checkpoints(c.Dir)
+	for file := range now {
+		wanted[file] = nil
+	}
+	maps.Copy(wanted, c.Saved)
+	return wanted
+}
+
+// putCheckpoints stops the kubelet first, since it would write its own over them.
+func (s *Switch) putCheckpoints(wanted map[string][]byte) error {
+	if len(wanted) == 0 {
+		return nil
+	}
+	if err := s.Kubelet.Stop(); err != nil {
+		return err
+	}
+	var errs []error
+	for _, file := range slices.Sorted(maps.Keys(wanted)) {
+		errs = append(errs, s.Disk.PutCheckpoint(file, wanted[file]))
+	}
+	return errors.Join(errs...)
+}
+
+// blameCheckpoint finds the checkpoint that a kubelet's last error names.
+func (s *Switch) blameCheckpoint(said string) (finding.Finding, bool) {
+	now, _ := s.Disk.Checkpoints(s.r.Checkpoints.Dir)
+	for _, file := range slices.Sorted(maps.Keys(now)) {
+		if strings.Contains(said, path.Base(file)) {
+			return checks.Checkpoint(file, said), true
+		}
+	}
+	return finding.Finding{}, false
+}
+
+// setAside plans another start without the checkpoint that the target died on, once for each.
+func (s *Switch) setAside(said string) bool {
+	c := &s.r.Checkpoints
+	f, ok := s.blameCheckpoint(said)
+	if data, tried := c.Replace[f.File]; !ok || tried && data == nil {
+		return false
+	}
+	if c.Replace == nil {
+		c.Replace = map[string][]byte{}
+	}
+	c.Replace[f.File], s.r.Failed = nil, ""
+	s.r.Findings = append(s.r.Findings, f.As(finding.Warning).WithHint("it was set aside"))
+	return true
+}

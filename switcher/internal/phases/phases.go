@@ -1,0 +1,262 @@
+// Package phases takes a recorded switch to its end, from whatever phase a crash left it in.
+// The node ends on the old kubelet or the new, never between. Every step can be done twice.
+package phases
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/verify"
+)
+
+// DefaultTimeout bounds the wait for health. An undo gets at least this, however short the switch's was.
+const DefaultTimeout = 2 * time.Minute
+
+// After maxResumes crashes of ours a switch is undone, and after twice as many given up, so none loops.
+const maxResumes = 5
+
+// Store keeps the record.
+type Store interface {
+	Save(*state.State) error
+	Append(state.Entry) error
+}
+
+// Disk changes the node's files.
+type Disk interface {
+	Stage(state.Change) error
+	Apply(state.Change) error
+	Revert(state.Change) error
+	Discard(path string)
+	Checkpoints(dir string) (map[string][]byte, error)
+	StageCheckpoint(path string, data []byte) error
+	PutCheckpoint(path string, data []byte) error
+}
+
+// Kubelet is the unit, and what it runs.
+type Kubelet interface {
+	Selected() (kubever.Minor, error)
+	Status() (service.Status, error)
+	Stop() error
+	Restart() error
+	// Verify returns the kubelet's full version once it has proven itself.
+	Verify(context.Context, verify.Want) (string, error)
+	LastError(invocation string) string
+}
+
+// Cluster moves the pods.
+type Cluster interface {
+	Drain(context.Context, apiserver.Drain) error
+	Uncordon(context.Context) error
+}
+
+// Switch advances State.Current. The caller holds the lock.
+type Switch struct {
+	State   *state.State
+	Store   Store
+	Disk    Disk
+	Kubelet Kubelet
+	Cluster Cluster
+	// Workload returns a digest of the node's pods and the kubelet's configuration.
+	Workload func() string
+	// Announce tells the world of a switch that has ended.
+	Announce func(*state.Record)
+	Progress func(step string)
+	// Boot is this boot's id.
+	Boot string
+	// Resumed means that the record was found, not just made.
+	Resumed bool
+
+	r *state.Record
+	// adopt allows taking a kubelet that is already up for the one that a restart would start.
+	adopt bool
+}
+
+// Advance returns the ended record. Cancelling ctx asks for an undo. The only error is
+// service.ErrShuttingDown, which leaves the rest to the next boot.
+func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
+	s.r = s.State.Current
+	s.adopt = s.Resumed || s.r.Started
+	if s.Resumed {
+		s.resume()
+	}
+	for s.r.Phase != state.Ended {
+		if s.r.Phase == state.Undoing {
+			if err := s.undo(context.WithoutCancel(ctx)); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		err := s.forward(ctx)
+		switch {
+		case errors.Is(err, service.ErrShuttingDown):
+			return nil, err
+		case err != nil && ctx.Err() != nil:
+			s.fail(errors.New("interrupted"), true)
+		case err != nil:
+			_, targetsFault := errors.AsType[*verify.Failure](err)
+			s.fail(err, !targetsFault)
+		}
+	}
+	s.finish(context.WithoutCancel(ctx))
+	return s.r, nil
+}
+
+func (s *Switch) resume() {
+	r := s.r
+	r.Resumes++
+	_ = s.Store.Save(s.State) // the count only guards against a loop
+	selected, _ := s.Kubelet.Selected()
+	switch {
+	case r.Phase == state.Ended:
+	case r.Resumes > 2*maxResumes:
+		s.revertFiles()
+		s.giveUp(errors.New("it was cut short too often"))
+	case r.Phase == state.Undoing:
+	case r.Resumes > maxResumes:
+		s.fail(errors.New("the switch was cut short too often"), true)
+	case (r.Phase == state.Written || r.Phase == state.Verifying) && selected != r.To:
+		s.fail(fmt.Errorf("the switch was cut short, and %s is no longer selected", r.To), true)
+	}
+}
+
+// forward takes one step towards the target.
+func (s *Switch) forward(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	r := s.r
+	switch r.Phase {
+	case state.Prepared:
+		return s.prepare(ctx)
+	case state.Drained:
+		for _, c := range r.Changes {
+			if err := s.Disk.Apply(c); err != nil {
+				return err
+			}
+		}
+		if !r.Restart {
+			s.end(state.Selected)
+			return nil
+		}
+		return s.reach(state.Written)
+	case state.Written, state.Verifying:
+		return s.prove(ctx)
+	}
+	return fmt.Errorf("the record has the unknown phase %q", r.Phase)
+}
+
+func (s *Switch) reach(phase state.Phase) error {
+	s.r.Phase = phase
+	return s.Store.Save(s.State)
+}
+
+// prepare does all that can fail before anything has changed.
+func (s *Switch) prepare(ctx context.Context) error {
+	r := s.r
+	abort := func(err error) error {
+		r.Aborted, r.Error = true, err.Error()
+		s.end(state.Refused)
+		return nil
+	}
+	for _, c := range r.Changes {
+		if err := s.Disk.Stage(c); err != nil {
+			return abort(err)
+		}
+	}
+	if r.Drain != nil {
+		s.Progress("draining")
+		limited, cancel := context.WithTimeout(ctx, r.Timeout)
+		err := s.Cluster.Drain(limited, *r.Drain)
+		if cancel(); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			r.Error = fmt.Sprintf("the drain did not end in %s: %v", r.Timeout, err)
+			r.Findings = slices.Insert(r.Findings, 0, finding.Drain.Error(r.Error).WithHint("make room for the pod elsewhere, loosen its disruption budget, or raise --timeout"))
+			s.end(state.Refused)
+			return nil
+		}
+	}
+	if err := s.saveCheckpoints(); err != nil {
+		return abort(err)
+	}
+	return s.reach(state.Drained)
+}
+
+// prove starts the target, and verifies it.
+func (s *Switch) prove(ctx context.Context) error {
+	r := s.r
+	want := verify.Want{Minor: r.To, Not: r.Original, Expect: r.Expect, Timeout: r.Timeout, APIMayBeAway: r.Started || r.Boot != s.Boot}
+	err := s.bringUp(ctx, want, r.Checkpoints.Replace, func() error { return s.reach(state.Verifying) })
+	if err == nil {
+		s.end(state.Switched)
+		return nil
+	}
+	if failure, ok := errors.AsType[*verify.Failure](err); ok {
+		if r.Failed = failure.Invocation; r.Checkpoints.SetAside && s.setAside(s.Kubelet.LastError(r.Failed)) {
+			return s.reach(state.Written)
+		}
+	}
+	return err
+}
+
+// bringUp restarts the unit on the given checkpoints, calls started, and verifies the kubelet. One that
+// the boot or an earlier worker has started gets its chance first, but not the last word: at boot it may
+// have died only because its runtime was not yet there.
+func (s *Switch) bringUp(ctx context.Context, want verify.Want, checkpoints map[string][]byte, started func() error) (err error) {
+	s.r.Runs.Minor = want.Minor
+	status, err := s.Kubelet.Status()
+	up := status.Starting || status.Process.Minor == want.Minor && !status.Process.Replaced
+	if adopt := s.adopt; adopt && err == nil && up && status.Invocation != want.Not {
+		s.r.Runs.Version, err = s.Kubelet.Verify(ctx, want)
+		if failure, ok := errors.AsType[*verify.Failure](err); !ok || failure.TimedOut {
+			return err
+		}
+	}
+	s.adopt, want.Not = false, status.Invocation
+	s.Progress("restarting with kubelet " + want.Minor.String())
+	// Whatever became of the checkpoints, the unit is not left stopped.
+	checkpointErr := s.putCheckpoints(checkpoints)
+	if err := errors.Join(s.Kubelet.Restart(), started()); err != nil {
+		return err
+	}
+	if s.r.Runs.Version, err = s.Kubelet.Verify(ctx, want); err != nil && checkpointErr != nil {
+		return fmt.Errorf("%w; before that: %w", err, checkpointErr)
+	}
+	return err
+}
+
+// end records the outcome before anyone hears of it, so that a crash can't make two stories.
+func (s *Switch) end(outcome state.Outcome) {
+	s.r.Outcome = outcome
+	_ = s.reach(state.Ended) // the node is as it should be; the worst case is a second verification
+}
+
+// finish tidies up after the outcome, and takes the record out of State.Current.
+func (s *Switch) finish(ctx context.Context) {
+	r, st := s.r, s.State
+	for _, c := range r.Changes {
+		s.Disk.Discard(c.Path)
+	}
+	for path := range r.Checkpoints.Saved {
+		s.Disk.Discard(path)
+	}
+	if r.Drain != nil {
+		s.Progress("uncordoning")
+		if err := s.Cluster.Uncordon(ctx); err != nil {
+			st.Cordoned = true
+			r.Findings = append(r.Findings, finding.Drain.Warning("the node may still be cordoned: "+err.Error()).WithHint("the next switch or boot tries again; or run kubectl uncordon"))
+		}
+	}
+	st.Conclude()
+	_ = s.Store.Append(r.Entry) // on a full disk the journal still has it
+	s.Announce(r)
+	_ = s.Store.Save(st)
+}

@@ -1,0 +1,113 @@
+package phases
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/verify"
+)
+
+// fail turns the switch round. From here on a record that can't be saved stops nothing.
+func (s *Switch) fail(cause error, blameless bool) {
+	s.r.Error, s.r.Blameless = cause.Error(), blameless
+	if s.r.Failed == "" && !s.Resumed && s.r.Restart {
+		status, _ := s.Kubelet.Status()
+		s.r.Failed = status.Invocation
+	}
+	s.adopt = s.adopt && s.Resumed
+	_ = s.reach(state.Undoing)
+}
+
+func (s *Switch) giveUp(cause error) {
+	s.r.Error += "; the undo failed too: " + cause.Error()
+	s.end(state.Failed)
+}
+
+// attempts is how often a step of the undo is tried: nobody is there to try it again.
+const attempts = 2
+
+func (s *Switch) revertFiles() (errs []error) {
+	for _, c := range slices.Backward(s.r.Changes) {
+		var err error
+		for range attempts {
+			if err = s.Disk.Revert(c); err == nil {
+				break
+			}
+		}
+		errs = append(errs, err)
+	}
+	return errs
+}
+
+// undo puts the files back, and the kubelet that they select: after someone else's edit that may be a third.
+func (s *Switch) undo(ctx context.Context) error {
+	r := s.r
+	s.Progress("undoing: " + r.Error)
+	err := errors.Join(s.revertFiles()...)
+	if err == nil && r.Restart && !s.untouched() {
+		for range attempts {
+			err = s.restore(ctx)
+			if _, verified := errors.AsType[*verify.Failure](err); verified || err == nil {
+				break
+			}
+		}
+	} else {
+		r.Runs = state.Proven{}
+	}
+	switch {
+	case errors.Is(err, service.ErrShuttingDown):
+		return err
+	case err != nil:
+		s.explain()
+		if failure, ok := errors.AsType[*verify.Failure](err); ok {
+			err = withLastError(err, s.Kubelet.LastError(failure.Invocation))
+		}
+		s.giveUp(err)
+	default:
+		s.explain()
+		s.end(state.RolledBack)
+	}
+	return nil
+}
+
+// untouched reports whether the unit still is as the switch found it.
+func (s *Switch) untouched() bool {
+	status, err := s.Kubelet.Status()
+	return err == nil && status.Invocation == s.r.Original && status.State != service.Stopped && !status.Starting && !s.r.Started && s.r.Blameless
+}
+
+func (s *Switch) restore(ctx context.Context) error {
+	r := s.r
+	back, err := s.Kubelet.Selected()
+	if err != nil {
+		return fmt.Errorf("there is no kubelet to go back to: %w", err)
+	}
+	want := verify.Want{Minor: back, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
+	return s.bringUp(ctx, want, s.savedCheckpoints(), func() error { return nil })
+}
+
+// explain adds the target's own last words to the error. It comes late, since reading the journal
+// before the restart would leave the node without a kubelet for longer.
+func (s *Switch) explain() {
+	r := s.r
+	if r.Blameless {
+		return
+	}
+	said := s.Kubelet.LastError(r.Failed)
+	r.Error = withLastError(errors.New(r.Error), said).Error()
+	if f, ok := s.blameCheckpoint(said); ok {
+		r.Findings = slices.Insert(r.Findings, 0, f.As(finding.Error))
+	}
+}
+
+func withLastError(err error, said string) error {
+	if said == "" {
+		return err
+	}
+	return fmt.Errorf("%w; its last error: %s", err, said)
+}

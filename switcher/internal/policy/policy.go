@@ -1,0 +1,79 @@
+// Package policy decides what follows a package transaction, from the disk before and after it.
+// No minor changes unattended, unless the operator chose follow or the selected kubelet is gone.
+package policy
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/kubever"
+)
+
+// Policy is the value of KUBELET_SWITCH_ON_UPDATE.
+type Policy string
+
+const (
+	Off    Policy = "off"
+	Notify Policy = "notify"
+	Follow Policy = "follow"
+)
+
+// Disk is all that a package can change about the kubelet. libzypp's own list omits implicit removals.
+type Disk struct {
+	Kubelets map[kubever.Minor]inventory.FileID `json:"kubelets"`
+	Selected kubever.Minor                      `json:"selected"`
+	Loader   inventory.FileID                   `json:"loader"`
+	// Enabled means that the unit starts at boot.
+	Enabled bool `json:"enabled"`
+}
+
+func (d Disk) Equal(o Disk) bool {
+	return maps.Equal(d.Kubelets, o.Kubelets) && d.Selected == o.Selected && d.Loader == o.Loader && d.Enabled == o.Enabled
+}
+
+func (d Disk) has(m kubever.Minor) bool {
+	_, ok := d.Kubelets[m]
+	return ok
+}
+
+// Reaction is what to do, in this order.
+type Reaction struct {
+	// Enable the unit again: the package that owned the loader disabled it as it left.
+	Enable bool
+	// PutBack the selection that a package script overwrote.
+	PutBack kubever.Minor
+	// Replacements for a selected kubelet that is gone; the first that passes is taken.
+	Replacements []kubever.Minor
+	// Follow the newest kubelet that is allowed, or a patch update of the running one.
+	Follow bool
+}
+
+// React compares the disk before and after a transaction.
+func React(p Policy, before, after Disk) Reaction {
+	if p == Off || before.Equal(after) {
+		return Reaction{}
+	}
+	r := Reaction{
+		Enable: before.Enabled && !after.Enabled && before.Loader != after.Loader && after.Loader != inventory.FileID{},
+		Follow: p == Follow,
+	}
+	switch {
+	case before.Selected.IsZero():
+	case after.has(before.Selected) && after.Selected != before.Selected:
+		r.PutBack = before.Selected
+	case !after.has(before.Selected) && (before.has(before.Selected) || !after.has(after.Selected)):
+		r.Replacements = Nearest(before.Selected, slices.Collect(maps.Keys(after.Kubelets)))
+	}
+	return r
+}
+
+// Nearest orders the other kubelets by their distance from one. Of two as near the newer comes first:
+// a kubelet reads an older one's checkpoints, but not always a newer one's.
+func Nearest(to kubever.Minor, installed []kubever.Minor) []kubever.Minor {
+	distance := func(m kubever.Minor) int { return max(m.Minor-to.Minor, to.Minor-m.Minor) }
+	others := slices.DeleteFunc(slices.Clone(installed), func(m kubever.Minor) bool { return m == to })
+	slices.SortFunc(others, func(a, b kubever.Minor) int { return cmp.Or(distance(a)-distance(b), b.Compare(a)) })
+	return others
+}

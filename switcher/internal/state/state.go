@@ -1,0 +1,182 @@
+// Package state keeps what must outlive a process and a boot: the switch under way, the last proven
+// selection, and the history. A later release opens all of it; an earlier one refuses what it can't.
+package state
+
+import (
+	"time"
+
+	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
+)
+
+// Format is the version of state.json and of each line of history.jsonl.
+const Format = 1
+
+// State is state.json.
+type State struct {
+	Format int `json:"format"`
+	// Current is the switch under way.
+	Current *Record `json:"current,omitempty"`
+	// Last is the last switch that got past its checks, and has ended.
+	Last *Record `json:"last,omitempty"`
+	// Reversible is the last successful switch, which rollback reverses.
+	Reversible *Record `json:"reversible,omitempty"`
+	Proven     Proven  `json:"proven,omitzero"`
+	// Failures are the switches that were undone, by target.
+	Failures map[kubever.Minor]Failure `json:"failures,omitempty"`
+	// Cordoned means that a cordon of ours may still stand.
+	Cordoned bool `json:"cordoned,omitempty"`
+	// Snapshot is the newest OS snapshot that has been booted.
+	Snapshot uint64 `json:"snapshot,omitempty"`
+}
+
+// Proven is the last kubelet that was seen to run well.
+type Proven struct {
+	Minor   kubever.Minor `json:"minor"`
+	Version string        `json:"version"`
+}
+
+// Failure is why a target was undone, and a digest of its binary, arguments and configuration then.
+type Failure struct {
+	Fingerprint string    `json:"fingerprint"`
+	Time        time.Time `json:"time"`
+	Reason      string    `json:"reason"`
+}
+
+// Outcome is how a switch ended.
+type Outcome string
+
+const (
+	Switched   Outcome = "switched"
+	Unchanged  Outcome = "unchanged"
+	Selected   Outcome = "selected" // written, and not started
+	Refused    Outcome = "refused"
+	RolledBack Outcome = "rolled-back"
+	Failed     Outcome = "failed" // and the undo too
+)
+
+// Phase is how far a switch has durably come.
+type Phase string
+
+const (
+	Prepared  Phase = "prepared"
+	Drained   Phase = "drained"
+	Written   Phase = "written"
+	Verifying Phase = "verifying"
+	Undoing   Phase = "undoing"
+	Ended     Phase = "ended"
+)
+
+// Entry is a switch as the history tells it.
+type Entry struct {
+	ID      string        `json:"id"`
+	Time    time.Time     `json:"time"`
+	User    string        `json:"user"`
+	Trigger string        `json:"trigger"`
+	From    kubever.Minor `json:"from"`
+	To      kubever.Minor `json:"to"`
+	Outcome Outcome       `json:"outcome"`
+	Ignored []finding.ID  `json:"ignored"`
+	Error   string        `json:"error"`
+}
+
+// Record is a switch, with all that it takes to finish or undo it after a crash.
+type Record struct {
+	Entry
+	Phase    Phase             `json:"phase"`
+	Findings []finding.Finding `json:"findings"`
+	Changes  []Change          `json:"changes"`
+
+	// Restart is false if the switch only selects.
+	Restart bool `json:"restart"`
+	// Started means that the boot, not we, started the target.
+	Started bool             `json:"started,omitempty"`
+	Timeout time.Duration    `json:"timeout"`
+	Drain   *apiserver.Drain `json:"drain,omitempty"`
+	Expect  Expect           `json:"expect"`
+	// Version is the target's; Fingerprint is as in Failure.
+	Version     string `json:"version"`
+	Fingerprint string `json:"fingerprint,omitempty"`
+
+	Checkpoints Checkpoints `json:"checkpoints,omitzero"`
+
+	// Original is the unit's invocation before the switch, and Failed that of the target that failed.
+	Original string `json:"original,omitempty"`
+	Failed   string `json:"failed,omitempty"`
+	// Boot is the boot in which the switch began.
+	Boot    string `json:"boot,omitempty"`
+	Resumes int    `json:"resumes,omitempty"`
+	// Blameless means that the undo is no fault of the target's.
+	Blameless bool `json:"blameless,omitempty"`
+	// Aborted means that the disk refused the switch before anything changed.
+	Aborted bool `json:"aborted,omitempty"`
+	// Runs is the kubelet that was verified in the end.
+	Runs Proven `json:"runs,omitzero"`
+}
+
+// Change is one file's part in a switch. A nil content means that there is no file.
+type Change struct {
+	Path   string `json:"path"`
+	Before []byte `json:"before"`
+	After  []byte `json:"after"`
+	// Undo is Before, but selects the kubelet that was running: what the file said may be the very fault.
+	Undo []byte `json:"undo"`
+}
+
+// Checkpoints are the kubelet's own state files, by path. A newer kubelet may rewrite them so that an
+// older can't start.
+type Checkpoints struct {
+	Dir string `json:"dir"`
+	// Saved is what they held before the switch, and Workload a digest of the pods and configuration then.
+	Saved    map[string][]byte `json:"saved,omitempty"`
+	Workload string            `json:"workload,omitempty"`
+	// Replace is what the target gets in their place; nil sets one aside.
+	Replace map[string][]byte `json:"replace,omitempty"`
+	// SetAside allows setting aside one that the target dies on.
+	SetAside bool `json:"setAside,omitempty"`
+}
+
+// Expect is what a kubelet must show, beyond staying up.
+type Expect struct {
+	Healthz string `json:"healthz,omitempty"` // a URL
+	// Kubeconfig is set if the Node must show the kubelet's version.
+	Kubeconfig string `json:"kubeconfig,omitempty"`
+	Ready      bool   `json:"ready,omitempty"`
+	// Heartbeat is the Node's from before the switch, which proves nothing.
+	Heartbeat time.Time `json:"heartbeat,omitzero"`
+	Socket    string    `json:"socket,omitempty"`
+	// StaticContainers must run, by the word of the runtime at Socket.
+	StaticContainers []string `json:"staticContainers,omitempty"`
+}
+
+// Conclude ends the switch under way, and keeps what it has taught.
+func (st *State) Conclude() {
+	r := st.Current
+	st.Current, st.Last = nil, r
+	if r.Runs.Version != "" && (r.Outcome == Switched || r.Outcome == RolledBack) {
+		st.Proven = r.Runs
+	}
+	switch r.Outcome {
+	case Switched, Selected:
+		if r.Outcome == Switched {
+			delete(st.Failures, r.To)
+		}
+		// A restart on a patch update has nothing to reverse, and the boot only confirms a selection.
+		confirms := r.Started && st.Reversible != nil && st.Reversible.To == r.To
+		if !r.From.IsZero() && !confirms && (r.From != r.To || len(r.Changes) > 1) {
+			st.Reversible = r
+		}
+	case RolledBack, Failed:
+		if r.Started && st.Reversible != nil && st.Reversible.To == r.To {
+			st.Reversible = nil
+		}
+		// The first reason is the one to keep: later ones may be its consequences.
+		if !r.Blameless && r.Fingerprint != "" && st.Failures[r.To].Fingerprint != r.Fingerprint {
+			if st.Failures == nil {
+				st.Failures = map[kubever.Minor]Failure{}
+			}
+			st.Failures[r.To] = Failure{r.Fingerprint, r.Time, r.Error}
+		}
+	}
+}
