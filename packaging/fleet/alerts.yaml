@@ -1,0 +1,32 @@
+# Prometheus rules for the gauges that `kubelet-switch status -o prometheus`
+# gives node_exporter's textfile collector.
+groups:
+  - name: kubelet-switch
+    rules:
+      - alert: KubeletSelectedNotRunning
+        expr: kubelet_switch_selected_running == 0
+        # The two differ for a moment in every switch.
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The selected kubelet is not running on {{ $labels.instance }}.
+          description: The kubelet is down, or its next restart will change it. Run `kubelet-switch status` on the node.
+
+      - alert: KubeletAtSkewEdge
+        expr: kubelet_switch_skew_headroom_minors <= 0
+        # Nodes may touch the edge while a cluster is being upgraded.
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: The kubelet on {{ $labels.instance }} has no skew left.
+          description: Switch this node to a newer kubelet before the control plane moves up. Run `kubelet-switch list` on the node.
+
+      - alert: KubeletSwitchUndone
+        expr: kubelet_switch_last_switch_undone == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: The last switch on {{ $labels.instance }} failed and was undone.
+          description: Run `kubelet-switch history` on the node for the reason.

@@ -1,0 +1,52 @@
+# Switches the workers, one at a time, through system-upgrade-controller.
+#
+# The controller does not order Plans, so apply this one when the control
+# plane's is complete. The first wait keeps the second from seeing the Complete
+# of an earlier version.
+#
+#   plan="-n system-upgrade plan/kubelet-switch-control-plane"
+#   kubectl apply -f plan-control-plane.yaml &&
+#     kubectl wait $plan --for=jsonpath='{.status.latestVersion}'=1.34 &&
+#     kubectl wait $plan --for=condition=Complete --timeout=2h &&
+#     kubectl apply -f plan-workers.yaml
+apiVersion: upgrade.cattle.io/v1
+kind: Plan
+metadata:
+  name: kubelet-switch-workers
+  namespace: system-upgrade
+spec:
+  # The kubelet to switch to. Unquoted, YAML would read it as a number.
+  version: "1.34"
+  # A failed node holds only its own slot. With more slots, the rollout would
+  # go on past a failure.
+  concurrency: 1
+  nodeSelector:
+    matchLabels:
+      kubernetes.io/os: linux
+    matchExpressions:
+      - key: node-role.kubernetes.io/control-plane
+        operator: DoesNotExist
+  serviceAccountName: system-upgrade
+  # Reach tainted nodes, and stay on one that is NotReady during the switch.
+  tolerations:
+    - operator: Exists
+  # Never share a node with the Job of another exclusive Plan.
+  exclusive: true
+  # Covers every attempt: check, drain, switch and undo.
+  jobActiveDeadlineSecs: 1800
+  # Runs before the drain, so a node that would be refused keeps its pods.
+  prepare:
+    # Without a tag, the controller would use the kubelet's version as the tag.
+    image: localhost/kubelet-switch:0.1.0
+    args: [check, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended]
+    securityContext:
+      privileged: true
+  drain:
+    timeout: 10m
+    # A pod with an emptyDir stops the drain. Set true to let that data go.
+    deleteEmptydirData: false
+  upgrade:
+    image: localhost/kubelet-switch:0.1.0
+    args: [use, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended]
+    securityContext:
+      privileged: true
