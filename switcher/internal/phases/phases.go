@@ -83,7 +83,7 @@ type Switch struct {
 // service.ErrShuttingDown, which leaves the rest to the next boot.
 func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 	s.r = s.State.Current
-	s.adopt = s.Resumed || s.r.Started
+	s.adopt = s.r.Started || s.Resumed && s.startedWhole()
 	if s.Resumed {
 		s.resume()
 	}
@@ -107,6 +107,11 @@ func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 	}
 	s.finish(context.WithoutCancel(ctx))
 	return s.r, nil
+}
+
+// startedWhole is false if a boot may have started a kubelet between two of our writes.
+func (s *Switch) startedWhole() bool {
+	return s.r.Phase == state.Verifying || len(s.r.Changes)+len(s.r.Checkpoints.Replace) <= 1
 }
 
 func (s *Switch) resume() {
@@ -223,7 +228,7 @@ func (s *Switch) bringUp(ctx context.Context, want verify.Want, checkpoints map[
 	s.adopt, want.Not = false, status.Invocation
 	s.Progress("restarting with kubelet " + want.Minor.String())
 	// Whatever became of the checkpoints, the unit is not left stopped.
-	checkpointErr := s.putCheckpoints(checkpoints)
+	checkpointErr := retry(func() error { return s.putCheckpoints(checkpoints) })
 	if err := errors.Join(s.Kubelet.Restart(), started()); err != nil {
 		return err
 	}
@@ -250,8 +255,8 @@ func (s *Switch) finish(ctx context.Context) {
 	}
 	if r.Drain != nil {
 		s.Progress("uncordoning")
-		if err := s.Cluster.Uncordon(ctx); err != nil {
-			st.Cordoned = true
+		err := s.Cluster.Uncordon(ctx)
+		if st.Cordoned = err != nil; st.Cordoned {
 			r.Findings = append(r.Findings, finding.Drain.Warning("the node may still be cordoned: "+err.Error()).WithHint("the next switch or boot tries again; or run kubectl uncordon"))
 		}
 	}

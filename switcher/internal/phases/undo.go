@@ -15,9 +15,11 @@ import (
 // fail turns the switch round. From here on a record that can't be saved stops nothing.
 func (s *Switch) fail(cause error, blameless bool) {
 	s.r.Error, s.r.Blameless = cause.Error(), blameless
-	if s.r.Failed == "" && !s.Resumed && s.r.Restart {
-		status, _ := s.Kubelet.Status()
-		s.r.Failed = status.Invocation
+	if s.r.Failed == "" && s.r.Restart {
+		// After a crash the unit may run the old kubelet again, which the undo can keep.
+		if status, _ := s.Kubelet.Status(); !s.Resumed || status.Process.Minor == s.r.To {
+			s.r.Failed = status.Invocation
+		}
 	}
 	s.adopt = s.adopt && s.Resumed
 	_ = s.reach(state.Undoing)
@@ -31,15 +33,18 @@ func (s *Switch) giveUp(cause error) {
 // attempts is how often a step of the undo is tried: nobody is there to try it again.
 const attempts = 2
 
+func retry(step func() error) (err error) {
+	for range attempts {
+		if err = step(); err == nil {
+			break
+		}
+	}
+	return err
+}
+
 func (s *Switch) revertFiles() (errs []error) {
 	for _, c := range slices.Backward(s.r.Changes) {
-		var err error
-		for range attempts {
-			if err = s.Disk.Revert(c); err == nil {
-				break
-			}
-		}
-		errs = append(errs, err)
+		errs = append(errs, retry(func() error { return s.Disk.Revert(c) }))
 	}
 	return errs
 }
