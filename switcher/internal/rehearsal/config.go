@@ -53,12 +53,16 @@ func (r *reader) undecodable(m []string) bool {
 }
 
 func (r *reader) undecodableField(detail string) (launch.Field, bool) {
-	// encoding/json gives the field's path; the decoder before 1.23 gives Go's names, the culprit last.
+	// encoding/json gives the field's path; the decoder before 1.23 gives a Go name for each step of it.
 	if m := regexp.MustCompile(`Go struct field \w*\.(\S+) of type`).FindStringSubmatch(detail); m != nil {
 		return r.field(m[1])
 	}
-	if m := regexp.MustCompile(`([A-Z]\w*): [a-z]\w*:`).FindStringSubmatch(detail); m != nil {
-		if f, ok := r.field(m[1]); ok {
+	if m := regexp.MustCompile(`v1\w*\.\w+\.(\w+): `).FindAllStringSubmatch(detail, -1); m != nil {
+		var names []string
+		for _, step := range m {
+			names = append(names, step[1])
+		}
+		if f, ok := r.field(strings.Join(names, ".")); ok {
 			return f, true
 		}
 	}
