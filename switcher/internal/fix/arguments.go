@@ -40,6 +40,8 @@ func withoutFlag(data []byte, l launch.Launch, f launch.Flag) []byte {
 	for _, quote := range []string{`\"`, `"`, `'`} {
 		if bytes.Count(data[start:end], []byte(quote))%2 == 1 && bytes.HasPrefix(data[end:], []byte(quote)) {
 			end += len(quote)
+		} else if f.HasValue && f.Value == "" && bytes.HasPrefix(data[end:], []byte(quote+quote)) {
+			end += 2 * len(quote)
 		}
 		if outer := bytes.TrimSuffix(data[:start], []byte(quote)); len(outer) < start && !bytes.HasSuffix(outer, []byte("=")) && bytes.HasPrefix(data[end:], []byte(quote)) {
 			start, end = len(outer), end+len(quote)

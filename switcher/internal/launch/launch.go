@@ -53,7 +53,11 @@ type Launch struct {
 func Resolve(tree Tree, unit Unit) Launch {
 	l := Launch{env: variables(unit.Environment)}
 	for _, file := range unit.EnvFiles {
-		for _, name := range glob(tree, file.Path) {
+		names := glob(tree, file.Path)
+		if len(names) == 0 { // systemd takes a pattern with no match for a missing file
+			names = []string{file.Path}
+		}
+		for _, name := range names {
 			data, err := tree.Read(name)
 			if err != nil && !file.Optional {
 				l.Problems = append(l.Problems, finding.Config.Error(UnitName+" needs an environment file that can't be read: "+err.Error()).
