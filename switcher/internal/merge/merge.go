@@ -19,13 +19,13 @@ func Revert(before, after, current []byte) (result []byte, complete bool) {
 	for _, ours := range slices.Backward(lcs.DiffLines(base, old)) {
 		shift, collides := 0, false
 		restored := old[ours.ReplStart:ours.ReplEnd]
+		if ours.Start == ours.End && isBack(restored, old, words(current)) {
+			continue
+		}
 		for _, t := range theirs {
 			switch {
 			case t.Start < ours.End && ours.Start < t.End:
 				collides = true
-			case t.Start == t.End && t.Start == ours.Start && ours.Start == ours.End:
-				// Both insert at one place: keep both, unless theirs already has ours.
-				collides = collides || strings.Contains(strings.Join(words(current)[t.ReplStart:t.ReplEnd], ""), strings.TrimSpace(strings.Join(restored, "")))
 			case t.End <= ours.Start:
 				shift += (t.ReplEnd - t.ReplStart) - (t.End - t.Start)
 			}
@@ -36,14 +36,38 @@ func Revert(before, after, current []byte) (result []byte, complete bool) {
 		}
 		now = slices.Replace(now, ours.Start+shift, ours.End+shift, restored...)
 	}
-	return []byte(strings.Join(now, "")), complete
+	for i, word := range now {
+		// Two words meet if each side took the space between them for its own.
+		if i > 0 && isWord(now[i-1]) && isWord(word) {
+			result = append(result, ' ')
+		}
+		result = append(result, word...)
+	}
+	return result, complete
 }
+
+// isBack reports whether words that the change removed are there as often as before: it was never
+// made, or has been taken out already.
+func isBack(removed, before, current []string) bool {
+	surplus := map[string]int{}
+	for _, word := range current {
+		surplus[word]++
+	}
+	for _, word := range before {
+		surplus[word]--
+	}
+	return !slices.ContainsFunc(removed, func(word string) bool { return isWord(word) && surplus[word] < 0 })
+}
+
+const separators = " \t\r\n\"',"
+
+func isWord(s string) bool { return !strings.ContainsAny(s, separators) }
 
 // words cuts text into words and single separators.
 func words(data []byte) []string {
 	var out []string
 	for text := string(data); text != ""; {
-		n := strings.IndexAny(text, " \t\r\n\"',")
+		n := strings.IndexAny(text, separators)
 		if n < 0 {
 			n = len(text)
 		}
