@@ -272,7 +272,9 @@ func TestShutdownLeavesTheRestToTheBoot(t *testing.T) {
 	for step, outcome := range map[string]state.Outcome{"Restart 1": state.Switched, "Restart 2": state.RolledBack} {
 		n := newNode(t)
 		n.broken[newer] = outcome == state.RolledBack
-		n.before = func(string) error { return map[bool]error{true: service.ErrShuttingDown}[slices.Contains(n.steps, step)] }
+		n.before = func(string) error {
+			return map[bool]error{true: service.ErrShuttingDown}[slices.Contains(n.steps, step)]
+		}
 		r := n.plan()
 		r.Changes = r.Changes[:1]
 		if err := n.begin(t.Context(), r); !errors.Is(err, service.ErrShuttingDown) {
