@@ -160,7 +160,7 @@ func (c *Client) send(ctx context.Context, method, resource string, body []byte)
 		return nil, c.transportError(err)
 	}
 	if response.StatusCode >= http.StatusMultipleChoices {
-		defer response.Body.Close()
+		defer func() { _ = response.Body.Close() }()
 		return nil, c.statusError(response)
 	}
 	return response.Body, nil
@@ -173,7 +173,7 @@ func get[T any](ctx context.Context, c *Client, resource string) (value T, err e
 	if err != nil {
 		return value, err
 	}
-	defer body.Close()
+	defer func() { _ = body.Close() }()
 	if err := json.NewDecoder(io.LimitReader(body, maxResponse)).Decode(&value); err != nil {
 		return value, c.transportError(fmt.Errorf("its answer can't be read: %w", err))
 	}

@@ -69,7 +69,7 @@ func (c *Client) WatchNode(ctx context.Context, seen func(Node)) error {
 	if hung.Stop(); err != nil {
 		return err
 	}
-	defer body.Close()
+	defer func() { _ = body.Close() }()
 	for events := json.NewDecoder(body); ; {
 		var event struct {
 			Type   string

@@ -103,7 +103,7 @@ func crioDriver(ctx context.Context, socket string) string {
 	if err != nil {
 		return ""
 	}
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	var info struct {
 		Driver string `json:"cgroup_driver"`
 	}

@@ -49,7 +49,7 @@ func call(ctx context.Context, client *http.Client, api, method string, request 
 	if err != nil {
 		return nil, errors.Unwrap(err)
 	}
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponse))
 	if err != nil {
 		return nil, err

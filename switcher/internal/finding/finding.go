@@ -95,7 +95,7 @@ func (f Finding) Summary() string {
 	if f.File == "" {
 		return f.Message
 	}
-	return f.Message + " (" + f.Source.String() + ")"
+	return fmt.Sprintf("%s (%s)", f.Message, f.Source)
 }
 
 // FirstError returns the first finding that stops a switch.

@@ -53,6 +53,16 @@ type Node struct {
 
 // Kubelet returns a *Failure, or another error if it could not tell.
 func Kubelet(ctx context.Context, n Node, want Want) error {
+	return prove(ctx, n, want, func(p service.Process) process { return p })
+}
+
+// process is the seam to the kernel's process table and its clock.
+type process interface {
+	Alive() bool
+	Age() time.Duration
+}
+
+func prove(ctx context.Context, n Node, want Want, follow func(service.Process) process) error {
 	limited, cancel := context.WithTimeout(ctx, want.Timeout)
 	var probes sync.WaitGroup
 	defer probes.Wait()
@@ -60,7 +70,7 @@ func Kubelet(ctx context.Context, n Node, want Want) error {
 	p := proof{Node: n, want: want, waiting: "its process"}
 	err := p.find(limited)
 	if err == nil {
-		err = p.await(limited, &probes)
+		err = p.await(limited, follow(p.status.Process), &probes)
 	}
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && limited.Err() != nil {
 		return &Failure{p.status.Invocation, fmt.Sprintf("kubelet %s was not well after %s: still waiting for %s", want.Minor, want.Timeout, p.waiting), true}
@@ -72,6 +82,7 @@ type proof struct {
 	Node
 	want    Want
 	status  service.Status
+	age     func() time.Duration
 	waiting string
 }
 
@@ -104,8 +115,8 @@ func (p *proof) find(ctx context.Context) (err error) {
 }
 
 // await watches the process, while probes of their own do whatever could block.
-func (p *proof) await(ctx context.Context, wg *sync.WaitGroup) error {
-	process := p.status.Process
+func (p *proof) await(ctx context.Context, process process, wg *sync.WaitGroup) error {
+	p.age = process.Age
 	start := func(run func(context.Context, *lack), first string) *lack {
 		l := &lack{text: first}
 		wg.Go(func() { run(ctx, l) })
@@ -162,7 +173,7 @@ func (p *proof) healthz(ctx context.Context, l *lack) {
 		if err != nil {
 			return err
 		}
-		defer response.Body.Close()
+		defer func() { _ = response.Body.Close() }()
 		if response.StatusCode != http.StatusOK {
 			return errors.New(response.Status)
 		}
@@ -186,7 +197,7 @@ func (p *proof) cluster(ctx context.Context, l *lack) {
 	const longestPause = 5 * time.Second
 	for wait := time.Second / 2; ctx.Err() == nil; wait = min(2*wait, longestPause) {
 		err := p.Watch(ctx, func(n apiserver.Node) {
-			l.set(nodeLacks(n, p.Version, p.want.Expect, time.Now().Add(-p.status.Process.Age())))
+			l.set(nodeLacks(n, p.Version, p.want.Expect, time.Now().Add(-p.age())))
 		})
 		if ctx.Err() == nil {
 			l.set(fmt.Sprintf("the API server (%v)", err))

@@ -1,0 +1,19 @@
+package finding
+
+import (
+	"slices"
+	"testing"
+)
+
+func TestWaive(t *testing.T) {
+	found := []Finding{Workload.Info(""), Swap.Error(""), Swap.Warning(""), Skew.Error(""), Binary.Error("")}
+	ignored := Finding{ID: Swap, Severity: Warning, Ignored: true}
+	if got := Waive(found, []ID{Swap, Binary}); !slices.Equal(got, []Finding{found[3], found[4], ignored, found[2], found[0]}) {
+		t.Errorf("got %+v", got)
+	}
+	for _, id := range IDs {
+		if forced := OK(Waive([]Finding{id.Error("")}, IDs)); forced == slices.Contains([]ID{NotInstalled, Binary, Sysconfig}, id) {
+			t.Errorf("%s can be forced: %t", id, forced)
+		}
+	}
+}

@@ -1,0 +1,146 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// standIn is a process that lives for a while.
+type standIn struct {
+	start time.Time
+	life  time.Duration
+}
+
+func (p standIn) Age() time.Duration             { return time.Since(p.start) }
+func (p standIn) Alive() bool                    { return p.Age() < p.life }
+func (p standIn) follow(service.Process) process { return p }
+
+func running(minor int, replaced bool) service.Status {
+	return service.Status{State: service.Running, Invocation: "new", Process: service.Process{PID: 1, Minor: kubever.V1(minor), Replaced: replaced}}
+}
+
+// node's unit goes through the statuses, and stays in the last.
+func node(statuses ...service.Status) Node {
+	return Node{Version: "v1.34.3", Progress: func(string) {}, Status: func() (service.Status, error) {
+		status := statuses[0]
+		statuses = statuses[min(1, len(statuses)-1):]
+		return status, nil
+	}}
+}
+
+func expect(t *testing.T, err error, reason string) {
+	t.Helper()
+	failure, ok := errors.AsType[*Failure](err)
+	if (err == nil) != (reason == "") || err != nil && (!ok || !strings.Contains(failure.Reason, reason) || failure.TimedOut != strings.HasPrefix(reason, "waiting")) {
+		t.Errorf("got %#v, want %q", err, reason)
+	}
+}
+
+// Time is simulated in these two.
+func TestProcess(t *testing.T) {
+	starting := service.Status{State: service.Running, Starting: true}
+	for name, c := range map[string]struct {
+		node   Node
+		life   time.Duration
+		reason string
+	}{
+		"well":               {node: node(starting, running(34, false))},
+		"never starts":       {node: node(starting), reason: "waiting for its process"},
+		"the old invocation": {node: node(service.Status{State: service.Running, Invocation: "old", Process: running(34, false).Process}), reason: "not started"},
+		"an unmet condition": {node: node(service.Status{State: service.Stopped}), reason: "not started"},
+		"dies on start":      {node: node(starting, service.Status{State: service.Failing, Exit: "exit status 1"}), reason: "died on start (exit status 1)"},
+		"another minor":      {node: node(running(33, false)), reason: "another binary"},
+		"a replaced binary":  {node: node(running(34, true)), reason: "another binary"},
+		"dies late":          {node(running(34, false)), service.Settle - time.Second, "died 9s after"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				want := Want{Minor: kubever.V1(34), Not: "old", Timeout: time.Minute}
+				expect(t, prove(t.Context(), c.node, want, standIn{time.Now(), cmp.Or(c.life, time.Hour)}.follow), c.reason)
+			})
+		})
+	}
+}
+
+func TestCluster(t *testing.T) {
+	for name, c := range map[string]struct {
+		version            string
+		ready, wantReady   bool
+		heartbeat          time.Duration // from the whole second of the start
+		breaks             int
+		mayBeAway, sameOld bool
+		reason             string
+	}{
+		"well":                        {ready: true, wantReady: true},
+		"the old version":             {version: "v1.33.4", ready: true, mayBeAway: true, reason: "waiting for the Node to show v1.34.3"},
+		"not Ready":                   {wantReady: true, reason: "waiting for the Node to be Ready (no CNI)"},
+		"not Ready before either":     {},
+		"the outgoing kubelet's beat": {ready: true, wantReady: true, heartbeat: -time.Second, reason: "waiting for the Node to be Ready (its heartbeat"},
+		"the beat from before":        {ready: true, wantReady: true, sameOld: true, reason: "waiting for the Node to be Ready (its heartbeat"},
+		"a short absence":             {breaks: 5},
+		"away":                        {breaks: 1000, reason: "waiting for the API server (refused)"},
+		"away, where it may be":       {breaks: 1000, mayBeAway: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				beat := time.Now().Add(c.heartbeat)
+				time.Sleep(time.Second / 2)
+				n := node(running(34, false))
+				n.Watch = func(ctx context.Context, seen func(apiserver.Node)) error {
+					if c.breaks--; c.breaks < 0 {
+						seen(apiserver.Node{Version: cmp.Or(c.version, n.Version), Ready: c.ready, Heartbeat: beat, Message: "no CNI"})
+						<-ctx.Done()
+					}
+					return errors.New("refused")
+				}
+				want := Want{Minor: kubever.V1(34), Timeout: time.Minute, APIMayBeAway: c.mayBeAway, Expect: state.Expect{Ready: c.wantReady}}
+				if c.sameOld {
+					want.Expect.Heartbeat = beat
+				}
+				expect(t, prove(t.Context(), n, want, standIn{time.Now(), time.Hour}.follow), c.reason)
+			})
+		})
+	}
+}
+
+func TestProbes(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/healthz" {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	}))
+	defer server.Close()
+	for reason, e := range map[string]state.Expect{
+		"":                            {Healthz: server.URL + "/healthz"},
+		"waiting for healthz":         {Healthz: server.URL + "/sick"},
+		"waiting for the static pods": {Socket: t.TempDir() + "/none", StaticContainers: []string{"kube-system/etcd/etcd"}},
+	} {
+		want := Want{Minor: kubever.V1(34), Expect: e, Timeout: map[bool]time.Duration{true: time.Minute, false: time.Second / 2}[reason == ""]}
+		expect(t, prove(t.Context(), node(running(34, false)), want, standIn{time.Now().Add(-service.Settle), time.Hour}.follow), reason)
+	}
+}
+
+func TestOnlyTheKubeletsFaultIsAFailure(t *testing.T) {
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := Kubelet(cancelled, node(service.Status{Starting: true}), Want{Timeout: time.Minute}); !errors.Is(err, context.Canceled) {
+		t.Error(err)
+	}
+	slow := fmt.Errorf("asking systemd: %w", context.DeadlineExceeded)
+	if err := Kubelet(t.Context(), Node{Status: func() (service.Status, error) { return service.Status{}, slow }}, Want{Timeout: time.Minute}); !errors.Is(err, slow) {
+		t.Error(err)
+	}
+}
