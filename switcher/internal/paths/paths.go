@@ -33,6 +33,9 @@ const (
 	ContainerdSocket  = "/run/containerd/containerd.sock"
 	DockerSocket      = "/var/run/docker.sock"
 	Cgroups           = "/sys/fs/cgroup"
+	Zypper            = "/usr/bin/zypper"
+	Tukit             = "/usr/sbin/tukit"
+	HealthChecker     = "/usr/sbin/health-checker"
 )
 
 // Ours.

@@ -44,7 +44,8 @@ type Reaction struct {
 	Enable bool
 	// PutBack the selection that a package script overwrote.
 	PutBack kubever.Minor
-	// Replacements for a selected kubelet that is gone; the first that passes is taken.
+	// Gone means that the selected kubelet was removed. The first of its Replacements that passes is taken.
+	Gone         bool
 	Replacements []kubever.Minor
 	// Follow the newest kubelet that is allowed, or a patch update of the running one.
 	Follow bool
@@ -64,7 +65,7 @@ func React(p Policy, before, after Disk) Reaction {
 	case after.has(before.Selected) && after.Selected != before.Selected:
 		r.PutBack = before.Selected
 	case !after.has(before.Selected) && (before.has(before.Selected) || !after.has(after.Selected)):
-		r.Replacements = Nearest(before.Selected, slices.Collect(maps.Keys(after.Kubelets)))
+		r.Gone, r.Replacements = true, Nearest(before.Selected, slices.Collect(maps.Keys(after.Kubelets)))
 	}
 	return r
 }

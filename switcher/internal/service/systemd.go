@@ -30,8 +30,14 @@ var ErrShuttingDown = errors.New("the system is shutting down")
 // Systemd is a connection to the service manager. Calls take no context: an undo needs them after Ctrl-C.
 type Systemd struct{ conn *systemd.Conn }
 
+// Booted reports whether systemd is this system's init.
+func Booted() bool {
+	_, err := os.Stat(paths.RuntimeUnits)
+	return err == nil
+}
+
 func Connect() (*Systemd, error) {
-	if _, err := os.Stat(paths.RuntimeUnits); err != nil {
+	if !Booted() {
 		return nil, errors.New("systemd is not running here")
 	}
 	conn, err := systemd.NewWithContext(context.Background())

@@ -87,6 +87,10 @@ type Record struct {
 	Phase    Phase             `json:"phase"`
 	Findings []finding.Finding `json:"findings"`
 	Changes  []Change          `json:"changes"`
+	// Fixed means that Changes hold more than the selection.
+	Fixed bool `json:"fixed,omitempty"`
+	// Kubeconfig is the credential for the drain, and for telling the cluster.
+	Kubeconfig string `json:"kubeconfig,omitempty"`
 
 	// Restart is false if the switch only selects.
 	Restart bool `json:"restart"`
@@ -164,7 +168,7 @@ func (st *State) Conclude() {
 		}
 		// A restart on a patch update has nothing to reverse, and the boot only confirms a selection.
 		confirms := r.Started && st.Reversible != nil && st.Reversible.To == r.To
-		if !r.From.IsZero() && !confirms && (r.From != r.To || len(r.Changes) > 1) {
+		if !r.From.IsZero() && !confirms && (r.From != r.To || r.Fixed) {
 			st.Reversible = r
 		}
 	case RolledBack, Failed:

@@ -1,0 +1,88 @@
+VERSION := $(shell sed -n 's/^const version = "\(.*\)"/\1/p' cmd/kubelet-switch/main.go)
+NAME    := kubelet-switch-$(VERSION)
+ARCHES  := amd64 arm64
+BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w'
+UNITS   := $(DESTDIR)/usr/lib/systemd/system
+SCRIPTS := .ci/run demo/play e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh packaging/hooks/* packaging/completions/kubelet-switch.bash
+# Runs the real-node tests that match a pattern. RUN=pattern narrows any of these targets.
+e2e      = e2e/lab/prepare && go test -tags e2e -count=1 -timeout 0 -v ./e2e -run '$(or $(RUN),$(1))'
+
+.PHONY: build test lint demo install e2e e2e-full soak bench node rpm dist image clean
+.NOTPARALLEL:
+
+build:
+	$(BUILD) -o bin/kubelet-switch ./cmd/kubelet-switch
+
+test:
+	go test ./...
+	cd packaging/fleet && go test ./...
+
+lint:
+	go vet -tags e2e ./...
+	golangci-lint run --build-tags e2e
+	cd packaging/fleet && go vet ./... && golangci-lint run
+	shellcheck -x $(SCRIPTS)
+	cd packaging/fleet && promtool check rules alerts.yaml && promtool test rules alerts_test.yaml
+
+demo: build
+	$(BUILD) -o bin/standin ./internal/standin/program
+	demo/play
+
+# Everything but /usr/bin/kubelet, which `kubelet-switch install` or the loader's package replaces.
+install: build
+	install -Dm755 bin/kubelet-switch $(DESTDIR)/usr/bin/kubelet-switch
+	install -Dm644 -t $(UNITS) systemd/kubelet-switch-*
+	install -Dm755 packaging/hooks/zypp $(DESTDIR)/usr/lib/zypp/plugins/commit/kubelet-switch
+	install -Dm755 packaging/hooks/tukit $(DESTDIR)/usr/lib/tukit/plugins/kubelet-switch
+	install -Dm755 packaging/hooks/health-checker $(DESTDIR)/usr/libexec/health-checker/kubelet-switch
+	install -Dm644 -t $(DESTDIR)/usr/share/fillup-templates packaging/sysconfig.kubelet-switch
+	install -Dm644 -t $(DESTDIR)/usr/share/man/man8 packaging/kubelet-switch.8
+	install -Dm644 packaging/completions/kubelet-switch.bash $(DESTDIR)/usr/share/bash-completion/completions/kubelet-switch
+	install -Dm644 packaging/completions/kubelet-switch.zsh $(DESTDIR)/usr/share/zsh/site-functions/_kubelet-switch
+	install -Dm644 -t $(DESTDIR)/usr/share/fish/vendor_completions.d packaging/completions/kubelet-switch.fish
+
+e2e: build
+	$(call e2e,^TestCI)
+
+e2e-full: build
+	$(call e2e,^Test(CI|Full))
+
+soak: build
+	$(call e2e,^TestSoak)
+
+bench: build
+	$(call e2e,^TestBench)
+
+node: build
+	e2e/lab/prepare
+	e2e/lab/lab up
+	e2e/lab/lab put bin/kubelet-switch /usr/local/bin/
+	@echo 'The node stays up after you leave this shell. To end it: e2e/lab/lab down'
+	e2e/lab/lab ssh
+
+# The source tarball holds the tracked files and the vendored modules, so rpmbuild needs no network.
+rpm:
+	rm -rf dist/rpm && mkdir -p dist/rpm/SOURCES/$(NAME)
+	git ls-files -z | xargs -0 cp --parents -t dist/rpm/SOURCES/$(NAME)
+	cd dist/rpm/SOURCES/$(NAME) && go mod vendor
+	cd dist/rpm/SOURCES && tar -czf $(NAME).tar.gz $(NAME) && rm -r $(NAME)
+	rpmbuild --quiet -ba --nodeps --define '_topdir $(CURDIR)/dist/rpm' $(RPMFLAGS) packaging/kubelet-switch.spec
+	rm -rf dist/rpm/BUILD dist/rpm/BUILDROOT
+
+dist/linux-%/kubelet-switch: FORCE
+	GOOS=linux GOARCH=$* $(BUILD) -o $@ ./cmd/kubelet-switch
+FORCE:
+
+dist: $(ARCHES:%=dist/linux-%/kubelet-switch)
+	for arch in $(ARCHES); do \
+	  tar -czf dist/$(NAME)-linux-$$arch.tar.gz --owner=0 --group=0 --transform 's,^,$(NAME)/,' LICENSE README.md docs \
+	    -C packaging kubelet-switch.8 sysconfig.kubelet-switch completions -C ../dist/linux-$$arch kubelet-switch || exit; \
+	done
+	cd dist && sha256sum $(ARCHES:%=$(NAME)-linux-%.tar.gz) >SHA256SUMS
+
+image: $(ARCHES:%=dist/linux-%/kubelet-switch)
+	cd packaging/fleet && go run ./image -o ../../dist/$(NAME).oci.tar -name localhost/kubelet-switch:$(VERSION) \
+	  $(foreach arch,$(ARCHES),$(arch)=../../dist/linux-$(arch)/kubelet-switch)
+
+clean:
+	rm -rf bin dist

@@ -1,0 +1,194 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"kubelet-switch/switcher"
+)
+
+// command is one verb. It takes from least to most arguments.
+type command struct {
+	name, args, usage string
+	least, most       int
+	switches          bool // takes the flags of a switch
+	do                func(ctx context.Context, c *call) (int, error)
+}
+
+func commands() []command {
+	return []command{
+		{name: "list", usage: "show the installed kubelets, and which the version skew allows", do: list},
+		{name: "status", usage: "show what is selected and running, and what needs attention", do: status},
+		{name: "check", args: "[VERSION]", most: 1, switches: true, usage: "run all checks, and show what use would change", do: check},
+		{name: "use", args: "VERSION", least: 1, most: 1, switches: true, usage: "check, switch, restart and verify; undo on failure", do: use},
+		{name: "rollback", switches: true, usage: "reverse the last successful switch", do: rollback},
+		{name: "history", usage: "show past switches and refusals", do: history},
+		{name: "install", usage: "put the loader, the hooks and the units in place without a package", do: install},
+		{name: "uninstall", usage: "bring the old loader back", do: uninstall},
+		{name: "hook", args: "zypp|tukit|health-checker|boot|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook},
+	}
+}
+
+const description = `VERSION is 1.34, v1.34, kubelet1.34, 1.34.3 or latest. Flags may stand anywhere.
+"kubelet-switch COMMAND --help" lists a command's flags, and "man kubelet-switch" has the rest.
+
+Exit codes: 0 done; 1 could not run; 2 usage; 3 refused; 4 failed and undone; 5 the undo failed too.`
+
+// call is one run of a command.
+type call struct {
+	options  switcher.Options
+	settings switcher.Settings
+	args     []string
+	dryRun   bool
+	out      *output
+}
+
+func run(args []string) int {
+	line := sortArgs(args)
+	out := newOutput(line.format)
+	code := exitOK
+	app := &cli.App{
+		Name: "kubelet-switch", Usage: "switch a node's kubelet without losing the node", Version: version,
+		UsageText: "kubelet-switch COMMAND [VERSION] [FLAGS]", Description: description,
+		Flags:       append(commonFlags(), &cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}),
+		HideVersion: true, HideHelpCommand: true,
+		// The library would print to stdout, and exit.
+		OnUsageError:   func(_ *cli.Context, err error, _ bool) error { return usageError("%v", err) },
+		ExitErrHandler: func(*cli.Context, error) {},
+		Action: func(c *cli.Context) error {
+			if !c.Bool("version") {
+				return usageError("name a command, such as list, status, check or use")
+			}
+			fmt.Println("kubelet-switch", version)
+			return nil
+		},
+	}
+	for _, cmd := range commands() {
+		app.Commands = append(app.Commands, &cli.Command{
+			Name: cmd.name, Usage: cmd.usage, UsageText: strings.Join(strings.Fields("kubelet-switch "+cmd.name+" "+cmd.args+" [FLAGS]"), " "),
+			Flags: flagsOf(cmd), OnUsageError: app.OnUsageError, HideHelpCommand: true,
+			Action: func(c *cli.Context) (err error) {
+				code, err = cmd.run(c, out)
+				return err
+			},
+		})
+	}
+	var err error
+	if host := os.Getenv(switcher.HostVariable); host != "" {
+		err = switcher.EnterHost(host)
+	} else if len(line.words) > 0 && !slices.ContainsFunc(commands(), func(c command) bool { return c.name == line.words[0] }) {
+		err = usageError("there is no command %q", line.words[0])
+	} else if err = line.err; err == nil {
+		err = app.Run(line.ordered())
+	}
+	if err != nil {
+		return out.failure(switcher.AsError(err))
+	}
+	if out.err != nil && code == exitOK {
+		return out.failure(switcher.AsError(out.err))
+	}
+	return code
+}
+
+func (cmd command) run(c *cli.Context, out *output) (int, error) {
+	this := &call{args: c.Args().Slice(), dryRun: c.Bool("dry-run"), out: out}
+	switch {
+	case len(this.args) < cmd.least:
+		return 0, usageError("%s needs an argument: kubelet-switch %[1]s %s", cmd.name, cmd.args)
+	case len(this.args) > cmd.most:
+		return 0, usageError("%s has an argument too many: %q", cmd.name, this.args[cmd.most])
+	case slices.Contains(this.args, "") && cmd.name != "hook":
+		return 0, usageError("%s has an empty argument", cmd.name)
+	case !slices.Contains([]string{textFormat, jsonFormat}, out.format) && (out.format != prometheusFormat || cmd.name != "status"):
+		return 0, usageError("%s has no output format %q", cmd.name, out.format)
+	}
+	if err := this.configure(c, cmd); err != nil {
+		return 0, err
+	}
+	ctx := context.Background()
+	// The first Ctrl-C asks for an undo. A second only stops the waiting for it.
+	if cmd.switches {
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, os.Interrupt)
+		context.AfterFunc(ctx, stop)
+	}
+	return cmd.do(ctx, this)
+}
+
+func usageError(format string, args ...any) error {
+	return &switcher.Error{ID: "usage", Message: fmt.Sprintf(format, args...)}
+}
+
+func refusedUnless(ok bool) int {
+	if ok {
+		return exitOK
+	}
+	return exitRefused
+}
+
+func list(ctx context.Context, c *call) (int, error) {
+	listing, err := switcher.List(ctx, c.options)
+	return exitOK, show(c.out, listing, err, c.out.listing)
+}
+
+func status(ctx context.Context, c *call) (int, error) {
+	report, err := switcher.Status(ctx, c.options)
+	if err == nil && c.out.format == prometheusFormat {
+		c.out.write(metrics(report)) // the state is in the numbers, so it is no failure
+		return exitOK, nil
+	}
+	return refusedUnless(report.OK), show(c.out, report, err, c.out.report)
+}
+
+func check(ctx context.Context, c *call) (int, error) {
+	verdict, err := switcher.Check(ctx, c.options, strings.Join(c.args, ""))
+	return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.verdict)
+}
+
+func use(ctx context.Context, c *call) (int, error) {
+	if c.dryRun {
+		return check(ctx, c)
+	}
+	return c.switched(switcher.Use(ctx, c.options, c.args[0]))
+}
+
+func rollback(ctx context.Context, c *call) (int, error) {
+	if c.dryRun {
+		verdict, err := switcher.CheckRollback(ctx, c.options)
+		return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.verdict)
+	}
+	return c.switched(switcher.Rollback(ctx, c.options))
+}
+
+func (c *call) switched(result switcher.Result, err error) (int, error) {
+	codes := map[switcher.Outcome]int{switcher.Refused: exitRefused, switcher.RolledBack: exitUndone, switcher.Failed: exitLost}
+	c.out.endProgress()
+	// Exit 1 would say that nothing changed, so the outcome counts even if it can't be printed.
+	err, c.out.err = show(c.out, result, err, c.out.result), nil
+	return codes[result.Outcome], err
+}
+
+type historyDocument struct {
+	History []switcher.Entry `json:"history"`
+}
+
+func history(_ context.Context, c *call) (int, error) {
+	entries, err := switcher.History(c.options)
+	return exitOK, show(c.out, historyDocument{entries}, err, c.out.history)
+}
+
+func install(ctx context.Context, c *call) (int, error) {
+	done, err := switcher.Install(ctx, c.options)
+	return refusedUnless(done.OK), show(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Installed") })
+}
+
+func uninstall(ctx context.Context, c *call) (int, error) {
+	done, err := switcher.Uninstall(ctx, c.options)
+	return refusedUnless(done.OK), show(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Uninstalled") })
+}

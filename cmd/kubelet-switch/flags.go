@@ -1,0 +1,158 @@
+package main
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"kubelet-switch/switcher"
+)
+
+func envName(flag string) string {
+	return switcher.SettingsPrefix + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+func commonFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "print `FORMAT`: text, json, or for status prometheus"},
+		&cli.StringFlag{Name: "root", Usage: "work on the tree under `DIR`, and restart nothing"},
+		&cli.StringFlag{Name: "kubeconfig", Usage: "reach the cluster with `FILE`, not with the kubelet's own credential"},
+		&cli.StringSliceFlag{Name: "api-version", Usage: "judge the skew against `V[,V]`, and ask no API server"},
+	}
+}
+
+func switchFlags() []cli.Flag {
+	toggle := func(name, usage string) cli.Flag {
+		return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
+	}
+	return []cli.Flag{
+		toggle("dry-run", "only check"),
+		toggle("fix", "remove the flags and gates that the target rejects, where that is harmless"),
+		toggle("drain", "cordon and evict before the switch, and uncordon after it"),
+		toggle("no-restart", "only select; the change waits for the kubelet's next start"),
+		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for the drain, and as long for health", DefaultText: "2m"},
+		&cli.StringSliceFlag{Name: "ignore", Usage: "make warnings of the errors with these `ID[,ID]`"},
+		toggle("force", "make warnings of all errors that may be ignored"),
+		toggle("unattended", "refuse a target that failed before, and a move up while an API server is away"),
+	}
+}
+
+func flagsOf(cmd command) []cli.Flag {
+	if cmd.switches {
+		return append(switchFlags(), commonFlags()...)
+	}
+	return commonFlags()
+}
+
+// commandLine is the arguments, sorted. The library stops reading flags at the first other word, and so
+// would take `use 1.34 --dry-run` for a real switch.
+type commandLine struct {
+	words, flags []string
+	// format is known even of a line that is wrong, so that the error can come in it.
+	format string
+	err    error
+}
+
+func sortArgs(args []string) commandLine {
+	line := commandLine{format: textFormat}
+	for i := 0; i < len(args); i++ {
+		if args[i] == "--" {
+			line.words = append(line.words, args[i+1:]...)
+			break
+		}
+		if len(args[i]) < 2 || args[i][0] != '-' {
+			line.words = append(line.words, args[i])
+			continue
+		}
+		name, value, hasValue := strings.Cut(strings.TrimPrefix(args[i][1:], "-"), "=")
+		if format, joined := strings.CutPrefix(args[i], "-o"); joined && slices.Contains([]string{textFormat, jsonFormat, prometheusFormat}, format) {
+			name, value, hasValue = "o", format, true // as kubectl allows
+		}
+		if !takesValue(name) {
+			line.flags = append(line.flags, args[i])
+			continue
+		}
+		// A forgotten value must not swallow a --dry-run, nor an empty --root mean the running system.
+		if !hasValue && i+1 < len(args) && !strings.HasPrefix(args[i+1], "--") {
+			i, value = i+1, args[i+1]
+		}
+		if value == "" {
+			line.err = usageError("%s needs a value", "--"+name)
+		} else if name == "o" || name == "output" {
+			name, line.format = "output", value
+		}
+		line.flags = append(line.flags, "--"+name+"="+value)
+	}
+	if len(line.words) > 0 && line.words[0] == "help" {
+		line.words, line.flags = line.words[1:], append(line.flags, "--help")
+	}
+	return line
+}
+
+func takesValue(name string) bool {
+	return slices.ContainsFunc(append(commonFlags(), switchFlags()...), func(f cli.Flag) bool {
+		_, toggle := f.(*cli.BoolFlag)
+		return !toggle && slices.Contains(f.Names(), name)
+	})
+}
+
+// ordered returns the arguments as the library reads them: the command, the flags, the rest.
+func (line commandLine) ordered() []string {
+	program, n := []string{"kubelet-switch"}, min(1, len(line.words))
+	if slices.ContainsFunc(line.flags, func(f string) bool { return f == "-h" || strings.TrimLeft(f, "-") == "help" }) {
+		return slices.Concat(program, line.words[:n], []string{"--help"})
+	}
+	return slices.Concat(program, line.words[:n], line.flags, []string{"--"}, line.words[n:])
+}
+
+// configure takes each option from its flag, else the environment, else the settings file.
+func (c *call) configure(flags *cli.Context, cmd command) (err error) {
+	o := &c.options
+	o.Root = cmp.Or(flags.String("root"), os.Getenv(envName("root")))
+	c.settings, err = switcher.ReadSettings(o.Root)
+	for _, warning := range c.settings.Warnings {
+		c.out.warn(warning)
+	}
+	if cmd.name == "hook" {
+		if err != nil {
+			c.out.warn(err.Error() + "; the default holds")
+		}
+		if o.Root != "" {
+			return usageError("a hook works on the running system, so it takes no root")
+		}
+	} else if err != nil {
+		return err
+	}
+	items := func(name string) []string {
+		text := cmp.Or(strings.Join(flags.StringSlice(name), ","), os.Getenv(envName(name)))
+		return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
+	}
+	toggle := func(name string, setting bool) bool {
+		if flags.IsSet(name) {
+			return flags.Bool(name)
+		}
+		return setting
+	}
+	o.APIVersions, o.Kubeconfig = items("api-version"), cmp.Or(flags.String("kubeconfig"), c.settings.Kubeconfig)
+	if o.Kubeconfig != "" && o.Root == "" {
+		if o.Kubeconfig, err = filepath.Abs(o.Kubeconfig); err != nil {
+			return err
+		}
+	}
+	if !cmd.switches {
+		return nil
+	}
+	if flags.IsSet("timeout") && flags.Duration("timeout") <= 0 {
+		return usageError("--timeout must be more than zero")
+	}
+	o.Ignore, o.Timeout, o.Progress = items("ignore"), cmp.Or(flags.Duration("timeout"), c.settings.Timeout), c.out.progress
+	o.Force, o.Unattended, o.Fix = toggle("force", c.settings.Force), flags.Bool("unattended"), toggle("fix", c.settings.Fix)
+	// A setting gives way to a flag that it can't go with.
+	o.NoRestart = toggle("no-restart", c.settings.NoRestart && !flags.Bool("drain"))
+	o.Drain = toggle("drain", c.settings.Drain && !o.NoRestart && o.Root == "")
+	return nil
+}

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"kubelet-switch/switcher"
+)
+
+const (
+	textFormat       = "text"
+	jsonFormat       = "json"
+	prometheusFormat = "prometheus"
+)
+
+// output is stdout for the result, and stderr for the rest.
+type output struct {
+	format string
+	colour bool
+	err    error // the first that writing the result gave
+
+	mu      sync.Mutex
+	started time.Time
+	step    string
+	ticker  *time.Ticker // set while a line on a terminal is being updated
+}
+
+func terminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
+
+func newOutput(format string) *output {
+	return &output{format: format, colour: terminal(os.Stdout) && os.Getenv("NO_COLOR") == "", started: time.Now()}
+}
+
+// show prints a result as JSON or as text, unless there is an error.
+func show[T any](o *output, result T, err error, text func(T)) error {
+	switch {
+	case err != nil:
+		return err
+	case o.format == jsonFormat:
+		var document strings.Builder
+		encoder := json.NewEncoder(&document)
+		encoder.SetEscapeHTML(false)
+		encoder.SetIndent("", "  ")
+		if err := encoder.Encode(result); err != nil {
+			return err
+		}
+		o.write(escapeJSON(document.String()))
+	default:
+		text(result)
+	}
+	return nil
+}
+
+// escapeJSON escapes the control characters that JSON allows, and a terminal obeys.
+func escapeJSON(document string) string {
+	var out strings.Builder
+	for _, r := range document {
+		if r >= 0x7f && r <= 0x9f || r >= 0x202a && r <= 0x202e || r >= 0x2066 && r <= 0x2069 {
+			fmt.Fprintf(&out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+func (o *output) write(text string) {
+	_, err := os.Stdout.WriteString(text)
+	o.err = cmp.Or(o.err, err)
+}
+
+// line prints one line, with any control character in it escaped.
+func (o *output) line(format string, args ...any) {
+	o.write(switcher.Printable(fmt.Sprintf(format, args...)) + "\n")
+}
+
+func (o *output) paint(code, text string) string {
+	if !o.colour {
+		return text
+	}
+	return "\x1b[" + code + "m" + text + "\x1b[0m"
+}
+
+func (o *output) warn(message string) {
+	fmt.Fprintln(os.Stderr, "warning:", switcher.Printable(message))
+}
+
+type errorDocument struct {
+	Error *switcher.Error `json:"error"`
+}
+
+// failure says why the command could not run, and returns the exit code.
+func (o *output) failure(e *switcher.Error) int {
+	o.endProgress()
+	_ = show(o, errorDocument{e}, nil, func(errorDocument) {})
+	fmt.Fprintln(os.Stderr, "kubelet-switch:", switcher.Printable(e.Message))
+	if e.ID == "usage" {
+		fmt.Fprintln(os.Stderr, "  hint: see kubelet-switch --help")
+		return exitUsage
+	}
+	return exitCantRun
+}
+
+// progress shows the step and the time so far: one line that updates on a terminal, plain lines elsewhere.
+func (o *output) progress(step string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if step = switcher.Printable(step); step == o.step {
+		return
+	}
+	if o.step = step; !terminal(os.Stderr) {
+		fmt.Fprintf(os.Stderr, "[%5.1fs] %s\n", time.Since(o.started).Seconds(), step)
+		return
+	}
+	if o.ticker == nil {
+		o.ticker = time.NewTicker(time.Second / 4)
+		go func(ticks <-chan time.Time) {
+			for range ticks {
+				o.mu.Lock()
+				o.redraw()
+				o.mu.Unlock()
+			}
+		}(o.ticker.C)
+	}
+	o.redraw()
+}
+
+const clearLine = "\r\x1b[K"
+
+func (o *output) redraw() {
+	if o.ticker == nil {
+		return
+	}
+	text := []rune(fmt.Sprintf("[%3.0fs] %s", time.Since(o.started).Seconds(), o.step))
+	if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 1 {
+		text = text[:min(len(text), width-1)] // a line that wraps can't be cleared
+	}
+	fmt.Fprint(os.Stderr, clearLine, string(text))
+}
+
+func (o *output) endProgress() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.ticker != nil {
+		o.ticker.Stop()
+		o.ticker = nil
+		fmt.Fprint(os.Stderr, clearLine)
+	}
+}

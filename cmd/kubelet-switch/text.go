@@ -1,0 +1,199 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"kubelet-switch/switcher"
+)
+
+func (o *output) table(rows [][]string) {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i := range row {
+			row[i] = switcher.Printable(row[i])
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t"))
+	}
+	_ = w.Flush() // into memory
+	for line := range strings.Lines(text.String()) {
+		o.write(strings.TrimRight(line, " \n") + "\n")
+	}
+}
+
+func (o *output) findings(findings []switcher.Finding) {
+	colours := map[string]string{"error": "1;31", "warning": "1;33", "info": "1"}
+	for _, f := range findings {
+		o.write(o.paint(colours[string(f.Severity)], fmt.Sprintf("%s[%s]", f.Severity, f.ID)))
+		if f.Ignored {
+			f.Message += " (ignored)"
+		}
+		o.line(": %s", f.Message)
+		if f.File != "" {
+			o.line("  at %s", f.Source)
+		}
+		if f.Hint != "" {
+			o.line("  hint: %s", f.Hint)
+		}
+	}
+}
+
+func (o *output) listing(l switcher.Listing) {
+	rows := [][]string{{"", "MINOR", "VERSION", "STATE", "SKEW"}}
+	for _, k := range l.Kubelets {
+		var states []string
+		mark, skew := " ", cmp.Or(k.Reason, "ok")
+		if k.Selected {
+			mark, states = "*", append(states, "selected")
+		}
+		if k.Running != nil && *k.Running {
+			states = append(states, "running")
+		}
+		if k.Allowed == nil {
+			skew = "unknown"
+		}
+		rows = append(rows, []string{mark, k.Minor.String(), cmp.Or(k.Version, "-"), strings.Join(states, ", "), skew})
+	}
+	if len(l.Kubelets) == 0 {
+		o.line("No kubelet is installed. To get one: zypper install kubernetes1.X-kubelet")
+	} else {
+		o.table(rows)
+	}
+	if len(l.Findings) > 0 || !l.Latest.IsZero() {
+		o.line("")
+	}
+	if o.findings(l.Findings); !l.Latest.IsZero() {
+		o.line("%s is installed and allowed. To move: kubelet-switch use %[1]s", l.Latest)
+	}
+}
+
+func orNone(m switcher.Minor) string { return cmp.Or(m.String(), "none") }
+
+func when(e switcher.Entry) string { return e.Time.Local().Format(time.DateTime) }
+
+func (o *output) report(r switcher.Report) {
+	running := "unknown"
+	if r.Running != nil {
+		running = orNone(*r.Running)
+	}
+	var servers []string
+	for _, s := range r.APIServers {
+		servers = append(servers, fmt.Sprintf("%s (%s)", s, cmp.Or(s.Address, "as given")))
+	}
+	rows := [][]string{
+		{"Selected:", orNone(r.Selected)}, {"Running:", running}, {"Reported:", cmp.Or(r.Reported, "unknown")},
+		{"API servers:", cmp.Or(strings.Join(servers, ", "), "unknown")}, {"Last switch:", "none"},
+	}
+	describe := func(e switcher.Entry, end string) string {
+		return fmt.Sprintf("%s to %s, %s (%s by %s, %s)", orNone(e.From), e.To, end, e.Trigger, e.User, when(e))
+	}
+	if r.Last != nil {
+		rows[len(rows)-1][1] = describe(*r.Last, string(r.Last.Outcome))
+	}
+	if r.UnderWay != nil {
+		rows = append(rows, []string{"Under way:", describe(r.UnderWay.Entry, r.UnderWay.Phase)})
+	}
+	if o.table(rows); r.Waiting {
+		o.line("The node has not joined a cluster, and is waiting.")
+	}
+	if len(r.Findings) > 0 {
+		o.line("")
+	}
+	o.findings(r.Findings)
+}
+
+func (o *output) diff(diff string) {
+	for line := range strings.Lines(diff) {
+		parts := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
+		for i := range parts {
+			parts[i] = switcher.Printable(parts[i])
+		}
+		text := strings.Join(parts, "\t")
+		if colour, ok := map[byte]string{'-': "31", '+': "32"}[line[0]]; ok {
+			text = o.paint(colour, text)
+		}
+		o.write(text + "\n")
+	}
+}
+
+func (o *output) verdict(v switcher.Verdict) {
+	o.findings(v.Findings)
+	if v.OK {
+		o.diff(v.Diff)
+	}
+	switch {
+	case !v.OK:
+		o.line("The switch would be refused. Nothing was changed.")
+	case !v.Changed:
+		o.line("kubelet %s passes the checks, and is selected already.", v.Target)
+	case v.Restart:
+		o.line("kubelet %s passes the checks. A switch would restart the kubelet. Nothing was changed.", v.Target)
+	default:
+		o.line("kubelet %s passes the checks. A switch would only select it, since %s. Nothing was changed.", v.Target, v.NoRestart)
+	}
+}
+
+func (o *output) result(r switcher.Result) {
+	o.findings(r.Findings)
+	switch r.Outcome {
+	case switcher.Refused:
+		o.line("Nothing was changed.")
+	case switcher.Unchanged:
+		if r.NoRestart == "" {
+			o.line("kubelet %s is selected and running already.", r.Target)
+		} else {
+			o.line("kubelet %s is selected already.", r.Target)
+		}
+	case switcher.Selected:
+		o.line("Selected kubelet %s, and did not start it: %s. The change waits for the kubelet's next start.", r.Target, cmp.Or(r.NoRestart, "no restart was asked for"))
+	case switcher.Switched:
+		if r.From == r.Target || r.From.IsZero() {
+			o.line("Restarted: kubelet %s runs well.", r.Running)
+		} else {
+			o.line("Switched from %s to %s: kubelet %s runs well.", r.From, r.Target, r.Running)
+		}
+	case switcher.RolledBack:
+		o.line("The switch to %s failed: %s", r.Target, r.Reason)
+		if r.Running == "" {
+			o.line("It was undone, before any restart.")
+		} else {
+			o.line("It was undone: kubelet %s runs again.", r.Running)
+		}
+	case switcher.Failed:
+		o.line("The switch to %s failed: %s", r.Target, r.Reason)
+		o.line("Both kubelets fail, so this node needs a person. Read journalctl -u kubelet, mend the cause, and run: kubelet-switch use %s", cmp.Or(r.From, r.Target))
+	}
+}
+
+func (o *output) history(h historyDocument) {
+	if len(h.History) == 0 {
+		o.line("No switch has been made.")
+		return
+	}
+	rows := [][]string{{"TIME", "USER", "TRIGGER", "FROM", "TO", "OUTCOME", "WHY"}}
+	for _, e := range h.History {
+		why := e.Error
+		if len(e.Ignored) > 0 {
+			why = strings.TrimSpace(fmt.Sprintf("ignored %v %s", e.Ignored, why))
+		}
+		rows = append(rows, []string{when(e), e.User, e.Trigger, cmp.Or(e.From.String(), "-"), cmp.Or(e.To.String(), "-"), string(e.Outcome), why})
+	}
+	o.table(rows)
+}
+
+func (o *output) installation(i switcher.Installation, done string) {
+	o.findings(i.Findings)
+	if !i.Changed {
+		o.line("Nothing was changed.")
+		return
+	}
+	o.line("%s, without a restart. Changed:", done)
+	for _, path := range slices.Sorted(slices.Values(i.Paths)) {
+		o.line("  %s", path)
+	}
+}

@@ -1,0 +1,60 @@
+package switcher
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/child"
+)
+
+// HostVariable names the folder where a container has the host's root.
+const HostVariable = SettingsPrefix + "HOST"
+
+// EnterHost starts this program again in the namespaces of the host whose root is mounted at dir.
+// It returns only on failure.
+func EnterHost(dir string) error {
+	if err := enterHost(dir); err != nil {
+		return fmt.Errorf("entering the host at %s, which takes a privileged container with hostPID: %w", dir, err)
+	}
+	return nil
+}
+
+func enterHost(dir string) error {
+	namespaces := filepath.Join(dir, "proc/1/ns")
+	theirs, err := os.Readlink(filepath.Join(namespaces, "pid"))
+	if err != nil {
+		return err
+	}
+	if ours, _ := os.Readlink("/proc/self/ns/pid"); ours != theirs {
+		return errors.New("the host's processes can't be seen")
+	}
+	// Everything is opened first: after the move, the container's paths are gone.
+	var fds []int
+	for _, file := range []string{"/proc/self/exe", namespaces + "/uts", namespaces + "/ipc", namespaces + "/net", namespaces + "/cgroup", namespaces + "/mnt"} {
+		fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return fmt.Errorf("open %s: %w", file, err)
+		}
+		fds = append(fds, fd)
+	}
+	// Only a thread that shares no working folder may change its mount namespace. It then runs the program.
+	runtime.LockOSThread()
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	for _, fd := range fds[1:] {
+		if err := unix.Setns(fd, 0); err != nil {
+			return err
+		}
+	}
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, HostVariable+"=") || strings.HasPrefix(v, "PATH=") })
+	return unix.Exec("/proc/self/fd/"+strconv.Itoa(fds[0]), os.Args, append(env, child.SystemPath))
+}

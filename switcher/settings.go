@@ -1,0 +1,119 @@
+package switcher
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/joho/godotenv"
+
+	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/policy"
+)
+
+// SettingsPrefix begins each key of the settings file, and each environment variable.
+const SettingsPrefix = "KUBELET_SWITCH_"
+
+// Settings are the settings file, with the environment over it.
+type Settings struct {
+	OnUpdate   policy.Policy
+	Veto       bool
+	Kubeconfig string
+	Timeout    time.Duration
+	Drain      bool
+	Fix        bool
+	NoRestart  bool
+	// Force comes only from the environment, and no hook heeds it.
+	Force bool
+	// Warnings name the lines that have no effect.
+	Warnings []string
+}
+
+// unattended returns the options of a hook. NoRestart is a person's habit, and would keep a hook from a repair.
+func (s Settings) unattended(progress func(string)) Options {
+	return Options{Kubeconfig: s.Kubeconfig, Timeout: s.Timeout, Drain: s.Drain, Fix: s.Fix, Unattended: true, Progress: progress}
+}
+
+// ReadSettings returns all that is valid even with an error, so that a hook can go on.
+func ReadSettings(root string) (Settings, error) {
+	s := Settings{OnUpdate: policy.Notify}
+	roots, err := Options{Root: root}.roots()
+	if err != nil {
+		return s, err
+	}
+	var problems []string
+	data, err := roots.Read(paths.Settings)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+		problems = append(problems, err.Error())
+	}
+	// Line by line: godotenv would fail the whole file, and not say where.
+	for i, line := range strings.Split(strings.TrimPrefix(string(data), "\ufeff"), "\n") {
+		at := fmt.Sprintf("%s:%d", paths.Settings, i+1)
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' || line[0] == ';' {
+			continue
+		}
+		values, err := godotenv.Unmarshal(line)
+		if _, nameless := values[""]; err != nil || nameless || strings.ContainsAny(line, "\r\x00") {
+			problems = append(problems, fmt.Sprintf("%s: %.60q is not a line such as %sON_UPDATE=notify", at, line, SettingsPrefix))
+			continue
+		}
+		for key, value := range values {
+			name, ours := strings.CutPrefix(key, SettingsPrefix)
+			switch {
+			case ours && slices.Contains([]string{"ROOT", "FORCE", "IGNORE", "API_VERSION"}, name):
+				s.Warnings = append(s.Warnings, fmt.Sprintf("%s: %s can't be set in this file, and has no effect", at, key))
+			case !ours || !slices.Contains(settingNames, name):
+				s.Warnings = append(s.Warnings, fmt.Sprintf("%s: there is no setting %s", at, key))
+			default:
+				if err := s.set(name, value); err != nil && os.Getenv(key) == "" {
+					problems = append(problems, fmt.Sprintf("%s: %s: %v", at, key, err))
+				}
+			}
+		}
+	}
+	for _, name := range append([]string{"FORCE"}, settingNames...) {
+		if err := s.set(name, os.Getenv(SettingsPrefix+name)); err != nil {
+			problems = append(problems, fmt.Sprintf("%s%s in the environment: %v", SettingsPrefix, name, err))
+		}
+	}
+	if problems != nil {
+		return s, usage("%s", strings.Join(problems, "; "))
+	}
+	return s, nil
+}
+
+var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "DRAIN", "FIX", "NO_RESTART"}
+
+// set leaves a setting as it is if the value is empty or wrong.
+func (s *Settings) set(name, value string) error {
+	if value = strings.TrimSpace(value); value == "" {
+		return nil
+	}
+	switch name {
+	case "ON_UPDATE":
+		p := policy.Policy(strings.ToLower(value))
+		if p != policy.Off && p != policy.Notify && p != policy.Follow {
+			return fmt.Errorf("%q is not off, notify or follow", value)
+		}
+		s.OnUpdate = p
+	case "KUBECONFIG":
+		s.Kubeconfig = value
+	case "TIMEOUT":
+		d, err := time.ParseDuration(value)
+		if err != nil || d <= 0 {
+			return fmt.Errorf("%q is not a time such as 90s or 5m", value)
+		}
+		s.Timeout = d
+	default:
+		on := slices.Contains([]string{"yes", "true", "on", "1"}, strings.ToLower(value))
+		if !on && !slices.Contains([]string{"no", "false", "off", "0"}, strings.ToLower(value)) {
+			return fmt.Errorf("%q is not yes or no", value)
+		}
+		*map[string]*bool{"VETO": &s.Veto, "DRAIN": &s.Drain, "FIX": &s.Fix, "NO_RESTART": &s.NoRestart, "FORCE": &s.Force}[name] = on
+	}
+	return nil
+}
