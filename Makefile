@@ -1,9 +1,11 @@
 VERSION := $(shell sed -n 's/^const version = "\(.*\)"/\1/p' cmd/kubelet-switch/main.go)
 NAME    := kubelet-switch-$(VERSION)
 ARCHES  := amd64 arm64
-BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w'
+# Inlining only where the time goes (start-up and TLS) keeps the binary under 15 MB.
+INLINE  := -gcflags=all=-l -gcflags=runtime= -gcflags=internal/...= -gcflags=crypto/...=
+BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w' $(INLINE)
 UNITS   := $(DESTDIR)/usr/lib/systemd/system
-SCRIPTS := .ci/run demo/play e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh packaging/hooks/* packaging/completions/kubelet-switch.bash
+SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh packaging/hooks/* packaging/completions/kubelet-switch.bash
 # Runs the real-node tests that match a pattern. RUN=pattern narrows any of these targets.
 e2e      = e2e/lab/prepare && go test -tags e2e -count=1 -timeout 0 -v ./e2e -run '$(or $(RUN),$(1))'
 
@@ -25,13 +27,15 @@ lint:
 	cd packaging/fleet && promtool check rules alerts.yaml && promtool test rules alerts_test.yaml
 
 demo: build
-	$(BUILD) -o bin/standin ./internal/standin/program
-	demo/play
+	go run ./demo bin/kubelet-switch
 
 # Everything but /usr/bin/kubelet, which `kubelet-switch install` or the loader's package replaces.
 install: build
 	install -Dm755 bin/kubelet-switch $(DESTDIR)/usr/bin/kubelet-switch
 	install -Dm644 -t $(UNITS) systemd/kubelet-switch-*
+	install -d $(UNITS)/multi-user.target.wants $(UNITS)/timers.target.wants
+	ln -sf ../kubelet-switch-boot.service $(UNITS)/multi-user.target.wants/
+	ln -sf ../kubelet-switch-notice.timer $(UNITS)/timers.target.wants/
 	install -Dm755 packaging/hooks/zypp $(DESTDIR)/usr/lib/zypp/plugins/commit/kubelet-switch
 	install -Dm755 packaging/hooks/tukit $(DESTDIR)/usr/lib/tukit/plugins/kubelet-switch
 	install -Dm755 packaging/hooks/health-checker $(DESTDIR)/usr/libexec/health-checker/kubelet-switch

@@ -47,7 +47,7 @@ func check(ctx context.Context, o Options, g goal) (Verdict, error) {
 		return Verdict{}, err
 	}
 	defer m.close()
-	p, err := m.plan(ctx, m.peek(), g, m.Drain || m.APIVersions == nil)
+	p, err := m.plan(ctx, m.peek(), g, m.Drain || len(m.APIVersions) == 0)
 	return p.Verdict, err
 }
 

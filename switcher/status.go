@@ -58,7 +58,7 @@ func Status(ctx context.Context, o Options) (Report, error) {
 	}
 	defer m.close()
 	r, err := m.status(ctx)
-	if err == nil && m.live && m.APIVersions == nil && m.roots.Exists(paths.Notice) {
+	if err == nil && m.live && len(m.APIVersions) == 0 && m.roots.Exists(paths.Notice) {
 		m.writeNotice(r)
 	}
 	return r, err
@@ -66,7 +66,7 @@ func Status(ctx context.Context, o Options) (Report, error) {
 
 func (m *machine) status(ctx context.Context) (Report, error) {
 	st := m.peek()
-	n, err := m.survey(ctx, st, questions{node: m.APIVersions == nil})
+	n, err := m.survey(ctx, st, questions{node: len(m.APIVersions) == 0})
 	if err != nil {
 		return Report{}, err
 	}

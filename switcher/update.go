@@ -34,15 +34,17 @@ type Update struct {
 	settings Settings
 	m        *machine
 	found    transaction
+	snapshot bool
 }
 
 // BeginUpdate notes what is installed and selected. snapshot is the folder of the OS snapshot that the
 // transaction writes to, if it does. It runs no kubelet, and sends no request.
 func BeginUpdate(s Settings, snapshot string) *Update {
 	m := newMachine(s.unattended(nil), paths.Roots{System: cmp.Or(snapshot, "/"), Data: "/"})
+	_ = os.Remove(paths.Unguarded)
 	// systemd keeps this link while a unit runs. Asking it over D-Bus could keep zypper waiting.
 	_, inactive := os.Lstat(path.Join(path.Dir(paths.RuntimeUnits), "units", "invocation:"+launch.UnitName))
-	return &Update{s, m, transaction{s.OnUpdate, m.packaged(), inactive == nil, lastSwitch(m.peek())}}
+	return &Update{s, m, transaction{s.OnUpdate, m.packaged(), inactive == nil, lastSwitch(m.peek())}, snapshot != ""}
 }
 
 // End applies the policy. On the running system it hands that to a worker, and doesn't wait.
@@ -51,7 +53,7 @@ func (u *Update) End(ctx context.Context) error {
 	if u.settings.OnUpdate == policy.Off || after.Equal(u.found.Before) {
 		return nil
 	}
-	if u.m.roots != paths.Host {
+	if u.snapshot {
 		return u.m.reactInSnapshot(ctx, policy.React(u.settings.OnUpdate, u.found.Before, after), u.found.Before.Selected)
 	}
 	m, err := open(u.m.Options)

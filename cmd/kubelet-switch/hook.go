@@ -63,7 +63,10 @@ func (c *call) objection(err error, code int) int {
 func zyppHook(ctx context.Context, c *call) (int, error) {
 	var snapshot string
 	if os.Getenv("TRANSACTIONAL_UPDATE") != "" {
-		snapshot = os.Getenv("TRANSACTIONAL_UPDATE_ROOT")
+		// If zypper itself runs in the snapshot, as under `transactional-update shell`, that folder is its root.
+		if snapshot = os.Getenv("TRANSACTIONAL_UPDATE_ROOT"); !isFolder(snapshot) {
+			snapshot = "/"
+		}
 	}
 	var update *switcher.Update
 	begin := func() { update = switcher.BeginUpdate(c.settings, snapshot) }
@@ -97,7 +100,7 @@ func inTime(ctx context.Context, limit time.Duration, do func(context.Context) e
 }
 
 func tukitHook(ctx context.Context, c *call, args []string) (int, error) {
-	if len(args) < 2 || args[0] != "finalize-pre" {
+	if len(args) < 2 || args[0] != "finalize-pre" || !isFolder(args[1]) {
 		return exitOK, nil
 	}
 	err := switcher.FinalizeSnapshot(ctx, c.settings, args[1])
@@ -108,4 +111,9 @@ func tukitHook(ctx context.Context, c *call, args []string) (int, error) {
 		c.out.warn(err.Error())
 	}
 	return exitOK, nil
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }

@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher"
 )
 
-// version is the release. The Makefile and the RPM spec read it from here.
+// version is the release. The Makefile reads it from here, and a test keeps the RPM spec and the Plans in step.
 const version = "0.1.0"
 
 // The exit codes are a contract with scripts.

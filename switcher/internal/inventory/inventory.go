@@ -123,8 +123,8 @@ func Stat(roots paths.Roots, m kubever.Minor) Kubelet {
 
 // Probe fills in Version or Problem of the wanted kubelets, in parallel.
 func (ks Kubelets) Probe(ctx context.Context, wanted ...kubever.Minor) {
-	// Twice the cores, so that one that hangs or waits for the disk leaves none idle.
-	slots := make(chan struct{}, 2*runtime.NumCPU())
+	// One more than the cores, for one that hangs. Many more would starve each other past the time limit.
+	slots := make(chan struct{}, runtime.NumCPU()+1)
 	var wg sync.WaitGroup
 	for i := range ks {
 		k := &ks[i]

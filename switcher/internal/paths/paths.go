@@ -47,6 +47,7 @@ const (
 	Worker      = "/var/lib/kubelet-switch/worker"
 	Cache       = "/var/cache/kubelet-switch/inventory.json"
 	Run         = "/run/kubelet-switch"
+	Unguarded   = "/run/kubelet-switch/unguarded" // see the RPM spec
 	Notice      = "/run/motd.d/kubelet-switch"
 	ZyppHook    = "/usr/lib/zypp/plugins/commit/kubelet-switch"
 	TukitHook   = "/usr/lib/tukit/plugins/kubelet-switch"

@@ -23,7 +23,7 @@ type Process struct {
 	Replaced bool
 	// Settled means that it had been up for Settle when it was found.
 	Settled bool
-	ticks    int64 // its start, in hundredths of a second since boot
+	ticks   int64 // its start, in hundredths of a second since boot
 }
 
 // Age is immune to a change of the clock.

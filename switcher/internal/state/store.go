@@ -51,11 +51,14 @@ func (s Store) Load() (*State, error) {
 	if data == nil || err != nil {
 		return &State{}, err
 	}
+	// The format alone first: the rest of a later one need not parse.
+	var header struct{ Format int }
+	_ = json.Unmarshal(data, &header)
 	var st State
 	err = json.Unmarshal(data, &st)
 	switch {
-	case st.Format > Format:
-		return &State{}, fmt.Errorf("%s has format %d, and this kubelet-switch knows only %d: update it, or move the file away", stateFile, st.Format, Format)
+	case header.Format > Format:
+		return &State{}, fmt.Errorf("%s has format %d, and this kubelet-switch knows only %d: update it, or move the file away", stateFile, header.Format, Format)
 	case err != nil:
 		return &State{}, fmt.Errorf("%s %w: %w", stateFile, ErrDamaged, err)
 	case st.Format == 0:

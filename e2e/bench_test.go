@@ -1,0 +1,165 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// The benchmarks report each figure beside its baseline and its aim. A miss is printed, and fails nothing.
+
+func median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2]
+}
+
+func report(what string, ours, baseline []time.Duration, aim float64) {
+	ratio := float64(median(ours)) / float64(median(baseline))
+	fmt.Printf("BENCH %-28s %9s  baseline %9s  %5.2fx  aim %.2fx  %s\n", what, median(ours).Round(100*time.Microsecond),
+		median(baseline).Round(100*time.Microsecond), ratio, aim, map[bool]string{true: "ok", false: "MISS"}[ratio <= aim])
+}
+
+// compare takes turns, so that a machine that speeds up or slows down favours neither.
+func compare(n node, what string, aim float64, rounds int, ours, baseline func() *exec.Cmd) {
+	var times [2][]time.Duration
+	for round := -2; round < rounds; round++ { // two to warm up
+		for _, i := range [][]int{{0, 1}, {1, 0}}[round&1] {
+			cmd := []func() *exec.Cmd{ours, baseline}[i]()
+			start := time.Now()
+			if n.must(cmd); round >= 0 {
+				times[i] = append(times[i], time.Since(start))
+			}
+		}
+	}
+	report(what, times[0], times[1], aim)
+}
+
+func TestBenchNative(t *testing.T) {
+	n := node{t}
+	root := realTree(n)
+	program, _ := filepath.Abs(product)
+	// The shell loader and ours, each on the same tree.
+	n.must(exec.Command("bash", "-ec", `sed -i -E "s,/(etc|usr)/,$1&," "$1/usr/bin/kubelet"; ln -s "$2" "$1/kubelet"`, "-", root, program))
+	command := func(args ...string) func() *exec.Cmd {
+		return func() *exec.Cmd {
+			cmd := exec.Command(args[0], args[1:]...)
+			cmd.Env = append(os.Environ(), "KUBELET_SWITCH_ROOT="+root, "KUBELET_SWITCH_API_VERSION=1.34")
+			return cmd
+		}
+	}
+	uncached := func(next func() *exec.Cmd) func() *exec.Cmd {
+		return func() *exec.Cmd {
+			_ = os.RemoveAll(root + "/var/cache")
+			return next()
+		}
+	}
+	loop := command("sh", "-c", `for k in "$0"/usr/bin/kubelet1.*; do "$k" --version; done`, root)
+	compare(n, "kubelet --version", 1.05, 300, command(root+"/kubelet", "--version"), command(root+"/usr/bin/kubelet", "--version"))
+	compare(n, "check", 4, 30, uncached(command(program, "check", "1.34")), command(root+"/usr/bin/kubelet1.34", "--version"))
+	compare(n, "list, first run", 0.75, 10, uncached(command(program, "list")), loop)
+	compare(n, "list, second run", 0.1, 10, command(program, "list"), loop)
+
+	// Through a shell: the peak of a child counts its parent's memory at the fork.
+	list := command("sh", "-c", `"$0" list; true`, program)()
+	n.must(list)
+	info, err := os.Stat(program)
+	usage, ok := list.ProcessState.SysUsage().(*syscall.Rusage)
+	if err != nil || !ok {
+		t.Fatal("no size, or no memory: ", err)
+	}
+	fmt.Printf("BENCH size %.1f MB, aim 15; peak memory of list %.1f MB, aim 30\n", float64(info.Size())/1e6, float64(usage.Maxrss)*1024/1e6)
+
+	noKubelet := func() *exec.Cmd {
+		cmd := exec.Command(program, "hook", "zypp")
+		cmd.Stdin = strings.NewReader("PLUGINBEGIN\n\n\x00COMMITBEGIN\n\n{}\x00COMMITEND\n\n{}\x00PLUGINEND\n\n\x00_DISCONNECT\n\n\x00")
+		return cmd
+	}
+	var times []time.Duration
+	for range 50 {
+		start := time.Now()
+		n.must(noKubelet())
+		times = append(times, time.Since(start))
+	}
+	fmt.Printf("BENCH hook zypp, no kubelet touched: %s, aim 50ms\n", median(times).Round(100*time.Microsecond))
+}
+
+func TestBenchNode(t *testing.T) {
+	n := bootInstalled(t)
+	n.lab("put", "testdata/gap.sh", "/usr/local/bin/")
+	var ours, checks, baseline []time.Duration
+	// Five each, in pairs, so that both go up as often as down.
+	for i := range 10 {
+		target := n.other()
+		if i%4 == 0 || i%4 == 3 {
+			start := time.Now()
+			s := n.reach("use "+target, "restarting")
+			restart := time.Now()
+			n.end(s, 0)
+			ours, checks = append(ours, time.Since(restart)), append(checks, restart.Sub(start))
+			continue
+		}
+		watch := n.watchNode()
+		n.stream("ssh", "echo go; sed -i 's/^KUBELET_VER=.*/KUBELET_VER="+target+"/' "+sysconfig+"; systemctl restart kubelet").until("go")
+		start := time.Now()
+		if !watch.until("True v" + target) {
+			t.Fatal("the watch ended: ", &watch.text)
+		}
+		baseline = append(baseline, time.Since(start))
+		watch.kill()
+		n.settled(target)
+	}
+	report("use, from its restart", ours, baseline, 1.2)
+	fmt.Printf("BENCH before its restart, use takes %s\n", median(checks).Round(100*time.Millisecond))
+	n.equal("the unit's processes", n.sh("cat /sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs"), n.pid())
+
+	gap := func(script string) time.Duration {
+		from := n.sh(". " + sysconfig + "; echo $KUBELET_VER")
+		ms, err := strconv.Atoi(n.sh("gap.sh '" + script + "'"))
+		if n.settled(from); err != nil {
+			t.Fatal(err)
+		}
+		return time.Duration(ms) * time.Millisecond
+	}
+	ours, baseline = nil, nil
+	for range 3 {
+		// A real kubelet that dies: 1.23 looks for Docker.
+		ours = append(ours, gap("kubelet-switch use --force 1.23"))
+		n.lastIs("use 1.23 rolled-back")
+		baseline = append(baseline, gap("systemctl restart kubelet")+gap("systemctl restart kubelet"))
+	}
+	report("no kubelet, failed switch", ours, baseline, 1.5)
+
+	before := len(requests(n))
+	n.ks(0, "use "+n.other())
+	made := requests(n)[before:]
+	fmt.Printf("BENCH API requests of one switch: %d\n", len(made))
+	for _, r := range made {
+		if fmt.Println("BENCH  ", r); (strings.HasPrefix(r, "list") || strings.HasPrefix(r, "watch")) && !strings.Contains(r, "node1") {
+			t.Error("this is about more than the node: ", r)
+		}
+	}
+}
+
+// requests are the product's, from the API server's audit log.
+func requests(n node) (made []string) {
+	log, err := os.ReadFile(labDir("run", "audit1.log"))
+	if err != nil {
+		n.Fatal(err)
+	}
+	for line := range strings.Lines(string(log)) {
+		var event struct{ Verb, RequestURI, UserAgent string }
+		if json.Unmarshal([]byte(line), &event) == nil && event.UserAgent == "kubelet-switch" {
+			made = append(made, event.Verb+" "+event.RequestURI)
+		}
+	}
+	return made
+}

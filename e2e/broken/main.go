@@ -1,0 +1,33 @@
+// Command broken is a stand-in for a kubelet that passes every check and then dies, which no real one does
+// on demand. It takes its version from its name. As kubelet1.31 it answers healthz for some seconds first.
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+func main() {
+	self, _ := os.Executable()
+	minor := strings.TrimPrefix(filepath.Base(self), "kubelet")
+	fail := func(cause string) {
+		fmt.Fprintf(os.Stderr, "E0101 00:00:00.000000       1 run.go:72] \"command failed\" err=%q\n", cause)
+		os.Exit(1)
+	}
+	switch {
+	case slices.Contains(os.Args, "--version"):
+		fmt.Printf("Kubernetes v%s.99\n", minor)
+	case slices.Contains(os.Args, "--healthz-port=70000"):
+		fail("invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive")
+	case minor == "1.31":
+		time.AfterFunc(4*time.Second, func() { fail("the stand-in dies after it has answered healthz") })
+		fail(fmt.Sprint(http.ListenAndServe("127.0.0.1:10248", http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))))
+	default:
+		fail("the stand-in dies on start")
+	}
+}

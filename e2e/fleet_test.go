@@ -1,0 +1,65 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// job runs a Job of the shape that system-upgrade-controller makes, and returns its condition and its pods' logs.
+func (n node) job(version string) (condition, logs string) {
+	n.Helper()
+	if n.get("namespace system-upgrade", "{.metadata.name}") == "" {
+		archive := filepath.Join(n.TempDir(), "image.tar")
+		build := exec.Command("go", "run", "./image", "-o", archive, "-name", "localhost/kubelet-switch:0.1.0", "amd64=../"+product)
+		build.Dir = "../packaging/fleet"
+		n.must(build)
+		n.lab("put", archive, "/root/")
+		n.sh("ctr -n k8s.io images import /root/image.tar")
+		n.kubectl("label node node1 --overwrite kubernetes.io/hostname=node1")
+		n.kubectl("create namespace system-upgrade")
+	}
+	manifest, err := os.ReadFile("../packaging/fleet/testdata/job.yaml")
+	if err != nil {
+		n.Fatal(err)
+	}
+	n.apply(strings.NewReplacer("1.34", version, "backoffLimit: 2", "backoffLimit: 1").Replace(string(manifest)))
+	n.await("the Job to end", func() bool {
+		condition = n.get("-n system-upgrade job kubelet-switch", "{.status.conditions[*].type}")
+		return strings.Contains(condition, "Complete") || strings.Contains(condition, "Failed")
+	})
+	return condition, n.sh("tail -n+1 /var/log/pods/system-upgrade_*/*/*.log")
+}
+
+func (n node) annotation(name string) string {
+	return n.get("node node1", "{.metadata.annotations.kubelet-switch/"+name+"}")
+}
+
+func (n node) events(reason string) string {
+	return n.get("events --field-selector reason="+reason, "{.items[*].message}")
+}
+
+func jobSwitches(n node) {
+	n.equal("what the host has of ours", n.sh("find /usr/bin /usr/local/bin -name 'kubelet-switch*'"), "")
+	condition, logs := n.job("1.34")
+	n.contains(condition+logs, "Complete", "Switched from 1.33 to 1.34")
+	n.on("1.34")
+	n.equal("the annotations", n.annotation("selected")+" "+n.annotation("last-outcome"), "1.34 switched")
+	n.contains(n.annotation("installed"), "1.33,1.34")
+	n.contains(n.events("KubeletSwitched"), "1.33 to 1.34")
+}
+
+func jobFails(n node) {
+	was := n.sh(". " + sysconfig + "; echo $KUBELET_VER")
+	starts := "journalctl -q -o cat UNIT=kubelet.service JOB_RESULT=done | grep -c Started"
+	n.sh("echo $(($(" + starts + ") + 2)) >/root/starts")
+	condition, logs := n.job(diesOnStart)
+	n.contains(condition+logs, "Failed", "It was undone", "error[failed-before]", "the stand-in dies on start")
+	n.on(was)
+	n.equal("the count of starts, after one for the target and one for the undo", n.sh(starts), n.sh("cat /root/starts"))
+	n.equal("the annotations", n.annotation("selected")+" "+n.annotation("last-outcome"), was+" rolled-back")
+	n.contains(n.events("KubeletSwitchUndone"), "the stand-in dies on start")
+}

@@ -1,0 +1,394 @@
+//go:build e2e
+
+// Package e2e tests bin/kubelet-switch on a real node: see lab/lab. The tests named TestCI run in `make e2e`.
+// Subtests share a boot, and each begins by putting the node on the kubelet that it needs.
+package e2e
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+)
+
+const (
+	product   = "../bin/kubelet-switch"
+	sysconfig = "/etc/sysconfig/kubelet"
+	config    = "/var/lib/kubelet/config.yaml"
+	// The stand-ins of breakKubelets take the place of these two.
+	diesOnStart, diesLater = "1.32", "1.31"
+)
+
+func labDir(parts ...string) string {
+	return filepath.Join(append([]string{cmp.Or(os.Getenv("KUBELET_SWITCH_LAB"), "/var/tmp/kubelet-switch-lab")}, parts...)...)
+}
+
+// node is the guest, for one test.
+type node struct{ *testing.T }
+
+// boot starts a fresh cluster and node. With KEEP set it stays up after the test, and with REUSE one that is up is taken.
+func boot(t *testing.T, api, kubelet string, env ...string) node {
+	n := node{t}
+	if os.Getenv("REUSE") == "" {
+		up := exec.Command("lab/lab", "up", api, kubelet)
+		up.Env = append(os.Environ(), env...)
+		n.must(up)
+	}
+	if os.Getenv("KEEP") == "" {
+		t.Cleanup(func() { n.lab("down") })
+	}
+	return n
+}
+
+func (n node) run(name string, test func(node)) {
+	n.Run(name, func(t *testing.T) {
+		sub := node{t}
+		defer func() {
+			if t.Failed() {
+				out, _ := sub.try("journalctl -n 25 --no-pager -t kubelet-switch; journalctl -n 8 --no-pager -u kubelet | cut -c-300; cat " + sysconfig)
+				t.Log(out)
+			}
+		}()
+		test(sub)
+	})
+}
+
+func (n node) exit(cmd *exec.Cmd) (stdout, stderr string, code int) {
+	n.Helper()
+	var out, errs bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &out, &errs
+	if err := cmd.Run(); err != nil && cmd.ProcessState == nil {
+		n.Fatal(err)
+	}
+	return out.String(), errs.String(), cmd.ProcessState.ExitCode()
+}
+
+func (n node) must(cmd *exec.Cmd) string {
+	n.Helper()
+	stdout, stderr, code := n.exit(cmd)
+	if code != 0 {
+		n.Fatalf("%s: exit %d\n%s%s", cmd.Args, code, stdout, stderr)
+	}
+	return strings.TrimSpace(stdout)
+}
+
+func (n node) lab(args ...string) string { n.Helper(); return n.must(exec.Command("lab/lab", args...)) }
+
+// sh runs a script in the guest, which must succeed.
+func (n node) sh(script string) string { n.Helper(); return n.lab("ssh", "set -e; "+script) }
+
+func (n node) try(script string) (output string, code int) {
+	stdout, stderr, code := n.exit(exec.Command("lab/lab", "ssh", script))
+	return stdout + stderr, code
+}
+
+func (n node) write(file, text string) {
+	n.Helper()
+	cmd := exec.Command("lab/lab", "ssh", "mkdir -p "+filepath.Dir(file)+" && cat >"+file)
+	cmd.Stdin = strings.NewReader(text)
+	n.must(cmd)
+}
+
+// keep puts files back when the test ends.
+func (n node) keep(files ...string) {
+	for _, file := range files {
+		text := n.sh("cat "+file) + "\n"
+		n.Cleanup(func() { n.write(file, text) })
+	}
+}
+
+func (n node) kubectl(args string) string {
+	n.Helper()
+	return n.lab(append([]string{"kubectl"}, strings.Fields(args)...)...)
+}
+
+// get returns a JSONPath of an object, or nothing if there is no such object.
+func (n node) get(object, path string) string {
+	out, _, _ := n.exit(exec.Command("lab/lab", slices.Concat([]string{"kubectl", "get"}, strings.Fields(object), []string{"-o", "jsonpath=" + path})...))
+	return out
+}
+
+// apply makes objects, until the test ends.
+func (n node) apply(manifest string) {
+	n.Helper()
+	kubectl := func(args ...string) *exec.Cmd {
+		cmd := exec.Command("lab/lab", append([]string{"kubectl", "-f", "-"}, args...)...)
+		cmd.Stdin = strings.NewReader(manifest)
+		return cmd
+	}
+	// A pod is refused until the controller has made its namespace's service account.
+	var stderr string
+	n.await("kubectl apply", func() bool {
+		var code int
+		if _, stderr, code = n.exit(kubectl("apply")); code != 0 && !strings.Contains(stderr, "serviceaccount") {
+			n.Fatal(stderr)
+		}
+		return code == 0
+	})
+	n.Cleanup(func() { n.must(kubectl("delete", "--ignore-not-found", "--cascade=foreground", "--timeout=2m")) })
+}
+
+func (n node) await(what string, done func() bool) {
+	n.Helper()
+	for deadline := time.Now().Add(5 * time.Minute); !done(); time.Sleep(time.Second) {
+		if time.Now().After(deadline) {
+			n.Fatal("gave up waiting for " + what)
+		}
+	}
+}
+
+func (n node) equal(what, got, want string) {
+	n.Helper()
+	if got != want {
+		n.Fatalf("%s is %q, want %q", what, got, want)
+	}
+}
+
+func (n node) contains(text string, wants ...string) {
+	n.Helper()
+	for _, want := range wants {
+		if !strings.Contains(text, want) {
+			n.Fatalf("%q is missing from:\n%s", want, text)
+		}
+	}
+}
+
+// pid and exe are those of the running kubelet, found without the product's help.
+func (n node) pid() string { n.Helper(); return n.sh(`pgrep -o '^kubelet1\.'`) }
+
+const exe = `readlink /proc/$(pgrep -o '^kubelet1\.')/exe`
+
+const readyPath = `{.status.conditions[?(@.type=="Ready")].status}`
+
+// isOn says whether a kubelet is selected, runs, is healthy, and shows on a Node that is Ready in this boot.
+func (n node) isOn(minor string) bool {
+	guest, code := n.try(". " + sysconfig + `; echo $KUBELET_VER $(` + exe + `) $(cat /proc/sys/kernel/random/boot_id); exec 3<>/dev/tcp/127.0.0.1/10248`)
+	seen := strings.Fields(guest)
+	if code != 0 || len(seen) != 3 || seen[0] != minor || seen[1] != "/usr/bin/kubelet"+minor {
+		return false
+	}
+	return strings.HasPrefix(n.get("node node1", readyPath+" {.status.nodeInfo.bootID} {.status.nodeInfo.kubeletVersion}"), "True "+seen[2]+" v"+minor+".")
+}
+
+// on fails unless the node is on a kubelet right now.
+func (n node) on(minor string) {
+	n.Helper()
+	if !n.isOn(minor) {
+		guest, _ := n.try(exe)
+		n.Fatalf("the node is not Ready on %s: it runs %q, and shows %s", minor, guest, n.get("node node1", readyPath+" {.status.nodeInfo.kubeletVersion}"))
+	}
+}
+
+func (n node) awaitOn(minor string) {
+	n.Helper()
+	n.await("the node to be Ready on "+minor, func() bool { return n.isOn(minor) })
+}
+
+// start puts the node on a kubelet, if an earlier test left it on another.
+func (n node) start(minor string) {
+	n.Helper()
+	if !n.isOn(minor) {
+		n.ks(0, "use --force "+minor)
+	}
+}
+
+// restartOn does what an operator did before there was kubelet-switch.
+func (n node) restartOn(minor, args string) {
+	n.Helper()
+	n.write(sysconfig, "KUBELET_VER="+minor+"\nKUBELET_EXTRA_ARGS=\""+args+"\"\n")
+	n.sh("systemctl restart kubelet")
+	n.settled(minor)
+}
+
+// settled also waits out the NotReady that follows a start.
+func (n node) settled(minor string) {
+	n.Helper()
+	n.await("the kubelet to stay up", func() bool {
+		_, code := n.try(`[ "$(ps -o etimes= -p $(pgrep -o '^kubelet1\.'))" -ge 12 ]`)
+		return code == 0
+	})
+	n.awaitOn(minor)
+}
+
+func (n node) copyProduct() { n.lab("put", product, "/usr/local/bin/") }
+
+func (n node) buildBroken() string {
+	program := filepath.Join(n.TempDir(), "broken")
+	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", program, "./broken")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	n.must(build)
+	return program
+}
+
+func (n node) breakKubelets() {
+	n.lab("put", n.buildBroken(), "/root/broken")
+	n.sh("for v in " + diesOnStart + " " + diesLater + "; do cp --remove-destination /root/broken /usr/bin/kubelet$v; done; sync")
+}
+
+type finding struct {
+	ID, Severity, Message, Hint, File string
+	Line                              int
+}
+
+type entry struct{ ID, User, Trigger, From, To, Outcome, Error string }
+
+// document is any of the product's JSON documents.
+type document struct {
+	Outcome, Reason, Selected string
+	Changed                   bool
+	Findings                  []finding
+	UnderWay                  *entry
+	History                   []entry
+	Kubelets                  []struct {
+		Minor            string
+		Running, Allowed *bool
+	}
+	Error struct{ ID, Message string }
+	text  string
+}
+
+// ks runs the product in the guest, which must exit with code.
+func (n node) ks(code int, args string) document {
+	n.Helper()
+	d, got := n.ksAny(args)
+	if got != code {
+		n.Fatalf("kubelet-switch %s: exit %d, want %d\n%s", args, got, code, d.text)
+	}
+	return d
+}
+
+func (n node) ksAny(args string) (document, int) {
+	n.Helper()
+	stdout, stderr, code := n.exit(exec.Command("lab/lab", "ssh", "kubelet-switch -o json "+args))
+	d := document{text: stdout + stderr}
+	if err := json.Unmarshal([]byte(stdout), &d); err != nil {
+		n.Fatalf("kubelet-switch %s: %v\n%s", args, err, d.text)
+	}
+	return d, code
+}
+
+// finds returns the finding of an id and severity whose message holds all of words.
+func (n node) finds(d document, severity, id string, words ...string) finding {
+	n.Helper()
+	for _, f := range d.Findings {
+		if f.Severity == severity && f.ID == id && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(f.Message, w) }) {
+			return f
+		}
+	}
+	n.Fatalf("no %s[%s] with %q in:\n%s", severity, id, words, d.text)
+	return finding{}
+}
+
+func (n node) last() entry {
+	n.Helper()
+	history := append([]entry{{}}, n.ks(0, "history").History...)
+	return history[len(history)-1]
+}
+
+// idle waits until no worker and no boot unit runs.
+func (n node) idle() {
+	n.Helper()
+	n.await("the switch to end", func() bool {
+		out, code := n.try("systemctl list-units --plain --no-legend --state=active,activating,deactivating 'kubelet-switch*.service'; systemctl list-jobs --no-legend 'kubelet*'")
+		return code == 0 && !strings.Contains(out, "kubelet")
+	})
+}
+
+// stream is a command whose lines are read as they come.
+type stream struct {
+	cmd   *exec.Cmd
+	lines *bufio.Scanner
+	text  strings.Builder
+	wait  func() int
+}
+
+func (n node) stream(args ...string) *stream {
+	n.Helper()
+	r, w, err := os.Pipe()
+	if err != nil {
+		n.Fatal(err)
+	}
+	s := &stream{cmd: exec.Command("lab/lab", args...), lines: bufio.NewScanner(r)}
+	s.cmd.Stdout, s.cmd.Stderr, s.cmd.SysProcAttr = w, w, &syscall.SysProcAttr{Setpgid: true}
+	if err := errors.Join(s.cmd.Start(), w.Close()); err != nil {
+		n.Fatal(err)
+	}
+	s.wait = sync.OnceValue(func() int {
+		rest, _ := io.ReadAll(r)
+		s.text.Write(rest)
+		_ = errors.Join(s.cmd.Wait(), r.Close())
+		return s.cmd.ProcessState.ExitCode()
+	})
+	n.Cleanup(func() { s.kill() })
+	return s
+}
+
+func (s *stream) kill() {
+	if s.cmd.ProcessState == nil {
+		_ = syscall.Kill(-s.cmd.Process.Pid, syscall.SIGKILL)
+	}
+	s.wait()
+}
+
+// until reads up to a line that holds text. It is false if the command ends first.
+func (s *stream) until(text string) bool {
+	for s.lines.Scan() {
+		if s.text.WriteString(s.lines.Text() + "\n"); strings.Contains(s.lines.Text(), text) {
+			return true
+		}
+	}
+	return false
+}
+
+// end waits for the command, which must exit with code.
+func (n node) end(s *stream, code int) string {
+	n.Helper()
+	s.until("\x00")
+	if got := s.wait(); got != code {
+		n.Fatalf("%s: exit %d, want %d\n%s", s.cmd.Args, got, code, &s.text)
+	}
+	return s.text.String()
+}
+
+// reach starts the product, and returns when its progress shows step.
+func (n node) reach(args, step string) *stream {
+	n.Helper()
+	s := n.stream("ssh", "kubelet-switch "+args)
+	if !s.until(step) {
+		n.Fatalf("kubelet-switch %s never came to %q:\n%s", args, step, &s.text)
+	}
+	return s
+}
+
+func (n node) watchNode() *stream {
+	s := n.stream("kubectl", "get", "node", "node1", "--watch", "-o", "jsonpath="+readyPath+` {.status.nodeInfo.kubeletVersion}{"\n"}`)
+	if !s.until(" v1.") {
+		n.Fatal("the watch did not start: ", &s.text)
+	}
+	return s
+}
+
+const podSpec = `{terminationGracePeriodSeconds: 1, automountServiceAccountToken: false, containers: [{name: c, image: "localhost/pause:1"}]}`
+
+// pod runs a pod until the test ends, and returns a function that fails if it was restarted.
+func (n node) pod(name, spec string) (undisturbed func()) {
+	n.Helper()
+	n.apply("{apiVersion: v1, kind: Pod, metadata: {name: " + name + "}, spec: " + spec + "}")
+	n.await("the pod to run", func() bool { return n.get("pod "+name, "{.status.phase}") == "Running" })
+	state := func() string {
+		return n.get("pod "+name, "{.status.phase} {.status.containerStatuses[*].containerID} {.status.containerStatuses[*].restartCount} ") + n.sh("pgrep -f '^/bin/busybox sleep'")
+	}
+	before := state()
+	return func() { n.Helper(); n.equal("the pod", state(), before) }
+}

@@ -1,0 +1,260 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+type mishap string
+
+const (
+	killCommand mishap = "kill the command"
+	killWorker  mishap = "kill the worker"
+	cutPower    mishap = "cut the power"
+)
+
+func (n node) powerCycle() {
+	n.lab("powercut")
+	n.lab("boot")
+}
+
+// round has a mishap strike a switch, some time after its progress shows step. The node must come back
+// by itself, and the history must say where.
+func (n node) round(m mishap, target, step string, delay time.Duration) {
+	from, earlier := n.sh("sync; . "+sysconfig+"; echo $KUBELET_VER"), n.last()
+	file := n.sh("cat " + sysconfig)
+	s := n.reach("use "+target, step)
+	time.Sleep(delay)
+	good := target != diesOnStart && target != diesLater
+	switch m {
+	case killCommand:
+		n.try("pkill -KILL -f '^kubelet-switch use'")
+		if step == "restarting" && delay == 0 {
+			if d, _ := n.ksAny("status"); d.UnderWay == nil || d.UnderWay.To != target {
+				n.Fatal("status does not show the switch: ", d.text)
+			}
+		}
+	case killWorker:
+		if _, missed := n.try("pkill -KILL -f '^/var/lib/kubelet-switch/worker hook'"); missed != 0 && delay == 0 {
+			n.Fatal("there was no worker to kill")
+		}
+		n.end(s, map[bool]int{true: 0, false: 4}[good])
+	case cutPower:
+		n.powerCycle()
+	}
+	n.idle()
+	last, want := n.last(), from
+	switch {
+	case last == earlier && m == cutPower && step == "checking": // it was cut before it was recorded
+	case last == earlier || last.From != from || last.To != target:
+		n.Fatalf("the history lacks the switch from %s to %s, and ends with %+v", from, target, last)
+	case good && last.Outcome == "switched":
+		want = target
+	case good || last.Outcome != "rolled-back":
+		n.Fatalf("the switch ended as %+v", last)
+	}
+	n.Logf("%s to %s: the history has %+v", from, target, last)
+	n.awaitOn(want)
+	n.equal("the file", n.sh("cat "+sysconfig), strings.Replace(file, from, want, 1))
+	n.equal("what is left over", n.sh("find /etc /var/lib/kubelet -xdev -name '*.kubelet-switch-*' -o -name 'kubelet-switch-resume*'"), "")
+	if d := n.ks(0, "status"); d.UnderWay != nil {
+		n.Fatal("a switch is still under way: ", d.text)
+	}
+}
+
+func bootInstalled(t *testing.T) node {
+	n := boot(t, "1.34.3", "1.33")
+	n.copyProduct()
+	n.breakKubelets()
+	n.settled(map[string]string{"1.34": "1.33", "1.33": "1.34"}[n.other()])
+	n.ks(0, "install")
+	return n
+}
+
+func TestFullMishaps(t *testing.T) {
+	n := bootInstalled(t)
+	for _, m := range []mishap{killCommand, killWorker, cutPower} {
+		for _, step := range []string{"restarting", "waiting for the Node"} {
+			n.run(fmt.Sprintf("%s at %s, good target", m, step), func(n node) { n.round(m, n.other(), step, 0) })
+		}
+		for _, step := range []string{"kubelet 1.31 runs", "undoing"} {
+			n.run(fmt.Sprintf("%s at %s, broken target", m, step), func(n node) { n.round(m, diesLater, step, 0) })
+		}
+	}
+}
+
+// TestSoak takes another seed from SEED.
+func TestSoak(t *testing.T) {
+	seed, _ := strconv.ParseUint(os.Getenv("SEED"), 10, 64)
+	random, n := rand.New(rand.NewPCG(seed, 1)), bootInstalled(t)
+	for i := range 30 {
+		m, target := []mishap{killCommand, killWorker, cutPower}[i%3], []string{"", "", diesOnStart, diesLater}[random.IntN(4)]
+		delay := time.Duration(1+random.IntN(18000)) * time.Millisecond
+		n.run(fmt.Sprintf("%d %s after %s", i+1, m, delay), func(n node) {
+			if target == "" {
+				target = n.other()
+			}
+			n.round(m, target, "checking", delay)
+		})
+	}
+}
+
+func TestFullSurvival(t *testing.T) {
+	n := bootInstalled(t)
+	n.run("Ctrl-C", ctrlC)
+	n.run("twenty at once", twentyAtOnce)
+	n.run("someone else's edit", othersEdit)
+	n.run("full and read-only disks", fullDisks)
+	n.run("a drain that a budget blocks", drainIsBlocked)
+	n.run("a cordon that was there before", cordonStays)
+	n.run("the static CPU manager", staticCPUManager)
+	n.run("a static pod", staticPod)
+	n.run("the boot verifies a selection", bootVerifies)
+	n.run("a power cut in a drained switch, with nothing installed", cutWithoutInstall)
+}
+
+func ctrlC(n node) {
+	from := n.sh(". " + sysconfig + "; echo $KUBELET_VER")
+	s := n.reach("use "+n.other(), "restarting")
+	n.sh("pkill -INT -f '^kubelet-switch use'")
+	n.contains(n.end(s, 4), "interrupted", "runs again")
+	n.on(from)
+}
+
+func twentyAtOnce(n node) {
+	n.start("1.33")
+	before, count := n.sh("cat "+sysconfig), len(n.ks(0, "history").History)
+	out := n.sh("for i in $(seq 20); do kubelet-switch use 1.34 >/tmp/use.$i 2>&1 & done; wait; tail -qn1 /tmp/use.*")
+	switched, told := strings.Count(out, "Switched from"), strings.Count(out, "in progress: use 1.34 by root, process")
+	if switched != 1 || told == 0 || told+strings.Count(out, "running already")+strings.Count(out, "only just begun") != 19 || len(n.ks(0, "history").History) != count+1 {
+		n.Fatal("not one of them acted alone:\n", out)
+	}
+	n.on("1.34")
+	n.equal("the file", n.sh("cat "+sysconfig), strings.Replace(before, "1.33", "1.34", 1))
+}
+
+func othersEdit(n node) {
+	from, before := n.sh(". "+sysconfig+"; echo $KUBELET_VER"), n.sh("cat "+sysconfig)
+	s := n.reach("use "+diesLater, "restarting")
+	n.sh("echo '# an edit in mid-switch' >>" + sysconfig + "; grep -q =" + diesLater + " " + sysconfig)
+	n.end(s, 4)
+	n.on(from)
+	n.equal("the file", n.sh("cat "+sysconfig), before+"\n# an edit in mid-switch")
+}
+
+func fullDisks(n node) {
+	n.start("1.34")
+	mount := func(dir, size string) {
+		n.sh(fmt.Sprintf("cp -a %s /tmp/kept; mount -t tmpfs -o size=%s tmpfs %[1]s; cp -a /tmp/kept/. %[1]s; rm -r /tmp/kept", dir, size))
+		n.Cleanup(func() { n.sh("umount -l " + dir) })
+	}
+	mount("/etc/sysconfig", "64k")
+	mount("/var/lib/kubelet-switch", "18m")
+	fill := func(dir string) string { return "! cat /dev/zero >" + dir + "/filler 2>/dev/null; " }
+	before, pid := n.sh("cat "+sysconfig), n.pid()
+	for _, c := range []struct{ fault, heal, says string }{
+		{fill("/etc/sysconfig"), "rm /etc/sysconfig/filler", "/etc/sysconfig/kubelet: no space left"},
+		{"mount -o remount,ro /etc/sysconfig", "mount -o remount,rw /etc/sysconfig", "/etc/sysconfig/kubelet: read-only file system"},
+		{"rm -f /var/lib/kubelet-switch/reserve; " + fill("/var/lib/kubelet-switch"), "rm /var/lib/kubelet-switch/filler", "no space left"},
+	} {
+		n.sh(c.fault)
+		n.contains(n.ks(1, "use 1.33").Error.Message, c.says)
+		n.equal("the node", n.sh("cat "+sysconfig)+n.pid(), before+pid)
+		n.sh(c.heal)
+	}
+	s := n.reach("use "+diesLater, "restarting")
+	n.sh(fill("/etc/sysconfig") + fill("/var/lib/kubelet-switch") + "grep -q =" + diesLater + " " + sysconfig)
+	n.end(s, 4)
+	n.on("1.34")
+	n.equal("the file", n.sh("cat "+sysconfig), before)
+	n.equal("the history", n.last().To+" "+n.last().Outcome, diesLater+" rolled-back")
+}
+
+func staticCPUManager(n node) {
+	const checkpoint = "/var/lib/kubelet/cpu_manager_state"
+	n.start("1.33")
+	plain := n.sh("cat "+config) + "\n"
+	n.write(config, plain+"cpuManagerPolicy: static\nreservedSystemCPUs: \"0\"\n")
+	n.Cleanup(func() {
+		n.write(config, plain)
+		n.ks(0, "use --drain --fix "+n.other())
+	})
+	n.equal("the file named", n.finds(n.ks(3, "use 1.34"), "error", "checkpoint").File, checkpoint)
+	n.ks(0, "use 1.34 --drain --fix")
+	n.contains(n.sh("cat "+checkpoint+"*"), `"static"`, `"none"`)
+
+	undisturbed := n.pod("pinned", strings.Replace(podSpec, "name: c,", "name: c, resources: {limits: {cpu: 1, memory: 64Mi}},", 1))
+	pinned := n.sh("cat " + checkpoint)
+	n.contains(pinned, `"c":"1"`)
+	n.ks(0, "use 1.33")
+	// No two kubelets here differ in their format, so a wrong checksum stands in for a newer one's.
+	n.sh(`kill -STOP ` + n.pid() + `; sed -i 's/"checksum":[0-9]*/"checksum":1/' ` + checkpoint + `; kill -CONT ` + n.pid())
+	n.finds(n.ks(0, "rollback"), "info", "checkpoint", "its own copy")
+	n.on("1.34")
+	n.equal("the checkpoint", n.sh("cat "+checkpoint), pinned)
+	undisturbed()
+
+	n.sh(`sed -i 's/"checksum":[0-9]*/"checksum":1/' ` + checkpoint)
+	n.equal("the file named", n.finds(n.ks(5, "use 1.33"), "error", "checkpoint").File, checkpoint)
+	n.kubectl("delete pod pinned --force")
+	n.finds(n.ks(0, "use 1.33 --drain --fix"), "warning", "checkpoint")
+	n.on("1.33")
+}
+
+func staticPod(n node) {
+	const manifest = "/etc/kubernetes/manifests/static.yaml"
+	n.write(manifest, "{apiVersion: v1, kind: Pod, metadata: {name: static}, spec: "+podSpec+"}")
+	n.Cleanup(func() { n.sh("rm -f " + manifest) })
+	n.await("the static pod", func() bool { return n.get("pod static-node1", "{.status.phase}") == "Running" })
+	time.Sleep(10 * time.Second) // only one that has stayed up counts
+
+	target := n.other()
+	s := n.reach("use "+target, "restarting")
+	n.lab("stop", "api1")
+	n.lab("api", "1", "1.34.3")
+	n.end(s, 0)
+	n.on(target)
+
+	// The other kubelet is made to lose the pod, and the undo finds it again.
+	n.dropIn("if grep -q =" + target + " " + sysconfig + "; then mv /root/static.yaml " + manifest + "; else mv " + manifest + " /root; pkill -KILL -f '^/bin/busybox sleep'; fi")
+	n.contains(n.ks(4, "use --timeout 35s "+n.other()).Reason, "default/static-node1/c")
+	n.on(target)
+}
+
+func bootVerifies(n node) {
+	target := n.other()
+	n.equal("the outcome", n.ks(0, "use --no-restart "+target).Outcome, "selected")
+	n.finds(n.ks(3, "status"), "error", "binary", target+" is selected")
+	n.lab("stop", "api1")
+	n.powerCycle()
+	n.idle()
+	n.equal("the history, with the API server away", fmt.Sprint(n.last().Trigger, n.last().To, n.last().Outcome), "boot"+target+"switched")
+	n.lab("api", "1", "1.34.3")
+	n.awaitOn(target)
+
+	n.sh("sed -i s/=" + target + "/=" + diesOnStart + "/ " + sysconfig + "; sync")
+	n.powerCycle()
+	n.idle()
+	n.equal("the history", fmt.Sprint(n.last().Trigger, n.last().To, n.last().Outcome), "boot"+diesOnStart+"rolled-back")
+	n.awaitOn(target)
+}
+
+func cutWithoutInstall(n node) {
+	from := n.sh(". " + sysconfig + "; echo $KUBELET_VER")
+	n.ks(0, "uninstall")
+	n.contains(n.sh("head -c 2 /usr/bin/kubelet; sync"), "#!")
+	n.reach("use --drain "+diesLater, "restarting")
+	n.equal("the cordon", n.cordon(), "true")
+	n.powerCycle()
+	n.idle()
+	n.equal("the history", n.last().To+" "+n.last().Outcome, diesLater+" rolled-back")
+	n.awaitOn(from)
+	n.equal("the cordon, and our units", n.cordon()+n.sh("find /etc/systemd -name 'kubelet-switch*'"), "")
+}

@@ -1,0 +1,278 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+const (
+	settings = "/etc/sysconfig/kubelet-switch"
+	notice   = "cat /run/motd.d/kubelet-switch 2>/dev/null || true"
+)
+
+// repository builds our RPMs, and those of the real kubelets: each in builds 1 and 2, as far as the tests need them.
+func repository(n node, full bool) string {
+	dir := n.TempDir()
+	path := func(name string) string { abs, _ := filepath.Abs(name); return abs }
+	kubelet := func(minor, patch, build, program string) {
+		args := []string{"--quiet", "-bb", "testdata/kubernetes.spec"}
+		for name, value := range map[string]string{
+			"_topdir": n.TempDir(), "_rpmdir": dir, "minor": minor, "patch": patch, "build_number": build, "program": program,
+			"loader": path("lab/guest/usr/bin/kubelet"), "unit": path("../systemd/kubelet.service"),
+		} {
+			args = append(args, "--define", name+" "+value)
+		}
+		n.must(exec.Command("rpmbuild", args...))
+	}
+	ours := func(build string) {
+		n.must(exec.Command("make", "-C", "..", "rpm", "RPMFLAGS=--define 'build_release "+build+"'"))
+		n.must(exec.Command("cp", "-r", "../dist/rpm/RPMS/.", dir))
+	}
+	for _, build := range []string{"1", "2"} {
+		for minor, patch := range map[string]string{"1.32": "3", "1.33": "4", "1.34": "3"} {
+			kubelet(minor, patch, build, labDir("k8s", minor+"."+patch, "bin", "kubelet"))
+		}
+	}
+	if ours("1"); full {
+		ours("2")
+		kubelet("1.33", "99", "1", n.buildBroken())
+	}
+	n.must(exec.Command("rpmbuild", "--quiet", "-bb", "--define", "_topdir "+n.TempDir(), "--define", "_rpmdir "+dir, "testdata/base-system.spec"))
+	n.must(exec.Command("createrepo_c", "-q", dir))
+	return dir
+}
+
+// bootPackaged gives a node whose kubelet 1.32 and loader are openSUSE's packages, under a 1.33 API server.
+func bootPackaged(t *testing.T, full bool) node {
+	n := boot(t, "1.33.4", "1.32", "DISK=btrfs", "DATA="+repository(node{t}, full))
+	n.sh(`mkdir -p /media/repo /etc/rpm; echo '/dev/vdb /media/repo ext4 ro' >>/etc/fstab; mount /media/repo
+		echo '%_dbpath /var/lib/rpm' >/etc/rpm/macros; zypper -q addrepo --no-gpgcheck dir:/media/repo lab`)
+	n.zypper("in base-system kubernetes1.32-kubelet=1.32.3-1 kubernetes1.32-kubelet-common=1.32.3-1")
+	n.sh("systemctl restart kubelet")
+	n.settled("1.32")
+	return n
+}
+
+// zypper also waits for what the hook has handed to systemd.
+func (n node) zypper(args string) string {
+	n.Helper()
+	out := n.sh("zypper -n " + args + " 2>&1")
+	n.idle()
+	return out
+}
+
+func (n node) policy(name string) { n.write(settings, "KUBELET_SWITCH_ON_UPDATE="+name+"\n") }
+
+func (n node) lastIs(want string) {
+	n.Helper()
+	last := n.last()
+	n.equal("the last switch", strings.Join([]string{last.Trigger, last.To, last.Outcome}, " "), want)
+}
+
+func TestCIUpdates(t *testing.T) {
+	n := bootPackaged(t, false)
+	n.zypper("in kubelet-switch")
+	n.run("notify", notifies)
+	n.run("the selected kubelet is removed", replacesRemoved)
+}
+
+func TestFullUpdates(t *testing.T) {
+	n := bootPackaged(t, true)
+	n.zypper("in kubelet-switch=0.1.0-1")
+	n.run("follow", follows)
+	n.run("a patch update", patchUpdate)
+	n.run("a package overwrites the selection", putsBack)
+	n.run("nothing fails zypper", zypperGoesOn)
+	n.run("our packages", swapsPackages)
+	n.run("from the tarball, and from a clone", installsElsewhere)
+}
+
+func notifies(n node) {
+	pid := n.pid()
+	n.contains(n.zypper("in kubernetes1.33-kubelet=1.33.4-1"), "kubelet-switch: installed kubelets: 1.32, 1.33")
+	n.equal("the kubelet", n.pid(), pid)
+	n.on("1.32")
+	for _, told := range []string{n.sh(notice), n.sh("journalctl -t kubelet-switch"), n.ks(0, "status").text} {
+		n.contains(told, "1.33 is installed and allowed", "kubelet-switch use 1.33")
+	}
+	n.ks(0, "use 1.33")
+	n.equal("the notice", n.sh(notice), "")
+}
+
+func replacesRemoved(n node) {
+	n.on("1.33")
+	n.zypper("rm kubernetes1.33-kubelet")
+	n.on("1.32")
+	n.lastIs("update 1.32 switched")
+}
+
+func follows(n node) {
+	n.policy("follow")
+	n.zypper("in kubernetes1.33-kubelet=1.33.4-1")
+	n.on("1.33")
+	n.lastIs("update 1.33 switched")
+	pid := n.pid()
+	n.zypper("in kubernetes1.34-kubelet=1.34.3-1")
+	n.equal("the kubelet", n.pid(), pid)
+	n.lastIs("update 1.34 refused")
+	n.contains(n.sh(notice), "1.34 is installed, but too new")
+}
+
+func patchUpdate(n node) {
+	n.policy("notify")
+	pid := n.pid()
+	n.zypper("in kubernetes1.33-kubelet=1.33.4-2")
+	n.equal("the kubelet", n.pid(), pid)
+	n.contains(n.sh(notice), "the old binary still runs")
+	n.ks(3, "status")
+	n.policy("follow")
+	n.zypper("in --oldpackage kubernetes1.33-kubelet=1.33.4-1")
+	n.on("1.33")
+	n.lastIs("update 1.33 switched")
+	n.ks(0, "status")
+}
+
+func putsBack(n node) {
+	n.policy("notify")
+	for _, change := range []string{
+		"kubernetes1.32-kubelet-common=1.32.3-2",
+		"-- kubernetes1.34-kubelet-common=1.34.3-1 -kubernetes1.32-kubelet-common",
+		"kubernetes1.34-kubelet-common=1.34.3-2",
+	} {
+		before, pid := n.sh("cat "+sysconfig), n.pid()
+		n.zypper("in " + change)
+		n.settled("1.33")
+		n.equal("the file and the unit", n.sh("cat "+sysconfig+"; systemctl is-enabled kubelet"), before+"\nenabled")
+		if n.pid() == pid || n.last().Trigger != "update" {
+			n.Fatal("the package did not restart the unit: ", change)
+		}
+	}
+}
+
+func zypperGoesOn(n node) {
+	n.write(settings, "KUBELET_SWITCH_ON_UPDATE=follow\n'not a setting\n")
+	n.zypper("rm kubernetes1.34-kubelet")
+	n.ks(2, "status")
+	n.policy("notify")
+	n.ks(0, "use 1.32")
+	n.policy("follow")
+	n.lab("stop", "api1")
+	pid := n.pid()
+	n.zypper("in kubernetes1.34-kubelet=1.34.3-1")
+	n.equal("the kubelet, with the API server away", n.pid(), pid)
+	n.policy("notify")
+	n.zypper("rm kubernetes1.32-kubelet")
+	n.lastIs("update 1.33 switched")
+	n.lab("api", "1", "1.33.4")
+	n.awaitOn("1.33")
+}
+
+func swapsPackages(n node) {
+	before := n.sh("cat " + sysconfig)
+	step := func(args, owner, enabled string) {
+		n.Helper()
+		n.zypper(args)
+		n.settled("1.33")
+		n.equal("the file, the loader's owner and the unit after "+args,
+			n.sh("cat "+sysconfig+"; rpm -qf --qf '%{NAME} ' /usr/bin/kubelet; systemctl is-enabled kubelet || true"), before+"\n"+owner+" "+enabled)
+	}
+	const ours, theirs = "kubelet-switch-loader", "kubernetes1.34-kubelet-common"
+	step("in -- "+ours+"=0.1.0-1 -"+theirs, ours, "enabled")
+	n.equal("the unit's main process", n.sh("systemctl show -P MainPID kubelet"), n.pid())
+	pid := n.pid()
+	step("up kubelet-switch "+ours, ours, "enabled")
+	n.equal("the kubelet after our upgrade", n.pid()+n.sh("rpm -q --qf ' %{RELEASE}' kubelet-switch "+ours), pid+"2 2")
+	n.contains(n.sh("kubelet-switch list"), "selected, running")
+	n.sh("systemctl -q disable kubelet")
+	step("in -- "+theirs+" -"+ours, theirs, "disabled")
+	n.sh("systemctl -q enable kubelet")
+	step("rm kubelet-switch", theirs, "enabled")
+	step("in -- "+ours+" -"+theirs, ours, "enabled") // both at once, so with no hook
+	step("in -- "+theirs+" -"+ours+" -kubelet-switch", theirs, "enabled")
+	n.equal("what is left", n.sh("find /usr /etc/systemd -name '*kubelet-switch*'"), "")
+}
+
+func installsElsewhere(n node) {
+	n.zypper("in kubernetes1.32-kubelet")
+	n.must(exec.Command("make", "-C", "..", "dist"))
+	clone := n.TempDir()
+	n.must(exec.Command("bash", "-ec", `(cd ../dist; sha256sum -c SHA256SUMS); git clone -q .. "$1/src"; make -C "$1/src" install DESTDIR="$1/root"; tar -C "$1/root" -cf "$1/made.tar" usr`, "-", clone))
+	n.lab("put", "../dist/kubelet-switch-0.1.0-linux-amd64.tar.gz", clone+"/made.tar", "/root/")
+	n.contains(n.sh("tar xf kubelet-switch-*.tar.gz; cd kubelet-switch-*/; ./kubelet-switch install; kubelet-switch list; kubelet-switch use 1.32"), "selected, running", "Switched")
+	n.on("1.32")
+	n.contains(n.sh("kubelet-switch uninstall; rm /usr/bin/kubelet-switch; tar -C / --keep-directory-symlink -xf made.tar; kubelet-switch list; kubelet-switch use 1.33"), "selected, running", "Switched")
+	n.on("1.33")
+}
+
+func TestFullSnapshots(t *testing.T) {
+	n := bootPackaged(t, true)
+	n.zypper("in kubelet-switch")
+	n.lab("put", "testdata/snapshots.sh", "/usr/local/bin/")
+	n.ks(0, "use 1.32")
+	n.policy("follow")
+	n.sh("snapshots.sh setup")
+	reboot := func(n node) {
+		n.powerCycle()
+		n.sh("/usr/libexec/health-checker/kubelet-switch check")
+		n.idle()
+	}
+	reboot(n)
+	n.settled("1.32")
+	n.finds(n.ks(0, "install"), "warning", "config", "read-only")
+	live := func() string {
+		return n.pid() + n.sh("ls /usr/bin/kubelet*; cat "+sysconfig+"; stat -c %y "+sysconfig+" /var/lib/kubelet-switch/*")
+	}
+	update := func(n node, args, selects string) {
+		n.Helper()
+		before := live()
+		n.sh(args)
+		n.equal("the live system", live(), before)
+		n.contains(n.sh("cat $(ls -d /.snapshots/* | tail -1)/snapshot"+sysconfig), "KUBELET_VER="+selects)
+	}
+
+	n.run("a broken kubelet", func(n node) {
+		update(n, "snapshots.sh update in kubernetes1.33-kubelet=1.33.99", "1.33")
+		reboot(n)
+		n.lastIs("boot 1.33 rolled-back")
+		n.awaitOn("1.32")
+	})
+	n.run("a good kubelet", func(n node) {
+		update(n, "NO_PLUGIN=1 snapshots.sh update in --oldpackage kubernetes1.33-kubelet=1.33.4-1", "1.33")
+		n.finds(n.ks(3, "use 1.32"), "error", "pending-snapshot", "selects 1.33")
+		reboot(n)
+		n.lastIs("boot 1.33 switched")
+		n.awaitOn("1.33")
+	})
+	n.run("an overwritten selection, and a removed kubelet", func(n node) {
+		n.policy("notify")
+		update(n, "NO_PLUGIN=1 snapshots.sh update in kubernetes1.32-kubelet-common=1.32.3-2", "1.33")
+		update(n, "snapshots.sh update rm kubernetes1.33-kubelet", "1.32")
+		n.finds(n.ks(3, "use 1.33"), "error", "pending-snapshot", "has no /usr/bin/kubelet1.33")
+		n.sh("snapshots.sh rollback")
+	})
+	n.run("the veto", func(n node) {
+		const tooNew = "snapshots.sh update in -- kubernetes1.34-kubelet -kubernetes1.32-kubelet -kubernetes1.33-kubelet"
+		n.sh(tooNew + "; snapshots.sh rollback")
+		n.write(settings, "KUBELET_SWITCH_VETO=yes\n")
+		out, code := n.try(tooNew)
+		if n.contains(out, "no usable kubelet", "too new"); code == 0 {
+			n.Fatal("the update went through")
+		}
+		n.ks(0, "use 1.33")
+	})
+	n.run("health-checker rolls back a snapshot that can run no kubelet", func(n node) {
+		n.policy("notify")
+		n.sh("snapshots.sh update in -- kubernetes1.33-kubelet=1.33.99 -kubernetes1.32-kubelet")
+		n.powerCycle()
+		out, code := n.try("/usr/libexec/health-checker/kubelet-switch check")
+		if n.contains(out, "no kubelet runs", "the stand-in dies on start"); code == 0 {
+			n.Fatal("the boot passed")
+		}
+		n.sh("sync")
+		reboot(n) // no longer a first boot
+	})
+}

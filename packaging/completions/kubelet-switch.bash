@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# This never runs kubelet-switch, so a tab can't switch anything.
+_kubelet_switch() {
+  local now=${COMP_WORDS[COMP_CWORD]} command='' words='' word
+  local commands='list status check use rollback history install uninstall'
+  for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
+    [[ -z $command && " $commands " == *" $word "* ]] && command=$word
+  done
+  case ${COMP_WORDS[COMP_CWORD - 1]} in
+    --root) mapfile -t COMPREPLY < <(compgen -d -- "$now"); return ;;
+    --kubeconfig) mapfile -t COMPREPLY < <(compgen -f -- "$now"); return ;;
+    --api-version | --timeout) ;;
+    -o | --output) words='text json prometheus' ;;
+    --ignore)
+      words='skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate
+        checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback'
+      ;;
+    *)
+      if [[ $now == -* ]]; then
+        words='--help --output --root --kubeconfig --api-version'
+        case $command in
+          check | use | rollback) words+=' --dry-run --fix --drain --no-restart --timeout --ignore --force --unattended' ;;
+          '') words+=' --version' ;;
+        esac
+      elif [[ -z $command ]]; then
+        words=$commands
+      elif [[ $command == use || $command == check ]]; then
+        words=latest
+        for word in /usr/bin/kubelet[0-9]*; do
+          [[ $word =~ /kubelet([0-9]+\.[0-9]+)$ ]] && words+=" ${BASH_REMATCH[1]}"
+        done
+      fi
+      ;;
+  esac
+  mapfile -t COMPREPLY < <(compgen -W "$words" -- "$now")
+}
+complete -F _kubelet_switch kubelet-switch

@@ -1,0 +1,22 @@
+# This never runs kubelet-switch, so a tab can't switch anything.
+set -l commands list status check use rollback history install uninstall
+set -l switches '__fish_seen_subcommand_from check use rollback'
+
+complete -c kubelet-switch -f
+complete -c kubelet-switch -n "not __fish_seen_subcommand_from $commands" -a "$commands"
+complete -c kubelet-switch -n '__fish_seen_subcommand_from check use' -a 'latest (string replace -rf "^/usr/bin/kubelet(\d+\.\d+)\$" "\$1" /usr/bin/*)'
+complete -c kubelet-switch -l help -d 'show help'
+complete -c kubelet-switch -l version -d 'print the version'
+complete -c kubelet-switch -l output -s o -xa 'text json prometheus' -d 'output format'
+complete -c kubelet-switch -l root -xa '(__fish_complete_directories)' -d 'work on a tree'
+complete -c kubelet-switch -l kubeconfig -rF -d 'credential for the cluster'
+complete -c kubelet-switch -l api-version -x -d 'judge the skew against these'
+complete -c kubelet-switch -n $switches -l dry-run -d 'only check'
+complete -c kubelet-switch -n $switches -l fix -d 'remove the flags and gates that the target rejects'
+complete -c kubelet-switch -n $switches -l drain -d 'cordon and evict first'
+complete -c kubelet-switch -n $switches -l no-restart -d 'only select'
+complete -c kubelet-switch -n $switches -l timeout -x -d 'wait for the drain, and for health'
+complete -c kubelet-switch -n $switches -l force -d 'make warnings of all errors'
+complete -c kubelet-switch -n $switches -l unattended -d 'refuse what a person is warned of'
+complete -c kubelet-switch -n $switches -l ignore -d 'make warnings of these errors' \
+    -xa 'skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback'

@@ -1,0 +1,104 @@
+# The binary is stripped, and Go's has no build id.
+%global debug_package %{nil}
+%global __os_install_post %{nil}
+%global units /usr/lib/systemd/system
+# Stands while the zypper hook has not yet seen a transaction.
+%global unguarded /run/kubelet-switch/unguarded
+
+Name:           kubelet-switch
+Version:        0.1.0
+Release:        %{?build_release}%{!?build_release:1}
+Summary:        Switch a node's kubelet without losing the node
+License:        Apache-2.0
+Source0:        %{name}-%{version}.tar.gz
+BuildRequires:  golang(API) >= 1.26
+BuildRequires:  make
+%{?fillup_prereq:Requires(post): %{fillup_prereq}}
+
+%description
+Lists the installed kubelets, checks one against the cluster's version skew and
+the node's own arguments, switches to it, and undoes a switch that fails. Its
+hooks guard updates by zypper and transactional-update, and the boot after them.
+
+%package loader
+Summary:        The kubelet's loader and unit
+Requires:       %{name} = %{version}
+Provides:       kubernetes-kubelet-common = %{version}
+Conflicts:      kubernetes-kubelet-common
+
+%description loader
+Owns /usr/bin/kubelet and kubelet.service in place of kubernetes-kubelet-common.
+It never overwrites KUBELET_VER, and never restarts a running kubelet.
+
+%prep
+%setup -q
+
+%build
+GOFLAGS=-mod=vendor GOPROXY=off GOTOOLCHAIN=local make build
+
+%install
+GOFLAGS=-mod=vendor GOPROXY=off GOTOOLCHAIN=local make install DESTDIR=%{buildroot}
+ln -s kubelet-switch %{buildroot}/usr/bin/kubelet
+install -m644 systemd/kubelet.service %{buildroot}%{units}
+install -Dm644 systemd/tmpfiles.conf %{buildroot}/usr/lib/tmpfiles.d/kubelet.conf
+
+%post
+%if %{defined fillup_only}
+%{fillup_only -n kubelet-switch}
+%else
+[ -e /etc/sysconfig/kubelet-switch ] || install -Dm644 /usr/share/fillup-templates/sysconfig.kubelet-switch /etc/sysconfig/kubelet-switch
+%endif
+[ "$1" -gt 1 ] || install -Dm644 /dev/null %{unguarded} || :
+[ ! -d /run/systemd/system ] || { systemctl daemon-reload && systemctl start --no-block kubelet-switch-notice.timer; } || :
+
+%preun
+[ "$1" -gt 0 ] || systemctl -q disable --now kubelet-switch-notice.timer kubelet-switch-metrics.timer 2>/dev/null || :
+
+%postun
+[ "$1" -gt 0 ] || rm -f /run/motd.d/kubelet-switch
+[ ! -d /run/systemd/system ] || systemctl daemon-reload || :
+
+# zypper shows what a script prints, but not what a plugin does.
+%filetriggerin -- /usr/bin/kubelet1.
+cat >/dev/null
+/usr/bin/kubelet-switch hook rpm || :
+
+%post loader
+systemd-tmpfiles --create /usr/lib/tmpfiles.d/kubelet.conf 2>/dev/null || :
+[ ! -d /run/systemd/system ] || systemctl daemon-reload || :
+
+%posttrans loader
+# The package that this replaces has disabled the unit. The zypper hook puts that right; if it came in
+# this same transaction it could not, and a node that has joined is taken to have been enabled.
+if rm %{unguarded} 2>/dev/null && [ -e /etc/kubernetes/kubelet.conf ]; then
+    systemctl -q enable kubelet.service || :
+    [ ! -d /run/systemd/system ] || systemctl start --no-block kubelet.service || :
+fi
+
+%files
+%license LICENSE
+%doc README.md docs
+/usr/bin/kubelet-switch
+%{units}/kubelet-switch-*
+%dir %{units}/*.target.wants
+%{units}/*.target.wants/kubelet-switch-*
+%dir /usr/lib/zypp
+%dir /usr/lib/zypp/plugins
+%dir /usr/lib/zypp/plugins/commit
+/usr/lib/zypp/plugins/commit/kubelet-switch
+/usr/lib/tukit
+/usr/libexec/health-checker
+/usr/share/fillup-templates/sysconfig.kubelet-switch
+/usr/share/man/man8/kubelet-switch.8
+/usr/share/bash-completion
+/usr/share/zsh
+/usr/share/fish
+
+%files loader
+# The kubeadm package owns the drop-in itself.
+%doc systemd/kubelet.service.d/10-kubeadm.conf
+/usr/bin/kubelet
+%{units}/kubelet.service
+/usr/lib/tmpfiles.d/kubelet.conf
+
+%changelog
