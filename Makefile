@@ -21,7 +21,7 @@ test:
 
 lint:
 	go vet -tags e2e ./...
-	golangci-lint run --build-tags e2e
+	golangci-lint run
 	cd packaging/fleet && go vet ./... && golangci-lint run
 	shellcheck -x $(SCRIPTS)
 	cd packaging/fleet && promtool check rules alerts.yaml && promtool test rules alerts_test.yaml

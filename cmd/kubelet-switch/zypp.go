@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -56,7 +57,7 @@ func readFrame(r *bufio.Reader) (command string, err error) {
 			command = line // empty lines may stand between frames
 		case isLength:
 			if length, err = strconv.Atoi(strings.TrimSpace(value)); err != nil || length < 0 || length > maxFrame {
-				return "", errors.Join(fmt.Errorf("%w: its content-length is %.20q", errBadFrame, value), skipFrame(r, &size))
+				return "", cmp.Or(skipFrame(r, &size), fmt.Errorf("%w: its content-length is %.20q", errBadFrame, value))
 			}
 		case line == "":
 			if _, err := r.Discard(length); err != nil {

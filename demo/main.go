@@ -1,0 +1,64 @@
+// Command demo plays the story of a stale KUBELET_VER on a temporary tree. The program that it is given
+// is the real one; the kubelets and the API server are stand-ins.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"kubelet-switch/internal/standin"
+)
+
+var story = []struct {
+	comment, command string
+	exit             int
+}{
+	{"Put the loader in place of openSUSE's shell script.", "kubelet-switch install", 0},
+	{"An update has brought newer kubelets, but the node still runs the old one.", "kubelet --version", 0},
+	{"See what is installed, and what the cluster allows.", "kubelet-switch list", 0},
+	{"A tree has no running kubelet, so status knows only the files and the API server.", "kubelet-switch status", 0},
+	{"A kubelet newer than the API server is refused.", "kubelet-switch use 1.20", 3},
+	{"1.19 passes. On a real node this also restarts it, verifies it, and undoes a failure.", "kubelet-switch use 1.19", 0},
+	{"The loader now runs 1.19.", "kubelet --version", 0},
+	{"Both attempts are on record.", "kubelet-switch history", 0},
+}
+
+func main() {
+	if err := play(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+func play(args []string) (err error) {
+	if len(args) != 1 {
+		return errors.New("run: make demo")
+	}
+	root, err := os.MkdirTemp("", "kubelet-switch-demo")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
+	server, err := standin.Join(root, "v1.19.4")
+	defer server.Close()
+	if err := errors.Join(err, standin.Kubelets(root, "v1.18.8", "v1.19.4", "v1.20.3")); err != nil {
+		return err
+	}
+	fmt.Printf("The node is the tree under %s. Its kubelets (1.18, 1.19, 1.20) are stand-in\n", root)
+	fmt.Println("scripts, and its API server (v1.19.4) is a stand-in on loopback.")
+	programs := map[string]string{"kubelet-switch": args[0], "kubelet": filepath.Join(root, "usr/bin/kubelet")}
+	for _, step := range story {
+		fmt.Printf("\n# %s\n$ %s\n", step.comment, step.command)
+		words := strings.Fields(step.command)
+		cmd := exec.Command(programs[words[0]], words[1:]...)
+		cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stdout, append(os.Environ(), "KUBELET_SWITCH_ROOT="+root)
+		if err := cmd.Run(); cmd.ProcessState.ExitCode() != step.exit {
+			return errors.Join(fmt.Errorf("%s did not exit with %d", step.command, step.exit), err)
+		}
+	}
+	return nil
+}
