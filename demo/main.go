@@ -44,8 +44,11 @@ func play(args []string) (err error) {
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
 	server, err := standin.Join(root, "v1.19.4")
+	if err != nil {
+		return err
+	}
 	defer server.Close()
-	if err := errors.Join(err, standin.Kubelets(root, "v1.18.8", "v1.19.4", "v1.20.3")); err != nil {
+	if err := standin.Kubelets(root, "v1.18.8", "v1.19.4", "v1.20.3"); err != nil {
 		return err
 	}
 	fmt.Printf("The node is the tree under %s. Its kubelets (1.18, 1.19, 1.20) are stand-in\n", root)

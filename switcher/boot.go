@@ -151,7 +151,7 @@ func BootVerdict(ctx context.Context) error {
 	const patience = 15 * time.Minute // a switch, its undo and a replacement
 	systemd, err := service.Connect()
 	if err != nil {
-		return nil //nolint:nilerr // not knowing must not roll the OS back
+		return nil // not knowing must not roll the OS back
 	}
 	defer systemd.Close()
 	for deadline := time.Now().Add(patience); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(time.Second) {

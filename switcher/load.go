@@ -31,7 +31,7 @@ func Load(root string, args []string) LoadError {
 	}
 	failure := LoadError{Remedy: "select one: kubelet-switch use VERSION"}
 	if selected, why := selection(roots, os.LookupEnv); selected.IsZero() {
-		failure.Cause, failure.Remedy = why.Source.String()+": "+why.Message, why.Hint
+		failure.Cause, failure.Remedy = fmt.Sprintf("%s: %s", why.Source, why.Message), why.Hint
 	} else {
 		program, err := roots.Resolve(inventory.Path(selected))
 		if err == nil {

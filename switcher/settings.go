@@ -51,13 +51,14 @@ func ReadSettings(root string) (Settings, error) {
 		problems = append(problems, err.Error())
 	}
 	// Line by line: godotenv would fail the whole file, and not say where.
-	for i, line := range strings.Split(strings.TrimPrefix(string(data), "\ufeff"), "\n") {
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(data), "\ufeff"))
+	for i, line := range strings.Split(text, "\n") {
 		at := fmt.Sprintf("%s:%d", paths.Settings, i+1)
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' || line[0] == ';' {
 			continue
 		}
 		values, err := godotenv.Unmarshal(line)
-		if _, nameless := values[""]; err != nil || nameless || strings.ContainsAny(line, "\r\x00") {
+		if _, nameless := values[""]; err != nil || nameless || strings.Contains(line, "\x00") {
 			problems = append(problems, fmt.Sprintf("%s: %.60q is not a line such as %sON_UPDATE=notify", at, line, SettingsPrefix))
 			continue
 		}

@@ -101,9 +101,10 @@ func (m *machine) packaged() policy.Disk {
 func (m *machine) react(ctx context.Context, st *state.State, j job) error {
 	t := *j.Update
 	if last := st.Last; lastSwitch(st) != t.LastSwitch && last != nil {
-		if last.Outcome == Switched || last.Outcome == Selected {
+		switch last.Outcome {
+		case Switched, Selected:
 			t.Before.Selected = last.To
-		} else if last.Outcome == RolledBack {
+		case RolledBack:
 			t.Before.Selected = cmp.Or(last.Runs.Minor, t.Before.Selected)
 		}
 	}

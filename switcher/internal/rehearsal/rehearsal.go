@@ -70,7 +70,8 @@ func Rehearse(ctx context.Context, run Runner, k inventory.Kubelet, l launch.Lau
 	r.left.Args, r.left.Configs = slices.Clone(l.Args), slices.Clone(l.Configs)
 	r.checkHealthzPort()
 	for range maxRuns {
-		output, err := "", error(nil)
+		var output string
+		var err error
 		if r.flagsOnly {
 			output, err = parseFlags(ctx, k, r.left)
 		} else {
