@@ -1,6 +1,7 @@
-# The binary is stripped, and Go's has no build id.
+# The binary is stripped already, so there is no debug information to package.
 %global debug_package %{nil}
 %global __os_install_post %{nil}
+%global _build_id_links none
 %global units /usr/lib/systemd/system
 # Stands while the zypper hook has not yet seen a transaction.
 %global unguarded /run/kubelet-switch/unguarded
