@@ -18,6 +18,7 @@ func TestCINode(t *testing.T) {
 	n.ks(0, "install")
 	n.run("switch and rollback with a pod", switchWithPod)
 	n.run("dry run, help and completion change nothing", lookingChangesNothing)
+	n.run("list without root, and the metrics", othersCanLook)
 	n.run("a target that dies on start", undoes(diesOnStart, "dies on start"))
 	n.run("a target that dies after healthz", undoes(diesLater, "dies after it has answered healthz"))
 	n.run("the command is killed", func(n node) { n.round(killCommand, "1.34", "restarting", 0) })

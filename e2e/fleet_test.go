@@ -42,6 +42,18 @@ func (n node) events(reason string) string {
 	return n.get("events --field-selector reason="+reason, "{.items[*].message}")
 }
 
+func othersCanLook(n node) {
+	const nobody, folder = "setpriv --reuid=65534 --regid=65534 --clear-groups kubelet-switch ", "/var/lib/node_exporter/textfile_collector"
+	n.start("1.33")
+	n.contains(n.sh(nobody+"list"), "v1.33.4  selected, running")
+	out, code := n.try(nobody + "use 1.34 -o json")
+	if n.contains(out, `"id": "permission"`); code != 1 {
+		n.Fatal("exit ", code)
+	}
+	n.sh("systemctl start kubelet-switch-metrics.service")
+	n.contains(n.sh("cat "+folder+"/*"), `running_info{minor="1.33"} 1`, "selected_running 1", "skew_headroom_minors 2", "last_switch_undone 0")
+}
+
 func jobSwitches(n node) {
 	n.equal("what the host has of ours", n.sh("find /usr/bin /usr/local/bin -name 'kubelet-switch*'"), "")
 	condition, logs := n.job("1.34")

@@ -109,6 +109,8 @@ func TestSoak(t *testing.T) {
 func TestFullSurvival(t *testing.T) {
 	n := bootInstalled(t)
 	n.run("Ctrl-C", ctrlC)
+	n.run("a dropped connection", droppedConnection)
+	n.run("a stopped unit", stoppedUnit)
 	n.run("twenty at once", twentyAtOnce)
 	n.run("someone else's edit", othersEdit)
 	n.run("full and read-only disks", fullDisks)
@@ -126,6 +128,29 @@ func ctrlC(n node) {
 	n.sh("pkill -INT -f '^kubelet-switch use'")
 	n.contains(n.end(s, 4), "interrupted", "runs again")
 	n.on(from)
+}
+
+func droppedConnection(n node) {
+	target := n.other()
+	s := n.stream("ssh", "-tt", "kubelet-switch use "+target+" 2>&1 | cat")
+	if !s.until("restarting") {
+		n.Fatal("it never came to the restart:\n", &s.text)
+	}
+	s.kill()
+	n.await("the hang-up to end the command", func() bool { _, none := n.try("pgrep -f '^kubelet-switch use'"); return none == 1 })
+	n.idle()
+	n.lastIs("use " + target + " switched")
+	n.on(target)
+}
+
+func stoppedUnit(n node) {
+	target := n.other()
+	n.sh("systemctl stop kubelet")
+	d := n.ks(0, "use "+target)
+	n.contains(d.text, "kubelet.service is stopped")
+	n.equal("the outcome and the unit", d.Outcome+" "+n.sh("systemctl show -P ActiveState kubelet"), "selected inactive")
+	n.sh("systemctl start kubelet")
+	n.settled(target)
 }
 
 func twentyAtOnce(n node) {
