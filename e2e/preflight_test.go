@@ -126,7 +126,7 @@ var hostFaults = map[string]hostFault{
 	"the runtime is down": {id: "runtime", names: "does not answer", says: "containerd.sock", cause: "systemctl stop containerd", heal: "systemctl start containerd"},
 	"no Docker":           {id: "runtime", names: "Docker", says: "ocker", target: "1.23"},
 	"cgroup v2": {
-		id: "cgroup", names: "cgroup v2", says: "mountpoint", target: "1.18",
+		id: "cgroup", names: "cgroup v2", says: "failed to get rootfs info", target: "1.18",
 		cause: "sed -i 's/=\"/&--container-runtime=remote /' /var/lib/kubelet/kubeadm-flags.env", heal: "sed -i 's/--container-runtime=remote //' /var/lib/kubelet/kubeadm-flags.env",
 	},
 	"an expired certificate": {

@@ -15,7 +15,7 @@ import (
 
 // The boundaries that no rehearsal shows. Each is the first release that behaves the new way.
 var (
-	// Source: KEP-2254; 1.18 dies of "mountpoint for cpu not found" on cgroup v2.
+	// Source: KEP-2254; on cgroup v2, 1.18 dies of "failed to get rootfs info".
 	cgroupV2Since = kubever.V1(19)
 	// The setting failCgroupV1 exists. Source: KEP-4569.
 	failCgroupV1Since = kubever.V1(31)
