@@ -94,7 +94,12 @@ func TestBenchNative(t *testing.T) {
 
 func TestBenchNode(t *testing.T) {
 	n := bootInstalled(t)
-	n.lab("put", "testdata/gap.sh", "/usr/local/bin/")
+	n.run("use", benchUse)
+	n.run("undo", benchUndo)
+	n.run("requests", countRequests)
+}
+
+func benchUse(n node) {
 	var ours, checks, baseline []time.Duration
 	// Five each, in pairs, so that both go up as often as down.
 	for i := range 10 {
@@ -111,7 +116,7 @@ func TestBenchNode(t *testing.T) {
 		n.stream("ssh", "echo go; sed -i 's/^KUBELET_VER=.*/KUBELET_VER="+target+"/' "+sysconfig+"; systemctl restart kubelet").until("go")
 		start := time.Now()
 		if !watch.until("True v" + target) {
-			t.Fatal("the watch ended: ", &watch.text)
+			n.Fatal("the watch ended: ", &watch.text)
 		}
 		baseline = append(baseline, time.Since(start))
 		watch.kill()
@@ -120,31 +125,41 @@ func TestBenchNode(t *testing.T) {
 	report("use, from its restart", ours, baseline, 1.2)
 	fmt.Printf("BENCH before its restart, use takes %s\n", median(checks).Round(100*time.Millisecond))
 	n.equal("the unit's processes", n.sh("cat /sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs"), n.pid())
+}
 
+// benchUndo forces real kubelets that die: one on its flags, as most do, and one only when it looks for its runtime.
+func benchUndo(n node) {
+	n.lab("put", "testdata/gap.sh", "/usr/local/bin/")
+	n.keep(sysconfig)
+	n.restartOn("1.33", "-v=2 --register-schedulable=true") // 1.34 has dropped that flag
 	gap := func(script string) time.Duration {
-		from := n.sh(". " + sysconfig + "; echo $KUBELET_VER")
 		ms, err := strconv.Atoi(n.sh("gap.sh '" + script + "'"))
-		if n.settled(from); err != nil {
-			t.Fatal(err)
+		if n.settled("1.33"); err != nil {
+			n.Fatal(err)
 		}
 		return time.Duration(ms) * time.Millisecond
 	}
-	ours, baseline = nil, nil
+	failed, baseline := map[string][]time.Duration{}, []time.Duration{}
 	for range 3 {
-		// A real kubelet that dies: 1.23 looks for Docker.
-		ours = append(ours, gap("kubelet-switch use --force 1.23"))
-		n.lastIs("use 1.23 rolled-back")
+		for _, target := range []string{"1.34", "1.23"} {
+			failed[target] = append(failed[target], gap("kubelet-switch use --force "+target))
+			n.lastIs("use " + target + " rolled-back")
+			n.Log(failed[target][len(failed[target])-1], ": ", n.last().Error)
+		}
 		baseline = append(baseline, gap("systemctl restart kubelet")+gap("systemctl restart kubelet"))
 	}
-	report("no kubelet, failed switch", ours, baseline, 1.5)
+	report("no kubelet, dies on a flag", failed["1.34"], baseline, 1.5)
+	report("no kubelet, dies late", failed["1.23"], baseline, 1.5)
+}
 
+func countRequests(n node) {
 	before := len(requests(n))
 	n.ks(0, "use "+n.other())
 	made := requests(n)[before:]
 	fmt.Printf("BENCH API requests of one switch: %d\n", len(made))
 	for _, r := range made {
 		if fmt.Println("BENCH  ", r); (strings.HasPrefix(r, "list") || strings.HasPrefix(r, "watch")) && !strings.Contains(r, "node1") {
-			t.Error("this is about more than the node: ", r)
+			n.Error("this is about more than the node: ", r)
 		}
 	}
 }
