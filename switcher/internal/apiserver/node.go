@@ -65,7 +65,8 @@ func (c *Client) WatchNode(ctx context.Context, seen func(Node)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	hung := time.AfterFunc(Limit, func() { cancel(context.DeadlineExceeded) })
-	body, err := c.send(ctx, http.MethodGet, "/api/v1/nodes?watch=true&fieldSelector="+url.QueryEscape("metadata.name="+c.NodeName), nil)
+	// From the server's cache as it is: one that must first catch up with etcd can take seconds, and then fail.
+	body, err := c.send(ctx, http.MethodGet, "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector="+url.QueryEscape("metadata.name="+c.NodeName), nil)
 	if hung.Stop(); err != nil {
 		return err
 	}
