@@ -244,7 +244,7 @@ func staticPod(n node) {
 	s := n.reach("use "+target, "restarting")
 	n.lab("stop", "api1")
 	n.lab("api", "1", "1.34.3")
-	n.end(s, 0)
+	n.contains(n.end(s, 0), "waiting for the static pods")
 	n.on(target)
 
 	// The other kubelet is made to lose the pod, and the undo finds it again.

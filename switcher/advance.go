@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/host"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/launch"
@@ -71,6 +72,7 @@ func (u kubeletUnit) Verify(ctx context.Context, want verify.Want) (string, erro
 	k.Recall(u.m.roots)
 	k.Probe(ctx, want.Minor)
 	n := verify.Node{Status: u.Status, Version: k[0].Version, Progress: u.m.Progress}
+	n.Static = func(ctx context.Context) ([]string, error) { return cri.StaticContainers(ctx, want.Expect.Socket, 0) }
 	if want.Expect.Kubeconfig != "" && n.Version != "" {
 		l := u.m.launch()
 		n.Watch = func(ctx context.Context, seen func(apiserver.Node)) error {

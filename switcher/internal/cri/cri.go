@@ -127,10 +127,18 @@ func StaticContainers(ctx context.Context, socket string, minAge time.Duration) 
 		return nil, err
 	}
 	const sandboxReady, containerRunning = 0, 1
-	static := map[string]string{}
+	// Only a pod's newest sandbox counts: the one that it replaces may still run.
+	newest := map[string]message{}
 	for _, s := range sandboxes.all(1) {
-		if source := s.entry(6, "kubernetes.io/config.source"); s.number(3) == sandboxReady && (source == "file" || source == "http") {
-			static[s.text(1)] = s.one(2).text(3) + "/" + s.one(2).text(1)
+		pod := s.one(2).text(3) + "/" + s.one(2).text(1)
+		if source := s.entry(6, "kubernetes.io/config.source"); (source == "file" || source == "http") && s.number(4) >= newest[pod].number(4) {
+			newest[pod] = s
+		}
+	}
+	static := map[string]string{}
+	for pod, s := range newest {
+		if s.number(3) == sandboxReady {
+			static[s.text(1)] = pod
 		}
 	}
 	containers, err := call(ctx, client, api, "ListContainers", nil)

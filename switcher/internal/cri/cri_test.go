@@ -94,10 +94,11 @@ func TestStaticContainers(t *testing.T) {
 		return field(1, field(2, "id-"+pod), field(3, field(1, name)), number(6, state), number(7, time.Now().Add(-age).UnixNano()))
 	}
 	const day = 24 * time.Hour
+	successor := field(1, field(1, "id-new"), field(2, field(1, "replaced"), field(3, "ns")), number(4, 1), field(6, field(1, "kubernetes.io/config.source"), field(2, "file")))
 	for _, api := range []string{V1, V1alpha2} {
 		socket := standIn(t, answers{
-			api + " ListPodSandbox": pod("etcd", "file", 0) + pod("web", "api", 0) + pod("stopped", "file", 1),
-			api + " ListContainers": container("etcd", "young", 1, 0) + container("etcd", "old", 1, day) + container("etcd", "exited", 2, day) + container("web", "c", 1, day) + container("stopped", "c", 1, day),
+			api + " ListPodSandbox": pod("etcd", "file", 0) + pod("web", "api", 0) + pod("stopped", "file", 1) + successor + pod("replaced", "file", 0),
+			api + " ListContainers": container("etcd", "young", 1, 0) + container("etcd", "old", 1, day) + container("etcd", "exited", 2, day) + container("web", "c", 1, day) + container("stopped", "c", 1, day) + container("replaced", "c", 1, day),
 		})
 		for age, want := range map[time.Duration][]string{0: {"ns/etcd/old", "ns/etcd/young"}, time.Hour: {"ns/etcd/old"}} {
 			if got, err := StaticContainers(t.Context(), socket, age); err != nil || !slices.Equal(got, want) {

@@ -3,6 +3,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,6 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/apiserver"
-	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
@@ -46,7 +46,9 @@ func (f *Failure) Error() string { return f.Reason }
 type Node struct {
 	Status func() (service.Status, error)
 	// Watch is nil if the cluster is not to be asked.
-	Watch    func(ctx context.Context, seen func(apiserver.Node)) error
+	Watch func(ctx context.Context, seen func(apiserver.Node)) error
+	// Static lists the running containers of static pods.
+	Static   func(ctx context.Context) ([]string, error)
 	Version  string // the wanted kubelet's, as its binary says
 	Progress func(step string)
 }
@@ -123,22 +125,25 @@ func (p *proof) await(ctx context.Context, process process, wg *sync.WaitGroup) 
 		return l
 	}
 	healthz, cluster, static := start(p.healthz, "healthz"), start(p.cluster, "the API server"), start(p.staticPods, "the static pods")
-	for {
+	for lacked := process.Age(); ; {
 		if !process.Alive() {
 			return p.failure(fmt.Sprintf("died %s after its start", process.Age().Round(service.Poll)))
 		}
-		lacks := []string{healthz.get(), cluster.get(), static.get(), ""}
-		if process.Age() < service.Settle {
-			lacks[3] = fmt.Sprintf("it to stay up for %s", service.Settle)
-		}
+		lacks := []string{healthz.get(), cluster.get(), static.get()}
 		if p.want.APIMayBeAway && strings.HasPrefix(lacks[1], "the API server") && process.Age() >= min(apiGrace, p.want.Timeout/2) {
 			lacks[1] = ""
 		}
-		i := slices.IndexFunc(lacks, func(l string) bool { return l != "" })
-		if i < 0 {
+		switch lack := cmp.Or(lacks...); {
+		case lack != "":
+			p.waiting, lacked = lack, process.Age()
+		case process.Age() < service.Settle:
+			p.waiting = fmt.Sprintf("it to stay up for %s", service.Settle)
+		// Another minor often makes its static pods anew, and may begin that only once it has reached the API server.
+		case len(p.want.Expect.StaticContainers) > 0 && process.Age() < lacked+service.Settle:
+			p.waiting = fmt.Sprintf("the static pods to stay up for %s", service.Settle)
+		default:
 			return nil
 		}
-		p.waiting = lacks[i]
 		step, _, _ := strings.Cut(p.waiting, " (")
 		p.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", p.want.Minor, step))
 		if err := pause(ctx, service.Poll); err != nil {
@@ -229,7 +234,7 @@ func (p *proof) staticPods(ctx context.Context, l *lack) {
 		return
 	}
 	for ; ctx.Err() == nil; _ = pause(ctx, time.Second) {
-		running, err := cri.StaticContainers(ctx, p.want.Expect.Socket, 0)
+		running, err := p.Static(ctx)
 		missing := slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return slices.Contains(running, name) })
 		switch {
 		case ctx.Err() != nil:

@@ -49,7 +49,7 @@ func expect(t *testing.T, err error, reason string) {
 	}
 }
 
-// Time is simulated in these two.
+// Time is simulated in these three.
 func TestProcess(t *testing.T) {
 	starting := service.Status{State: service.Running, Starting: true}
 	for name, c := range map[string]struct {
@@ -116,7 +116,37 @@ func TestCluster(t *testing.T) {
 	}
 }
 
-func TestProbes(t *testing.T) {
+func TestStaticPods(t *testing.T) {
+	const apiBack = 20 * time.Second
+	for name, c := range map[string]struct {
+		runs   func(age time.Duration) bool
+		reason string
+	}{
+		"left alone":                  {func(time.Duration) bool { return true }, ""},
+		"made anew":                   {func(age time.Duration) bool { return age < apiBack+3*time.Second || age > apiBack+15*time.Second }, ""},
+		"lost once the Node is Ready": {func(age time.Duration) bool { return age < apiBack+3*time.Second }, "waiting for the static pods (not running: etcd)"},
+		"crash-looping":               {func(age time.Duration) bool { return age%(8*time.Second) < 5*time.Second }, "waiting for the static pods"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				n, kubelet := node(running(34, false)), standIn{time.Now(), time.Hour}
+				n.Static = func(context.Context) ([]string, error) {
+					return map[bool][]string{true: {"etcd"}}[c.runs(kubelet.Age())], nil
+				}
+				n.Watch = func(ctx context.Context, seen func(apiserver.Node)) error {
+					time.Sleep(apiBack)
+					seen(apiserver.Node{Version: n.Version})
+					<-ctx.Done()
+					return ctx.Err()
+				}
+				want := Want{Minor: kubever.V1(34), Timeout: time.Minute, Expect: state.Expect{StaticContainers: []string{"etcd"}}}
+				expect(t, prove(t.Context(), n, want, kubelet.follow), c.reason)
+			})
+		})
+	}
+}
+
+func TestHealthz(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/healthz" {
 			w.WriteHeader(http.StatusInternalServerError)
@@ -124,9 +154,8 @@ func TestProbes(t *testing.T) {
 	}))
 	defer server.Close()
 	for reason, e := range map[string]state.Expect{
-		"":                            {Healthz: server.URL + "/healthz"},
-		"waiting for healthz":         {Healthz: server.URL + "/sick"},
-		"waiting for the static pods": {Socket: t.TempDir() + "/none", StaticContainers: []string{"kube-system/etcd/etcd"}},
+		"":                    {Healthz: server.URL + "/healthz"},
+		"waiting for healthz": {Healthz: server.URL + "/sick"},
 	} {
 		want := Want{Minor: kubever.V1(34), Expect: e, Timeout: map[bool]time.Duration{true: time.Minute, false: time.Second / 2}[reason == ""]}
 		expect(t, prove(t.Context(), node(running(34, false)), want, standIn{time.Now().Add(-service.Settle), time.Hour}.follow), reason)
