@@ -81,8 +81,8 @@ func bootInstalled(t *testing.T) node {
 func TestFullMishaps(t *testing.T) {
 	n := bootInstalled(t)
 	for _, m := range []mishap{killCommand, killWorker, cutPower} {
-		for _, step := range []string{"restarting", "waiting for the Node"} {
-			n.run(fmt.Sprintf("%s at %s, good target", m, step), func(n node) { n.round(m, n.other(), step, 0) })
+		for _, delay := range []time.Duration{0, 7 * time.Second} {
+			n.run(fmt.Sprintf("%s %s after the restart, good target", m, delay), func(n node) { n.round(m, n.other(), "restarting", delay) })
 		}
 		for _, step := range []string{"kubelet 1.31 runs", "undoing"} {
 			n.run(fmt.Sprintf("%s at %s, broken target", m, step), func(n node) { n.round(m, diesLater, step, 0) })
