@@ -48,7 +48,7 @@ func TestBenchNative(t *testing.T) {
 	root := realTree(n)
 	program, _ := filepath.Abs(product)
 	// The shell loader and ours, each on the same tree.
-	n.must(exec.Command("bash", "-ec", `sed -i -E "s,/(etc|usr)/,$1&," "$1/usr/bin/kubelet"; ln -s "$2" "$1/kubelet"`, "-", root, program))
+	n.must(exec.Command("bash", "-ec", `sed -i -E "s,/(etc|usr)/,$1&," "$1/usr/bin/kubelet"; cp "$2" "$1/kubelet"`, "-", root, program))
 	command := func(args ...string) func() *exec.Cmd {
 		return func() *exec.Cmd {
 			cmd := exec.Command(args[0], args[1:]...)

@@ -10,7 +10,6 @@ import (
 	"kubelet-switch/switcher/internal/host"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/launch"
-	"kubelet-switch/switcher/internal/loader"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/phases"
 	"kubelet-switch/switcher/internal/service"
@@ -46,7 +45,7 @@ func (m *machine) launch() launch.Launch {
 type kubeletUnit struct{ m *machine }
 
 func (u kubeletUnit) Selected() (Minor, error) {
-	selected, why := loader.Selection(u.m.roots, u.m.launch().LookupEnv)
+	selected, why := selection(u.m.roots, u.m.launch().LookupEnv)
 	if selected.IsZero() {
 		return selected, errors.New(why.Summary())
 	}

@@ -13,7 +13,6 @@ import (
 	"kubelet-switch/switcher/internal/files"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/launch"
-	"kubelet-switch/switcher/internal/loader"
 	"kubelet-switch/switcher/internal/merge"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/state"
@@ -26,7 +25,7 @@ func (m *machine) planFiles(p *plan) {
 	// A spelling that only the shell loader trips over is mended once it may be why the kubelet is down.
 	tree, err := m.selecting(p.tree, p.Target, n, n.Down())
 	if err != nil {
-		p.add(loader.Unreadable(err))
+		p.add(sysconfigFinding(err))
 		return
 	}
 	if way := n.WayBack(); !way.IsZero() {

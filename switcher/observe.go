@@ -13,7 +13,6 @@ import (
 	"kubelet-switch/switcher/internal/host"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/launch"
-	"kubelet-switch/switcher/internal/loader"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/snapshot"
 	"kubelet-switch/switcher/internal/state"
@@ -51,7 +50,7 @@ func (m *machine) observe(st *state.State) (n node, err error) {
 		return n, err
 	}
 	n.Launch = launch.Resolve(m.roots, n.unit)
-	n.Selected, n.Unselected = loader.Selection(m.roots, n.Launch.LookupEnv)
+	n.Selected, n.Unselected = selection(m.roots, n.Launch.LookupEnv)
 	n.Joined = m.roots.Exists(flagPath(n.Launch, "config", paths.KubeletConfig)) || m.roots.Exists(flagPath(n.Launch, "kubeconfig", paths.Kubeconfig))
 	return n, nil
 }

@@ -1,26 +1,64 @@
-// Package early makes a program that is called as kubelet become the selected one before main starts.
-// Go initialises this package ahead of net/http and client-go, which saves a millisecond. If no kubelet
-// can be run, the program goes on, and switcher.Load says why.
+// Package early is the loader's short cut. If the program is called as kubelet and the selection is
+// written plainly, it becomes that kubelet before main starts. In any other case it does nothing, and
+// switcher.Load has the last word.
+//
+// It imports only syscall, so that Go initialises it ahead of some 170 other packages. Their start-up
+// is most of what the loader would cost.
 package early
 
-import (
-	"cmp"
-	"os"
-	"path/filepath"
+import "syscall"
 
-	"kubelet-switch/switcher/internal/loader"
-	"kubelet-switch/switcher/internal/paths"
+const (
+	selectionFile = "/etc/sysconfig/kubelet"
+	loader        = "/usr/bin/kubelet"
 )
 
 func init() {
-	if len(os.Args) == 0 || filepath.Base(os.Args[0]) != "kubelet" {
+	args := fields(read("/proc/self/cmdline"), 0)
+	if len(args) == 0 || args[0] != "kubelet" && !hasSuffix(args[0], "/kubelet") {
 		return
 	}
-	root, err := filepath.Abs(cmp.Or(os.Getenv("KUBELET_SWITCH_ROOT"), "/"))
+	root, _ := syscall.Getenv("KUBELET_SWITCH_ROOT")
+	if !staysUnder(root, selectionFile) {
+		return
+	}
+	if minor := plainSelection(read(root + selectionFile)); minor != "" && staysUnder(root, loader+minor) {
+		args[0] = loader + minor
+		_ = syscall.Exec(root+args[0], args, syscall.Environ())
+	}
+}
+
+// read returns a whole regular file, or nothing if it is long.
+func read(path string) string {
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
-		return
+		return ""
 	}
-	if selected, _ := loader.Selection(paths.Under(root), os.LookupEnv); !selected.IsZero() {
-		_ = loader.Exec(paths.Under(root), selected, os.Args[1:])
+	defer func() { _ = syscall.Close(fd) }()
+	var stat syscall.Stat_t
+	if syscall.Fstat(fd, &stat) != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFREG {
+		return ""
 	}
+	var buffer [4096]byte
+	for size := 0; size < len(buffer); {
+		n, err := syscall.Read(fd, buffer[size:])
+		if err != nil {
+			break
+		}
+		if size += n; n == 0 {
+			return string(buffer[:size])
+		}
+	}
+	return ""
+}
+
+// staysUnder is false if a symlink could lead a path out of the root.
+func staysUnder(root, path string) bool {
+	for end := 1; root != "" && end <= len(path); end++ {
+		var stat syscall.Stat_t
+		if (end == len(path) || path[end] == '/') && (syscall.Lstat(root+path[:end], &stat) != nil || stat.Mode&syscall.S_IFMT == syscall.S_IFLNK) {
+			return false
+		}
+	}
+	return true
 }
