@@ -35,7 +35,7 @@ func switchFlags() []cli.Flag {
 		toggle("drain", "cordon and evict before the switch, and uncordon after it"),
 		toggle("no-restart", "only select; the change waits for the kubelet's next start"),
 		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for the drain, and as long for health", DefaultText: "2m"},
-		&cli.StringSliceFlag{Name: "ignore", Usage: "make warnings of the errors with these `ID[,ID]`"},
+		&cli.StringSliceFlag{Name: "ignore", Usage: "make warnings of the errors with the ids `ID[,ID]`"},
 		toggle("force", "make warnings of all errors that may be ignored"),
 		toggle("unattended", "refuse a target that failed before, and a move up while an API server is away"),
 	}
