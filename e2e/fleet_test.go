@@ -45,7 +45,7 @@ func (n node) events(reason string) string {
 func othersCanLook(n node) {
 	const nobody, folder = "setpriv --reuid=65534 --regid=65534 --clear-groups kubelet-switch ", "/var/lib/node_exporter/textfile_collector"
 	n.start("1.33")
-	n.contains(n.sh(nobody+"list"), "v1.33.4  selected, running")
+	n.contains(strings.Join(strings.Fields(n.sh(nobody+"list")), " "), "v1.33.4 selected, running")
 	out, code := n.try(nobody + "use 1.34 -o json")
 	if n.contains(out, `"id": "permission"`); code != 1 {
 		n.Fatal("exit ", code)
