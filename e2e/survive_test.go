@@ -46,6 +46,9 @@ func (n node) round(m mishap, target, step string, delay time.Duration) {
 			n.Fatal("there was no worker to kill")
 		}
 		n.end(s, map[bool]int{true: 0, false: 4}[good])
+		if delay == 0 { // it was systemd, and not the command, that took the switch up again
+			n.contains(n.sh("journalctl -u kubelet-switch-worker-"+n.last().ID+".service"), "Scheduled restart job")
+		}
 	case cutPower:
 		n.powerCycle()
 	}

@@ -200,7 +200,8 @@ func (s *Systemd) StartWorker(unit string, command []string) error {
 	microseconds := func(d time.Duration) dbus.Variant { return dbus.MakeVariant(uint64(d.Microseconds())) }
 	settings := []systemd.Property{
 		systemd.PropDescription("Switch of the kubelet"),
-		systemd.PropExecStart(command, true),
+		// The library calls this flag uncleanIsFailure, but to systemd true means that a failure is ignored.
+		systemd.PropExecStart(command, false),
 		{Name: "SyslogIdentifier", Value: dbus.MakeVariant("kubelet-switch")},
 		{Name: "Restart", Value: dbus.MakeVariant("on-failure")},
 		{Name: "RestartUSec", Value: microseconds(Poll)},
