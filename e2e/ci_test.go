@@ -54,11 +54,6 @@ func beneathShellLoader(n node) {
 	n.equal("the guard for a power cut", n.sh("find /etc/systemd -name 'kubelet-switch*'"), "")
 }
 
-// other is the good kubelet that is not selected.
-func (n node) other() string {
-	return map[bool]string{true: "1.34", false: "1.33"}[n.sh(". "+sysconfig+"; echo $KUBELET_VER") == "1.33"]
-}
-
 func switchWithPod(n node) {
 	n.start("1.33")
 	undisturbed := n.pod("bystander", podSpec)

@@ -65,7 +65,7 @@ func jobSwitches(n node) {
 }
 
 func jobFails(n node) {
-	was := n.sh(". " + sysconfig + "; echo $KUBELET_VER")
+	was := n.selected()
 	starts := "journalctl -q -o cat UNIT=kubelet.service JOB_RESULT=done | grep -c Started"
 	n.sh("echo $(($(" + starts + ") + 2)) >/root/starts")
 	condition, logs := n.job(diesOnStart)

@@ -5,19 +5,13 @@
 package e2e
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
-	"encoding/json"
-	"errors"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
-	"syscall"
 	"testing"
 	"time"
 )
@@ -164,6 +158,14 @@ func (n node) contains(text string, wants ...string) {
 	}
 }
 
+// selected reads the file as the shell loader does.
+func (n node) selected() string { n.Helper(); return n.sh(". " + sysconfig + "; echo $KUBELET_VER") }
+
+// other is the good kubelet that is not selected.
+func (n node) other() string {
+	return map[bool]string{true: "1.34", false: "1.33"}[n.selected() == "1.33"]
+}
+
 // pid and exe are those of the running kubelet, found without the product's help.
 func (n node) pid() string { n.Helper(); return n.sh(`pgrep -o '^kubelet1\.'`) }
 
@@ -219,164 +221,6 @@ func (n node) settled(minor string) {
 		return code == 0
 	})
 	n.awaitOn(minor)
-}
-
-func (n node) copyProduct() { n.lab("put", product, "/usr/local/bin/") }
-
-func (n node) buildBroken() string {
-	program := filepath.Join(n.TempDir(), "broken")
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", program, "./broken")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	n.must(build)
-	return program
-}
-
-func (n node) breakKubelets() {
-	n.lab("put", n.buildBroken(), "/root/broken")
-	n.sh("for v in " + diesOnStart + " " + diesLater + "; do cp --remove-destination /root/broken /usr/bin/kubelet$v; done; sync")
-}
-
-type finding struct {
-	ID, Severity, Message, Hint, File string
-	Line                              int
-}
-
-type entry struct{ ID, User, Trigger, From, To, Outcome, Error string }
-
-// document is any of the product's JSON documents.
-type document struct {
-	Outcome, Reason, Selected string
-	Changed                   bool
-	Findings                  []finding
-	UnderWay                  *entry
-	History                   []entry
-	Kubelets                  []struct {
-		Minor            string
-		Running, Allowed *bool
-	}
-	Error struct{ ID, Message string }
-	text  string
-}
-
-// ks runs the product in the guest, which must exit with code.
-func (n node) ks(code int, args string) document {
-	n.Helper()
-	d, got := n.ksAny(args)
-	if got != code {
-		n.Fatalf("kubelet-switch %s: exit %d, want %d\n%s", args, got, code, d.text)
-	}
-	return d
-}
-
-func (n node) ksAny(args string) (document, int) {
-	n.Helper()
-	stdout, stderr, code := n.exit(exec.Command("lab/lab", "ssh", "kubelet-switch -o json "+args))
-	d := document{text: stdout + stderr}
-	if err := json.Unmarshal([]byte(stdout), &d); err != nil {
-		n.Fatalf("kubelet-switch %s: %v\n%s", args, err, d.text)
-	}
-	return d, code
-}
-
-// finds returns the finding of an id and severity whose message holds all of words.
-func (n node) finds(d document, severity, id string, words ...string) finding {
-	n.Helper()
-	for _, f := range d.Findings {
-		if f.Severity == severity && f.ID == id && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(f.Message, w) }) {
-			return f
-		}
-	}
-	n.Fatalf("no %s[%s] with %q in:\n%s", severity, id, words, d.text)
-	return finding{}
-}
-
-func (n node) last() entry {
-	n.Helper()
-	history := append([]entry{{}}, n.ks(0, "history").History...)
-	return history[len(history)-1]
-}
-
-// idle waits until no worker and no boot unit runs.
-func (n node) idle() {
-	n.Helper()
-	n.await("the switch to end", func() bool {
-		out, code := n.try("systemctl list-units --plain --no-legend --state=active,activating,deactivating 'kubelet-switch*.service'; systemctl list-jobs --no-legend 'kubelet*'")
-		return code == 0 && !strings.Contains(out, "kubelet")
-	})
-}
-
-// stream is a command whose lines are read as they come.
-type stream struct {
-	cmd   *exec.Cmd
-	lines *bufio.Scanner
-	text  strings.Builder
-	wait  func() int
-}
-
-func (n node) stream(args ...string) *stream {
-	n.Helper()
-	r, w, err := os.Pipe()
-	if err != nil {
-		n.Fatal(err)
-	}
-	s := &stream{cmd: exec.Command("lab/lab", args...), lines: bufio.NewScanner(r)}
-	s.cmd.Stdout, s.cmd.Stderr, s.cmd.SysProcAttr = w, w, &syscall.SysProcAttr{Setpgid: true}
-	if err := errors.Join(s.cmd.Start(), w.Close()); err != nil {
-		n.Fatal(err)
-	}
-	s.wait = sync.OnceValue(func() int {
-		rest, _ := io.ReadAll(r)
-		s.text.Write(rest)
-		_ = errors.Join(s.cmd.Wait(), r.Close())
-		return s.cmd.ProcessState.ExitCode()
-	})
-	n.Cleanup(func() { s.kill() })
-	return s
-}
-
-func (s *stream) kill() {
-	if s.cmd.ProcessState == nil {
-		_ = syscall.Kill(-s.cmd.Process.Pid, syscall.SIGKILL)
-	}
-	s.wait()
-}
-
-// until reads up to a line that holds text. It is false if the command ends first.
-func (s *stream) until(text string) bool {
-	for s.lines.Scan() {
-		if s.text.WriteString(s.lines.Text() + "\n"); strings.Contains(s.lines.Text(), text) {
-			return true
-		}
-	}
-	return false
-}
-
-// end waits for the command, which must exit with code.
-func (n node) end(s *stream, code int) string {
-	n.Helper()
-	s.until("\x00")
-	if got := s.wait(); got != code {
-		n.Fatalf("%s: exit %d, want %d\n%s", s.cmd.Args, got, code, &s.text)
-	}
-	return s.text.String()
-}
-
-// reach starts the product, and returns when its progress shows step.
-func (n node) reach(args, step string) *stream {
-	n.Helper()
-	s := n.stream("ssh", "kubelet-switch "+args)
-	if !s.until(step) {
-		n.Fatalf("kubelet-switch %s never came to %q:\n%s", args, step, &s.text)
-	}
-	return s
-}
-
-func (n node) watchNode() *stream {
-	s := n.stream("kubectl", "get", "node", "node1", "--watch", "-o", "jsonpath="+readyPath+` {.status.nodeInfo.kubeletVersion}{"\n"}`)
-	if !s.until(" v1.") {
-		n.Fatal("the watch did not start: ", &s.text)
-	}
-	return s
 }
 
 const podSpec = `{terminationGracePeriodSeconds: 1, automountServiceAccountToken: false, containers: [{name: c, image: "localhost/pause:1"}]}`

@@ -136,7 +136,7 @@ var hostFaults = map[string]hostFault{
 }
 
 func (h hostFault) bothWays(n node) {
-	from, target := n.sh(". "+sysconfig+"; echo $KUBELET_VER"), h.target
+	from, target := n.selected(), h.target
 	if target == "" {
 		target = n.other()
 	}
@@ -187,7 +187,7 @@ func otherCgroupDriver(n node) {
 }
 
 func noWayBack(n node) {
-	from, before := n.sh(". "+sysconfig+"; echo $KUBELET_VER"), n.sh("cat "+sysconfig)
+	from, before := n.selected(), n.sh("cat "+sysconfig)
 	n.sh(hostFaults["swap"].cause)
 	d := n.ks(5, "use --force "+n.other())
 	n.finds(d, "warning", "rollback", "could not start again", "swap")
