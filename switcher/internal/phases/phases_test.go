@@ -301,3 +301,20 @@ func TestCrashesDoNotLoop(t *testing.T) {
 		n.holds(older, oldSysconfig, oldFlags)
 	}
 }
+
+// The journal writes a kubelet's lines to disk only every few minutes.
+func TestLastWordsOutliveAPowerCutInTheUndo(t *testing.T) {
+	for _, journalLost := range []bool{false, true} {
+		n := newNode(t)
+		n.broken[newer] = true
+		n.at("Verify 2", func() {
+			if n.reboot(); journalLost {
+				clear(n.said)
+			}
+			panic(crash{})
+		})
+		if r := n.run(n.plan()); strings.Count(r.Error, "last words of 1.34") != 1 {
+			t.Errorf("with the journal lost %t, the error is %q", journalLost, r.Error)
+		}
+	}
+}

@@ -93,18 +93,22 @@ func (s *Switch) restore(ctx context.Context) error {
 		return fmt.Errorf("there is no kubelet to go back to: %w", err)
 	}
 	want := verify.Want{Minor: back, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
-	return s.bringUp(ctx, want, s.savedCheckpoints(), func() error { return nil })
+	return s.bringUp(ctx, want, s.savedCheckpoints(), func() error {
+		s.explain()
+		_ = s.Store.Save(s.State) // a power cut would take the journal's last lines with it
+		return nil
+	})
 }
 
-// explain adds the target's own last words to the error. It comes late, since reading the journal
-// before the restart would leave the node without a kubelet for longer.
+// explain adds the target's own last words to the error, once. It waits for the undo's restart, since
+// reading the journal before that would leave the node without a kubelet for longer.
 func (s *Switch) explain() {
 	r := s.r
-	if r.Blameless {
+	if r.Blameless || r.Explained {
 		return
 	}
 	said := s.Kubelet.LastError(r.Failed)
-	r.Error = withLastError(errors.New(r.Error), said).Error()
+	r.Error, r.Explained = withLastError(errors.New(r.Error), said).Error(), said != ""
 	if f, ok := s.blameCheckpoint(said); ok {
 		r.Findings = slices.Insert(r.Findings, 0, f.As(finding.Error))
 	}

@@ -113,6 +113,8 @@ type Record struct {
 	Resumes int    `json:"resumes,omitempty"`
 	// Blameless means that the undo is no fault of the target's.
 	Blameless bool `json:"blameless,omitempty"`
+	// Explained means that Error holds the target's own last words.
+	Explained bool `json:"explained,omitempty"`
 	// Aborted means that the disk refused the switch before anything changed.
 	Aborted bool `json:"aborted,omitempty"`
 	// Runs is the kubelet that was verified in the end.
