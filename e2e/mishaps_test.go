@@ -21,6 +21,11 @@ const (
 	cutPower    mishap = "cut the power"
 )
 
+const (
+	pkillCommand = "pkill -KILL -f '^kubelet-switch use'"
+	pkillWorker  = "pkill -KILL -f '^/var/lib/kubelet-switch/worker hook'"
+)
+
 func (n node) powerCycle() {
 	n.lab("powercut")
 	n.lab("boot")
@@ -36,14 +41,14 @@ func (n node) round(m mishap, target, step string, delay time.Duration) {
 	good := target != diesOnStart && target != diesLater
 	switch m {
 	case killCommand:
-		n.try("pkill -KILL -f '^kubelet-switch use'")
+		n.try(pkillCommand)
 		if step == "restarting" && delay == 0 {
 			if d, _ := n.ksAny("status"); d.UnderWay == nil || d.UnderWay.To != target {
 				n.Fatal("status does not show the switch: ", d.text)
 			}
 		}
 	case killWorker:
-		if _, missed := n.try("pkill -KILL -f '^/var/lib/kubelet-switch/worker hook'"); missed != 0 && delay == 0 {
+		if _, missed := n.try(pkillWorker); missed != 0 && delay == 0 {
 			n.Fatal("there was no worker to kill")
 		}
 		n.end(s, map[bool]int{true: 0, false: 4}[good])
@@ -51,7 +56,7 @@ func (n node) round(m mishap, target, step string, delay time.Duration) {
 			n.contains(n.sh("journalctl -u kubelet-switch-worker-"+n.last().ID+".service"), "Scheduled restart job")
 		}
 	case killBoth:
-		n.sh("pkill -KILL -f '^kubelet-switch use'; pkill -KILL -f '^/var/lib/kubelet-switch/worker hook'")
+		n.sh(pkillCommand + "; " + pkillWorker)
 	case cutPower:
 		n.powerCycle()
 	}
