@@ -175,8 +175,8 @@ func TestFullHostChecks(t *testing.T) {
 func expiredKubeconfig(n node) string {
 	return n.must(exec.Command("bash", "-ec", `cd "$1"
 		cat >expired.yaml <<<'{"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.3", "controlPlaneEndpoint": "192.0.2.1:6443", "certificatesDir": "'$1/pki'"}'
-		ip netns exec kubelet-switch-lab "$2" kubeconfig user --config expired.yaml --org system:nodes --client-name system:node:node1 --validity-period 1s`,
-		"-", labDir("run"), labDir("k8s", "1.34.3", "bin", "kubeadm")))
+		ip netns exec "$3" "$2" kubeconfig user --config expired.yaml --org system:nodes --client-name system:node:node1 --validity-period 1s`,
+		"-", labDir("run"), labDir("k8s", "1.34.3", "bin", "kubeadm"), filepath.Base(labDir())))
 }
 
 // With another driver than its runtime's a kubelet stays up, so there is nothing to undo; but no pod starts.
