@@ -1,9 +1,7 @@
 VERSION := $(shell sed -n 's/^const version = "\(.*\)"/\1/p' cmd/kubelet-switch/main.go)
 NAME    := kubelet-switch-$(VERSION)
 ARCHES  := amd64 arm64
-# Inlining only where the time goes (start-up and TLS) keeps the binary under 15 MB.
-INLINE  := -gcflags=all=-l -gcflags=runtime= -gcflags=internal/...= -gcflags=crypto/...=
-BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w' $(INLINE)
+BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w'
 UNITS   := $(DESTDIR)/usr/lib/systemd/system
 SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh packaging/hooks/* packaging/completions/kubelet-switch.bash
 # Runs the real-node tests that match a pattern. RUN=pattern narrows any of these targets.

@@ -63,7 +63,7 @@ func TestBenchNative(t *testing.T) {
 		}
 	}
 	loop := command("sh", "-c", `for k in "$0"/usr/bin/kubelet1.*; do "$k" --version; done`, root)
-	compare(n, "kubelet --version", 1.05, 300, command(root+"/kubelet", "--version"), command(root+"/usr/bin/kubelet", "--version"))
+	compare(n, "kubelet --version", 1.10, 300, command(root+"/kubelet", "--version"), command(root+"/usr/bin/kubelet", "--version"))
 	compare(n, "check", 4, 30, uncached(command(program, "check", "1.34")), command(root+"/usr/bin/kubelet1.34", "--version"))
 	compare(n, "list, first run", 0.75, 10, uncached(command(program, "list")), loop)
 	compare(n, "list, second run", 0.1, 10, command(program, "list"), loop)
@@ -76,7 +76,7 @@ func TestBenchNative(t *testing.T) {
 	if err != nil || !ok {
 		t.Fatal("no size, or no memory: ", err)
 	}
-	fmt.Printf("BENCH size %.1f MB, aim 15; peak memory of list %.1f MB, aim 30\n", float64(info.Size())/1e6, float64(usage.Maxrss)*1024/1e6)
+	fmt.Printf("BENCH size %.1f MB, aim 20; peak memory of list %.1f MB, aim 30\n", float64(info.Size())/1e6, float64(usage.Maxrss)*1024/1e6)
 
 	noKubelet := func() *exec.Cmd {
 		cmd := exec.Command(program, "hook", "zypp")

@@ -41,7 +41,7 @@ func (s Settings) unattended(progress func(string)) Options {
 // ReadSettings returns all that is valid even with an error, so that a hook can go on.
 func ReadSettings(root string) (Settings, error) {
 	s := Settings{OnUpdate: policy.Notify}
-	roots, err := Options{Root: root}.roots()
+	roots, err := rootsOf(root)
 	if err != nil {
 		return s, err
 	}

@@ -140,7 +140,7 @@ func list(ctx context.Context, c *call) (int, error) {
 func status(ctx context.Context, c *call) (int, error) {
 	report, err := switcher.Status(ctx, c.options)
 	if err == nil && c.out.format == prometheusFormat {
-		c.out.write(metrics(report)) // the state is in the numbers, so it is no failure
+		c.out.write(switcher.Metrics(report)) // the state is in the numbers, so it is no failure
 		return exitOK, nil
 	}
 	return refusedUnless(report.OK), show(c.out, report, err, c.out.report)

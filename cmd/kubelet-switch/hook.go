@@ -41,7 +41,7 @@ func hook(ctx context.Context, c *call) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		return exitOK, switcher.WriteMetrics(args[0], []byte(metrics(report)))
+		return exitOK, switcher.WriteMetrics(args[0], []byte(switcher.Metrics(report)))
 	case name == "worker" && len(args) == 1:
 		ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 		defer stop()

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 
 	"kubelet-switch/switcher"
-	_ "kubelet-switch/switcher/early"
 )
 
 // version is the release. The Makefile reads it from here, and a test keeps the RPM spec and the Plans in step.

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// Each of these would slow every start of the kubelet, or take the binary past 15 MB.
+// Each of these would slow every start of the kubelet, or take the binary past 20 MB.
 func TestLinksNothingHeavy(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", "-tags", "urfave_cli_no_docs", ".").Output()
 	must(t, err)

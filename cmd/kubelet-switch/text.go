@@ -60,14 +60,15 @@ func (o *output) listing(l switcher.Listing) {
 		rows = append(rows, []string{mark, k.Minor.String(), cmp.Or(k.Version, "-"), strings.Join(states, ", "), skew})
 	}
 	if len(l.Kubelets) == 0 {
-		o.line("No kubelet is installed. To get one: zypper install kubernetes1.X-kubelet")
+		o.line("No kubelet is installed. To get one: %s", l.HowToGet)
 	} else {
 		o.table(rows)
 	}
 	if len(l.Findings) > 0 || !l.Latest.IsZero() {
 		o.line("")
 	}
-	if o.findings(l.Findings); !l.Latest.IsZero() {
+	o.findings(l.Findings)
+	if !l.Latest.IsZero() {
 		o.line("%s is installed and allowed. To move: kubelet-switch use %[1]s", l.Latest)
 	}
 }
@@ -98,7 +99,8 @@ func (o *output) report(r switcher.Report) {
 	if r.UnderWay != nil {
 		rows = append(rows, []string{"Under way:", describe(r.UnderWay.Entry, r.UnderWay.Phase)})
 	}
-	if o.table(rows); r.Waiting {
+	o.table(rows)
+	if r.Waiting {
 		o.line("The node has not joined a cluster, and is waiting.")
 	}
 	if len(r.Findings) > 0 {
@@ -166,7 +168,7 @@ func (o *output) result(r switcher.Result) {
 		}
 	case switcher.Failed:
 		o.line("The switch to %s failed: %s", r.Target, r.Reason)
-		o.line("Both kubelets fail, so this node needs a person. Read journalctl -u kubelet, mend the cause, and run: kubelet-switch use %s", cmp.Or(r.From, r.Target))
+		o.line("Both kubelets fail, so this node needs a person. Read journalctl -u kubelet, fix the cause, and run: kubelet-switch use %s", cmp.Or(r.From, r.Target))
 	}
 }
 

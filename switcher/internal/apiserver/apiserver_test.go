@@ -87,7 +87,7 @@ func TestServerThatHangs(t *testing.T) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { _, _, err := c.Servers(t.Context()); says(t, err, "did not answer") })
-	wg.Go(func() { says(t, c.WatchNode(t.Context(), func(Node) {}), "did not answer") })
+	wg.Go(func() { says(t, c.WatchNode(t.Context(), func(NodeStatus) {}), "did not answer") })
 	if servers, unasked, err := beside.Servers(t.Context()); err != nil || len(servers) != 1 || !strings.Contains(fmt.Sprint(unasked), hung+" did not answer") {
 		t.Error(servers, unasked, err)
 	}
@@ -144,15 +144,15 @@ func TestWatchNode(t *testing.T) {
 		return `{"type":"` + kind + `","object":{"status":{"nodeInfo":{"kubeletVersion":"v1.34.3"},"conditions":[{"type":"Ready","status":"` + ready +
 			`","message":"m","lastHeartbeatTime":"2026-01-01T00:00:00Z"},{"type":"DiskPressure","status":"False"}]}}}`
 	}
-	var seen []Node
+	var seen []NodeStatus
 	c := connect(t, routes{"/api/v1/nodes": func(w http.ResponseWriter, r *http.Request) {
 		if r.FormValue("fieldSelector") == "metadata.name=a" {
 			reply(200, event("ADDED", "Unknown")+event("MODIFIED", "True")+event("DELETED", "True")+`{"type":"ERROR","object":{"status":"Failure","message":"too old"}}`)(w, r)
 		}
 	}})
-	says(t, c.WatchNode(t.Context(), func(n Node) { seen = append(seen, n) }), "the watch ended")
+	says(t, c.WatchNode(t.Context(), func(n NodeStatus) { seen = append(seen, n) }), "the watch ended")
 	beat := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	if want := []Node{{"v1.34.3", false, beat, "m"}, {"v1.34.3", true, beat, "m"}}; !slices.Equal(seen, want) {
+	if want := []NodeStatus{{"v1.34.3", false, beat, "m"}, {"v1.34.3", true, beat, "m"}}; !slices.Equal(seen, want) {
 		t.Errorf("got %+v", seen)
 	}
 }

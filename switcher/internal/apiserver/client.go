@@ -16,6 +16,7 @@ import (
 	"net/url"
 	"path"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
@@ -40,6 +41,8 @@ type Access struct {
 	Env     func(name string) (string, bool)
 	// NodeName counts if the client certificate names no node.
 	NodeName string
+	// Transport takes the place of the network, if it is set.
+	Transport http.RoundTripper
 }
 
 // Client is a node's connection to its cluster.
@@ -50,7 +53,11 @@ type Client struct {
 	config *rest.Config
 	server *url.URL
 	http   *http.Client
+	away   atomic.Bool
 }
+
+// Away reports whether the last request got no answer, which saves waiting for the next.
+func (c *Client) Away() bool { return c.away.Load() }
 
 // New reads the kubeconfig. It sends nothing.
 func New(a Access) (*Client, error) {
@@ -83,6 +90,9 @@ func newClient(a Access) (*Client, error) {
 	c.config.UserAgent = "kubelet-switch"
 	if c.config.Proxy == nil {
 		c.config.Proxy = proxy(a.Env)
+	}
+	if a.Transport != nil {
+		c.config.Wrap(func(http.RoundTripper) http.RoundTripper { return a.Transport })
 	}
 	if c.server, _, err = rest.DefaultServerUrlFor(c.config); err != nil {
 		return nil, err
@@ -156,6 +166,7 @@ func (c *Client) send(ctx context.Context, method, resource string, body []byte)
 		request.Header.Set("Content-Type", "application/json")
 	}
 	response, err := c.http.Do(request)
+	c.away.Store(err != nil && !errors.Is(context.Cause(ctx), context.Canceled))
 	if err != nil {
 		return nil, c.transportError(err)
 	}

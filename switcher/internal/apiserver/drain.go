@@ -12,9 +12,9 @@ import (
 
 // Drain says which pods may be evicted.
 type Drain struct {
-	Unmanaged bool          `json:"unmanaged"` // those with no controller too
-	LocalData bool          `json:"localData"` // those with an emptyDir too
-	Server    kubever.Minor `json:"server"`
+	Unmanaged bool // those with no controller too
+	LocalData bool // those with an emptyDir too
+	Server    kubever.Minor
 }
 
 // Drain cordons the node, and evicts its pods until none is left or ctx ends. The error then names

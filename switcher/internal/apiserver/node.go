@@ -35,16 +35,16 @@ type nodeObject struct {
 	}
 }
 
-// Node is what the cluster knows of this node.
-type Node struct {
+// NodeStatus is what the cluster knows of this node.
+type NodeStatus struct {
 	Version   string
 	Ready     bool
 	Heartbeat time.Time
 	Message   string // of the Ready condition
 }
 
-func (o nodeObject) node() Node {
-	n := Node{Version: o.Status.NodeInfo.KubeletVersion}
+func (o nodeObject) node() NodeStatus {
+	n := NodeStatus{Version: o.Status.NodeInfo.KubeletVersion}
 	for _, c := range o.Status.Conditions {
 		if c.Type == "Ready" {
 			n.Ready, n.Heartbeat, n.Message = c.Status == "True", c.LastHeartbeatTime, c.Message
@@ -55,13 +55,13 @@ func (o nodeObject) node() Node {
 
 func (c *Client) nodePath() string { return "/api/v1/nodes/" + url.PathEscape(c.NodeName) }
 
-func (c *Client) Node(ctx context.Context) (Node, error) {
+func (c *Client) Node(ctx context.Context) (NodeStatus, error) {
 	o, err := get[nodeObject](ctx, c, c.nodePath())
 	return o.node(), err
 }
 
 // WatchNode calls seen with the Node, and again at each change, until ctx ends or the connection does.
-func (c *Client) WatchNode(ctx context.Context, seen func(Node)) error {
+func (c *Client) WatchNode(ctx context.Context, seen func(NodeStatus)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	hung := time.AfterFunc(Limit, func() { cancel(context.DeadlineExceeded) })

@@ -126,3 +126,9 @@ func Waive(findings []Finding, ids []ID) []Finding {
 	slices.SortStableFunc(out, func(a, b Finding) int { return slices.Index(order, a.Severity) - slices.Index(order, b.Severity) })
 	return out
 }
+
+// BadCheckpoint is the finding for a checkpoint that the kubelet can't start on.
+func BadCheckpoint(file, why string) Finding {
+	return Checkpoint.Error("the kubelet can't start on its checkpoint " + file + ": " + why).At(Source{File: file}).
+		WithHint("add --drain --fix, which sets it aside once the pods are gone")
+}

@@ -13,16 +13,18 @@ import (
 	"kubelet-switch/switcher/internal/rehearsal"
 )
 
-// Node is what a fix is worked out from.
-type Node struct {
+// Input is what a fix is worked out from.
+type Input struct {
 	Tree paths.Overlay
 	Unit launch.Unit
+	// ExtraArgs is the distribution's file of extra arguments.
+	ExtraArgs string
 	// GateDefaults are the current kubelet's. It is called only if a gate was rejected.
 	GateDefaults func() map[string]bool
 }
 
 // Mend returns the tree with one cause taken out. It is false if that must be left to the operator.
-func Mend(n Node, c rehearsal.Cause) (paths.Overlay, bool) {
+func Mend(n Input, c rehearsal.Cause) (paths.Overlay, bool) {
 	l := launch.Resolve(n.Tree, n.Unit)
 	data, err := n.Tree.Read(c.File)
 	if err != nil {
@@ -33,7 +35,7 @@ func Mend(n Node, c rehearsal.Cause) (paths.Overlay, bool) {
 		if c.Kind == rehearsal.UnknownGate && harmlessGate(n, l, c.Name) {
 			mended = withoutField(l.Configs[i], "featureGates."+c.Name)
 		}
-	} else if c.File == paths.Sysconfig || c.File == paths.KubeadmFlags {
+	} else if c.File == n.ExtraArgs || c.File == paths.KubeadmFlags {
 		mended = mendArguments(n, l, c, data)
 	}
 	if mended == nil || bytes.Equal(mended, data) {
@@ -45,7 +47,7 @@ func Mend(n Node, c rehearsal.Cause) (paths.Overlay, bool) {
 	return tree, true
 }
 
-func mendArguments(n Node, l launch.Launch, c rehearsal.Cause, data []byte) []byte {
+func mendArguments(n Input, l launch.Launch, c rehearsal.Cause, data []byte) []byte {
 	if mended := plainPunctuation(data, c.Line); !bytes.Equal(mended, data) {
 		return mended
 	}
@@ -90,7 +92,7 @@ func harmlessFlag(l launch.Launch, f launch.Flag) bool {
 
 // harmlessGate is true if the gate only restates the current kubelet's default. A gate that the current
 // kubelet doesn't list has graduated, and is on.
-func harmlessGate(n Node, l launch.Launch, name string) bool {
+func harmlessGate(n Input, l launch.Launch, name string) bool {
 	byDefault, listed := n.GateDefaults()[name]
 	return !slices.ContainsFunc(l.Gate(name), func(s launch.Setting) bool { return s.Bool(true) != (byDefault || !listed) })
 }

@@ -17,9 +17,9 @@ const left = "(left)"
 func mend(t *testing.T, file, content string, kind rehearsal.Kind, name string) string {
 	t.Helper()
 	roots := testtree.New(t, testtree.Files{file: content})
-	unit, err := launch.ReadUnit(roots)
+	unit, err := launch.ReadUnit(roots, testtree.Loader, testtree.Sysconfig)
 	testtree.Must(t, err)
-	n := Node{paths.Overlay{Roots: roots}, unit, func() map[string]bool { return map[string]bool{"Off": false, "On": true} }}
+	n := Input{paths.Overlay{Roots: roots}, unit, testtree.Sysconfig, func() map[string]bool { return map[string]bool{"Off": false, "On": true} }}
 	tree, ok := Mend(n, rehearsal.Cause{Finding: finding.Flag.Error("").At(finding.Source{File: file, Line: 2}), Kind: kind, Name: name})
 	if testtree.Read(t, roots, file) != content {
 		t.Error("the file itself was written")
@@ -69,7 +69,7 @@ func TestArguments(t *testing.T) {
 		if want != left {
 			want = head + want + tail
 		}
-		if got := mend(t, paths.Sysconfig, head+c.args+tail, c.kind, cmp.Or(c.name, "container-runtime")); got != want {
+		if got := mend(t, testtree.Sysconfig, head+c.args+tail, c.kind, cmp.Or(c.name, "container-runtime")); got != want {
 			t.Errorf("%s:\n got %q\nwant %q", c.args, got, want)
 		}
 	}

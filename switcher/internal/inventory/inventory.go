@@ -1,4 +1,4 @@
-// Package inventory finds the installed kubelets, and asks each for its version.
+// Package inventory describes the installed kubelets, and asks each for its version.
 // A binary that hangs or fails costs a time limit and is reported; it never fails the listing.
 package inventory
 
@@ -83,28 +83,9 @@ func (ks Kubelets) Minors() []kubever.Minor {
 	return minors
 }
 
-// Path returns where the kubelet of a minor is installed.
-func Path(m kubever.Minor) string { return paths.Loader + m.String() }
-
-// Scan lists the kubelets without running any.
-func Scan(roots paths.Roots) (Kubelets, error) {
-	names, err := roots.List(paths.Bin)
-	if err != nil {
-		return nil, err
-	}
-	var ks Kubelets
-	for _, name := range names {
-		if m, ok := kubever.FromName(name); ok {
-			ks = append(ks, Stat(roots, m))
-		}
-	}
-	slices.SortFunc(ks, func(a, b Kubelet) int { return a.Minor.Compare(b.Minor) })
-	return ks, nil
-}
-
 // Stat looks at one kubelet without running it.
-func Stat(roots paths.Roots, m kubever.Minor) Kubelet {
-	k := Kubelet{Minor: m, Path: Path(m)}
+func Stat(roots paths.Roots, m kubever.Minor, path string) Kubelet {
+	k := Kubelet{Minor: m, Path: path}
 	var info fs.FileInfo
 	var err error
 	if k.Resolved, err = roots.Resolve(k.Path); err == nil {
@@ -121,8 +102,11 @@ func Stat(roots paths.Roots, m kubever.Minor) Kubelet {
 	return k
 }
 
+// Asker returns a program's version, as Ask does.
+type Asker func(ctx context.Context, program string) (string, error)
+
 // Probe fills in Version or Problem of the wanted kubelets, in parallel.
-func (ks Kubelets) Probe(ctx context.Context, wanted ...kubever.Minor) {
+func (ks Kubelets) Probe(ctx context.Context, ask Asker, wanted ...kubever.Minor) {
 	// One more than the cores, for one that hangs. Many more would starve each other past the time limit.
 	slots := make(chan struct{}, runtime.NumCPU()+1)
 	var wg sync.WaitGroup
@@ -134,7 +118,7 @@ func (ks Kubelets) Probe(ctx context.Context, wanted ...kubever.Minor) {
 		wg.Go(func() {
 			slots <- struct{}{}
 			defer func() { <-slots }()
-			k.accept(Ask(ctx, k.Resolved))
+			k.accept(ask(ctx, k.Resolved))
 		})
 	}
 	wg.Wait()

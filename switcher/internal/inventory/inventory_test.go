@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,19 +16,27 @@ func standIn(version string) string {
 	return "#!/bin/sh\nprintf x >>\"$0.asked\"\necho a warning >&2\necho Kubernetes " + version
 }
 
+func pathOf(m kubever.Minor) string { return testtree.Loader + m.String() }
+
 func list(t *testing.T, roots paths.Roots) Kubelets {
-	ks, err := Scan(roots)
+	names, err := roots.List("/usr/bin")
 	testtree.Must(t, err)
+	var ks Kubelets
+	for minor := range 40 {
+		if m := kubever.V1(minor); slices.Contains(names, "kubelet"+m.String()) {
+			ks = append(ks, Stat(roots, m, pathOf(m)))
+		}
+	}
 	ks.Recall(roots)
-	ks.Probe(t.Context(), ks.Minors()...)
+	ks.Probe(t.Context(), Ask, ks.Minors()...)
 	ks.Remember(roots)
 	return ks
 }
 
 func TestEachKubeletIsListedWithItsProblem(t *testing.T) {
-	bin := paths.Bin + "/kubelet"
+	bin := testtree.Loader
 	ks := list(t, testtree.New(t, testtree.Files{
-		bin: "", bin + "-switch": "", bin + "1.19.rpmsave": standIn("v1.19.0"), "/opt/k": standIn("v1.10.1"),
+		"/opt/k":    standIn("v1.10.1"),
 		bin + "1.9": standIn("v1.9.2"), bin + "1.10": "-> /opt/k", bin + "1.20": standIn("v1.2.0"), bin + "1.21": "not executable",
 		bin + "1.22": "#!/bin/sh\necho no libc; exit 3", bin + "1.23": "#!/bin/sh\necho hello", bin + "1.24": "-> /none", bin + "1.25/x": "",
 	}))
@@ -44,13 +53,13 @@ func TestEachKubeletIsListedWithItsProblem(t *testing.T) {
 func TestHangIsAProblem(t *testing.T) {
 	defer func(limit time.Duration) { probeLimit = limit }(probeLimit)
 	probeLimit = 50 * time.Millisecond
-	if k := list(t, testtree.New(t, testtree.Files{Path(kubever.V1(33)): "#!/bin/sh\nsleep 600"}))[0]; !strings.HasPrefix(k.Problem, "hangs") {
+	if k := list(t, testtree.New(t, testtree.Files{pathOf(kubever.V1(33)): "#!/bin/sh\nsleep 600"}))[0]; !strings.HasPrefix(k.Problem, "hangs") {
 		t.Errorf("%+v", k)
 	}
 }
 
 func TestCacheCostsOnlyTime(t *testing.T) {
-	path := Path(kubever.V1(33))
+	path := pathOf(kubever.V1(33))
 	for name, c := range map[string]struct {
 		first, then    testtree.Files
 		version, asked string

@@ -19,7 +19,7 @@ const (
 func resolve(t *testing.T, files testtree.Files) Launch {
 	t.Helper()
 	roots := testtree.New(t, files)
-	unit, err := ReadUnit(roots)
+	unit, err := ReadUnit(roots, testtree.Loader, testtree.Sysconfig)
 	testtree.Must(t, err)
 	return Resolve(roots, unit)
 }
@@ -73,7 +73,7 @@ func TestUnit(t *testing.T) {
 		files testtree.Files
 		want  string
 	}{
-		{"kubeadm's convention", testtree.Files{paths.KubeadmFlags: "KUBELET_KUBEADM_ARGS=-a", paths.Sysconfig: "\nKUBELET_EXTRA_ARGS=-b"},
+		{"kubeadm's convention", testtree.Files{paths.KubeadmFlags: "KUBELET_KUBEADM_ARGS=-a", testtree.Sysconfig: "\nKUBELET_EXTRA_ARGS=-b"},
 			"--kubeconfig=/etc/kubernetes/kubelet.conf@.:0|-a@kubeadm-flags.env:1|-b@kubelet:2"},
 		{"the admin's unit wins", testtree.Files{vendor: command("-a"), admin: command("-b")}, "-b@kubelet.service:3"},
 		{"drop-ins go by name", testtree.Files{admin + ".d/1.conf": command("-a"), vendor + ".d/2.conf": command("-b"), admin + ".d/3.conf~": command("-c")}, "-b@2.conf:3"},

@@ -25,8 +25,9 @@ type EnvFile struct {
 	Optional bool
 }
 
-// ReadUnit reads kubelet.service and its drop-ins. Where they give no command, it is kubeadm's.
-func ReadUnit(tree Tree) (Unit, error) {
+// ReadUnit reads kubelet.service and its drop-ins. Where they give no command, it is kubeadm's, with
+// the distribution's program and its file of extra arguments.
+func ReadUnit(tree Tree, program, extraArgs string) (Unit, error) {
 	var files []string
 	dropIns := map[string]string{}
 	for _, dir := range slices.Backward(paths.UnitDirs) {
@@ -56,18 +57,18 @@ func ReadUnit(tree Tree) (Unit, error) {
 		u.parse(file, string(data))
 	}
 	if len(u.Command) == 0 {
-		u.byConvention(tree)
+		u.byConvention(tree, program, extraArgs)
 	}
 	return u, nil
 }
 
-func (u *Unit) byConvention(tree Tree) {
-	command := paths.Loader + " --kubeconfig=" + paths.Kubeconfig
+func (u *Unit) byConvention(tree Tree, program, extraArgs string) {
+	command := program + " --kubeconfig=" + paths.Kubeconfig
 	if tree.Exists(paths.KubeletConfig) {
 		command += " --config=" + paths.KubeletConfig
 	}
 	u.set("ExecStart", command+" $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS", finding.Source{})
-	u.EnvFiles = append([]EnvFile{{paths.KubeadmFlags, true}, {paths.Sysconfig, true}}, u.EnvFiles...)
+	u.EnvFiles = append([]EnvFile{{paths.KubeadmFlags, true}, {extraArgs, true}}, u.EnvFiles...)
 }
 
 func (u *Unit) parse(file, data string) {

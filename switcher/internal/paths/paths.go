@@ -1,4 +1,4 @@
-// Package paths knows where everything lies on a node, and maps a node's path to one on this machine.
+// Package paths names the paths that all nodes share, and maps a node's path to one on this machine.
 // No path, and no symlink on the way to one, leads out of the roots.
 package paths
 
@@ -13,45 +13,32 @@ import (
 	"syscall"
 )
 
-// The distribution's and kubeadm's.
+// Those of kubeadm, systemd and the runtimes, which are alike on every distribution.
 const (
-	Bin               = "/usr/bin"
-	Loader            = "/usr/bin/kubelet"
-	Sysconfig         = "/etc/sysconfig/kubelet"
-	Kubeconfig        = "/etc/kubernetes/kubelet.conf"
-	Manifests         = "/etc/kubernetes/manifests"
-	KubeletDir        = "/var/lib/kubelet"
-	KubeletConfig     = "/var/lib/kubelet/config.yaml"
-	KubeadmFlags      = "/var/lib/kubelet/kubeadm-flags.env"
-	AdminUnits        = "/etc/systemd/system"
-	RuntimeUnits      = "/run/systemd/system"
-	VendorUnits       = "/usr/lib/systemd/system"
-	FillupTemplates   = "/usr/share/fillup-templates"
-	Snapshots         = "/.snapshots"
-	SnapshotOverlays  = "/var/lib/overlay"
-	SnapshotSyncpoint = "/etc/etc.syncpoint"
-	ContainerdSocket  = "/run/containerd/containerd.sock"
-	DockerSocket      = "/var/run/docker.sock"
-	Cgroups           = "/sys/fs/cgroup"
-	Zypper            = "/usr/bin/zypper"
-	Tukit             = "/usr/sbin/tukit"
-	HealthChecker     = "/usr/sbin/health-checker"
+	Kubeconfig       = "/etc/kubernetes/kubelet.conf"
+	Manifests        = "/etc/kubernetes/manifests"
+	KubeletDir       = "/var/lib/kubelet"
+	KubeletConfig    = "/var/lib/kubelet/config.yaml"
+	KubeadmFlags     = "/var/lib/kubelet/kubeadm-flags.env"
+	AdminUnits       = "/etc/systemd/system"
+	RuntimeUnits     = "/run/systemd/system"
+	VendorUnits      = "/usr/lib/systemd/system"
+	Invocations      = "/run/systemd/units"
+	ContainerdSocket = "/run/containerd/containerd.sock"
+	DockerSocket     = "/var/run/docker.sock"
+	Cgroups          = "/sys/fs/cgroup"
 )
 
 // Ours.
 const (
-	Program     = "/usr/bin/kubelet-switch"
-	SavedLoader = "/usr/lib/kubelet-switch/kubelet.orig"
-	Settings    = "/etc/sysconfig/kubelet-switch"
-	State       = "/var/lib/kubelet-switch"
-	Worker      = "/var/lib/kubelet-switch/worker"
-	Cache       = "/var/cache/kubelet-switch/inventory.json"
-	Run         = "/run/kubelet-switch"
-	Unguarded   = "/run/kubelet-switch/unguarded" // see the RPM spec
-	Notice      = "/run/motd.d/kubelet-switch"
-	ZyppHook    = "/usr/lib/zypp/plugins/commit/kubelet-switch"
-	TukitHook   = "/usr/lib/tukit/plugins/kubelet-switch"
-	HealthHook  = "/usr/libexec/health-checker/kubelet-switch"
+	Program   = "/usr/bin/kubelet-switch"
+	Settings  = "/etc/sysconfig/kubelet-switch"
+	State     = "/var/lib/kubelet-switch"
+	Worker    = "/var/lib/kubelet-switch/worker"
+	Cache     = "/var/cache/kubelet-switch/inventory.json"
+	Run       = "/run/kubelet-switch"
+	Unguarded = "/run/kubelet-switch/unguarded" // see the RPM spec
+	Notice    = "/run/motd.d/kubelet-switch"
 )
 
 // UnitDirs is systemd's search path for units, the strongest first.

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"kubelet-switch/switcher/internal/checks"
 	"kubelet-switch/switcher/internal/finding"
 )
 
@@ -65,7 +64,7 @@ func (s *Switch) blameCheckpoint(said string) (finding.Finding, bool) {
 	now, _ := s.Disk.Checkpoints(s.r.Checkpoints.Dir)
 	for _, file := range slices.Sorted(maps.Keys(now)) {
 		if strings.Contains(said, path.Base(file)) {
-			return checks.Checkpoint(file, said), true
+			return finding.BadCheckpoint(file, said), true
 		}
 	}
 	return finding.Finding{}, false

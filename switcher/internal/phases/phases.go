@@ -6,10 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"time"
 
-	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/service"
@@ -53,7 +53,7 @@ type Kubelet interface {
 
 // Cluster moves the pods.
 type Cluster interface {
-	Drain(context.Context, apiserver.Drain) error
+	Drain(context.Context, state.Drain) error
 	Uncordon(context.Context) error
 }
 
@@ -167,7 +167,7 @@ func (s *Switch) reach(phase state.Phase) error {
 func (s *Switch) prepare(ctx context.Context) error {
 	r := s.r
 	abort := func(err error) error {
-		r.Aborted, r.Error = true, err.Error()
+		r.Aborted, r.Denied, r.Error = true, errors.Is(err, fs.ErrPermission), err.Error()
 		s.end(state.Refused)
 		return nil
 	}
@@ -180,9 +180,11 @@ func (s *Switch) prepare(ctx context.Context) error {
 		s.Progress("draining")
 		limited, cancel := context.WithTimeout(ctx, r.Timeout)
 		err := s.Cluster.Drain(limited, *r.Drain)
-		if cancel(); ctx.Err() != nil {
+		cancel()
+		if ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
+		}
+		if err != nil {
 			r.Error = fmt.Sprintf("the drain did not end in %s: %v", r.Timeout, err)
 			r.Findings = slices.Insert(r.Findings, 0, finding.Drain.Error(r.Error).WithHint("make room for the pod elsewhere, loosen its disruption budget, or raise --timeout"))
 			s.end(state.Refused)
@@ -205,7 +207,8 @@ func (s *Switch) prove(ctx context.Context) error {
 		return nil
 	}
 	if failure, ok := errors.AsType[*verify.Failure](err); ok {
-		if r.Failed = failure.Invocation; r.Checkpoints.SetAside && s.setAside(s.Kubelet.LastError(r.Failed)) {
+		r.Failed = failure.Invocation
+		if r.Checkpoints.SetAside && s.setAside(s.Kubelet.LastError(r.Failed)) {
 			return s.reach(state.Written)
 		}
 	}
@@ -219,7 +222,7 @@ func (s *Switch) bringUp(ctx context.Context, want verify.Want, checkpoints map[
 	s.r.Runs.Minor = want.Minor
 	status, err := s.Kubelet.Status()
 	up := status.Starting || status.Process.Minor == want.Minor && !status.Process.Replaced
-	if adopt := s.adopt; adopt && err == nil && up && status.Invocation != want.Not {
+	if s.adopt && err == nil && up && status.Invocation != want.Not {
 		s.r.Runs.Version, err = s.Kubelet.Verify(ctx, want)
 		if failure, ok := errors.AsType[*verify.Failure](err); !ok || failure.TimedOut {
 			return err
@@ -256,7 +259,8 @@ func (s *Switch) finish(ctx context.Context) {
 	if r.Drain != nil {
 		s.Progress("uncordoning")
 		err := s.Cluster.Uncordon(ctx)
-		if st.Cordoned = err != nil; st.Cordoned {
+		st.Cordoned = err != nil
+		if st.Cordoned {
 			r.Findings = append(r.Findings, finding.Drain.Warning("the node may still be cordoned: "+err.Error()).WithHint("the next switch or boot tries again; or run kubectl uncordon"))
 		}
 	}

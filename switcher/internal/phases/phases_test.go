@@ -21,7 +21,7 @@ import (
 // holds checks that the node is wholly on one side, and runs on what its files say.
 func (n *node) holds(m kubever.Minor, sysconfig, flags string) {
 	n.t.Helper()
-	got := []string{n.status.Process.Minor.String(), n.read(checkpoint), n.read(paths.Sysconfig), n.read(paths.KubeadmFlags), n.startedOn}
+	got := []string{n.status.Process.Minor.String(), n.read(checkpoint), n.read(testtree.Sysconfig), n.read(paths.KubeadmFlags), n.startedOn}
 	if want := []string{m.String(), m.String(), sysconfig, flags, flags}; !slices.Equal(got, want) {
 		n.t.Errorf("running, checkpoint, sysconfig, flags, flags in use:\n got %q\nwant %q\nafter %q", got, want, n.steps)
 	}
@@ -82,7 +82,7 @@ func TestEveryStep(t *testing.T) {
 					next := n.plan()
 					if next.ID = "next"; r.Outcome == state.Switched {
 						next.From, next.To, next.Checkpoints.Replace = newer, older, r.Checkpoints.Saved
-						next.Changes = []state.Change{change(paths.Sysconfig, newSysconfig, oldSysconfig), change(paths.KubeadmFlags, newFlags, oldFlags)}
+						next.Changes = []state.Change{change(testtree.Sysconfig, newSysconfig, oldSysconfig), change(paths.KubeadmFlags, newFlags, oldFlags)}
 					}
 					n.isTrue(n.run(next), "")
 					n.ended(n.load().Last, state.Switched)
@@ -121,7 +121,7 @@ func (n *node) isTrue(r *state.Record, failed string) {
 		n.t.Errorf("%s, and announced as %s", r.Outcome, n.announced)
 	}
 	n.announced = nil
-	for _, dir := range []string{filepath.Dir(paths.Sysconfig), paths.KubeletDir} {
+	for _, dir := range []string{filepath.Dir(testtree.Sysconfig), paths.KubeletDir} {
 		if staged, _ := filepath.Glob(n.disk.Roots.Data + dir + "/.*"); len(staged) > 0 && !strings.HasPrefix(failed, "Discard") {
 			n.t.Error("left behind:", staged)
 		}
@@ -177,16 +177,16 @@ func TestCancelOfAResumedFixRestarts(t *testing.T) {
 func TestAnotherEditSurvivesTheUndo(t *testing.T) {
 	for _, c := range []struct{ name, step, path, edit, sysconfig, flags, runs string }{
 		{"before the write", "Drain 1", paths.KubeadmFlags, "B=1\n" + oldFlags, oldSysconfig, "B=1\n" + oldFlags, "1.33"},
-		{"another line", "Restart 1", paths.Sysconfig, newSysconfig + "B=1\n", oldSysconfig + "B=1\n", oldFlags, "1.33"},
+		{"another line", "Restart 1", testtree.Sysconfig, newSysconfig + "B=1\n", oldSysconfig + "B=1\n", oldFlags, "1.33"},
 		{"the same line", "Restart 1", paths.KubeadmFlags, "A=\"--node-ip=::1 -v=4\"\n", oldSysconfig, "A=\"--container-runtime=remote --node-ip=::1 -v=4\"\n", "1.33"},
-		{"a third kubelet", "Restart 1", paths.Sysconfig, "KUBELET_VER=1.35\n", "KUBELET_VER=1.35\n", oldFlags, "1.35"},
+		{"a third kubelet", "Restart 1", testtree.Sysconfig, "KUBELET_VER=1.35\n", "KUBELET_VER=1.35\n", oldFlags, "1.35"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			n := newNode(t)
 			n.broken[newer] = true
 			n.at(c.step, func() { n.write(c.path, c.edit) })
 			n.ended(n.run(n.plan()), state.RolledBack)
-			got := []string{n.read(paths.Sysconfig), n.read(paths.KubeadmFlags), n.status.Process.Minor.String()}
+			got := []string{n.read(testtree.Sysconfig), n.read(paths.KubeadmFlags), n.status.Process.Minor.String()}
 			if want := []string{c.sysconfig, c.flags, c.runs}; !slices.Equal(got, want) {
 				t.Errorf("got %q, want %q", got, want)
 			}
@@ -201,12 +201,12 @@ func TestCheckpointThatTheTargetDiesOn(t *testing.T) {
 		severity         finding.Severity
 	}{{false, false, state.RolledBack, finding.Error}, {true, false, state.Switched, finding.Warning}, {true, true, state.RolledBack, finding.Warning}} {
 		n := newNode(t)
-		n.write(paths.Sysconfig, newSysconfig)
+		n.write(testtree.Sysconfig, newSysconfig)
 		n.start()
 		n.broken[older] = c.broken
 		r := n.plan()
 		r.From, r.To, r.Checkpoints.SetAside = newer, older, c.setAside
-		r.Changes = []state.Change{change(paths.Sysconfig, newSysconfig, oldSysconfig)}
+		r.Changes = []state.Change{change(testtree.Sysconfig, newSysconfig, oldSysconfig)}
 		r = n.run(r)
 		n.ended(r, c.outcome)
 		if f := r.Findings; len(f) != 1 || f[0].ID != finding.Checkpoint || f[0].File != checkpoint || f[0].Severity != c.severity {
@@ -237,8 +237,8 @@ func TestBothKubeletsFail(t *testing.T) {
 	n := newNode(t)
 	n.broken[older], n.broken[newer] = true, true
 	n.ended(n.run(n.plan()), state.Failed, "last words of 1.34", "the undo failed too", "last words of 1.33")
-	if n.read(paths.Sysconfig) != oldSysconfig || n.status.State == service.Stopped || !n.load().Proven.Minor.IsZero() {
-		t.Errorf("sysconfig %q, unit %s, state %+v", n.read(paths.Sysconfig), n.status.State, n.load())
+	if n.read(testtree.Sysconfig) != oldSysconfig || n.status.State == service.Stopped || !n.load().Proven.Minor.IsZero() {
+		t.Errorf("sysconfig %q, unit %s, state %+v", n.read(testtree.Sysconfig), n.status.State, n.load())
 	}
 }
 
@@ -263,7 +263,7 @@ func TestSelectOnly(t *testing.T) {
 	r := n.plan()
 	r.Restart, r.Drain = false, nil
 	n.ended(n.run(r), state.Selected)
-	if n.starts != 1 || n.read(paths.Sysconfig) != newSysconfig || !n.load().Proven.Minor.IsZero() {
+	if n.starts != 1 || n.read(testtree.Sysconfig) != newSysconfig || !n.load().Proven.Minor.IsZero() {
 		t.Errorf("%d starts, state %+v", n.starts, n.load())
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/files"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
@@ -55,7 +54,7 @@ type node struct {
 type crash struct{}
 
 func newNode(t *testing.T) *node {
-	roots := testtree.New(t, testtree.Files{paths.Sysconfig: oldSysconfig, paths.KubeadmFlags: oldFlags, checkpoint: "1.33"})
+	roots := testtree.New(t, testtree.Files{testtree.Sysconfig: oldSysconfig, paths.KubeadmFlags: oldFlags, checkpoint: "1.33"})
 	n := &node{t: t, disk: files.Disk{Roots: roots}, store: state.Store{Roots: roots}, broken: map[kubever.Minor]bool{}, said: map[string]string{}}
 	n.calm()
 	n.start()
@@ -71,7 +70,7 @@ func (n *node) write(path, content string) {
 }
 
 func (n *node) selected() (kubever.Minor, error) {
-	return sysconfig.Selected([]byte(n.read(paths.Sysconfig)), sysconfig.NoEnv)
+	return sysconfig.Selected([]byte(n.read(testtree.Sysconfig)), sysconfig.NoEnv)
 }
 
 // start plays a kubelet that dies on a newer one's checkpoint, and otherwise writes its own.
@@ -186,7 +185,7 @@ func (n *node) Verify(ctx context.Context, want verify.Want) (string, error) {
 
 func (n *node) LastError(invocation string) string { return n.said[invocation] }
 
-func (n *node) Drain(ctx context.Context, _ apiserver.Drain) error {
+func (n *node) Drain(ctx context.Context, _ state.Drain) error {
 	return n.step("Drain", func() error {
 		if n.cordoned = true; n.budgetBlocks {
 			<-ctx.Done()
@@ -211,8 +210,8 @@ func change(path, before, after string) state.Change {
 func (n *node) plan() *state.Record {
 	return &state.Record{
 		Entry: state.Entry{ID: "first", From: older, To: newer}, Phase: state.Prepared, Fingerprint: "print",
-		Changes: []state.Change{change(paths.Sysconfig, oldSysconfig, newSysconfig), change(paths.KubeadmFlags, oldFlags, newFlags)},
-		Restart: true, Timeout: time.Minute, Drain: &apiserver.Drain{}, Original: n.status.Invocation, Boot: fmt.Sprint(n.boots),
+		Changes: []state.Change{change(testtree.Sysconfig, oldSysconfig, newSysconfig), change(paths.KubeadmFlags, oldFlags, newFlags)},
+		Restart: true, Timeout: time.Minute, Drain: &state.Drain{}, Original: n.status.Invocation, Boot: fmt.Sprint(n.boots),
 		Checkpoints: state.Checkpoints{Dir: paths.KubeletDir},
 	}
 }

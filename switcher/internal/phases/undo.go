@@ -100,7 +100,7 @@ func (s *Switch) restore(ctx context.Context) error {
 	})
 }
 
-// explain adds the target's own last words to the error, once. It waits for the undo's restart, since
+// explain adds the target's own last error to the error, once. It waits for the undo's restart, since
 // reading the journal before that would leave the node without a kubelet for longer.
 func (s *Switch) explain() {
 	r := s.r

@@ -20,7 +20,7 @@ const (
 	Follow Policy = "follow"
 )
 
-// Disk is all that a package can change about the kubelet. libzypp's own list omits implicit removals.
+// Disk is all that a package can change about the kubelet. A package manager's own list omits implicit removals.
 type Disk struct {
 	Kubelets map[kubever.Minor]inventory.FileID `json:"kubelets"`
 	Selected kubever.Minor                      `json:"selected"`
@@ -31,6 +31,11 @@ type Disk struct {
 
 func (d Disk) Equal(o Disk) bool {
 	return maps.Equal(d.Kubelets, o.Kubelets) && d.Selected == o.Selected && d.Loader == o.Loader && d.Enabled == o.Enabled
+}
+
+// Minors lists the kubelets in version order.
+func (d Disk) Minors() []kubever.Minor {
+	return slices.SortedFunc(maps.Keys(d.Kubelets), kubever.Minor.Compare)
 }
 
 func (d Disk) has(m kubever.Minor) bool {
@@ -65,7 +70,7 @@ func React(p Policy, before, after Disk) Reaction {
 	case after.has(before.Selected) && after.Selected != before.Selected:
 		r.PutBack = before.Selected
 	case !after.has(before.Selected) && (before.has(before.Selected) || !after.has(after.Selected)):
-		r.Gone, r.Replacements = true, Nearest(before.Selected, slices.Collect(maps.Keys(after.Kubelets)))
+		r.Gone, r.Replacements = true, Nearest(before.Selected, after.Minors())
 	}
 	return r
 }
@@ -77,4 +82,14 @@ func Nearest(to kubever.Minor, installed []kubever.Minor) []kubever.Minor {
 	others := slices.DeleteFunc(slices.Clone(installed), func(m kubever.Minor) bool { return m == to })
 	slices.SortFunc(others, func(a, b kubever.Minor) int { return cmp.Or(distance(a)-distance(b), b.Compare(a)) })
 	return others
+}
+
+// Transaction is the node as a package transaction found it.
+type Transaction struct {
+	Policy Policy
+	Before Disk
+	// Active means that the kubelet's unit was started.
+	Active bool
+	// LastSwitch tells a switch of ours in mid-transaction from a package script's edit.
+	LastSwitch string
 }

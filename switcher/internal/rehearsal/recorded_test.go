@@ -38,11 +38,11 @@ func TestMain(m *testing.M) {
 // node has args on line 2 of the sysconfig file, and config from line 3 of config.yaml on.
 func node(t *testing.T, args, config string, more testtree.Files) launch.Launch {
 	roots := testtree.New(t, testtree.Files{
-		paths.Sysconfig:     "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=" + args + "\n",
+		testtree.Sysconfig:  "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=" + args + "\n",
 		paths.KubeletConfig: "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n" + config,
 	})
 	testtree.Write(t, roots, more)
-	unit, err := launch.ReadUnit(roots)
+	unit, err := launch.ReadUnit(roots, testtree.Loader, testtree.Sysconfig)
 	testtree.Must(t, err)
 	return launch.Resolve(roots, unit)
 }

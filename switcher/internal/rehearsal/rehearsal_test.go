@@ -22,7 +22,7 @@ func says(output string, err error) Runner {
 
 // standIn is a shell script in a kubelet's place.
 func standIn(t *testing.T, script string) inventory.Kubelet {
-	return inventory.Stat(testtree.New(t, testtree.Files{"/usr/bin/kubelet1.34": "#!/bin/sh\n" + script}), kubever.V1(34))
+	return inventory.Stat(testtree.New(t, testtree.Files{"/usr/bin/kubelet1.34": "#!/bin/sh\n" + script}), kubever.V1(34), "/usr/bin/kubelet1.34")
 }
 
 func TestWhatIsNotUnderstoodIsNeverAPass(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 )
 
 // LastError returns what the kubelet of one invocation died of, or nothing.
-func LastError(invocation string) string {
+func (*Systemd) LastError(invocation string) string {
 	// Reading the journal in-process takes libsystemd, and so cgo.
 	journalctl, err := exec.LookPath("journalctl")
 	if err != nil || invocation == "" {

@@ -21,9 +21,9 @@ type Process struct {
 	Minor kubever.Minor
 	// Replaced means that its binary is no longer the installed one of that minor.
 	Replaced bool
-	// Settled means that it had been up for Settle when it was found.
-	Settled bool
-	ticks   int64 // its start, in hundredths of a second since boot
+	// Stable means that it had been up for StableAfter when it was found.
+	Stable bool
+	ticks  int64 // its start, in hundredths of a second since boot
 }
 
 // Age is immune to a change of the clock.
@@ -82,7 +82,7 @@ func identify(pid int, kubelets inventory.Kubelets) (Process, bool) {
 		return Process{}, false
 	}
 	p := Process{PID: pid, ticks: ticks}
-	p.Settled = p.Age() >= Settle
+	p.Stable = p.Age() >= StableAfter
 	cmdline, _ := os.ReadFile(proc(pid, "cmdline"))
 	argv0, _, _ := strings.Cut(string(cmdline), "\x00")
 	named, hasName := kubever.FromName(path.Base(argv0))

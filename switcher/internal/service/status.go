@@ -9,8 +9,8 @@ import (
 	"kubelet-switch/switcher/internal/launch"
 )
 
-// Settle is how long a kubelet must stay up to count as running well.
-const Settle = 10 * time.Second
+// StableAfter is how long a kubelet must stay up to count as running well.
+const StableAfter = 10 * time.Second
 
 // State is what the unit does.
 type State string
@@ -32,6 +32,8 @@ type Status struct {
 	Process Process
 	// Exit says how the last kubelet ended.
 	Exit string
+	// Unasked says why State is Unknown.
+	Unasked string
 }
 
 // Status looks for any of the kubelets among the unit's processes.
@@ -54,7 +56,7 @@ func (s *Systemd) Status(kubelets inventory.Kubelets) (Status, error) {
 		st.State = Running
 		st.Process = findKubelet(property[string](p, true, "ControlGroup"), int(property[uint32](p, true, "MainPID")), kubelets)
 		st.Starting = st.Process.PID == 0
-		if !st.Process.Settled && property[uint32](p, true, "NRestarts") > 0 {
+		if !st.Process.Stable && property[uint32](p, true, "NRestarts") > 0 {
 			st.State = Failing
 		}
 	}

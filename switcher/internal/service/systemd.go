@@ -49,6 +49,9 @@ func Connect() (*Systemd, error) {
 
 func (s *Systemd) Close() { s.conn.Close() }
 
+// Present is nil here, and an error for Absent.
+func (*Systemd) Present() error { return nil }
+
 // call limits a call's time, and repeats it while systemd re-executes, as it does when it is updated.
 func (s *Systemd) call(do func(ctx context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), callLimit)

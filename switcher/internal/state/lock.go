@@ -45,7 +45,8 @@ func (s Store) Lock(ctx context.Context, holder string, wait bool) (unlock func(
 			break
 		}
 		if errors.Is(err, unix.EAGAIN) {
-			if time.Sleep(50 * time.Millisecond); wait && ctx.Err() == nil { // also lets the holder sign
+			time.Sleep(50 * time.Millisecond) // also lets the holder sign
+			if wait && ctx.Err() == nil {
 				continue
 			}
 			err = lockedBy(f)

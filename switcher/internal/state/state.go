@@ -5,7 +5,6 @@ package state
 import (
 	"time"
 
-	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 )
@@ -95,10 +94,10 @@ type Record struct {
 	// Restart is false if the switch only selects.
 	Restart bool `json:"restart"`
 	// Started means that the boot, not we, started the target.
-	Started bool             `json:"started,omitempty"`
-	Timeout time.Duration    `json:"timeout"`
-	Drain   *apiserver.Drain `json:"drain,omitempty"`
-	Expect  Expect           `json:"expect"`
+	Started bool          `json:"started,omitempty"`
+	Timeout time.Duration `json:"timeout"`
+	Drain   *Drain        `json:"drain,omitempty"`
+	Expect  Expect        `json:"expect"`
 	// Version is the target's; Fingerprint is as in Failure.
 	Version     string `json:"version"`
 	Fingerprint string `json:"fingerprint,omitempty"`
@@ -113,12 +112,22 @@ type Record struct {
 	Resumes int    `json:"resumes,omitempty"`
 	// Blameless means that the undo is no fault of the target's.
 	Blameless bool `json:"blameless,omitempty"`
-	// Explained means that Error holds the target's own last words.
+	// Explained means that Error holds the target's own last error.
 	Explained bool `json:"explained,omitempty"`
 	// Aborted means that the disk refused the switch before anything changed.
 	Aborted bool `json:"aborted,omitempty"`
+	// Denied means that it did so for lack of permission.
+	Denied bool `json:"denied,omitempty"`
 	// Runs is the kubelet that was verified in the end.
 	Runs Proven `json:"runs,omitzero"`
+}
+
+// Drain says which pods may be evicted.
+type Drain struct {
+	Unmanaged bool `json:"unmanaged"` // those with no controller too
+	LocalData bool `json:"localData"` // those with an emptyDir too
+	// Server is the oldest API server, if that is known.
+	Server kubever.Minor `json:"server"`
 }
 
 // Change is one file's part in a switch. A nil content means that there is no file.

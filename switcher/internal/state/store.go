@@ -67,6 +67,12 @@ func (s Store) Load() (*State, error) {
 	return &st, nil
 }
 
+// Peek is Load for those who only look, and so do without what they may not or can't read.
+func (s Store) Peek() *State {
+	st, _ := s.Load()
+	return st
+}
+
 // SetAside keeps a damaged state.json under another name, which it returns.
 func (s Store) SetAside() (string, error) {
 	path, err := s.Roots.Resolve(stateFile)

@@ -12,6 +12,12 @@ import (
 	"kubelet-switch/switcher/internal/paths"
 )
 
+// Where the tests' trees have the loader and the selection.
+const (
+	Loader    = "/usr/bin/kubelet"
+	Sysconfig = "/etc/sysconfig/kubelet"
+)
+
 // Files holds contents by their path on the node. "-> target" makes a symlink, and "#!…" a program.
 type Files map[string]string
 

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -42,37 +41,36 @@ type Failure struct {
 
 func (f *Failure) Error() string { return f.Reason }
 
-// Node is where the proof comes from.
-type Node struct {
+// Probes are where the proof comes from.
+type Probes struct {
 	Status func() (service.Status, error)
+	// Follow looks into the kernel's process table.
+	Follow  func(service.Process) Process
+	Healthz func(ctx context.Context, url string) error
 	// Watch is nil if the cluster is not to be asked.
-	Watch func(ctx context.Context, seen func(apiserver.Node)) error
+	Watch func(ctx context.Context, seen func(apiserver.NodeStatus)) error
 	// Static lists the running containers of static pods.
 	Static   func(ctx context.Context) ([]string, error)
 	Version  string // the wanted kubelet's, as its binary says
 	Progress func(step string)
 }
 
-// Kubelet returns a *Failure, or another error if it could not tell.
-func Kubelet(ctx context.Context, n Node, want Want) error {
-	return prove(ctx, n, want, func(p service.Process) process { return p })
-}
-
-// process is the seam to the kernel's process table and its clock.
-type process interface {
+// Process is a kubelet's process.
+type Process interface {
 	Alive() bool
 	Age() time.Duration
 }
 
-func prove(ctx context.Context, n Node, want Want, follow func(service.Process) process) error {
+// Kubelet returns a *Failure, or another error if it could not tell.
+func Kubelet(ctx context.Context, probes Probes, want Want) error {
 	limited, cancel := context.WithTimeout(ctx, want.Timeout)
-	var probes sync.WaitGroup
-	defer probes.Wait()
+	var wg sync.WaitGroup
+	defer wg.Wait()
 	defer cancel()
-	p := proof{Node: n, want: want, waiting: "its process"}
+	p := proof{Probes: probes, want: want, waiting: wait{what: "its process"}}
 	err := p.find(limited)
 	if err == nil {
-		err = p.await(limited, follow(p.status.Process), &probes)
+		err = p.await(limited, p.Follow(p.status.Process), &wg)
 	}
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && limited.Err() != nil {
 		return &Failure{p.status.Invocation, fmt.Sprintf("kubelet %s was not well after %s: still waiting for %s", want.Minor, want.Timeout, p.waiting), true}
@@ -81,11 +79,11 @@ func prove(ctx context.Context, n Node, want Want, follow func(service.Process) 
 }
 
 type proof struct {
-	Node
+	Probes
 	want    Want
 	status  service.Status
 	age     func() time.Duration
-	waiting string
+	waiting wait
 }
 
 func (p *proof) failure(what string) error {
@@ -117,120 +115,117 @@ func (p *proof) find(ctx context.Context) (err error) {
 }
 
 // await watches the process, while probes of their own do whatever could block.
-func (p *proof) await(ctx context.Context, process process, wg *sync.WaitGroup) error {
+func (p *proof) await(ctx context.Context, process Process, wg *sync.WaitGroup) error {
 	p.age = process.Age
-	start := func(run func(context.Context, *lack), first string) *lack {
-		l := &lack{text: first}
+	start := func(run func(context.Context, *pending), first wait) *pending {
+		l := &pending{wait: first}
 		wg.Go(func() { run(ctx, l) })
 		return l
 	}
-	healthz, cluster, static := start(p.healthz, "healthz"), start(p.cluster, "the API server"), start(p.staticPods, "the static pods")
-	for lacked := process.Age(); ; {
+	healthz, cluster, static := start(p.healthz, wait{what: "healthz"}), start(p.cluster, wait{what: "the API server", away: true}), start(p.staticPods, wait{what: "the static pods"})
+	for lastWait := process.Age(); ; {
 		if !process.Alive() {
 			return p.failure(fmt.Sprintf("died %s after its start", process.Age().Round(service.Poll)))
 		}
-		lacks := []string{healthz.get(), cluster.get(), static.get()}
-		if p.want.APIMayBeAway && strings.HasPrefix(lacks[1], "the API server") && process.Age() >= min(apiGrace, p.want.Timeout/2) {
-			lacks[1] = ""
+		fromCluster := cluster.get()
+		if fromCluster.away && p.want.APIMayBeAway && process.Age() >= min(apiGrace, p.want.Timeout/2) {
+			fromCluster = wait{}
 		}
-		switch lack := cmp.Or(lacks...); {
-		case lack != "":
-			p.waiting, lacked = lack, process.Age()
-		case process.Age() < service.Settle:
-			p.waiting = fmt.Sprintf("it to stay up for %s", service.Settle)
+		first := cmp.Or(healthz.get(), fromCluster, static.get())
+		switch {
+		case first != wait{}:
+			p.waiting, lastWait = first, process.Age()
+		case process.Age() < service.StableAfter:
+			p.waiting = wait{what: fmt.Sprintf("it to stay up for %s", service.StableAfter)}
 		// Another minor often makes its static pods anew, and may begin that only once it has reached the API server.
-		case len(p.want.Expect.StaticContainers) > 0 && process.Age() < lacked+service.Settle:
-			p.waiting = fmt.Sprintf("the static pods to stay up for %s", service.Settle)
+		case len(p.want.Expect.StaticContainers) > 0 && process.Age() < lastWait+service.StableAfter:
+			p.waiting = wait{what: fmt.Sprintf("the static pods to stay up for %s", service.StableAfter)}
 		default:
 			return nil
 		}
-		step, _, _ := strings.Cut(p.waiting, " (")
-		p.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", p.want.Minor, step))
+		p.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", p.want.Minor, p.waiting.what))
 		if err := pause(ctx, service.Poll); err != nil {
 			return err
 		}
 	}
 }
 
-// lack is what one probe is still waiting for.
-type lack struct {
-	mu   sync.Mutex
-	text string
+// wait is what a probe is waiting for. The zero value means nothing.
+type wait struct {
+	what, why string
+	// away means that the API server does not answer.
+	away bool
 }
 
-func (l *lack) set(text string) { l.mu.Lock(); defer l.mu.Unlock(); l.text = text }
+func (w wait) String() string {
+	if w.why == "" {
+		return w.what
+	}
+	return w.what + " (" + w.why + ")"
+}
 
-func (l *lack) get() string { l.mu.Lock(); defer l.mu.Unlock(); return l.text }
+// pending passes a probe's wait to the loop.
+type pending struct {
+	mu   sync.Mutex
+	wait wait
+}
 
-func (p *proof) healthz(ctx context.Context, l *lack) {
+func (l *pending) set(w wait) { l.mu.Lock(); defer l.mu.Unlock(); l.wait = w }
+
+func (l *pending) get() wait { l.mu.Lock(); defer l.mu.Unlock(); return l.wait }
+
+func (p *proof) healthz(ctx context.Context, l *pending) {
 	if p.want.Expect.Healthz == "" {
-		l.set("")
+		l.set(wait{})
 		return
 	}
-	client := &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{}} // no proxy
-	defer client.CloseIdleConnections()
-	ask := func() error {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, p.want.Expect.Healthz, nil)
-		if err != nil {
-			return err
-		}
-		response, err := client.Do(request)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = response.Body.Close() }()
-		if response.StatusCode != http.StatusOK {
-			return errors.New(response.Status)
-		}
-		return nil
-	}
 	for ; ctx.Err() == nil; _ = pause(ctx, time.Second) {
-		if err := ask(); err == nil {
-			l.set("")
+		if err := p.Healthz(ctx, p.want.Expect.Healthz); err == nil {
+			l.set(wait{})
 		} else if ctx.Err() == nil {
-			l.set("healthz (" + err.Error() + ")")
+			l.set(wait{what: "healthz", why: err.Error()})
 		}
 	}
 }
 
 // cluster watches again after a break: the API server may be one of this node's pods.
-func (p *proof) cluster(ctx context.Context, l *lack) {
+func (p *proof) cluster(ctx context.Context, l *pending) {
 	if p.Watch == nil {
-		l.set("")
+		l.set(wait{})
 		return
 	}
 	const longestPause = 5 * time.Second
-	for wait := time.Second / 2; ctx.Err() == nil; wait = min(2*wait, longestPause) {
-		err := p.Watch(ctx, func(n apiserver.Node) {
-			l.set(nodeLacks(n, p.Version, p.want.Expect, time.Now().Add(-p.age())))
+	for delay := time.Second / 2; ctx.Err() == nil; delay = min(2*delay, longestPause) {
+		err := p.Watch(ctx, func(n apiserver.NodeStatus) {
+			l.set(nodeWait(n, p.Version, p.want.Expect, time.Now().Add(-p.age())))
 		})
 		if ctx.Err() == nil {
-			l.set(fmt.Sprintf("the API server (%v)", err))
+			l.set(wait{what: "the API server", why: err.Error(), away: true})
 		}
-		_ = pause(ctx, wait)
+		_ = pause(ctx, delay)
 	}
 }
 
-// nodeLacks counts from the process's start, since the outgoing kubelet may post after the restart was asked for.
-func nodeLacks(n apiserver.Node, version string, expect state.Expect, started time.Time) string {
+// nodeWait counts from the process's start, since the outgoing kubelet may post after the restart was asked for.
+func nodeWait(n apiserver.NodeStatus, version string, expect state.Expect, started time.Time) wait {
 	switch {
 	case n.Version != version:
-		return fmt.Sprintf("the Node to show %s (it shows %s)", version, n.Version)
+		return wait{what: "the Node to show " + version, why: "it shows " + n.Version}
 	case !expect.Ready:
-		return ""
+		return wait{}
 	case !n.Ready:
-		return "the Node to be Ready (" + n.Message + ")"
+		return wait{what: "the Node to be Ready", why: n.Message}
 	// A heartbeat has whole seconds, and the next one after a quick start may be minutes away.
 	case n.Heartbeat.Before(started.Truncate(time.Second)) || n.Heartbeat.Equal(expect.Heartbeat):
-		return "the Node to be Ready (its heartbeat is from before the start)"
+		return wait{what: "the Node to be Ready", why: "its heartbeat is from before the start"}
 	}
-	return ""
+	return wait{}
 }
 
-func (p *proof) staticPods(ctx context.Context, l *lack) {
+func (p *proof) staticPods(ctx context.Context, l *pending) {
 	wanted := p.want.Expect.StaticContainers
 	if len(wanted) == 0 {
-		l.set("")
+		l.set(wait{})
 		return
 	}
 	for ; ctx.Err() == nil; _ = pause(ctx, time.Second) {
@@ -239,11 +234,11 @@ func (p *proof) staticPods(ctx context.Context, l *lack) {
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:
-			l.set("the static pods (" + err.Error() + ")")
+			l.set(wait{what: "the static pods", why: err.Error()})
 		case len(missing) > 0:
-			l.set("the static pods (not running: " + strings.Join(missing, ", ") + ")")
+			l.set(wait{what: "the static pods", why: "not running: " + strings.Join(missing, ", ")})
 		default:
-			l.set("")
+			l.set(wait{})
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/host"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
@@ -26,19 +27,24 @@ type standIn struct {
 
 func (p standIn) Age() time.Duration             { return time.Since(p.start) }
 func (p standIn) Alive() bool                    { return p.Age() < p.life }
-func (p standIn) follow(service.Process) process { return p }
+func (p standIn) follow(service.Process) Process { return p }
 
 func running(minor int, replaced bool) service.Status {
 	return service.Status{State: service.Running, Invocation: "new", Process: service.Process{PID: 1, Minor: kubever.V1(minor), Replaced: replaced}}
 }
 
 // node's unit goes through the statuses, and stays in the last.
-func node(statuses ...service.Status) Node {
-	return Node{Version: "v1.34.3", Progress: func(string) {}, Status: func() (service.Status, error) {
+func node(statuses ...service.Status) Probes {
+	return Probes{Healthz: host.Healthz, Version: "v1.34.3", Progress: func(string) {}, Status: func() (service.Status, error) {
 		status := statuses[0]
 		statuses = statuses[min(1, len(statuses)-1):]
 		return status, nil
 	}}
+}
+
+func prove(ctx context.Context, probes Probes, want Want, follow func(service.Process) Process) error {
+	probes.Follow = follow
+	return Kubelet(ctx, probes, want)
 }
 
 func expect(t *testing.T, err error, reason string) {
@@ -53,7 +59,7 @@ func expect(t *testing.T, err error, reason string) {
 func TestProcess(t *testing.T) {
 	starting := service.Status{State: service.Running, Starting: true}
 	for name, c := range map[string]struct {
-		node   Node
+		node   Probes
 		life   time.Duration
 		reason string
 	}{
@@ -64,7 +70,7 @@ func TestProcess(t *testing.T) {
 		"dies on start":      {node: node(starting, service.Status{State: service.Failing, Exit: "exit status 1"}), reason: "died on start (exit status 1)"},
 		"another minor":      {node: node(running(33, false)), reason: "another binary"},
 		"a replaced binary":  {node: node(running(34, true)), reason: "another binary"},
-		"dies late":          {node(running(34, false)), service.Settle - time.Second, "died 9s after"},
+		"dies late":          {node(running(34, false)), service.StableAfter - time.Second, "died 9s after"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -99,9 +105,9 @@ func TestCluster(t *testing.T) {
 				beat := time.Now().Add(c.heartbeat)
 				time.Sleep(time.Second / 2)
 				n := node(running(34, false))
-				n.Watch = func(ctx context.Context, seen func(apiserver.Node)) error {
+				n.Watch = func(ctx context.Context, seen func(apiserver.NodeStatus)) error {
 					if c.breaks--; c.breaks < 0 {
-						seen(apiserver.Node{Version: cmp.Or(c.version, n.Version), Ready: c.ready, Heartbeat: beat, Message: "no CNI"})
+						seen(apiserver.NodeStatus{Version: cmp.Or(c.version, n.Version), Ready: c.ready, Heartbeat: beat, Message: "no CNI"})
 						<-ctx.Done()
 					}
 					return errors.New("refused")
@@ -133,9 +139,9 @@ func TestStaticPods(t *testing.T) {
 				n.Static = func(context.Context) ([]string, error) {
 					return map[bool][]string{true: {"etcd"}}[c.runs(kubelet.Age())], nil
 				}
-				n.Watch = func(ctx context.Context, seen func(apiserver.Node)) error {
+				n.Watch = func(ctx context.Context, seen func(apiserver.NodeStatus)) error {
 					time.Sleep(apiBack)
-					seen(apiserver.Node{Version: n.Version})
+					seen(apiserver.NodeStatus{Version: n.Version})
 					<-ctx.Done()
 					return ctx.Err()
 				}
@@ -158,7 +164,7 @@ func TestHealthz(t *testing.T) {
 		"waiting for healthz": {Healthz: server.URL + "/sick"},
 	} {
 		want := Want{Minor: kubever.V1(34), Expect: e, Timeout: map[bool]time.Duration{true: time.Minute, false: time.Second / 2}[reason == ""]}
-		expect(t, prove(t.Context(), node(running(34, false)), want, standIn{time.Now().Add(-service.Settle), time.Hour}.follow), reason)
+		expect(t, prove(t.Context(), node(running(34, false)), want, standIn{time.Now().Add(-service.StableAfter), time.Hour}.follow), reason)
 	}
 }
 
@@ -169,7 +175,7 @@ func TestOnlyTheKubeletsFaultIsAFailure(t *testing.T) {
 		t.Error(err)
 	}
 	slow := fmt.Errorf("asking systemd: %w", context.DeadlineExceeded)
-	if err := Kubelet(t.Context(), Node{Status: func() (service.Status, error) { return service.Status{}, slow }}, Want{Timeout: time.Minute}); !errors.Is(err, slow) {
+	if err := Kubelet(t.Context(), Probes{Status: func() (service.Status, error) { return service.Status{}, slow }}, Want{Timeout: time.Minute}); !errors.Is(err, slow) {
 		t.Error(err)
 	}
 }

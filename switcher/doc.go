@@ -1,0 +1,22 @@
+// Package switcher holds the verbs of kubelet-switch, and their results. A switch never loses a node:
+// it is refused beforehand with the cause, or it works, or it is undone. Nothing here prints or exits.
+//
+// # Entry points
+//
+// The verbs start the calling program again, and have systemd and the package manager do so. A program
+// that embeds this package must serve each way in which it is started:
+//
+//	Started as                  Call                        Needed by
+//	(always, first in main)     Reenter                     every verb, for the sandbox
+//	hook worker ID              Work                        Use, Rollback, Update.End
+//	hook boot                   Boot                        Use and Rollback after a power cut; Install
+//	kubelet                     Load                        Install
+//	status                      Status                      Install: the timer of the login notice
+//	hook metrics FILE           Status, WriteMetrics        Install: the metrics timer
+//	hook zypp                   BeginUpdate, Update.End     Install
+//	hook tukit STAGE DIR ID     FinalizeSnapshot            Install
+//	hook health-checker check   BootVerdict                 Install
+//	hook rpm                    UpdateHint                  the RPM
+//
+// In a container with HostVariable set, it calls EnterHost before any verb.
+package switcher

@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"path"
+
+	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/phases"
+	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/units"
+	"kubelet-switch/systemd"
+)
+
+// Run records a switch durably, and takes it to its end. The caller holds the lock.
+func (e *Engine) Run(ctx context.Context, st *state.State, r *state.Record) error {
+	st.Current, r.Boot = r, e.Observer.Host.BootID()
+	var err error
+	if r.Restart {
+		err = cmp.Or(e.Store.Reserve(), e.armBoot())
+	}
+	if err == nil {
+		err = e.Store.Save(st)
+	}
+	if err != nil {
+		st.Current = nil
+		e.DisarmBoot()
+		return err
+	}
+	return e.advance(ctx, st, false)
+}
+
+// advance takes st.Current to its end. The command, the worker, the boot and the hooks all come here.
+func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) error {
+	o := e.Observer
+	s := phases.Switch{
+		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
+		Workload: func() string {
+			l := o.Launch()
+			return l.Digest(o.PodFolders(l))
+		},
+		Announce: e.Report.Announce, Progress: e.Progress, Boot: o.Host.BootID(), Resumed: resumed,
+	}
+	if _, err := s.Advance(ctx); err != nil {
+		return err
+	}
+	e.DisarmBoot()
+	e.Report.ReviseNotice(context.WithoutCancel(ctx))
+	return nil
+}
+
+// armBoot sees to it that a power cut from now on is followed by the boot unit. systemd needs no reload for that.
+func (e *Engine) armBoot() error {
+	disk := e.Observer.Disk()
+	if units.Enabled(disk, units.Boot) || !disk.Has(paths.Worker) {
+		return nil
+	}
+	if err := disk.Write(path.Join(paths.AdminUnits, units.Resume), systemd.Unit(units.Boot, paths.Worker), 0o644); err != nil {
+		return err
+	}
+	return units.Enable(disk, units.Resume)
+}
+
+// DisarmBoot takes out the unit that stood in for the boot unit.
+func (e *Engine) DisarmBoot() {
+	_ = units.Remove(e.Observer.Disk(), units.Resume) // one that stays finds nothing to do, and tries again
+}

@@ -1,0 +1,45 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// cluster moves this node's pods, with the credential that a switch began with.
+type cluster struct {
+	*Engine
+	kubeconfig string
+}
+
+func (c cluster) client() (*apiserver.Client, error) {
+	return c.Observer.Client(c.Observer.Launch(), c.kubeconfig)
+}
+
+func (c cluster) Drain(ctx context.Context, d state.Drain) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	return client.Drain(ctx, apiserver.Drain(d), c.Progress)
+}
+
+// Uncordon waits a while for the API server, which after a power cut may be starting too.
+func (c cluster) Uncordon(ctx context.Context) error {
+	const patience, pause = time.Minute, 2 * time.Second
+	for deadline := time.Now().Add(patience); ; time.Sleep(pause) {
+		if err := c.uncordon(ctx); err == nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func (c cluster) uncordon(ctx context.Context) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	return client.Uncordon(ctx)
+}

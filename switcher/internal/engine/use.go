@@ -1,0 +1,119 @@
+// Package engine makes a switch: under the one lock, on record, and to its end, whoever asks and
+// whichever process dies. Use is the whole of it.
+package engine
+
+import (
+	"context"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// Systemd starts the kubelet, and our own units.
+type Systemd interface {
+	// Present says why there is no systemd, or is nil.
+	Present() error
+	Restart() error
+	Stop() error
+	Reload() error
+	Start(unit string) error
+	Busy(unit string) (bool, error)
+	StartWorker(unit string, command []string) error
+}
+
+// Reporter tells the world.
+type Reporter interface {
+	Announce(*state.Record)
+	Annotate()
+	ReviseNotice(context.Context)
+}
+
+// Engine switches one node.
+type Engine struct {
+	Observer *observe.Observer
+	Systemd  Systemd
+	Store    state.Store
+	Report   Reporter
+	// Servers stand for the API servers, if there are any.
+	Servers []kubever.Server
+	// Workload has a plan ask the cluster about the Node and its pods.
+	Workload bool
+	// Self is this program's file, of which a worker runs a copy.
+	Self     string
+	Progress func(step string)
+
+	locked bool
+	state  *state.State // while locked, once recovered
+}
+
+// Use is a switch, from the lock to its outcome. Cancelling ctx asks for an undo.
+func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
+	// A worker that was killed must learn how its own switch ends, even if another has taken that over.
+	begun := e.Store.Peek().Current
+	unlock, err := e.Lock(ctx, j, begun != nil && begun.ID == j.ID)
+	if err != nil {
+		return Result{}, err
+	}
+	defer unlock()
+
+	// A switch that was cut short comes first. It may be this very one.
+	st, err := e.Recover(ctx, j.ID)
+	if err != nil {
+		return Result{}, err
+	}
+	if r := e.ended(st, j.ID); r != nil {
+		return recalled(r)
+	}
+
+	e.Progress("checking")
+	n, p, err := e.Plan(ctx, st, j.Goal, Rules(j.Options))
+	if err != nil {
+		return Result{}, err
+	}
+	n.Kubelets.Remember(e.Observer.Roots)
+	r := p.Record
+	r.ID, r.User, r.Trigger = j.ID, j.User, j.Trigger
+
+	if first, refused := finding.FirstError(p.Findings); refused {
+		r.Outcome, r.Error = state.Refused, string(first.ID)+": "+first.Summary()
+		_ = e.Store.Append(r.Entry) // the refusal stands without its record
+		e.Report.Announce(r)
+		return Result{Verdict: p.Verdict, Outcome: state.Refused, Reason: r.Error}, nil
+	}
+	if !p.Changed {
+		e.NoteProven(st, n)
+		e.Report.Annotate()
+		return Result{Verdict: p.Verdict, Outcome: state.Unchanged}, nil
+	}
+
+	// Record, drain, write, restart, verify, and undo on failure.
+	if err := e.Run(ctx, st, r); err != nil {
+		return Result{}, err
+	}
+	return resultOf(p.Verdict, r)
+}
+
+// Plan observes the node, rehearses the switch and judges it. It changes nothing.
+func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules plan.Rules) (observe.Node, plan.Plan, error) {
+	n, err := e.Observer.Node(st)
+	if err != nil {
+		return n, plan.Plan{}, err
+	}
+	e.Observer.Ask(ctx, &n, observe.Questions{Versions: plan.Involved(n, g), Servers: e.Servers, Node: e.Workload, Pods: e.Workload, Host: true})
+	choice := plan.Choose(n, rules, g)
+	target, back := e.Observer.Rehearse(ctx, &n, choice.Target, choice.Back)
+	return n, plan.Switch(n, rules, choice, target, back), ctx.Err()
+}
+
+// NoteProven records the selected kubelet as proven, if it runs well.
+func (e *Engine) NoteProven(st *state.State, n observe.Node) {
+	k, _ := n.Kubelets.Find(n.Selected)
+	if !n.Runs(n.Selected) || !n.Unit.Process.Stable || k.Version == "" {
+		return
+	}
+	st.Proven, st.Snapshot = state.Proven{Minor: k.Minor, Version: k.Version}, max(st.Snapshot, e.Observer.Host.BootedSnapshot())
+	_ = e.Store.Save(st) // nothing was to change, so a full disk is no failure
+}

@@ -1,0 +1,108 @@
+// Package guard is what runs with nobody there: at boot, after a package update, and on a new OS snapshot.
+// It changes the minor only if the operator chose follow, or the selected kubelet can't run.
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/policy"
+	"kubelet-switch/switcher/internal/report"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// ErrNoKubelet means that no kubelet could be brought up.
+var ErrNoKubelet = errors.New("no kubelet runs")
+
+// Guard looks after the running system, or one of its snapshots.
+type Guard struct {
+	*engine.Engine
+	Reporter report.Reporter
+	Policy   policy.Policy
+	// Options are those of each switch that it makes.
+	Options engine.Options
+}
+
+// attempt tries one switch.
+type attempt func(target kubever.Minor, o engine.Options) (state.Outcome, error)
+
+// switching makes real switches. The caller holds the lock.
+func (g Guard) switching(ctx context.Context, trigger string) attempt {
+	return func(target kubever.Minor, o engine.Options) (state.Outcome, error) {
+		result, err := g.Use(ctx, engine.NewJob(o, plan.Goal{Version: target.String()}, trigger))
+		return result.Outcome, err
+	}
+}
+
+// look reads the files and the unit, for a decision that needs no record.
+func (g Guard) look() (observe.Node, error) { return g.Observer.Node(&state.State{}) }
+
+// repair undoes what a transaction did to the selection, which was this.
+func (g Guard) repair(ctx context.Context, r policy.Reaction, was kubever.Minor, try attempt) error {
+	if !r.PutBack.IsZero() {
+		n, err := g.look()
+		if err != nil {
+			return err
+		}
+		// It is the operator's own choice, so no check stands in its way.
+		o := g.Options
+		o.Force, o.Drain, o.Fix, o.NoRestart = true, false, false, n.Runs(r.PutBack)
+		_, err = try(r.PutBack, o)
+		return err
+	}
+	if !r.Gone {
+		return nil
+	}
+	done, err := g.replace(ctx, was, r.Replacements, try)
+	if done || err != nil {
+		return err
+	}
+	return fmt.Errorf("%w after the next restart: the selected kubelet %s was removed, and none of the others (%s) passes the checks; see: kubelet-switch history", ErrNoKubelet, was, kubever.Join(r.Replacements))
+}
+
+// replace switches to the first candidate that passes. If it must do without the word of an API server,
+// it takes the older ones first: those can't be too new.
+func (g Guard) replace(ctx context.Context, gone kubever.Minor, candidates []kubever.Minor, try attempt) (done bool, err error) {
+	n, err := g.look()
+	if err != nil {
+		return false, err
+	}
+	g.Observer.Ask(ctx, &n, observe.Questions{})
+	o := g.Options
+	o.Drain = false
+	if n.Cluster.Unreachable != "" || len(n.Cluster.Unasked) > 0 {
+		o.Ignore = []string{string(finding.APIUnreachable)}
+		newer := func(k kubever.Minor) int { return max(0, k.Compare(gone)) }
+		candidates = slices.SortedStableFunc(slices.Values(candidates), func(a, b kubever.Minor) int { return newer(a) - newer(b) })
+	}
+	for _, k := range candidates {
+		outcome, err := try(k, o)
+		if err != nil || outcome == state.Switched || outcome == state.Selected || outcome == state.Unchanged {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+// follow moves to the newest kubelet that passes, else restarts on a patch update of the running one.
+func (g Guard) follow(try attempt) error {
+	n, err := g.look()
+	if err != nil || n.Selected.IsZero() || !n.Joined {
+		return err
+	}
+	for _, k := range slices.Backward(n.Kubelets.Minors()) {
+		if n.Selected.Before(k) || k == n.Selected && n.Unit.Process.Replaced {
+			if outcome, err := try(k, g.Options); err != nil || outcome != state.Refused {
+				return err
+			}
+		}
+	}
+	return nil
+}

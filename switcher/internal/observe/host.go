@@ -1,0 +1,80 @@
+package observe
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"kubelet-switch/switcher/internal/cri"
+	"kubelet-switch/switcher/internal/files"
+	"kubelet-switch/switcher/internal/host"
+	"kubelet-switch/switcher/internal/layout"
+	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/units"
+	"kubelet-switch/switcher/internal/verify"
+)
+
+// Host is what only a running machine can tell: its kernel, its runtime and its boots.
+type Host interface {
+	Facts(kubeletDir string, cgroups ...string) *host.Facts
+	Runtime(ctx context.Context, socket string) *cri.Runtime
+	StaticContainers(ctx context.Context, socket string, minAge time.Duration) ([]string, error)
+	Healthz(ctx context.Context, url string) error
+	Follow(service.Process) verify.Process
+	BootID() string
+	BootedSnapshot() uint64
+	PendingSnapshot() *layout.Pending
+	// MissingHooks names what would guard updates and boots, and is not installed.
+	MissingHooks() []string
+}
+
+// Live is the machine that this process runs on.
+type Live struct{ layout.Layout }
+
+func (Live) Facts(kubeletDir string, cgroups ...string) *host.Facts {
+	return new(host.Read(kubeletDir, cgroups...))
+}
+
+func (Live) Runtime(ctx context.Context, socket string) *cri.Runtime {
+	return new(cri.Ask(ctx, socket))
+}
+
+func (Live) StaticContainers(ctx context.Context, socket string, minAge time.Duration) ([]string, error) {
+	return cri.StaticContainers(ctx, socket, minAge)
+}
+
+func (Live) Healthz(ctx context.Context, url string) error { return host.Healthz(ctx, url) }
+
+func (Live) Follow(p service.Process) verify.Process { return p }
+
+func (Live) BootID() string { return host.BootID() }
+
+func (l Live) MissingHooks() []string {
+	var missing []string
+	for _, h := range l.Hooks() {
+		if paths.Host.Exists(h.Caller) && !paths.Host.Exists(h.Path) {
+			missing = append(missing, h.Path)
+		}
+	}
+	if !units.Enabled(files.Disk{Roots: paths.Host}, units.Boot) {
+		missing = append(missing, units.Boot)
+	}
+	return missing
+}
+
+// Offline is the host of a tree or a snapshot, where nothing runs and so nothing is known.
+type Offline struct{}
+
+func (Offline) Facts(string, ...string) *host.Facts          { return nil }
+func (Offline) Runtime(context.Context, string) *cri.Runtime { return nil }
+func (Offline) Healthz(context.Context, string) error        { return errors.ErrUnsupported }
+func (Offline) Follow(p service.Process) verify.Process      { return p }
+func (Offline) BootID() string                               { return "" }
+func (Offline) BootedSnapshot() uint64                       { return 0 }
+func (Offline) PendingSnapshot() *layout.Pending             { return nil }
+func (Offline) MissingHooks() []string                       { return nil }
+
+func (Offline) StaticContainers(context.Context, string, time.Duration) ([]string, error) {
+	return nil, errors.ErrUnsupported
+}

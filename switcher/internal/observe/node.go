@@ -1,0 +1,110 @@
+package observe
+
+import (
+	"cmp"
+	"time"
+
+	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/cri"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/host"
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/launch"
+	"kubelet-switch/switcher/internal/layout"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// Node is a node as it was observed.
+type Node struct {
+	Now      time.Time
+	Layout   layout.Names
+	Kubelets inventory.Kubelets
+	Selected kubever.Minor
+	// Unselected says why Selected is none.
+	Unselected finding.Finding
+	Joined     bool
+	// Definition is the unit, and Launch what comes of it with the files as they are.
+	Definition launch.Unit
+	Launch     launch.Launch
+	// StaleUnit means that the unit's files have changed since systemd read them.
+	StaleUnit bool
+	Unit      service.Status
+	State     *state.State
+	// Files holds each file that a switch may change, and nil for one that is not there.
+	Files map[string][]byte
+	// SelectionErr says why Files lacks the selection file.
+	SelectionErr error
+	Cluster      Cluster
+
+	// These are known only of the running system, and nil otherwise.
+	Host        *host.Facts
+	Runtime     *cri.Runtime
+	Pending     *layout.Pending
+	Checkpoints map[string][]byte
+	// PodFolders names the pods that the kubelet has on disk.
+	PodFolders []string
+	// Static names the containers of static pods that run well.
+	Static []string
+}
+
+// Cluster is what the API servers said.
+type Cluster struct {
+	Servers []kubever.Server
+	// Unasked says why Servers may be short.
+	Unasked []string
+	// Unreachable says why Servers is empty, if there is a cluster.
+	Unreachable string
+	// Manifest is the API server that this node itself runs, by the tag of its image.
+	Manifest     *kubever.Server
+	ManifestPath string
+
+	Node *apiserver.NodeStatus
+	Pods []apiserver.Pod
+	// PodsUnknown says why Pods is empty, if they were asked for.
+	PodsUnknown string
+
+	Kubeconfig string
+	Expiry     time.Time
+	Renewable  bool
+}
+
+// Current is the kubelet that the node is on: the running one, else the selected one.
+func (n Node) Current() kubever.Minor {
+	return cmp.Or(n.Running(), n.Selected)
+}
+
+// WayBack is where an undo goes: to what runs well, else to the last proven kubelet. What the file says
+// comes last, since that may be the very fault. It is none if none of them is installed.
+func (n Node) WayBack() kubever.Minor {
+	candidates := []kubever.Minor{n.State.Proven.Minor, n.Current(), n.Selected}
+	if n.Unit.State == service.Unknown || n.Unit.State == service.Running && n.Unit.Process.Stable {
+		candidates = append([]kubever.Minor{n.Current()}, candidates...)
+	}
+	for _, m := range candidates {
+		if n.Kubelets.Usable(m) {
+			return m
+		}
+	}
+	return kubever.Minor{}
+}
+
+// Down reports whether the node is known to have no working kubelet.
+func (n Node) Down() bool { return n.Unit.State == service.Stopped || n.Unit.State == service.Failing }
+
+// Runs reports whether the installed binary of m is the running one.
+func (n Node) Runs(m kubever.Minor) bool {
+	return n.Unit.State == service.Running && n.Unit.Process.Minor == m && !n.Unit.Process.Replaced
+}
+
+// Running is the kubelet that runs well, if there is one.
+func (n Node) Running() kubever.Minor {
+	if n.Unit.State != service.Running {
+		return kubever.Minor{}
+	}
+	return n.Unit.Process.Minor
+}
+
+// Idle reports whether the kubelet is not meant to run: the node has not joined, or the unit was stopped.
+func (n Node) Idle() bool { return !n.Joined || n.Unit.State == service.Stopped && !n.Unit.Starting }

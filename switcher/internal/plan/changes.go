@@ -1,0 +1,133 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"kubelet-switch/switcher/internal/files"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/layout"
+	"kubelet-switch/switcher/internal/merge"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// planFiles lists each file that a switch or its undo writes.
+func (d *draft) planFiles() {
+	n := d.node
+	// A spelling that only the shell loader trips over is fixed once it may be why the kubelet is down.
+	after, why := selecting(n, d.target.Edits, d.Target, n.Down())
+	if after == nil {
+		d.add(why)
+		return
+	}
+	undo := d.back.Edits
+	if back := n.WayBack(); !back.IsZero() {
+		if selected, _ := selecting(n, undo, back, false); selected != nil {
+			undo = selected
+		}
+	}
+	d.changes = changes(n, after, undo)
+	for _, c := range d.changes {
+		if !files.Same(c.Before, c.After) {
+			d.Changed = true
+			d.Diff += udiff.Unified(c.Path, c.Path, string(c.Before), string(c.After))
+		}
+	}
+}
+
+// Selection is the one change that selects a kubelet. The finding says why there is none.
+func Selection(n observe.Node, minor kubever.Minor) (*state.Change, finding.Finding) {
+	after, why := selecting(n, nil, minor, false)
+	if after == nil {
+		return nil, why
+	}
+	return &changes(n, after, nil)[0], why
+}
+
+func content(n observe.Node, edits observe.Edits, file string) []byte {
+	if data, edited := edits[file]; edited {
+		return data
+	}
+	return n.Files[file]
+}
+
+// selecting adds the selection of minor to edits, or returns nil and why. A file that selects it already
+// is written again only with rewrite.
+func selecting(n observe.Node, edits observe.Edits, minor kubever.Minor, rewrite bool) (observe.Edits, finding.Finding) {
+	if n.SelectionErr != nil {
+		return nil, layout.Unreadable(n.Layout, n.SelectionErr)
+	}
+	file := n.Layout.SelectionFile()
+	out := observe.Edits{}
+	maps.Copy(out, edits)
+	selected, _ := n.Layout.Selects(content(n, edits, file), n.Launch.LookupEnv)
+	if selected == minor && !rewrite {
+		return out, finding.Finding{}
+	}
+	data, why := n.Layout.Select(content(n, edits, file), minor)
+	if data == nil {
+		return nil, why
+	}
+	out[file] = data
+	return out, finding.Finding{}
+}
+
+// changes puts the selection last: until then, a restart by anyone else still starts the old kubelet.
+func changes(n observe.Node, after, undo observe.Edits) []state.Change {
+	selection := n.Layout.SelectionFile()
+	names := slices.AppendSeq(slices.Collect(maps.Keys(after)), maps.Keys(undo))
+	slices.Sort(names)
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == selection })
+	var list []state.Change
+	for _, name := range append(names, selection) {
+		list = append(list, state.Change{Path: name, Before: n.Files[name], After: content(n, after, name), Undo: content(n, undo, name)})
+	}
+	return list
+}
+
+// reversed returns the edits that take a past switch back, and the files where later edits keep some of it in.
+func reversed(n observe.Node, r *state.Record) (edits observe.Edits, partly []string) {
+	edits = observe.Edits{}
+	for _, c := range r.Changes {
+		now := n.Files[c.Path]
+		if now == nil || c.Undo == nil {
+			continue
+		}
+		before, complete := merge.Revert(c.Undo, c.After, now)
+		edits[c.Path] = append([]byte{}, before...)
+		if !complete {
+			partly = append(partly, c.Path)
+		}
+	}
+	return edits, partly
+}
+
+// wayBackEdits take back the fixes of a selection that has not yet been started: they were made for it.
+func wayBackEdits(n observe.Node, target kubever.Minor) observe.Edits {
+	r := n.State.Reversible
+	if r == nil || !r.Fixed || r.Outcome != state.Selected || r.To != target || r.From != n.WayBack() || n.State.Proven.Minor == target {
+		return nil
+	}
+	edits, _ := reversed(n, r)
+	return edits
+}
+
+// lastSwitchReversed returns the kubelet from before the last switch, and the edits that take its fixes back.
+func lastSwitchReversed(n observe.Node) (target kubever.Minor, edits observe.Edits, found []finding.Finding) {
+	r := n.State.Reversible
+	if r == nil {
+		return target, nil, []finding.Finding{finding.Rollback.Error("there is no switch to reverse").WithHint("name the kubelet: kubelet-switch use VERSION")}
+	}
+	if !r.Fixed {
+		return r.From, nil, nil
+	}
+	edits, partly := reversed(n, r)
+	for _, file := range partly {
+		found = append(found, finding.Rollback.Warning("the last switch's change to this file has been edited since, so some of it stays").At(finding.Source{File: file}))
+	}
+	return r.From, edits, found
+}

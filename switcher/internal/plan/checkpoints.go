@@ -1,0 +1,73 @@
+package plan
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/files"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/launch"
+	"kubelet-switch/switcher/internal/observe"
+)
+
+func (d *draft) replaceCheckpoint(file string, data []byte) {
+	if d.checkpoints.Replace == nil {
+		d.checkpoints.Replace = map[string][]byte{}
+	}
+	d.checkpoints.Replace[file] = data
+}
+
+// planOldCheckpoints gives the older kubelet its own checkpoints again, while they still tell the truth.
+func (d *draft) planOldCheckpoints() {
+	if !d.Restart {
+		return
+	}
+	old, now := d.node.State.Reversible.Checkpoints, d.node.Checkpoints
+	samePods := !d.rules.Drain && old.Workload == d.target.Launch.Digest(d.node.PodFolders)
+	for _, file := range slices.Sorted(maps.Keys(old.Saved)) {
+		switch {
+		case now[file] == nil || files.Same(now[file], old.Saved[file]):
+		case samePods:
+			d.replaceCheckpoint(file, old.Saved[file])
+			d.add(finding.Checkpoint.Info(fmt.Sprintf("kubelet %s gets its own copy of this checkpoint back", d.Target)).At(finding.Source{File: file}))
+		case strings.HasSuffix(file, "_manager_state") && (!d.rules.Drain || !d.rules.Fix):
+			d.add(finding.Checkpoint.Warning(fmt.Sprintf("the pods have changed since the last switch, so kubelet %s must start on this newer checkpoint", d.Target)).
+				At(finding.Source{File: file}).WithHint("if it can't, the rollback is undone; then add --drain --fix"))
+		}
+	}
+}
+
+// planCheckpoints sets aside those that no kubelet can start on, if --drain --fix allow it.
+func (d *draft) planCheckpoints() {
+	d.checkpoints.Dir, d.checkpoints.SetAside = d.target.Launch.KubeletDir(), d.rules.Drain && d.rules.Fix
+	for _, f := range StaleCheckpoints(d.node, d.target.Launch) {
+		if d.checkpoints.Replace[f.File] != nil {
+			continue
+		}
+		if d.checkpoints.SetAside && d.NoRestart == "" {
+			d.replaceCheckpoint(f.File, nil)
+			f = f.As(finding.Warning).WithHint("--fix sets it aside")
+		}
+		d.add(f)
+	}
+}
+
+// StaleCheckpoints finds the checkpoints of another policy than the configured one. No kubelet starts on them.
+func StaleCheckpoints(n observe.Node, l launch.Launch) []finding.Finding {
+	var found []finding.Finding
+	for _, file := range slices.Sorted(maps.Keys(n.Checkpoints)) {
+		manager := strings.TrimSuffix(path.Base(file), "_manager_state")
+		var checkpoint struct{ PolicyName string }
+		if manager != "cpu" && manager != "memory" || json.Unmarshal(n.Checkpoints[file], &checkpoint) != nil || checkpoint.PolicyName == "" {
+			continue
+		}
+		if policy := l.Get(manager+"-manager-policy", manager+"ManagerPolicy").Or("none"); !strings.EqualFold(policy, checkpoint.PolicyName) {
+			found = append(found, finding.BadCheckpoint(file, fmt.Sprintf("it was written under the policy %s, and %s is configured", checkpoint.PolicyName, policy)))
+		}
+	}
+	return found
+}

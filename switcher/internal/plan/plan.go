@@ -1,0 +1,196 @@
+// Package plan decides whether a kubelet can run on a node, and what a switch to it changes. It is pure:
+// no I/O, no clock and no goroutine. It looks only at what was observed, so check and use can't disagree.
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"kubelet-switch/switcher/internal/cri"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/launch"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// Rules are what the operator allows.
+type Rules struct {
+	// Waived are the ids whose errors become warnings.
+	Waived     []finding.ID
+	NoRestart  bool
+	Drain      bool
+	Fix        bool
+	Unattended bool
+	Timeout    time.Duration
+}
+
+// Verdict is all that the checks say of a switch, and what it would do.
+type Verdict struct {
+	Target   kubever.Minor     `json:"target"`
+	From     kubever.Minor     `json:"from"`
+	OK       bool              `json:"ok"`
+	Findings []finding.Finding `json:"findings"`
+	// Changed says whether the switch does anything.
+	Changed bool `json:"changed"`
+	Restart bool `json:"restart"`
+	// NoRestart says why a change waits for the kubelet's next start.
+	NoRestart string `json:"noRestart,omitempty"`
+	// Diff is the change to the files, in unified form.
+	Diff string `json:"diff"`
+}
+
+// Plan is a verdict, and the record that carries it out. The record lacks only who asked.
+type Plan struct {
+	Verdict
+	Record *state.Record
+}
+
+// draft is a plan in the making.
+type draft struct {
+	Verdict
+	node         observe.Node
+	rules        Rules
+	target, back observe.Rehearsed
+	changes      []state.Change
+	checkpoints  state.Checkpoints
+	fingerprint  string
+}
+
+func (d *draft) add(found ...finding.Finding) { d.Findings = append(d.Findings, found...) }
+
+// Switch judges a choice by what its two kubelets said in their rehearsals.
+func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearsed) Plan {
+	d := draft{node: n, rules: rules, target: target, back: back}
+	d.Target, d.From = target.Minor, n.Current()
+	d.add(c.findings...)
+	if !d.Target.IsZero() {
+		d.add(Skew(n, d.Target, rules.Unattended)...)
+		d.add(complaints(target)...)
+		d.add(Pending(n, d.Target)...)
+		d.planFiles()
+		d.planRestart()
+		d.checkStart()
+		if c.rollback {
+			d.planOldCheckpoints()
+		}
+		d.planCheckpoints()
+	}
+	d.Findings = finding.Waive(d.Findings, rules.Waived)
+	d.OK = finding.OK(d.Findings)
+	d.Changed, d.Restart = d.Changed && d.OK, d.Restart && d.OK
+	return Plan{d.Verdict, d.record()}
+}
+
+// Adopt makes a switch of what the boot has started, so that it is verified, recorded and undone like any other.
+func Adopt(n observe.Node, timeout time.Duration) *state.Record {
+	n.Unit = service.Status{State: service.Failing} // nothing has run well in this boot yet
+	d := draft{node: n, rules: Rules{Timeout: timeout}, fingerprint: fingerprint(n, n.Selected, n.Launch)}
+	d.Target, d.From, d.Restart, d.Findings = n.Selected, n.State.Proven.Minor, true, []finding.Finding{}
+	d.back.Edits, d.checkpoints.Dir = wayBackEdits(n, n.Selected), n.Launch.KubeletDir()
+	d.planFiles()
+	r := d.record()
+	r.Started, r.Expect = true, AtBoot(n)
+	return r
+}
+
+// AtBoot is what a kubelet must show after a boot. Ready is left out, since that waits for more than the kubelet.
+func AtBoot(n observe.Node) state.Expect {
+	return state.Expect{Healthz: n.Launch.Healthz(), Kubeconfig: n.Cluster.Kubeconfig}
+}
+
+// planRestart decides by what the unit does now.
+func (d *draft) planRestart() {
+	n := d.node
+	switch {
+	case n.Unit.State == service.Unknown:
+		d.NoRestart = n.Unit.Unasked
+	case !n.Joined:
+		d.NoRestart = "the node has not joined a cluster"
+	case n.Idle():
+		d.NoRestart = launch.UnitName + " is stopped"
+	case d.rules.NoRestart:
+		d.NoRestart = "no restart was asked for"
+	default:
+		d.Restart = d.Changed || !n.Runs(d.Target)
+		d.Changed = d.Restart
+	}
+}
+
+// checkStart holds the checks that matter only on a node that runs a kubelet.
+func (d *draft) checkStart() {
+	n := d.node
+	if !n.Joined {
+		return
+	}
+	d.add(Start(n, d.Target, d.target.Launch)...)
+	d.add(Labels(n, droppedLabels(d.target))...)
+	if !d.Changed || !n.Kubelets.Usable(d.Target) {
+		return
+	}
+	d.fingerprint = fingerprint(n, d.Target, d.target.Launch)
+	d.add(FailedBefore(n, d.Target, d.fingerprint, d.rules.Unattended)...)
+	d.add(WayBack(n, d.Target, append(complaints(d.back), Start(n, d.back.Minor, d.back.Launch)...))...)
+	if d.rules.Drain && d.Restart {
+		d.add(Drain(n)...)
+	} else {
+		d.add(Workload(n, d.Target)...)
+	}
+}
+
+// fingerprint changes with the binary, its arguments or its configuration. It holds no inode, so that it
+// is the same in every OS snapshot.
+func fingerprint(n observe.Node, target kubever.Minor, l launch.Launch) string {
+	k, _ := n.Kubelets.Find(target)
+	return l.Digest(append(launch.Texts(l.Args), fmt.Sprint(k.Version, k.ID.Size, k.Modified.UnixNano())))
+}
+
+func (d *draft) record() *state.Record {
+	n := d.node
+	target, _ := n.Kubelets.Find(d.Target)
+	r := &state.Record{
+		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, Ignored: []finding.ID{}},
+		Phase: state.Prepared, Findings: d.Findings, Changes: d.changes, Fixed: len(d.target.Edits) > 0 || len(d.changes) > 1,
+		Restart: d.Restart, Timeout: d.rules.Timeout, Version: target.Version, Fingerprint: d.fingerprint,
+		Checkpoints: d.checkpoints, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig,
+	}
+	if earlier := n.State.Reversible; earlier != nil && earlier.Outcome == state.Selected && earlier.To == d.Target && earlier.From == d.From {
+		r.Fixed = r.Fixed || earlier.Fixed
+	}
+	for _, f := range d.Findings {
+		if f.Ignored && !slices.Contains(r.Ignored, f.ID) {
+			r.Ignored = append(r.Ignored, f.ID)
+		}
+	}
+	if d.Restart {
+		r.Expect = d.expect()
+	}
+	if d.Restart && d.rules.Drain && !slices.Contains(r.Ignored, finding.Drain) {
+		r.Drain = d.drain()
+	}
+	return r
+}
+
+// expect asks of the new kubelet what held for the old.
+func (d *draft) expect() state.Expect {
+	n := d.node
+	e := state.Expect{Healthz: d.target.Launch.Healthz()}
+	if before := n.Cluster.Node; before != nil {
+		e.Kubeconfig, e.Ready, e.Heartbeat = n.Cluster.Kubeconfig, before.Ready || n.Down(), before.Heartbeat
+	}
+	if socket, ok := cri.Socket(d.target.Launch.Endpoint()); ok {
+		e.Socket, e.StaticContainers = socket, n.Static
+	}
+	return e
+}
+
+func (d *draft) drain() *state.Drain {
+	drain := &state.Drain{Unmanaged: slices.Contains(d.rules.Waived, finding.UnmanagedPod), LocalData: slices.Contains(d.rules.Waived, finding.LocalData)}
+	if servers := d.node.Cluster.Servers; len(servers) > 0 {
+		oldest, _ := kubever.Span(servers)
+		drain.Server = oldest.Minor
+	}
+	return drain
+}

@@ -1,0 +1,90 @@
+package report
+
+import (
+	"context"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// Report is the state of a node.
+type Report struct {
+	Selected kubever.Minor `json:"selected"`
+	// Running is nil when unknown, and the zero kubever.Minor when no kubelet runs well.
+	Running *kubever.Minor `json:"running"`
+	// Reported is the version that the Node shows.
+	Reported   string           `json:"reported"`
+	Installed  []kubever.Minor  `json:"installed"`
+	APIServers []kubever.Server `json:"apiServers"`
+	// Headroom is how many minors the control plane can still move up; nil when unknown.
+	Headroom *int `json:"headroom"`
+	// Waiting means that the node has not joined a cluster.
+	Waiting  bool         `json:"waiting"`
+	Last     *state.Entry `json:"lastSwitch"`
+	UnderWay *UnderWay    `json:"underWay"`
+	// OK is false if the selected kubelet is missing, outside the skew, or not what runs.
+	OK       bool              `json:"ok"`
+	Findings []finding.Finding `json:"findings"`
+
+	replaced bool
+}
+
+// UnderWay is a switch that has not ended.
+type UnderWay struct {
+	state.Entry
+	Phase string `json:"phase"`
+}
+
+// SelectedRuns is false too after a patch update of the running kubelet.
+func (r Report) SelectedRuns() bool {
+	return r.Running != nil && !r.Selected.IsZero() && *r.Running == r.Selected && !r.replaced
+}
+
+// Status says what needs attention. servers stand for the API servers, if there are any.
+func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) (Report, error) {
+	store := state.Store{Roots: o.Roots}
+	st := store.Peek()
+	n, err := survey(ctx, o, st, observe.Questions{Servers: servers, Node: servers == nil})
+	if err != nil {
+		return Report{}, err
+	}
+	r := Report{
+		Selected: n.Selected, Installed: n.Kubelets.Minors(), APIServers: append([]kubever.Server{}, n.Cluster.Servers...),
+		Waiting: !n.Joined, replaced: n.Unit.Process.Replaced,
+	}
+	if n.Unit.State != service.Unknown {
+		r.Running = new(n.Running())
+	}
+	if n.Cluster.Node != nil {
+		r.Reported = n.Cluster.Node.Version
+	}
+	if len(n.Cluster.Servers) > 0 && !n.Selected.IsZero() {
+		r.Headroom = new(kubever.Headroom(n.Selected, n.Cluster.Servers))
+	}
+	if st.Last != nil {
+		r.Last = &st.Last.Entry
+	}
+	found := slices.Concat(selectedFindings(n), unjudged(n), newerFindings(n), leftovers(st))
+	if st.Current != nil {
+		r.UnderWay = &UnderWay{st.Current.Entry, string(st.Current.Phase)}
+	}
+	if store.Held() == nil || st.Current == nil {
+		found = append(found, unitFindings(n, o.Systemd)...)
+		if st.Current != nil {
+			found = append(found, finding.Rollback.Warning("a switch to "+st.Current.To.String()+" was cut short").WithHint("the next use, rollback or boot ends it"))
+		}
+	}
+	n.Pending = o.Host.PendingSnapshot()
+	if !n.Selected.IsZero() {
+		found = append(found, asWarnings(plan.Pending(n, n.Selected))...)
+	}
+	found = append(found, unguarded(o.Host.MissingHooks())...)
+	r.Findings = finding.Waive(found, nil)
+	r.OK = finding.OK(found)
+	return r, nil
+}

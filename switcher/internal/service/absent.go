@@ -1,0 +1,23 @@
+package service
+
+import (
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/launch"
+)
+
+// Absent stands for systemd where there is none to ask, as in a tree. It knows nothing, and starts nothing.
+type Absent struct{ Why error }
+
+func (a Absent) Present() error                     { return a.Why }
+func (Absent) Definition() (launch.Unit, error)     { return launch.Unit{}, nil }
+func (Absent) LastError(string) string              { return "" }
+func (Absent) Reload() error                        { return nil }
+func (Absent) Start(string) error                   { return nil }
+func (Absent) Busy(string) (bool, error)            { return false, nil }
+func (a Absent) Restart() error                     { return a.Why }
+func (a Absent) Stop() error                        { return a.Why }
+func (a Absent) StartWorker(string, []string) error { return a.Why }
+
+func (a Absent) Status(inventory.Kubelets) (Status, error) {
+	return Status{Unasked: a.Why.Error()}, nil
+}

@@ -1,0 +1,167 @@
+// Package setup puts the binary, the loader, the hooks and the units in place without a package, and
+// takes them out again. It never restarts the kubelet, and can be run twice.
+package setup
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/packaging"
+	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/files"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/layout"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/units"
+	"kubelet-switch/systemd"
+)
+
+// Installation is what Install or Uninstall did.
+type Installation struct {
+	OK       bool              `json:"ok"`
+	Changed  bool              `json:"changed"`
+	Findings []finding.Finding `json:"findings"`
+	// Paths were written or removed.
+	Paths []string `json:"paths"`
+}
+
+// work is the steps that are still to do.
+type work struct {
+	disk     files.Disk
+	steps    []layout.Step
+	findings []finding.Finding
+}
+
+func (w *work) add(file string, do func() error) {
+	w.steps = append(w.steps, layout.Step{Path: file, Do: do})
+}
+
+func (w *work) put(file string, data []byte, mode fs.FileMode) {
+	if old, _ := w.disk.ReadWhole(file); !bytes.Equal(old, data) {
+		w.add(file, func() error { return w.disk.Write(file, data, mode) })
+	}
+}
+
+func (w *work) remove(file string) {
+	if w.disk.Has(file) {
+		w.add(file, func() error { return w.disk.Remove(file) })
+	}
+}
+
+// do takes the steps, unless a finding refuses them.
+func (w *work) do(e *engine.Engine) (Installation, error) {
+	done := Installation{OK: finding.OK(w.findings), Findings: append([]finding.Finding{}, w.findings...), Paths: []string{}}
+	if !done.OK || len(w.steps) == 0 {
+		return done, nil
+	}
+	for _, step := range w.steps {
+		if err := step.Do(); err != nil {
+			return done, err
+		}
+		done.Changed, done.Paths = true, append(done.Paths, step.Path)
+	}
+	return done, e.Systemd.Reload()
+}
+
+func selection(n observe.Node) layout.Selection {
+	return layout.Selection{Minor: n.Selected, Unselected: n.Unselected, Usable: n.Kubelets.Usable(n.Selected), Env: n.Launch.LookupEnv}
+}
+
+// Install refuses a loader that would start another kubelet than the old one does.
+func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
+	self, err := os.ReadFile(e.Self)
+	if err != nil {
+		return Installation{}, err
+	}
+	unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "install"), false)
+	if err != nil {
+		return Installation{}, err
+	}
+	defer unlock()
+	st, stateErr := e.Store.Load()
+	n, err := e.Observer.Node(st)
+	if err != nil {
+		return Installation{}, err
+	}
+	w := work{disk: e.Observer.Disk()}
+	w.putUnits(w.putPrograms(ctx, e.Observer, n, self))
+	done, err := w.do(e)
+	if err != nil || !done.OK {
+		return done, err
+	}
+	if stateErr == nil && n.Runs(n.Selected) {
+		n.Kubelets.Probe(ctx, e.Observer.Version, n.Selected)
+		e.NoteProven(st, n)
+	}
+	return done, e.Systemd.Start(units.NoticeTimer)
+}
+
+// putPrograms returns where the units find this program.
+func (w *work) putPrograms(ctx context.Context, o *observe.Observer, n observe.Node, self []byte) string {
+	bin := path.Dir(paths.Program)
+	resolved, _ := o.Roots.Resolve(bin)
+	if errors.Is(unix.Access(resolved, unix.W_OK), unix.EROFS) {
+		w.findings = append(w.findings, finding.Config.Warning(bin+" is read-only, so the loader stays as it is, and updates are not guarded").
+			WithHint("run: "+o.Layout.Command(layout.InstallOnReadOnly, n.Selected)))
+		if o.Roots.Exists(paths.Program) {
+			return paths.Program
+		}
+		w.put(paths.Worker, self, 0o700)
+		return paths.Worker
+	}
+	w.put(paths.Program, self, 0o755)
+	steps, found := o.Layout.InstallLoader(ctx, w.disk, selection(n), o.Version)
+	w.steps, w.findings = append(w.steps, steps...), found
+	for _, h := range o.Layout.Hooks() {
+		w.put(h.Path, packaging.Hook(h.Name), 0o755)
+	}
+	return paths.Program
+}
+
+func (w *work) putUnits(program string) {
+	for _, unit := range systemd.Names() {
+		if !w.disk.Roots.Exists(path.Join(paths.VendorUnits, unit)) {
+			w.put(path.Join(paths.AdminUnits, unit), systemd.Unit(unit, program), 0o644)
+		}
+	}
+	for _, unit := range []string{units.Boot, units.NoticeTimer} {
+		if !units.Enabled(w.disk, unit) {
+			w.add(units.Link(paths.AdminUnits, unit), func() error { return units.Enable(w.disk, unit) })
+		}
+	}
+}
+
+// Uninstall takes out only what no package owns. The binary, the settings and the history stay.
+func Uninstall(ctx context.Context, e *engine.Engine) (Installation, error) {
+	unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "uninstall"), false)
+	if err != nil {
+		return Installation{}, err
+	}
+	defer unlock()
+	n, err := e.Observer.Node(e.Store.Peek())
+	if err != nil {
+		return Installation{}, err
+	}
+	w := work{disk: e.Observer.Disk()}
+	w.steps, w.findings = e.Observer.Layout.RemoveLoader(w.disk, selection(n))
+	for _, unit := range systemd.Names() {
+		if file := path.Join(paths.AdminUnits, unit); w.disk.Has(file) {
+			w.add(file, func() error { return units.Remove(w.disk, unit) })
+		}
+	}
+	if packaged := w.disk.Has(path.Join(paths.VendorUnits, units.Boot)); !packaged {
+		for _, h := range e.Observer.Layout.Hooks() {
+			w.remove(h.Path)
+		}
+	}
+	w.remove(paths.Notice)
+	return w.do(e)
+}

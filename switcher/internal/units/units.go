@@ -1,0 +1,55 @@
+// Package units enables and removes systemd units by their files, since a tree has no systemd to ask.
+package units
+
+import (
+	"errors"
+	"path"
+
+	"kubelet-switch/switcher/internal/files"
+	"kubelet-switch/switcher/internal/paths"
+)
+
+// Ours.
+const (
+	Boot        = "kubelet-switch-boot.service"
+	NoticeTimer = "kubelet-switch-notice.timer"
+	// Resume stands in for Boot during a switch on a node where that is not installed.
+	Resume = "kubelet-switch-resume.service"
+)
+
+// Link is the link that enables a unit.
+func Link(dir, unit string) string {
+	target := "multi-user.target"
+	if path.Ext(unit) == ".timer" {
+		target = "timers.target"
+	}
+	return path.Join(dir, target+".wants", unit)
+}
+
+// Enabled reports whether a unit starts at boot.
+func Enabled(d files.Disk, unit string) bool {
+	return d.Has(Link(paths.AdminUnits, unit)) || d.Has(Link(paths.VendorUnits, unit))
+}
+
+// Enable does nothing for a unit that has no file.
+func Enable(d files.Disk, unit string) error {
+	if Enabled(d, unit) {
+		return nil
+	}
+	for _, dir := range paths.UnitDirs {
+		if file := path.Join(dir, unit); d.Roots.Exists(file) {
+			return d.Link(file, Link(paths.AdminUnits, unit))
+		}
+	}
+	return nil
+}
+
+// Remove takes out a unit of ours that no package owns.
+func Remove(d files.Disk, unit string) error {
+	return errors.Join(d.Remove(Link(paths.AdminUnits, unit)), d.Remove(path.Join(paths.AdminUnits, unit)))
+}
+
+// Active reads the link that systemd keeps while a unit runs. Unlike a call over D-Bus, that never waits.
+func Active(d files.Disk, unit string) bool {
+	return d.Has(path.Join(paths.Invocations, "invocation:"+unit))
+}

@@ -1,0 +1,113 @@
+package switcher
+
+import (
+	"context"
+	"os"
+
+	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/report"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/setup"
+)
+
+// on runs a verb on the node that the options name.
+func on[T any](o Options, verb func(*engine.Engine) (T, error)) (result T, err error) {
+	e, release, err := open(o)
+	if err != nil {
+		return result, err
+	}
+	defer release()
+	return verb(e)
+}
+
+// List works without the API server, and without root.
+func List(ctx context.Context, o Options) (Listing, error) {
+	return on(o, func(e *engine.Engine) (Listing, error) { return report.List(ctx, e.Observer, e.Servers) })
+}
+
+// Status says what needs attention. It takes away a login notice that is no longer true.
+func Status(ctx context.Context, o Options) (Report, error) {
+	return on(o, func(e *engine.Engine) (Report, error) {
+		r, err := report.Status(ctx, e.Observer, e.Servers)
+		if err == nil && o.Root == "" && e.Servers == nil && reporter(e).HasNotice() {
+			reporter(e).WriteNotice(r)
+		}
+		return r, err
+	})
+}
+
+// History returns the switches and refusals, the oldest first.
+func History(o Options) ([]Entry, error) {
+	roots, err := rootsOf(o.Root)
+	if err != nil {
+		return nil, err
+	}
+	return offline(o, roots).Store.History()
+}
+
+// Check is Use without the change. With no version it checks the selected kubelet.
+func Check(ctx context.Context, o Options, version string) (Verdict, error) {
+	return check(ctx, o, plan.Goal{Version: version})
+}
+
+// CheckRollback is Rollback without the change.
+func CheckRollback(ctx context.Context, o Options) (Verdict, error) {
+	return check(ctx, o, plan.Goal{Rollback: true})
+}
+
+func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
+	if _, err := g.Named(); err != nil {
+		return Verdict{}, usage("%v", err)
+	}
+	return on(o, func(e *engine.Engine) (Verdict, error) {
+		// With the servers' versions given, only a drain is worth asking the cluster for.
+		e.Workload = e.Workload && (o.Drain || e.Servers == nil)
+		_, p, err := e.Plan(ctx, e.Store.Peek(), g, engine.Rules(o))
+		return p.Verdict, err
+	})
+}
+
+// Use checks, switches, restarts and verifies, and undoes on failure. Cancelling ctx asks for an undo,
+// and waits for it. On the running system the switch goes on if this process dies.
+func Use(ctx context.Context, o Options, version string) (Result, error) {
+	if version == "" {
+		return Result{}, usage("use needs a version, such as 1.33 or latest")
+	}
+	return request(ctx, engine.NewJob(o, plan.Goal{Version: version}, "use"))
+}
+
+// Rollback reverses the last successful switch and its fixes, as Use would.
+func Rollback(ctx context.Context, o Options) (Result, error) {
+	return request(ctx, engine.NewJob(o, plan.Goal{Rollback: true}, "rollback"))
+}
+
+// request hands a job to a worker wherever there is a systemd to run one.
+func request(ctx context.Context, j engine.Job) (Result, error) {
+	if _, err := j.Goal.Named(); err != nil {
+		return Result{}, usage("%v", err)
+	}
+	return on(j.Options, func(e *engine.Engine) (Result, error) {
+		live := j.Options.Root == ""
+		switch {
+		case live && os.Geteuid() != 0:
+			return Result{}, &Error{ID: "permission", Message: "a switch needs root; to look only, run: kubelet-switch check"}
+		case !live || !service.Booted():
+			return e.Use(ctx, j)
+		case e.Systemd.Present() != nil:
+			return Result{}, e.Systemd.Present()
+		}
+		return e.Delegate(ctx, j)
+	})
+}
+
+// Install puts the binary, the loader, the hooks and the units in place. It never restarts the kubelet.
+func Install(ctx context.Context, o Options) (Installation, error) {
+	return on(o, func(e *engine.Engine) (Installation, error) { return setup.Install(ctx, e) })
+}
+
+// Uninstall brings the old loader back, and takes out the units and hooks that no package owns.
+// The binary, the settings and the history stay.
+func Uninstall(ctx context.Context, o Options) (Installation, error) {
+	return on(o, func(e *engine.Engine) (Installation, error) { return setup.Uninstall(ctx, e) })
+}

@@ -1,0 +1,121 @@
+package switcher
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/guard"
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/layout"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/policy"
+	"kubelet-switch/switcher/internal/rehearsal"
+	"kubelet-switch/switcher/internal/report"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// This file alone knows whether a node is the running system, a tree or a snapshot.
+
+// open returns the engine of the running system, or of the tree that the options name.
+func open(o Options) (e *engine.Engine, release func(), err error) {
+	servers, err := validate(o)
+	if err != nil {
+		return nil, nil, err
+	}
+	roots, err := rootsOf(o.Root)
+	if err != nil {
+		return nil, nil, err
+	}
+	e, release = offline(o, roots), func() {}
+	e.Servers = servers
+	if o.Root == "" {
+		release = connect(e)
+	}
+	return e, release, nil
+}
+
+// offline returns the engine of files from which nothing runs. Making it costs no time.
+func offline(o Options, roots paths.Roots) *engine.Engine {
+	absent := service.Absent{Why: errors.New("this is not the running system")}
+	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: report.Silent{}, Self: "/proc/self/exe", Progress: o.Progress}
+	e.Observer = &observe.Observer{
+		Roots: roots, Layout: layout.Choose(), Systemd: absent, Host: observe.Offline{},
+		Version: inventory.Ask, Run: rehearsal.Sandboxed, Kubeconfig: o.Kubeconfig, Plugins: o.Root == "",
+	}
+	if e.Progress == nil {
+		e.Progress = func(string) {}
+	}
+	return e
+}
+
+// connect gives an engine the running system.
+func connect(e *engine.Engine) (release func()) {
+	e.Observer.Host, e.Report, e.Workload = observe.Live{Layout: e.Observer.Layout}, reporter(e), true
+	systemd, err := service.Connect()
+	if err != nil {
+		e.Systemd, e.Observer.Systemd = service.Absent{Why: err}, service.Absent{Why: err}
+		return func() {}
+	}
+	e.Systemd, e.Observer.Systemd = systemd, systemd
+	return systemd.Close
+}
+
+func reporter(e *engine.Engine) report.Reporter {
+	return report.Reporter{Observer: e.Observer, Journal: service.Log}
+}
+
+// guardOf returns the guard of the system whose /usr and /etc lie under dir. It is not yet connected.
+func guardOf(o Options, p policy.Policy, dir string) guard.Guard {
+	e := offline(o, paths.Roots{System: dir, Data: "/"})
+	return guard.Guard{Engine: e, Reporter: reporter(e), Policy: p, Options: o}
+}
+
+func rootsOf(dir string) (paths.Roots, error) {
+	if dir == "" {
+		return paths.Host, nil
+	}
+	root, err := filepath.Abs(dir)
+	if err != nil {
+		return paths.Roots{}, err
+	}
+	info, err := os.Stat(root)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {
+		return paths.Roots{}, fmt.Errorf("the root %s is not a folder", dir)
+	}
+	return paths.Under(root), err
+}
+
+// validate returns the API servers that the options name.
+func validate(o Options) ([]Server, error) {
+	for _, id := range o.Ignore {
+		if !slices.Contains(finding.IDs, finding.ID(id)) {
+			return nil, usage("--ignore: there is no finding %q", id)
+		}
+	}
+	if o.Drain && (o.NoRestart || o.Root != "") {
+		return nil, usage("--drain is for a restart, so it goes with neither --no-restart nor --root")
+	}
+	var servers []Server
+	for _, text := range o.APIVersions {
+		v, err := kubever.Parse(text)
+		if err != nil {
+			return nil, usage("--api-version: %v", err)
+		}
+		servers = append(servers, Server{Version: "v" + strings.TrimPrefix(text, "v"), Minor: v.Minor})
+	}
+	return servers, nil
+}
+
+func usage(format string, args ...any) error {
+	return &Error{ID: "usage", Message: fmt.Sprintf(format, args...)}
+}
