@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 
 	"kubelet-switch/switcher/internal/atomicfile"
-	"kubelet-switch/switcher/internal/merge"
 	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/revert"
 	"kubelet-switch/switcher/internal/state"
 )
 
@@ -88,19 +88,22 @@ func (d Disk) Apply(c state.Change) error {
 	return d.put(c.Path, newSuffix, c.After, 0o644)
 }
 
-// Revert takes our change out, and leaves anyone else's.
-func (d Disk) Revert(c state.Change) error {
+// Revert takes our change out, and leaves anyone else's. left has a sentence for each part of ours that stays.
+func (d Disk) Revert(c state.Change) (left []string, err error) {
 	now, err := d.Read(c.Path)
-	if err != nil || now == nil || Same(now, c.Undo) {
-		return err
+	switch {
+	case err != nil, Same(now, c.Undo), Same(c.After, c.Undo):
+		return nil, err
+	case now == nil:
+		return []string{"the change to " + c.Path + " was not taken back: the file is gone"}, nil
+	case Same(now, c.After):
+		return nil, d.put(c.Path, undoSuffix, c.Undo, 0o644)
 	}
-	if Same(now, c.After) {
-		return d.put(c.Path, undoSuffix, c.Undo, 0o644)
+	result, left := revert.Apply(c.Path, c.Undo, c.After, now)
+	if bytes.Equal(result, now) {
+		return left, nil
 	}
-	if merged, _ := merge.Revert(c.Undo, c.After, now); !bytes.Equal(merged, now) {
-		return d.put(c.Path, undoSuffix, append([]byte{}, merged...), 0o644)
-	}
-	return nil
+	return left, d.put(c.Path, undoSuffix, result, 0o644)
 }
 
 // Discard removes what was staged for a path.

@@ -33,7 +33,7 @@ type Store interface {
 type Disk interface {
 	Stage(state.Change) error
 	Apply(state.Change) error
-	Revert(state.Change) error
+	Revert(state.Change) (left []string, err error)
 	Discard(path string)
 	Checkpoints(dir string) (map[string][]byte, error)
 	StageCheckpoint(path string, data []byte) error

@@ -133,8 +133,12 @@ func (n *node) Apply(c state.Change) error {
 	return n.step("Apply", func() error { return n.disk.Apply(c) })
 }
 
-func (n *node) Revert(c state.Change) error {
-	return n.step("Revert", func() error { return n.disk.Revert(c) })
+func (n *node) Revert(c state.Change) (left []string, err error) {
+	err = n.step("Revert", func() error {
+		left, err = n.disk.Revert(c)
+		return err
+	})
+	return left, err
 }
 
 func (n *node) Discard(path string) {

@@ -44,7 +44,13 @@ func retry(step func() error) (err error) {
 
 func (s *Switch) revertFiles() (errs []error) {
 	for _, c := range slices.Backward(s.r.Changes) {
-		errs = append(errs, retry(func() error { return s.Disk.Revert(c) }))
+		errs = append(errs, retry(func() error {
+			left, err := s.Disk.Revert(c)
+			for _, sentence := range left {
+				s.Progress(sentence)
+			}
+			return err
+		}))
 	}
 	return errs
 }

@@ -10,8 +10,8 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
-	"kubelet-switch/switcher/internal/merge"
 	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/revert"
 	"kubelet-switch/switcher/internal/state"
 )
 
@@ -89,21 +89,21 @@ func changes(n observe.Node, after, undo observe.Edits) []state.Change {
 	return list
 }
 
-// reversed returns the edits that take a past switch back, and the files where later edits keep some of it in.
-func reversed(n observe.Node, r *state.Record) (edits observe.Edits, partly []string) {
+// reversed returns the edits that take a past switch back, and a warning for what later edits keep in.
+func reversed(n observe.Node, r *state.Record) (edits observe.Edits, found []finding.Finding) {
 	edits = observe.Edits{}
 	for _, c := range r.Changes {
 		now := n.Files[c.Path]
 		if now == nil || c.Undo == nil {
 			continue
 		}
-		before, complete := merge.Revert(c.Undo, c.After, now)
+		before, left := revert.Apply(c.Path, c.Undo, c.After, now)
 		edits[c.Path] = append([]byte{}, before...)
-		if !complete {
-			partly = append(partly, c.Path)
+		for _, why := range left {
+			found = append(found, finding.Rollback.Warning(why).At(finding.Source{File: c.Path}))
 		}
 	}
-	return edits, partly
+	return edits, found
 }
 
 // wayBackEdits take back the fixes of a selection that has not yet been started: they were made for it.
@@ -125,9 +125,6 @@ func lastSwitchReversed(n observe.Node) (target kubever.Minor, edits observe.Edi
 	if !r.Fixed {
 		return r.From, nil, nil
 	}
-	edits, partly := reversed(n, r)
-	for _, file := range partly {
-		found = append(found, finding.Rollback.Warning("the last switch's change to this file has been edited since, so some of it stays").At(finding.Source{File: file}))
-	}
+	edits, found = reversed(n, r)
 	return r.From, edits, found
 }
