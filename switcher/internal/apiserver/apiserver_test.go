@@ -3,11 +3,13 @@ package apiserver
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"net"
 	"net/http"
+	"net/url"
 	"reflect"
 	"slices"
 	"strings"
@@ -147,12 +149,12 @@ func TestWatchNode(t *testing.T) {
 	var seen []NodeStatus
 	c := connect(t, routes{"/api/v1/nodes": func(w http.ResponseWriter, r *http.Request) {
 		if r.FormValue("fieldSelector") == "metadata.name=a" {
-			reply(200, event("ADDED", "Unknown")+event("MODIFIED", "True")+event("DELETED", "True")+`{"type":"ERROR","object":{"status":"Failure","message":"too old"}}`)(w, r)
+			reply(200, event("ADDED", "Unknown")+event("MODIFIED", "True")+event("BOOKMARK", "True"))(w, r)
 		}
 	}})
 	says(t, c.WatchNode(t.Context(), func(n NodeStatus) { seen = append(seen, n) }), "the watch ended")
 	beat := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	if want := []NodeStatus{{"v1.34.3", false, beat, "m"}, {"v1.34.3", true, beat, "m"}}; !slices.Equal(seen, want) {
+	if want := []NodeStatus{{Version: "v1.34.3", Heartbeat: beat, Message: "m"}, {Version: "v1.34.3", Ready: true, Heartbeat: beat, Message: "m"}}; !reflect.DeepEqual(seen, want) {
 		t.Errorf("got %+v", seen)
 	}
 }
@@ -165,10 +167,14 @@ type cluster struct {
 	meanwhile func(*cluster)
 	pods      map[string]string
 	evictions []string
+	// allowed is how many pods named shared-* their one budget lets go.
+	allowed int
 }
 
-func (k *cluster) connect(t *testing.T) *Client {
-	return connect(t, routes{
+func (k *cluster) connect(t *testing.T) *Client { return connect(t, k.routes()) }
+
+func (k *cluster) routes() routes {
+	return routes{
 		"GET /api/v1/nodes/a": func(w http.ResponseWriter, _ *http.Request) {
 			mark := map[bool]string{true: `"` + cordonMark + `":"true"`}[k.marked]
 			_, _ = fmt.Fprintf(w, `{"metadata":{"resourceVersion":"%d","annotations":{%s}},"spec":{"unschedulable":%t}}`, k.revision, mark, k.cordoned)
@@ -198,14 +204,24 @@ func (k *cluster) connect(t *testing.T) *Client {
 		},
 		"POST /api/v1/namespaces/ns/pods/{name}/eviction": func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
-			if name := r.PathValue("name"); name == "guarded" {
+			name := r.PathValue("name")
+			shared := strings.HasPrefix(name, "shared-")
+			switch {
+			case name == "guarded" || shared && k.allowed == 0:
+				w.Header().Set("Retry-After", "10")
 				reply(429, `{"message":"Cannot evict.","details":{"causes":[{"message":"The budget db needs 1"}]}}`)(w, r)
-			} else if k.cordoned && strings.Contains(string(body), `"uid":"uid-`+name+`"`) {
-				delete(k.pods, name)
+			case r.FormValue("dryRun") == "All" && strings.Contains(string(body), `"dryRun":["All"]`):
+			case k.cordoned && strings.Contains(string(body), `"uid":"uid-`+name+`"`):
+				if shared {
+					k.allowed--
+				}
+				if name != "lingers" {
+					delete(k.pods, name)
+				}
 				k.evictions = append(k.evictions, string(body))
 			}
 		},
-	})
+	}
 }
 
 func TestOnlyOurCordonIsLifted(t *testing.T) {
@@ -243,7 +259,7 @@ func TestDrain(t *testing.T) {
 	for api, server := range map[string]kubever.Minor{`"policy/v1"`: kubever.V1(22), `"policy/v1beta1"`: kubever.V1(21)} {
 		k := cluster{pods: map[string]string{"web": managed, "daemon": daemon, "mirror": mirror, "bare": "}", "scratch": scratch}}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		err := k.connect(t).Drain(ctx, Drain{true, true, server}, func(string) {})
+		err := k.connect(t).Drain(ctx, Drain{true, true, server}, func(string) {}, func(string) {})
 		cancel()
 		if left := fmt.Sprint(slices.Sorted(maps.Keys(k.pods))); err != nil || left != "[daemon mirror]" || !strings.Contains(k.evictions[0], api) {
 			t.Error(err, left, k.evictions)
@@ -253,11 +269,11 @@ func TestDrain(t *testing.T) {
 
 func TestDrainNamesThePodsThatStay(t *testing.T) {
 	k := cluster{pods: map[string]string{
-		"guarded": managed, "bare": "}", "scratch": scratch, "slow": `,"deletionTimestamp":"2026-01-01T00:00:00Z"}`, "done": `},"status":{"phase":"Succeeded"}`,
+		"guarded": managed, "bare": "}", "scratch": scratch, "slow": `,"deletionTimestamp":"2026-01-01T00:00:00Z"}`, "done": managed + `,"status":{"phase":"Succeeded"}`,
 	}}
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	says(t, k.connect(t).Drain(ctx, Drain{}, func(string) { cancel() }),
+	says(t, k.connect(t).Drain(ctx, Drain{}, func(string) { cancel() }, func(string) {}),
 		"ns/guarded: ", "The budget db", "ns/bare: it has no controller", "ns/scratch: it has emptyDir", "ns/slow: it is still terminating")
 	if left := fmt.Sprint(slices.Sorted(maps.Keys(k.pods))); left != "[bare guarded scratch slow]" {
 		t.Error(left)
@@ -271,6 +287,83 @@ func TestPodsNodeLabels(t *testing.T) {
 	if pods, err := k.connect(t).Pods(t.Context()); !reflect.DeepEqual(pods, []Pod{{Namespace: "ns", Name: "p", UID: "uid-p", NodeLabels: []string{"a", "b", "c"}}}) {
 		t.Errorf("%#v, %v", pods, err)
 	}
+}
+
+func TestPodsStatus(t *testing.T) {
+	k := cluster{pods: map[string]string{
+		"a": `},"status":{"phase":"Failed","reason":"NodeAffinity","message":"m","containerStatuses":[{"state":{"running":{}}},{"state":{"waiting":{"reason":"ContainerCreating"}}}]}`,
+		"b": `},"status":{"phase":"Pending","containerStatuses":[{"state":{"waiting":{"reason":"PodInitializing"}}}],
+			"initContainerStatuses":[{"state":{"waiting":{"reason":"ErrImageNeverPull","message":"no image"}}}]}`,
+	}}
+	pods, err := k.connect(t).Pods(t.Context())
+	var got [][4]string
+	for _, p := range pods {
+		got = append(got, [4]string{p.Phase, p.Reason, p.Message, p.Waiting})
+	}
+	if !slices.Equal(got, [][4]string{{"Failed", "NodeAffinity", "m", "ContainerCreating"}, {"Pending", "", "", "ErrImageNeverPull: no image"}}) {
+		t.Errorf("%q, %v", got, err)
+	}
+}
+
+func TestPodsFollowsContinue(t *testing.T) {
+	c := inMemory(routes{"/api/v1/pods": func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Query().Encode() {
+		case "fieldSelector=spec.nodeName%3Da&resourceVersion=0":
+			reply(200, `{"metadata":{"continue":"x+y"},"items":[{"metadata":{"name":"1"}}]}`)(w, r)
+		case "continue=x%2By&fieldSelector=spec.nodeName%3Da":
+			reply(200, `{"items":[{"metadata":{"name":"2"}}]}`)(w, r)
+		}
+	}})
+	if pods, err := c.Pods(t.Context()); err != nil || fmt.Sprint(pods) != "[/1 /2]" {
+		t.Error(pods, err)
+	}
+	_, err := inMemory(routes{"/": reply(200, `{"metadata":{"continue":"x"}}`)}).Pods(t.Context())
+	says(t, err, "does not end")
+}
+
+func TestNodeHasAllocatableAndOurMark(t *testing.T) {
+	for annotation, ours := range map[string]bool{cordonMark: true, "other": false} {
+		body := `{"metadata":{"annotations":{"` + annotation + `":"true"}},"spec":{"unschedulable":true},"status":{"allocatable":{"cpu":"1900m"}}}`
+		n, err := inMemory(routes{"/api/v1/nodes/a": reply(200, body)}).Node(t.Context())
+		if err != nil || n.CordonedByUs != ours || n.Allocatable["cpu"] != "1900m" {
+			t.Errorf("%s: %+v, %v", annotation, n, err)
+		}
+	}
+}
+
+func TestMissingNodeIsToldApart(t *testing.T) {
+	for status, missing := range map[int]bool{404: true, 403: false} {
+		_, err := inMemory(routes{"/": reply(status, "")}).Node(t.Context())
+		if errors.Is(err, ErrNoNode) != missing || Status(err) != status {
+			t.Errorf("%d: %v", status, err)
+		}
+	}
+	watch := func(event string) error {
+		return inMemory(routes{"/": reply(200, event+`{"type":"ADDED","object":{}}`)}).WatchNode(t.Context(), func(NodeStatus) { t.Error("it went on after", event) })
+	}
+	if err := watch(`{"type":"DELETED","object":{}}`); !errors.Is(err, ErrNoNode) {
+		t.Error(err)
+	}
+	err := watch(`{"type":"ERROR","object":{"status":"Failure","message":"too old","code":410}}`)
+	says(t, err, "too old")
+	if errors.Is(err, ErrNoNode) || Status(err) != http.StatusGone {
+		t.Error(err)
+	}
+}
+
+func TestProxyAndCertificateFaultsAreKnownByType(t *testing.T) {
+	id := newIdentity(t)
+	proxied := id.client(t, closed(t))
+	proxied.http = &http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: closed(t)})}}
+	_, err := proxied.Node(t.Context())
+	says(t, err, "through the kubelet's proxy")
+
+	anonymous, err := New(id.access(t, id.serve(t, nil), "token: t"))
+	testtree.Must(t, err)
+	_, err = anonymous.Node(t.Context())
+	says(t, err, "rejected the node's client certificate")
+
+	says(t, proxied.transportError(&net.DNSError{Name: "proxyconnect.test", Err: "no such host"}), "can't be asked")
 }
 
 func TestAnnotateTouchesOnlyItsAnnotations(t *testing.T) {

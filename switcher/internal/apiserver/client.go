@@ -1,5 +1,5 @@
 // Package apiserver talks to the cluster as the kubelet does, with its credential and its proxy.
-// Every request has a time limit, and is about this node alone.
+// Every request has a time limit, is repeated if the server asks for that, and is about this node alone.
 package apiserver
 
 import (
@@ -178,21 +178,28 @@ func (c *Client) send(ctx context.Context, method, resource string, body []byte)
 }
 
 func get[T any](ctx context.Context, c *Client, resource string) (value T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, Limit)
-	defer cancel()
-	body, err := c.send(ctx, http.MethodGet, resource, nil)
-	if err != nil {
-		return value, err
-	}
-	defer func() { _ = body.Close() }()
-	if err := json.NewDecoder(io.LimitReader(body, maxResponse)).Decode(&value); err != nil {
-		return value, c.transportError(fmt.Errorf("its answer can't be read: %w", err))
-	}
-	return value, nil
+	err = retry(ctx, http.MethodGet, func(deadline time.Time) error {
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		body, err := c.send(ctx, http.MethodGet, resource, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = body.Close() }()
+		if err := json.NewDecoder(io.LimitReader(body, maxResponse)).Decode(&value); err != nil {
+			return c.transportError(fmt.Errorf("its answer can't be read: %w", err))
+		}
+		return nil
+	})
+	return value, err
 }
 
 func write[T any](ctx context.Context, c *Client, method, resource string, value T) error {
-	ctx, cancel := context.WithTimeout(ctx, Limit)
+	return retry(ctx, method, func(deadline time.Time) error { return writeOnce(ctx, c, deadline, method, resource, value) })
+}
+
+func writeOnce[T any](ctx context.Context, c *Client, deadline time.Time, method, resource string, value T) error {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	data, err := json.Marshal(value)
 	if err != nil {

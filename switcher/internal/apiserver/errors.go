@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // Error is a request that failed, in an operator's words.
@@ -18,7 +20,15 @@ type Error struct {
 	Address string
 	Status  int // 0 if there was no response
 	Cause   string
+	// busy is set if the server asks us to come back, after retryAfter.
+	busy       bool
+	retryAfter time.Duration
+	// broken is set if the connection was reset or closed.
+	broken bool
 }
+
+// ErrNoNode means that the cluster has no Node of this node's name.
+var ErrNoNode = errors.New("the cluster has no such Node")
 
 func (e *Error) Error() string { return "API server " + e.Address + " " + e.Cause }
 
@@ -36,12 +46,16 @@ func (c *Client) transportError(err error) error {
 	}
 	e := &Error{Address: c.server.Host}
 	verification, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	operation := ""
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		operation = op.Op
+	}
 	switch {
 	case badCertificate:
 		e.Cause = "has a certificate that the kubeconfig doesn't trust: " + verification.Err.Error()
-	case strings.Contains(err.Error(), "proxyconnect"):
+	case operation == "proxyconnect":
 		e.Cause = "can't be reached through the kubelet's proxy: " + err.Error()
-	case strings.Contains(err.Error(), "remote error: tls:"):
+	case operation == "remote error": // how crypto/tls reports the server's alert
 		e.Cause = "rejected the node's client certificate: " + err.Error()
 	case errors.Is(err, syscall.ECONNREFUSED):
 		e.Cause = "refused the connection"
@@ -49,6 +63,7 @@ func (c *Client) transportError(err error) error {
 		e.Cause = fmt.Sprintf("did not answer in %s", Limit)
 	default:
 		e.Cause = "can't be asked: " + err.Error()
+		e.broken = isBroken(err)
 	}
 	return e
 }
@@ -63,6 +78,7 @@ func (c *Client) statusError(response *http.Response) error {
 		status.Message += " " + cause.Message
 	}
 	e := &Error{Address: c.server.Host, Status: response.StatusCode}
+	e.retryAfter, e.busy = retryAfter(response)
 	switch response.StatusCode {
 	case http.StatusUnauthorized:
 		e.Cause = "does not accept the node's credential (401 Unauthorized)"

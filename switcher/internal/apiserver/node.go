@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"time"
@@ -27,8 +28,9 @@ type nodeObject struct {
 	Metadata metadata
 	Spec     struct{ Unschedulable bool }
 	Status   struct {
-		NodeInfo   struct{ KubeletVersion string }
-		Conditions []struct {
+		Allocatable map[string]string
+		NodeInfo    struct{ KubeletVersion string }
+		Conditions  []struct {
 			Type, Status, Message string
 			LastHeartbeatTime     time.Time
 		}
@@ -41,10 +43,14 @@ type NodeStatus struct {
 	Ready     bool
 	Heartbeat time.Time
 	Message   string // of the Ready condition
+	// Allocatable holds quantities by resource, such as "memory": "3912Mi".
+	Allocatable map[string]string
+	// CordonedByUs is true while the Node has the mark that Cordon sets and Uncordon removes.
+	CordonedByUs bool
 }
 
 func (o nodeObject) node() NodeStatus {
-	n := NodeStatus{Version: o.Status.NodeInfo.KubeletVersion}
+	n := NodeStatus{Version: o.Status.NodeInfo.KubeletVersion, Allocatable: o.Status.Allocatable, CordonedByUs: o.Metadata.Annotations[cordonMark] != nil}
 	for _, c := range o.Status.Conditions {
 		if c.Type == "Ready" {
 			n.Ready, n.Heartbeat, n.Message = c.Status == "True", c.LastHeartbeatTime, c.Message
@@ -55,32 +61,69 @@ func (o nodeObject) node() NodeStatus {
 
 func (c *Client) nodePath() string { return "/api/v1/nodes/" + url.PathEscape(c.NodeName) }
 
+// Node reads this node's Node. If there is none, the error wraps ErrNoNode.
 func (c *Client) Node(ctx context.Context) (NodeStatus, error) {
 	o, err := get[nodeObject](ctx, c, c.nodePath())
+	if Status(err) == http.StatusNotFound {
+		return NodeStatus{}, fmt.Errorf("%w: %w", ErrNoNode, err)
+	}
 	return o.node(), err
 }
 
 // WatchNode calls seen with the Node, and again at each change, until ctx ends or the connection does.
+// If the Node is deleted, the error wraps ErrNoNode. One that is absent from the start gives no event: ask Node.
 func (c *Client) WatchNode(ctx context.Context, seen func(NodeStatus)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	hung := time.AfterFunc(Limit, func() { cancel(context.DeadlineExceeded) })
 	// From the server's cache as it is: one that must first catch up with etcd can take seconds, and then fail.
-	body, err := c.send(ctx, http.MethodGet, "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector="+url.QueryEscape("metadata.name="+c.NodeName), nil)
-	if hung.Stop(); err != nil {
+	resource := "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=" + url.QueryEscape("metadata.name="+c.NodeName)
+	var body io.ReadCloser
+	err := retry(ctx, http.MethodGet, func(deadline time.Time) (err error) {
+		hung := time.AfterFunc(time.Until(deadline), func() { cancel(context.DeadlineExceeded) })
+		defer hung.Stop()
+		body, err = c.send(ctx, http.MethodGet, resource, nil)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	defer func() { _ = body.Close() }()
-	for events := json.NewDecoder(body); ; {
+	events := json.NewDecoder(body)
+	for {
+		node, err := c.nextNode(events)
+		if err != nil {
+			return err
+		}
+		seen(node)
+	}
+}
+
+// nextNode reads a watch up to the next state of the Node.
+func (c *Client) nextNode(events *json.Decoder) (NodeStatus, error) {
+	for {
 		var event struct {
 			Type   string
-			Object nodeObject
+			Object json.RawMessage // a Node, or the Status of an ERROR
 		}
 		if err := events.Decode(&event); err != nil {
-			return c.transportError(fmt.Errorf("the watch ended: %w", err))
+			return NodeStatus{}, c.transportError(fmt.Errorf("the watch ended: %w", err))
 		}
-		if event.Type == "ADDED" || event.Type == "MODIFIED" {
-			seen(event.Object.node())
+		switch event.Type {
+		case "ADDED", "MODIFIED":
+			var o nodeObject
+			if err := json.Unmarshal(event.Object, &o); err != nil {
+				return NodeStatus{}, c.transportError(fmt.Errorf("its answer can't be read: %w", err))
+			}
+			return o.node(), nil
+		case "DELETED":
+			return NodeStatus{}, fmt.Errorf("%w: %s was deleted", ErrNoNode, c.NodeName)
+		case "ERROR":
+			var status struct {
+				Code    int
+				Message string
+			}
+			_ = json.Unmarshal(event.Object, &status) // it is an error whatever it holds
+			return NodeStatus{}, &Error{Address: c.server.Host, Status: status.Code, Cause: "ended the watch with an error: " + status.Message}
 		}
 	}
 }

@@ -18,8 +18,6 @@ import (
 // Servers asks every API server of the cluster for its version: the one in the kubeconfig may be a load
 // balancer. unasked says why the list may be short. err is set only if none answered.
 func (c *Client) Servers(ctx context.Context) (servers []kubever.Server, unasked []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, Limit)
-	defer cancel()
 	var (
 		wg       sync.WaitGroup
 		front    kubever.Server

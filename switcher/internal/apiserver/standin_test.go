@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"sync"
 	"testing"
 	"time"
@@ -100,3 +101,26 @@ func connect(t *testing.T, rs routes) *Client {
 	id := newIdentity(t)
 	return id.client(t, id.serve(t, rs))
 }
+
+// transport answers requests with no network, so that a test can run on synctest's clock.
+type transport func(*http.Request) (*http.Response, error)
+
+func (f transport) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func (f transport) client() *Client {
+	return &Client{NodeName: "a", server: &url.URL{Scheme: "https", Host: "api.test"}, http: &http.Client{Transport: f}}
+}
+
+func (rs routes) answer(r *http.Request) (*http.Response, error) {
+	mux, recorder := http.NewServeMux(), httptest.NewRecorder()
+	for pattern, handle := range rs {
+		mux.HandleFunc(pattern, handle)
+	}
+	mux.ServeHTTP(recorder, r)
+	if err := r.Context().Err(); err != nil {
+		return nil, err
+	}
+	return recorder.Result(), nil
+}
+
+func inMemory(rs routes) *Client { return transport(rs.answer).client() }

@@ -23,7 +23,7 @@ func (c cluster) Drain(ctx context.Context, d state.Drain) error {
 	if err != nil {
 		return err
 	}
-	return client.Drain(ctx, apiserver.Drain(d), c.Progress)
+	return client.Drain(ctx, apiserver.Drain(d), c.Progress, func(pod string) { c.Progress("evicted " + pod) })
 }
 
 // Uncordon waits a while for the API server, which after a power cut may be starting too.

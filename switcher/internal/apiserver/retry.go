@@ -1,0 +1,76 @@
+package apiserver
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"syscall"
+	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+)
+
+const (
+	maxRetries = 10 // as client-go
+	// patience is the time after which no further attempt begins.
+	patience = 30 * time.Second
+	// A load balancer with no server behind it closes every connection, which must not take long to learn.
+	maxRedials  = 3
+	redialPause = 250 * time.Millisecond
+)
+
+// retry repeats a request while the server asks for that, and a GET also if its connection broke.
+// attempt must have its answer by the deadline. Only a server that has answered earns a later one.
+func retry(ctx context.Context, method string, attempt func(deadline time.Time) error) error {
+	start := time.Now()
+	deadline := start.Add(Limit)
+	redials := 0
+	for retries := 0; ; retries++ {
+		err := attempt(deadline)
+		e, ok := errors.AsType[*Error](err)
+		if !ok || retries == maxRetries {
+			return err
+		}
+		pause := redialPause
+		switch {
+		case e.busy:
+			pause = e.retryAfter
+			deadline = time.Now().Add(pause + Limit)
+		case e.broken && method == http.MethodGet && redials < maxRedials && time.Until(deadline) > pause:
+			redials++
+		default:
+			return err
+		}
+		if time.Since(start)+pause > patience {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(pause):
+		}
+	}
+}
+
+// retryAfter reports whether a response asks us to come back, and when.
+func retryAfter(response *http.Response) (pause time.Duration, busy bool) {
+	header := response.Header.Get("Retry-After")
+	if response.StatusCode != http.StatusTooManyRequests && (response.StatusCode < http.StatusInternalServerError || header == "") {
+		return 0, false
+	}
+	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil {
+		return time.Duration(seconds) * time.Second, true
+	}
+	if date, err := http.ParseTime(header); err == nil {
+		return min(max(time.Until(date), 0), time.Hour), true
+	}
+	return time.Second, true
+}
+
+// isBroken reports whether a connection was made, and then reset or closed.
+func isBroken(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) ||
+		utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
+}
