@@ -19,24 +19,20 @@ func withSetting(data []byte, name string, s setting, followers settings) ([]byt
 	}
 	v := launch.Variables(data)[name]
 	found := settingsOf(v)
-	var places settings
-	for _, follower := range followers {
-		if i := found.index(follower.id); i >= 0 && found[i].flag != nil {
-			places = append(places, found[i])
-		}
-	}
+	followed := followers.values()
+	next := slices.IndexFunc(found, func(other setting) bool { return followed[other.id] != nil && other.flag != nil })
 	var candidates [][]byte
 	word := s.text
 	if s.list != "" {
 		word = s.list + "=" + s.text
-		for _, place := range slices.Concat(places, found) {
-			if place.list == s.list {
-				candidates = append(candidates, splice(data, place.start, place.start, s.text+","))
+		for _, i := range []int{next, found.firstIn(s.list)} {
+			if i >= 0 && found[i].list == s.list {
+				candidates = append(candidates, splice(data, found[i].start, found[i].start, s.text+","))
 			}
 		}
 	}
-	if len(places) > 0 {
-		candidates = append(candidates, withWord(data, v, places[0].flag[0], word))
+	if next >= 0 {
+		candidates = append(candidates, withWord(data, v, found[next].flag[0], word))
 	}
 	candidates = append(candidates, withWord(data, v, valueStart(data, v), word))
 	values := found.values()

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"go.yaml.in/yaml/v3"
+	"mvdan.cc/sh/v3/syntax"
 	"pgregory.net/rapid"
 
 	"kubelet-switch/switcher/internal/launch"
@@ -240,4 +241,38 @@ func TestWhateverAnotherEditorDoes(t *testing.T) {
 			}
 		}))
 	}
+}
+
+// An editor who breaks the file makes it no worse for us: what parsed still parses.
+func TestAnyBytesFromAnotherEditor(t *testing.T) {
+	pieces := []string{"", `"`, "'", `\`, "\n", "\r", " ", "\t", ",", "=", ":", "#", "{", "}", "-", "“", "&a ", "*a", "---\n", "\xff", "\u2028"}
+	rapid.Check(t, func(t *rapid.T) {
+		f := rapid.SampledFrom([]format{environment, configuration}).Draw(t, "format")
+		undo, after := model{}, model{}
+		for _, key := range f.ours {
+			for _, m := range []model{undo, after} {
+				if rapid.Bool().Draw(t, "there") {
+					m[key] = drawValue(t, key)
+				}
+			}
+		}
+		undoData, afterData := f.write(t, undo), f.write(t, after)
+		current := afterData
+		for _, piece := range rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 3).Draw(t, "pieces") {
+			start := rapid.IntRange(0, len(current)).Draw(t, "at")
+			current = splice(current, start, min(start+rapid.IntRange(0, 3).Draw(t, "cut"), len(current)), piece)
+		}
+		parses := func(data []byte) bool {
+			if slices.Contains(f.ours, sysconfig.Key) {
+				_, err := syntax.NewParser().Parse(bytes.NewReader(data), "")
+				return err == nil
+			}
+			return yaml.Unmarshal(data, new(yaml.Node)) == nil
+		}
+		result, _ := Apply("/f", undoData, afterData, current)
+		again, _ := Apply("/f", undoData, afterData, result)
+		if parses(current) && !parses(result) || !bytes.Equal(again, result) {
+			t.Fatalf("undo    %q\nafter   %q\ncurrent %q\nresult  %q\nagain   %q", undoData, afterData, current, result, again)
+		}
+	})
 }

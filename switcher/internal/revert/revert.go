@@ -35,6 +35,10 @@ func Apply(path string, undo, after, current []byte) (result []byte, left []stri
 		f.revertVariables(undo, after)
 		f.revertSelection(undo, after)
 	}
+	// One step may have made another provable, which must not wait for a second call.
+	if f.left != nil && !bytes.Equal(f.data, current) {
+		return Apply(path, undo, after, f.data)
+	}
 	return f.data, f.left
 }
 

@@ -30,8 +30,8 @@ func TestNoOrphanLineInARewrittenConfig(t *testing.T) {
 	const kind, current = "kind: KubeletConfiguration\n", "kind: KubeletConfiguration\nmaxPods: 60\n"
 	const left = "the change to Old in featureGates in /f was not taken back: " + gone
 	check(t, []example{
-		{"one of two", kind + "featureGates:\n  Old: true\n  Kept: true\nmaxPods: 50\n", kind + "featureGates:\n  Kept: true\nmaxPods: 50\n", current, same, left},
-		{"the only one", kind + "featureGates:\n  Old: true\nmaxPods: 50\n", kind + "featureGates:\nmaxPods: 50\n", current, same, left},
+		{"one of two", kind + "featureGates:\n  Kept: true\n  Old: true\n", kind + "featureGates:\n  Kept: true\n", current, same, left},
+		{"the only one", kind + "featureGates:\n  Old: true\n", kind + "featureGates:\n", current, same, left},
 	})
 }
 

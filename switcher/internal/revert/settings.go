@@ -89,6 +89,12 @@ func (all settings) values() map[string][]string {
 	return values
 }
 
+// differences returns the ids whose values differ.
+func differences(a, b settings) []string {
+	inA, inB := a.values(), b.values()
+	return slices.DeleteFunc(keysOf(inA, inB), func(id string) bool { return slices.Equal(inA[id], inB[id]) })
+}
+
 func (all settings) same(id string, other settings) bool {
 	return slices.Equal(all.values()[id], other.values()[id])
 }

@@ -51,9 +51,9 @@ func (f *file) revertVariable(name string, e edit) {
 	wanted, written, found := settingsOf(want), settingsOf(ours), settingsOf(now)
 	var open []string
 	leftBefore := len(f.left)
-	for _, id := range keysOf(wanted.values(), written.values()) {
+	for _, id := range differences(wanted, written) {
 		switch {
-		case wanted.same(id, written), wanted.same(id, found):
+		case wanted.same(id, found):
 		case !written.same(id, found), e.setElsewhere(id, name, current):
 			f.leave(id+" of "+name, changed)
 		case wanted.lostItsFlag(id, written, found):
