@@ -74,7 +74,7 @@ func (d *drainer) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d.settle(pods)
+	d.confirm(pods)
 	var left []string
 	var last []Pod
 	blocked := false
@@ -159,8 +159,8 @@ func (d *drainer) accept(p Pod) {
 	}
 }
 
-// settle takes an unanswered eviction for accepted once its pod is going or gone.
-func (d *drainer) settle(pods []Pod) {
+// confirm takes an unanswered eviction for accepted once its pod is going or gone.
+func (d *drainer) confirm(pods []Pod) {
 	for _, asked := range d.unanswered {
 		if !slices.ContainsFunc(pods, func(p Pod) bool { return p.UID == asked.UID && !p.Terminating }) {
 			d.accept(asked)

@@ -1,0 +1,143 @@
+package testnode
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/sandbox"
+	"kubelet-switch/switcher/internal/testtree"
+)
+
+// Checkpoint is the kubelets' one state file. Each writes its minor into it, if it is there.
+const Checkpoint = "/var/lib/kubelet/cpu_manager_state"
+
+// Kubelet is how one minor behaves. A good one shows on the Node after 2 s, and is Ready after 12 s.
+type Kubelet struct {
+	// Life is how long it lives, if not for ever.
+	Life time.Duration
+	// Lacks is a flag that it rejects.
+	Lacks      string
+	NeverReady bool
+	// Remakes means that it restarts the containers of another minor. Each does so for static pods.
+	Remakes bool
+	// Rejects is a pod that it throws off.
+	Rejects string
+	// OwnCheckpoint means that it dies on that of another minor.
+	OwnCheckpoint bool
+	Memory        string // allocatable
+}
+
+// Install puts a kubelet in place, as a new file.
+func (m *Machine) Install(minor string, patch int) {
+	m.Write("/usr/bin/new", fmt.Sprintf("v%s.%d", minor, patch))
+	testtree.Must(m.T, os.Rename(m.Roots.System+"/usr/bin/new", m.Roots.System+testtree.Loader+minor))
+}
+
+func (m *Machine) version(_ context.Context, program string) (string, error) {
+	data, err := os.ReadFile(program)
+	return string(data), err
+}
+
+func (m *Machine) rehearse(ctx context.Context, spec sandbox.Spec) (string, error) {
+	version, err := m.version(ctx, spec.Program)
+	v, _ := kubever.Parse(version)
+	cause := "invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive"
+	lacks := m.Kubelets[v.Minor.String()].Lacks
+	if lacks != "" && slices.ContainsFunc(spec.Args, func(a string) bool { return strings.HasPrefix(a, lacks+"=") }) {
+		cause = "failed to parse kubelet flag: unknown flag: " + lacks
+	}
+	return fmt.Sprintf("E0101 00:00:00.000000       1 run.go:72] \"command failed\" err=%q\n", cause), err
+}
+
+// process is one life of a kubelet.
+type process struct {
+	m          *Machine
+	invocation string
+	minor      kubever.Minor
+	version    string
+	born       time.Time
+	// bornOnDisk is the same moment by the real clock, which files go by.
+	bornOnDisk time.Time
+	dead       bool
+}
+
+func (p *process) Age() time.Duration { return time.Since(p.born) }
+
+func (p *process) Alive() (alive bool) {
+	p.m.locked(func() { alive = !p.dead })
+	return alive
+}
+
+// later has a kubelet do something, if it still lives then.
+func (p *process) later(d time.Duration, do func()) {
+	p.m.After(d, func() {
+		if !p.dead {
+			do()
+		}
+	})
+}
+
+// start is the unit starting whatever is selected. The caller holds the lock.
+func (m *Machine) start() {
+	m.stop()
+	m.serial++
+	p := &process{m: m, invocation: fmt.Sprint("invocation-", m.serial), minor: m.selected(), born: time.Now()}
+	p.version = m.Read(testtree.Loader + p.minor.String())
+	m.Write("/run/clock", p.invocation)
+	info, err := m.Roots.Stat("/run/clock")
+	testtree.Must(m.T, err)
+	p.bornOnDisk = info.ModTime()
+	m.unit.process, m.unit.stopped = p, false
+	k, checkpoint := m.Kubelets[p.minor.String()], m.Read(Checkpoint)
+	switch {
+	case p.version == testtree.Absent:
+		m.die("no such kubelet")
+		return
+	case k.OwnCheckpoint && checkpoint != testtree.Absent && checkpoint != p.minor.String():
+		m.die("could not restore cpu_manager_state")
+		return
+	case checkpoint != testtree.Absent:
+		m.Write(Checkpoint, p.minor.String())
+	}
+	if k.Life > 0 {
+		p.later(k.Life, func() { m.die("the stand-in " + p.minor.String() + " gives up") })
+	}
+	p.later(2*time.Second, func() {
+		m.API.NoNode, m.API.node = false, nodeStatus{version: p.version, memory: cmp.Or(k.Memory, "4Gi"), heartbeat: time.Now()}
+		m.syncPods(p, k)
+	})
+	p.later(12*time.Second, func() { m.API.node.ready, m.API.node.heartbeat = !k.NeverReady, time.Now() })
+}
+
+func (m *Machine) stop() {
+	if m.unit.process != nil {
+		m.unit.process.dead = true
+	}
+	m.unit.stopped = true
+}
+
+func (m *Machine) die(lastError string) {
+	p := m.unit.process
+	p.dead, m.unit.errors[p.invocation] = true, lastError
+	m.After(10*time.Second, func() {
+		if m.unit.process == p && !m.unit.stopped {
+			m.unit.deaths = append(m.unit.deaths, p)
+			m.start()
+		}
+	})
+}
+
+// After does something later, under the machine's lock.
+func (m *Machine) After(d time.Duration, do func()) { time.AfterFunc(d, func() { m.locked(do) }) }
+
+// Wait lets seconds pass.
+func (m *Machine) Wait(seconds int) {
+	time.Sleep(time.Duration(seconds) * time.Second)
+	m.locked(func() {}) // what happened meanwhile is now seen
+}
