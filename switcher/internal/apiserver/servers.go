@@ -45,7 +45,9 @@ func (c *Client) Servers(ctx context.Context) (servers []kubever.Server, unasked
 			servers = append(servers, answers[i])
 		}
 	}
-	if frontErr == nil && !slices.ContainsFunc(servers, func(s kubever.Server) bool { return s.Version == front.Version && s.Minor == front.Minor }) {
+	if frontErr == nil && !slices.ContainsFunc(servers, func(s kubever.Server) bool {
+		return s.Version == front.Version && s.Minor == front.Minor && s.MinCompatibility == front.MinCompatibility
+	}) {
 		servers = append(servers, front)
 	}
 	if len(servers) == 0 {
@@ -85,15 +87,21 @@ func (c *Client) versionAt(ctx context.Context, address string) (kubever.Server,
 }
 
 func (c *Client) version(ctx context.Context) (kubever.Server, error) {
-	info, err := get[struct{ GitVersion, Major, Minor, EmulationMajor, EmulationMinor string }](ctx, c, "/version")
+	type versions struct {
+		GitVersion, Major, Minor                     string
+		EmulationMajor, EmulationMinor               string
+		MinCompatibilityMajor, MinCompatibilityMinor string
+	}
+	info, err := get[versions](ctx, c, "/version")
 	if err != nil {
 		return kubever.Server{}, err
 	}
 	// Vendors send a minor such as "21+".
 	pair := func(major, minor string) string { return major + "." + strings.TrimSuffix(minor, "+") }
+	compatible, _ := kubever.Parse(pair(info.MinCompatibilityMajor, info.MinCompatibilityMinor)) // older servers don't tell
 	for _, text := range []string{pair(info.EmulationMajor, info.EmulationMinor), info.GitVersion, pair(info.Major, info.Minor)} {
 		if v, err := kubever.Parse(text); err == nil {
-			return kubever.Server{Address: c.server.Host, Version: info.GitVersion, Minor: v.Minor}, nil
+			return kubever.Server{Address: c.server.Host, Version: info.GitVersion, Minor: v.Minor, MinCompatibility: compatible.Minor}, nil
 		}
 	}
 	return kubever.Server{}, &Error{Address: c.server.Host, Cause: fmt.Sprintf("gave %q for its version", info.GitVersion)}

@@ -37,7 +37,7 @@ func TestSkewTable(t *testing.T) {
 }
 
 func TestReasonNamesTheServerThatDecides(t *testing.T) {
-	servers := []Server{{"a:6443", "v1.34.3", V1(34)}, {"b:6443", "v1.34.3", V1(33)}}
+	servers := []Server{{Address: "a:6443", Version: "v1.34.3", Minor: V1(34)}, {Address: "b:6443", Version: "v1.34.3", Minor: V1(33)}}
 	for kubelet, want := range map[Minor]string{
 		V1(34): "too new: ahead of API server v1.34.3 (emulating 1.33) at b:6443",
 		V1(30): "too old: 4 behind API server v1.34.3 at a:6443, limit 3",
@@ -51,6 +51,27 @@ func TestReasonNamesTheServerThatDecides(t *testing.T) {
 	}
 	if got := Headroom(V1(32), servers); got != 1 {
 		t.Errorf("headroom is %d", got)
+	}
+}
+
+func TestMinCompatibility(t *testing.T) {
+	server := func(minor, compatible int) Server { return Server{Minor: V1(minor), MinCompatibility: V1(compatible)} }
+	for _, c := range []struct {
+		kubelet, headroom int
+		servers           []Server
+	}{
+		{32, 0, []Server{server(35, 34)}},
+		{32, -1, []Server{server(35, 35)}},
+		{33, 0, []Server{server(35, 35)}},
+		{31, 0, []Server{server(35, 33)}},
+		{32, -1, []Server{server(35, 34), server(35, 35)}},
+		{31, -1, []Server{server(35, 33), server(34, 34)}},
+	} {
+		verdict, reason := Judge(V1(c.kubelet), c.servers)
+		got := Headroom(V1(c.kubelet), c.servers)
+		if got != c.headroom || (verdict == OK) != (got >= 0) || verdict != OK && !strings.Contains(reason, "limit 2 with its minimum compatibility") {
+			t.Errorf("%+v: headroom %d, %s: %s", c, got, verdict, reason)
+		}
 	}
 }
 
