@@ -124,12 +124,20 @@ type historyLine struct {
 // History returns the switches, the oldest first. A torn line loses only itself.
 func (s Store) History() ([]Entry, error) {
 	data, err := s.read(historyFile)
-	entries := []Entry{}
+	var all []Entry
+	last := map[string]int{}
 	for text := range bytes.Lines(data) {
 		var line historyLine
 		if json.Unmarshal(bytes.Trim(text, "\x00"), &line) == nil && line.Format > 0 {
-			// A crash can make a switch end twice. The last word counts.
-			entries = append(slices.DeleteFunc(entries, func(e Entry) bool { return e.ID == line.ID }), line.Entry)
+			last[line.ID] = len(all)
+			all = append(all, line.Entry)
+		}
+	}
+	entries := make([]Entry, 0, len(last))
+	for i, e := range all {
+		// A crash can make a switch end twice. The last word counts.
+		if last[e.ID] == i {
+			entries = append(entries, e)
 		}
 	}
 	return entries, err

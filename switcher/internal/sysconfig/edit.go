@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/paths"
 )
 
 // Set returns the file with target selected. The edited line keeps its export, quotes and comment, and
@@ -24,6 +25,9 @@ func Set(data []byte, target kubever.Minor) ([]byte, error) {
 		out = replace(data, v, target)
 	} else {
 		out = appendLine(data, Key+"="+target.String()+"\n")
+	}
+	if len(out) > paths.MaxFile {
+		return nil, &Error{Line: v.line, Cause: "setting " + Key + " would make the file " + paths.ErrTooLarge.Error() + ", and then it could not be read: shorten it"}
 	}
 	if got, err := Selected(out, NoEnv); err != nil || got != target {
 		return nil, &Error{Line: v.line, Cause: Key + " can't be set safely in this file: set it by hand"}
