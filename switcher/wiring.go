@@ -18,8 +18,8 @@ import (
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/policy"
-	"kubelet-switch/switcher/internal/rehearsal"
 	"kubelet-switch/switcher/internal/report"
+	"kubelet-switch/switcher/internal/sandbox"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
 )
@@ -50,7 +50,7 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: report.Silent{}, Self: "/proc/self/exe", Progress: o.Progress}
 	e.Observer = &observe.Observer{
 		Roots: roots, Layout: layout.Choose(), Systemd: absent, Host: observe.Offline{},
-		Version: inventory.Ask, Run: rehearsal.Sandboxed, Kubeconfig: o.Kubeconfig, Plugins: o.Root == "",
+		Version: inventory.Ask, Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Plugins: o.Root == "",
 	}
 	if e.Progress == nil {
 		e.Progress = func(string) {}

@@ -30,7 +30,7 @@ func resultOf(v plan.Verdict, r *state.Record) (Result, error) {
 		}
 		return Result{}, e
 	}
-	v.Findings, v.OK = r.Findings, r.Outcome == state.Switched || r.Outcome == state.Selected
+	v.Findings, v.OK = r.Told(), r.Outcome == state.Switched || r.Outcome == state.Selected
 	v.Changed = v.OK || r.Outcome == state.Failed
 	return Result{Verdict: v, Outcome: r.Outcome, Reason: r.Error, Running: r.Runs.Version}, nil
 }

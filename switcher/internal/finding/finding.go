@@ -33,12 +33,14 @@ const (
 	PendingSnapshot ID = "pending-snapshot"
 	FailedBefore    ID = "failed-before"
 	Rollback        ID = "rollback"
+	Start           ID = "start"
 )
 
 // IDs lists every id.
 var IDs = []ID{
 	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
 	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
+	Start,
 }
 
 // Ignorable is false where going on is impossible, not merely unwise.

@@ -5,36 +5,35 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"kubelet-switch/switcher/internal/launch"
 )
 
-// plainPunctuation mends one line that was pasted from a web page. A comment after it is left alone.
-func plainPunctuation(data []byte, number int) []byte {
-	lines := slices.Collect(bytes.Lines(data))
-	if number < 1 || number > len(lines) {
-		return data
+// plainPunctuation corrects one line that was pasted from a web page. A comment after it is left alone.
+func plainPunctuation(text []byte) []byte {
+	if !slices.ContainsFunc(text, func(c byte) bool { return c >= utf8.RuneSelf }) {
+		return text
 	}
-	line, comment, hasComment := strings.Cut(string(lines[number-1]), " #")
+	line, comment, hasComment := strings.Cut(string(text), " #")
 	line = strings.NewReplacer("“", `"`, "”", `"`, "„", `"`, "‟", `"`, "‘", "'", "’", "'", "\u00a0", " ").Replace(line)
 	line = regexp.MustCompile(`(^|[\s"'=])(?:-?[–—−‐‑]+-?)([a-z])`).ReplaceAllString(line, "$1--$2")
 	line = regexp.MustCompile(`([a-z])[‐‑]([a-z])`).ReplaceAllString(line, "$1-$2")
 	if hasComment {
 		line += " #" + comment
 	}
-	lines[number-1] = []byte(line)
-	return bytes.Join(lines, nil)
+	return []byte(line)
 }
 
-// withoutFlag cuts a flag, its value and one of the spaces beside it. It is nil if that is not safe.
-func withoutFlag(data []byte, l launch.Launch, f launch.Flag) []byte {
-	first, last := l.Args[f.First], l.Args[f.Last]
-	if len(first.Offsets) == 0 || len(last.Offsets) == 0 || first.Source.File != last.Source.File {
-		return nil
-	}
-	start, end := first.Offsets[0], last.Offsets[len(last.Offsets)-1]+1
-	if start >= end {
-		return nil
+// span is a range of bytes in a file.
+type span struct{ start, end int }
+
+// flagSpan covers a flag, its value and one of the spaces beside it. It is false unless all of the flag is in this file.
+func flagSpan(file string, data []byte, l launch.Launch, f launch.Flag) (span, bool) {
+	first, last := l.Args[f.First].Place(0), l.Args[f.Last].Place(max(0, len(l.Args[f.Last].Text)-1))
+	start, end := first.Offset, last.Offset+1
+	if first.EnvFile() != file || last.EnvFile() != file || start >= end {
+		return span{}, false
 	}
 	// Quotes that open inside the flag close just after it; quotes round all of it go with it.
 	for _, quote := range []string{`\"`, `"`, `'`} {
@@ -52,33 +51,83 @@ func withoutFlag(data []byte, l launch.Launch, f launch.Flag) []byte {
 	} else if data[start-1] == ' ' {
 		start--
 	}
-	return slices.Concat(data[:start], data[end:])
+	return span{start, end}, true
 }
 
-// withoutEntry cuts one key out of a flag such as --feature-gates=A=true,B=true, and the flag with its last key.
-func withoutEntry(data []byte, l launch.Launch, f launch.Flag, key string) []byte {
-	arg := l.Args[f.Last]
-	at := len(arg.Text) - len(f.Value)
-	for entry := range strings.SplitSeq(f.Value, ",") {
-		start, end := at, at+len(entry)
-		at = end + 1
-		if name, _, _ := strings.Cut(entry, "="); strings.TrimSpace(name) != key || len(arg.Offsets) == 0 {
+// entrySpans covers some keys of a flag such as --feature-gates=A=true,B=true, and the flag with its last key.
+// It goes byte by byte, so that any quotes among them stay, and leaves out what another file holds.
+func entrySpans(file string, data []byte, l launch.Launch, f launch.Flag, keys map[string]bool) []span {
+	entries := l.Entries(f)
+	lastKept := -1
+	for i, e := range entries {
+		if !keys[e.Key()] {
+			lastKept = i
+		}
+	}
+	if whole, ok := flagSpan(file, data, l, f); ok && lastKept < 0 {
+		return []span{whole}
+	}
+	var spans []span
+	cut := func(p launch.Place) {
+		if p.EnvFile() == file {
+			spans = append(spans, span{p.Offset, p.Offset + 1})
+		}
+	}
+	for i, e := range entries {
+		if !keys[e.Key()] || e.Source.File != file {
 			continue
 		}
-		switch {
-		case entry == f.Value:
-			return withoutFlag(data, l, f)
-		case end < len(arg.Text):
-			end++
-		default:
-			start--
+		for j := range len(e.Text) {
+			cut(e.Place(j))
 		}
-		// Byte by byte, so that any quotes among them stay.
-		mended := bytes.Clone(data)
-		for _, offset := range slices.Backward(arg.Offsets[start:end]) {
-			mended = slices.Delete(mended, offset, offset+1)
+		if i < lastKept || i == 0 {
+			cut(e.Comma)
+		} else {
+			cut(entries[i-1].Comma)
 		}
-		return mended
 	}
-	return nil
+	return spans
+}
+
+// without returns data less some spans, and for each of its lines the line that it was before.
+func without(data []byte, spans []span) (rest []byte, lines []int) {
+	gone := make([]bool, len(data))
+	for _, s := range spans {
+		for i := s.start; i < s.end; i++ {
+			gone[i] = true
+		}
+	}
+	rest, lines = []byte{}, []int{1}
+	line := 1
+	for i, c := range data {
+		if c == '\n' {
+			line++
+		}
+		if !gone[i] {
+			rest = append(rest, c)
+		}
+		if !gone[i] && c == '\n' {
+			lines = append(lines, line)
+		}
+	}
+	return rest, lines
+}
+
+// meaning lists what a launch's arguments say, with each gate and label apart.
+func meaning(l launch.Launch) []string {
+	return meaningWithout(l, func(string, launch.Setting) bool { return false })
+}
+
+func meaningWithout(l launch.Launch, goes func(flag string, entry launch.Setting) bool) []string {
+	var lists []launch.Flag
+	var said []string
+	for _, name := range []string{"feature-gates", "node-labels"} {
+		lists = append(lists, l.Named(name)...)
+		for _, s := range l.FlagEntries(name, "=") {
+			if !goes(name, s) {
+				said = append(said, name+" "+s.Key+"="+s.Value)
+			}
+		}
+	}
+	return append(said, launch.Texts(l.WithoutFlags(lists).Args)...)
 }

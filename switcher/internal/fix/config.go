@@ -32,10 +32,10 @@ func withoutField(c launch.Config, path string) []byte {
 	if before := bytes.TrimRight(head, " \t\r\n"); f.Parent.Style&yaml.FlowStyle != 0 && m[4] < 0 && bytes.HasSuffix(before, []byte(",")) {
 		head = slices.Concat(before[:len(before)-1], bytes.TrimLeft(head[len(before):], " "))
 	}
-	mended := slices.Concat(head, tail)
+	fixed := slices.Concat(head, tail)
 	sameField := func(a, b launch.Field) bool { return a.Path == b.Path && a.Value.Value == b.Value.Value }
-	if !slices.EqualFunc(launch.ParseConfig(c.Path, mended, c.DropIn).Fields(), c.Without(path).Fields(), sameField) {
+	if !slices.EqualFunc(launch.ParseConfig(c.Path, fixed, c.DropIn).Fields(), c.Without(path).Fields(), sameField) {
 		return nil
 	}
-	return mended
+	return fixed
 }

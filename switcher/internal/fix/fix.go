@@ -1,13 +1,12 @@
-// Package fix mends a kubelet's arguments and configuration where that has only one meaning.
+// Package fix corrects a kubelet's arguments and configuration where that has only one meaning.
 // It removes by exact name, only what the target has rejected, and keeps the rest byte for byte.
+// No file grows, and nothing is written: the result is an overlay.
 package fix
 
 import (
-	"bytes"
 	"maps"
-	"slices"
-	"strings"
 
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/rehearsal"
@@ -17,82 +16,91 @@ import (
 type Input struct {
 	Tree paths.Overlay
 	Unit launch.Unit
-	// ExtraArgs is the distribution's file of extra arguments.
-	ExtraArgs string
-	// GateDefaults are the current kubelet's. It is called only if a gate was rejected.
-	GateDefaults func() map[string]bool
+	// GateDefault asks the current kubelet. It is called only if a gate was rejected.
+	GateDefault rehearsal.GateDefault
+	// Rehearse asks the target.
+	Rehearse func(launch.Launch) rehearsal.Outcome
 }
 
-// Mend returns the tree with one cause taken out. It is false if that must be left to the operator.
-func Mend(n Input, c rehearsal.Cause) (paths.Overlay, bool) {
-	l := launch.Resolve(n.Tree, n.Unit)
-	data, err := n.Tree.Read(c.File)
-	if err != nil {
-		return n.Tree, false
-	}
-	var mended []byte
-	if i := slices.IndexFunc(l.Configs, func(config launch.Config) bool { return config.Path == c.File }); i >= 0 {
-		if c.Kind == rehearsal.UnknownGate && harmlessGate(n, l, c.Name) {
-			mended = withoutField(l.Configs[i], "featureGates."+c.Name)
-		}
-	} else if c.File == n.ExtraArgs || c.File == paths.KubeadmFlags {
-		mended = mendArguments(n, l, c, data)
-	}
-	if mended == nil || bytes.Equal(mended, data) {
-		return n.Tree, false
-	}
-	tree := paths.Overlay{Roots: n.Tree.Roots, Files: map[string][]byte{}}
-	maps.Copy(tree.Files, n.Tree.Files)
-	tree.Files[c.File] = mended
-	return tree, true
+// Fix is a cause that was taken out.
+type Fix struct {
+	rehearsal.Cause
+	// Removed is what was cut, such as --container-runtime=remote. It is empty if punctuation was made plain.
+	Removed string
+	// kubeadms means that the file is the configuration that kubeadm writes.
+	kubeadms bool
 }
 
-func mendArguments(n Input, l launch.Launch, c rehearsal.Cause, data []byte) []byte {
-	if mended := plainPunctuation(data, c.Line); !bytes.Equal(mended, data) {
-		return mended
+// String says what was done, and where.
+func (f Fix) String() string {
+	if f.Removed == "" {
+		return "made the quotes and dashes plain (" + f.Source.String() + ")"
 	}
-	for _, f := range l.Flags() {
-		if f.Source.File != c.File {
-			continue
-		}
-		var mended []byte
-		switch {
-		case c.Kind == rehearsal.UnknownFlag && f.Name == c.Name && harmlessFlag(l, f):
-			mended = withoutFlag(data, l, f)
-		case c.Kind == rehearsal.UnknownGate && f.Name == "feature-gates" && harmlessGate(n, l, c.Name),
-			// Labels count only when a Node registers, so the Node keeps this one.
-			c.Kind == rehearsal.Label && f.Name == "node-labels":
-			mended = withoutEntry(data, l, f, c.Name)
-		}
-		if mended != nil {
-			return mended
-		}
-	}
-	return nil
+	return "removed " + f.Removed + " (" + f.Source.String() + ")"
 }
 
-// harmlessFlag knows the removed flags that a kubelet behaves the same without. A binary can say that it
-// lacks a flag, but not what the flag did, so this is the one list that is kept by hand.
-func harmlessFlag(l launch.Launch, f launch.Flag) bool {
-	on := launch.Setting{Value: f.Value, Set: true}.Bool(true)
-	switch f.Name {
-	case "container-runtime": // remote is the only kind left
-		return f.Value == "remote"
-	case "allow-privileged", "logtostderr": // now always so
-		return on
-	case "alsologtostderr", "pod-infra-container-image": // the runtime picks and pins the sandbox image
-		return true
-	case "network-plugin", "network-plugin-mtu", "cni-bin-dir", "cni-conf-dir", "cni-cache-dir", "docker-endpoint", "image-pull-progress-deadline":
-		// Only the built-in Docker support read these.
-		endpoint := l.Get("container-runtime-endpoint", "containerRuntimeEndpoint")
-		return endpoint.Set && !strings.Contains(endpoint.Value, "dockershim") && l.Get("container-runtime", "").Or("remote") == "remote"
-	}
-	return false
+// Result is a tree, and what the target says of it.
+type Result struct {
+	Tree   paths.Overlay
+	Launch launch.Launch
+	// Fixes are in Tree. Their lines are those on disk; for any other line, see OnDisk.
+	Fixes []Fix
+	rehearsal.Outcome
+	applied bool
+	// left says why a fix leaves each error among the causes. An error that is not here can be fixed.
+	left map[rehearsal.Cause]string
+	// lines has, for each edit of a file, the line that each line was before it.
+	lines map[string][][]int
 }
 
-// harmlessGate is true if the gate only restates the current kubelet's default. A gate that the current
-// kubelet doesn't list has graduated, and is on.
-func harmlessGate(n Input, l launch.Launch, name string) bool {
-	byDefault, listed := n.GateDefaults()[name]
-	return !slices.ContainsFunc(l.Gate(name), func(s launch.Setting) bool { return s.Bool(true) != (byDefault || !listed) })
+// OnDisk returns where a line of Tree stands in the file as it is now.
+func (r Result) OnDisk(s finding.Source) finding.Source {
+	edits := r.lines[s.File]
+	for i := len(edits) - 1; i >= 0; i-- {
+		if s.Line > 0 && s.Line <= len(edits[i]) {
+			s.Line = edits[i][s.Line-1]
+		}
+	}
+	return s
+}
+
+// Look rehearses the tree as it is, and says what a fix would leave.
+func Look(n Input) Result {
+	r := Result{Tree: n.Tree, Launch: launch.Resolve(n.Tree, n.Unit)}
+	r.Outcome = n.Rehearse(r.Launch)
+	r.left = r.try(n).left
+	return r
+}
+
+// Apply takes out all that it may, and rehearses the result.
+func Apply(n Input) Result {
+	const maxRounds = 10 // one fix can uncover another cause
+	r := Result{Tree: n.Tree, Launch: launch.Resolve(n.Tree, n.Unit), applied: true}
+	for round := 1; ; round++ {
+		r.Outcome = n.Rehearse(r.Launch)
+		e := r.try(n)
+		r.left = e.left
+		if len(e.fixes) == 0 {
+			return r
+		}
+		if round > maxRounds {
+			for _, f := range e.fixes {
+				r.left[f.Cause] = "there is too much to fix at once"
+			}
+			return r
+		}
+		for _, f := range e.fixes {
+			f.Source = r.OnDisk(f.Source)
+			r.Fixes = append(r.Fixes, f)
+		}
+		r.Tree, r.Launch, r.lines = e.Tree, e.launch, e.lines
+	}
+}
+
+func (r Result) try(n Input) *editor {
+	n.Tree = r.Tree
+	e := &editor{Input: n, launch: r.Launch, left: map[rehearsal.Cause]string{}, lines: map[string][][]int{}}
+	maps.Copy(e.lines, r.lines)
+	e.fixAll(r.Causes)
+	return e
 }

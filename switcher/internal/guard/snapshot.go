@@ -108,7 +108,7 @@ func (g Guard) selectInSnapshot(target kubever.Minor) error {
 // veto fails a snapshot in which no kubelet passes. What can't be judged counts as passing.
 func (g Guard) veto(ctx context.Context, d policy.Disk) error {
 	lenient := g.Options
-	lenient.Ignore = []string{string(finding.APIUnreachable)}
+	lenient.Ignore = []string{string(finding.APIUnreachable), string(finding.Rehearsal)}
 	var reasons []string
 	for _, k := range slices.Backward(d.Minors()) {
 		why, err := g.refusal(ctx, k, lenient)

@@ -14,6 +14,8 @@ import (
 type Entry struct {
 	Level Level
 	Text  string
+	// Gate is the feature gate that a structured message is about.
+	Gate string
 }
 
 // Level says how surely an entry is the cause of death.
@@ -34,42 +36,60 @@ var (
 // Parse cuts output into entries. Usage text and stack traces are left out.
 func Parse(output string) []Entry {
 	var entries []Entry
+	var more []string // the indented lines of the last entry
 	continues := false
+	finish := func() {
+		if len(more) > 0 {
+			entries[len(entries)-1].Text += " " + strings.Join(more, " ")
+		}
+		more = nil
+	}
 	for line := range strings.Lines(strings.ToValidUTF8(output, "?")) {
 		line = strings.TrimRight(line, "\r\n")
 		switch {
 		case continues && strings.HasPrefix(line, "\t"):
-			entries[len(entries)-1].Text += " " + strings.TrimSpace(line)
+			more = append(more, strings.TrimSpace(line))
 		case strings.TrimSpace(line) == "" || line[0] == ' ' || line[0] == '\t':
 			continues = false
 		default:
+			finish()
 			var e Entry
 			e, continues = parseLine(line)
 			entries = append(entries, e)
 		}
 	}
+	finish()
 	return entries
 }
 
 // parseLine also says whether the entry goes on in the indented lines below.
 func parseLine(line string) (e Entry, continues bool) {
 	var structured struct {
-		Msg, Err string
-		V        *int
+		Msg, Err, FeatureGate string
+		V                     *int
 	}
 	if line[0] == '{' && json.Unmarshal([]byte(line), &structured) == nil {
-		if e.Text = strings.TrimSuffix(structured.Msg+": "+structured.Err, ": "); structured.V == nil {
+		e.Text, e.Gate = strings.TrimSuffix(structured.Msg+": "+structured.Err, ": "), structured.FeatureGate
+		if structured.V == nil {
 			e.Level = Error
 		}
 	} else if m := header().FindStringSubmatch(line); m != nil {
-		e = Entry{map[string]Level{"E": Error, "F": Fatal}[m[1]], line[len(m[0]):]}
-		e.Text, continues = unstructure(e.Text)
+		e.Level = map[string]Level{"E": Error, "F": Fatal}[m[1]]
+		e.Text, continues = unstructure(line[len(m[0]):])
+		_, gate, _ := strings.Cut(line, ` featureGate="`)
+		e.Gate, _, _ = strings.Cut(gate, `"`)
 	} else {
 		e.Text = line
 	}
 	for _, prefix := range []string{"command failed:", "panic:", "Error:"} {
 		if rest, ok := strings.CutPrefix(e.Text, prefix); ok {
-			return Entry{Fatal, rest}, continues
+			return Entry{Level: Fatal, Text: rest}, continues
+		}
+	}
+	// The Go runtime's own ways to die.
+	for _, prefix := range []string{"fatal error: ", "SIGSEGV: ", "SIGILL: ", "SIGBUS: ", "SIGABRT: "} {
+		if strings.HasPrefix(line, prefix) {
+			e.Level = Fatal
 		}
 	}
 	return e, continues

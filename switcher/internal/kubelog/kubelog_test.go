@@ -15,15 +15,16 @@ func TestCause(t *testing.T) {
 		want         Entry
 	}{
 		{"nothing", "\n", Entry{}},
-		{"plain", "one\ntwo\n", Entry{Other, "two"}},
-		{"fatal beats a later error", "F" + at + "boom\nE" + at + "noise\n", Entry{Fatal, "boom"}},
-		{"the last error", "E" + at + "first\nE" + at + "second\r\nI" + at + "bye\n", Entry{Error, "second"}},
-		{"structured", "E" + at + `"Failed to run" a="b" err="no \"swap\"" c=1`, Entry{Error, `Failed to run: no "swap"`}},
-		{"several lines", "E" + at + "\"command failed\" err=<\n\tswap is on:\n\t/dev/sda\n >\n", Entry{Fatal, "swap is on: /dev/sda"}},
-		{"JSON", `{"msg":"Failed","err":"boom"}` + "\n" + `{"msg":"bye","v":0}`, Entry{Error, "Failed: boom"}},
-		{"panic", "E" + at + "noise\npanic: boom\n\ngoroutine 1 [running]:\nmain.main()\n\tmain.go:1\n", Entry{Fatal, "boom"}},
-		{"usage after", "Error: boom\nUsage:\n  kubelet [flags]\n", Entry{Fatal, "boom"}},
-		{"not UTF-8", "Error: f\xfcr", Entry{Fatal, "f?r"}},
+		{"plain", "one\ntwo\n", Entry{Level: Other, Text: "two"}},
+		{"fatal beats a later error", "F" + at + "boom\nE" + at + "noise\n", Entry{Level: Fatal, Text: "boom"}},
+		{"the last error", "E" + at + "first\nE" + at + "second\r\nI" + at + "bye\n", Entry{Level: Error, Text: "second"}},
+		{"structured", "E" + at + `"Failed to run" a="b" err="no \"swap\"" c=1`, Entry{Level: Error, Text: `Failed to run: no "swap"`}},
+		{"several lines", "E" + at + "\"command failed\" err=<\n\tswap is on:\n\t/dev/sda\n >\n", Entry{Level: Fatal, Text: "swap is on: /dev/sda"}},
+		{"JSON", `{"msg":"Failed","err":"boom"}` + "\n" + `{"msg":"bye","v":0}`, Entry{Level: Error, Text: "Failed: boom"}},
+		{"panic", "E" + at + "noise\npanic: boom\n\ngoroutine 1 [running]:\nmain.main()\n\tmain.go:1\n", Entry{Level: Fatal, Text: "boom"}},
+		{"the runtime", "E" + at + "noise\nfatal error: out of memory\n\ngoroutine 1:\n", Entry{Level: Fatal, Text: "fatal error: out of memory"}},
+		{"usage after", "Error: boom\nUsage:\n  kubelet [flags]\n", Entry{Level: Fatal, Text: "boom"}},
+		{"not UTF-8", "Error: f\xfcr", Entry{Level: Fatal, Text: "f?r"}},
 	} {
 		if got := Cause(Parse(c.output)); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", c.name, got, c.want)

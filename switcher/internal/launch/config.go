@@ -15,76 +15,144 @@ type Config struct {
 	Data   []byte
 	DropIn bool
 	root   *yaml.Node
+	fields []Field
+	byPath map[string]int
+	excess *excess
 }
 
 // Field is a key in a Config, and its value.
 type Field struct {
-	Path       string // such as authentication.x509.clientCAFile
+	// Path is such as authentication.x509.clientCAFile. A list adds nothing to it, as in the kubelet's messages.
+	Path       string
 	Key, Value *yaml.Node
 	Parent     *yaml.Node
 	Source     finding.Source
 }
 
+func (f Field) null() bool { return f.Value.Tag == "!!null" }
+
 func ParseConfig(path string, data []byte, dropIn bool) Config {
 	c := Config{Path: path, Data: data, DropIn: dropIn}
 	var doc yaml.Node
-	if yaml.Unmarshal(data, &doc) == nil && len(doc.Content) > 0 {
-		c.root = doc.Content[0]
+	if yaml.Unmarshal(data, &doc) != nil {
+		c.excess = deepBrackets(data)
+		return c
+	}
+	if len(doc.Content) == 0 {
+		return c
+	}
+	var p plainer
+	root := p.plain(doc.Content[0], 0, 0)
+	c.excess = p.excess
+	if c.excess == nil {
+		c.setRoot(root)
 	}
 	return c
 }
 
-// Fields lists the keys at every depth, in the order they are written.
-func (c Config) Fields() []Field {
-	var fields []Field
-	var walk func(node *yaml.Node, prefix string)
-	walk = func(node *yaml.Node, prefix string) {
-		for i := 0; node != nil && node.Kind == yaml.MappingNode && i+1 < len(node.Content); i += 2 {
-			key, value := node.Content[i], node.Content[i+1]
-			f := Field{prefix + key.Value, key, value, node, finding.Source{File: c.Path, Line: key.Line}}
-			if value.Alias != nil {
-				f.Value = value.Alias
-			}
-			fields = append(fields, f)
-			walk(value, f.Path+".") // not through an alias, which may contain itself
+func (c *Config) setRoot(root *yaml.Node) {
+	c.root, c.fields = root, nil
+	c.collect(root, "")
+	c.byPath = make(map[string]int, len(c.fields))
+	for i, f := range c.fields {
+		c.byPath[f.Path] = i
+	}
+}
+
+func (c *Config) collect(node *yaml.Node, prefix string) {
+	if node.Kind != yaml.MappingNode {
+		for _, item := range node.Content {
+			c.collect(item, prefix)
+		}
+		return
+	}
+	for pair := range slices.Chunk(node.Content, 2) {
+		f := newField(c.Path, node, prefix, pair)
+		c.fields = append(c.fields, f)
+		if len(f.Value.Content) > 0 {
+			c.collect(f.Value, f.Path+".")
 		}
 	}
-	walk(c.root, "")
-	return fields
 }
+
+func newField(file string, parent *yaml.Node, prefix string, pair []*yaml.Node) Field {
+	return Field{prefix + pair[0].Value, pair[0], pair[1], parent, finding.Source{File: file, Line: pair[0].Line}}
+}
+
+// Fields lists the keys at every depth, in the order they are written. The caller must not change the list.
+func (c Config) Fields() []Field { return c.fields }
 
 // Field returns the last key with this path.
 func (c Config) Field(path string) (Field, bool) {
-	for _, f := range slices.Backward(c.Fields()) {
-		if f.Path == path {
-			return f, true
-		}
+	i, ok := c.byPath[path]
+	if !ok {
+		return Field{}, false
 	}
-	return Field{}, false
+	return c.fields[i], true
 }
 
-// Without returns the configuration less one field. Its Data is for a kubelet, not a person: the layout
-// is lost. Fields keep the lines of the original.
-func (c Config) Without(path string) Config {
-	var prune func(node *yaml.Node, prefix string) *yaml.Node
-	prune = func(node *yaml.Node, prefix string) *yaml.Node {
-		if node.Kind != yaml.MappingNode || !strings.HasPrefix(path, prefix) {
-			return node
-		}
-		pruned := *node
-		pruned.Content = nil
-		for pair := range slices.Chunk(node.Content, 2) {
-			if prefix+pair[0].Value != path {
-				pruned.Content = append(pruned.Content, pair[0], prune(pair[1], prefix+pair[0].Value+"."))
-			}
-		}
-		return &pruned
+// Entries returns the fields directly beneath a map.
+func (f Field) Entries() []Field {
+	if f.Value.Kind != yaml.MappingNode {
+		return nil
 	}
-	if _, ok := c.Field(path); ok {
-		c.root = prune(c.root, "")
-		if data, err := yaml.Marshal(c.root); err == nil {
-			c.Data = data
+	var entries []Field
+	for pair := range slices.Chunk(f.Value.Content, 2) {
+		entries = append(entries, newField(f.Source.File, f.Value, f.Path+".", pair))
+	}
+	return entries
+}
+
+// Without returns the configuration less some fields. Its Data is for a kubelet, not a person: the layout
+// is lost. Fields keep the lines of the original.
+func (c Config) Without(paths ...string) Config {
+	gone := map[string]bool{}
+	for _, path := range paths {
+		if _, ok := c.Field(path); ok {
+			gone[path] = true
 		}
+	}
+	if len(gone) == 0 {
+		return c
+	}
+	c.setRoot(pruned(c.root, "", gone))
+	if data, err := yaml.Marshal(c.root); err == nil {
+		c.Data = data
 	}
 	return c
+}
+
+func pruned(node *yaml.Node, prefix string, gone map[string]bool) *yaml.Node {
+	if len(node.Content) == 0 {
+		return node
+	}
+	out := *node
+	out.Content = nil
+	if node.Kind != yaml.MappingNode {
+		for _, item := range node.Content {
+			out.Content = append(out.Content, pruned(item, prefix, gone))
+		}
+		return &out
+	}
+	for pair := range slices.Chunk(node.Content, 2) {
+		if path := prefix + pair[0].Value; !gone[path] {
+			out.Content = append(out.Content, pair[0], pruned(pair[1], path+".", gone))
+		}
+	}
+	return &out
+}
+
+// erases reports whether this file takes away what weaker ones gave a field. The kubelet applies a drop-in
+// as a JSON merge patch: anything but a map, null too, replaces the field and all beneath it.
+func (c Config) erases(path string) bool {
+	for {
+		if f, ok := c.Field(path); ok && f.Value.Kind != yaml.MappingNode {
+			return true
+		}
+		dot := strings.LastIndexByte(path, '.')
+		if dot < 0 {
+			return false
+		}
+		path = path[:dot]
+	}
 }

@@ -1,16 +1,16 @@
 package launch
 
-import (
-	"bytes"
-	"strings"
-
-	"kubelet-switch/switcher/internal/finding"
-)
+import "strings"
 
 // readEnvFile adds a file's variables to env, by the rules of EnvironmentFile= in systemd.exec(5).
 // Unlike a shell, systemd ignores export lines, keeps a comment after a value, and expands nothing.
-func readEnvFile(path string, data []byte, env map[string]text) {
-	line, counted := 1, 0
+func readEnvFile(path string, data []byte, env map[string]Arg) {
+	eachAssignment(path, data, func(name string, value Arg, _, _ int) { env[name] = value })
+}
+
+// eachAssignment also tells the offsets that enclose each value as it is written.
+func eachAssignment(path string, data []byte, do func(name string, value Arg, start, end int)) {
+	f := newFile(path, data, true)
 	for i := 0; i < len(data); i++ {
 		if isSpace(data[i]) {
 			continue
@@ -22,11 +22,12 @@ func readEnvFile(path string, data []byte, env map[string]text) {
 		if i == len(data) || data[i] != '=' {
 			continue
 		}
-		line, counted = line+bytes.Count(data[counted:start], []byte("\n")), start
 		name := strings.TrimRight(string(data[start:i]), " \t")
-		value := text{file: data, source: finding.Source{File: path, Line: line}}
-		if i = value.readValue(i + 1); validName(name) {
-			env[name] = value
+		var value builder
+		valueStart := i + 1
+		i = value.readValue(f, valueStart)
+		if validName(name) {
+			do(name, value.arg(Place{f, start}.source()), valueStart, min(i, len(data))) // a quote may never be closed
 		}
 	}
 }
@@ -42,50 +43,51 @@ func validName(name string) bool {
 	return name != ""
 }
 
-func (t *text) take(offset int) { t.s, t.at = append(t.s, t.file[offset]), append(t.at, offset) }
-
 // readValue reads quoted parts and then a bare one, and returns the offset of the line's end.
-func (t *text) readValue(i int) int {
-	for ; i < len(t.file) && !isNewline(t.file[i]); i++ {
-		switch c := t.file[i]; {
+func (b *builder) readValue(f *file, i int) int {
+	for ; i < len(f.data) && !isNewline(f.data[i]); i++ {
+		switch c := f.data[i]; {
 		case c == '"' || c == '\'':
-			i = t.readQuoted(i+1, c)
+			i = b.readQuoted(f, i+1, c)
 		case !isSpace(c):
-			return t.readBare(i)
+			return b.readBare(f, i)
 		}
 	}
 	return i
 }
 
-func (t *text) readQuoted(i int, quote byte) int {
-	for ; i < len(t.file) && t.file[i] != quote; i++ {
-		if quote == '"' && t.file[i] == '\\' && i+1 < len(t.file) {
-			if i++; t.file[i] == '\n' {
+func (b *builder) readQuoted(f *file, i int, quote byte) int {
+	for ; i < len(f.data) && f.data[i] != quote; i++ {
+		if quote == '"' && f.data[i] == '\\' && i+1 < len(f.data) {
+			i++
+			if f.data[i] == '\n' {
 				continue
 			}
-			if strings.IndexByte("\"\\`$", t.file[i]) < 0 {
-				t.take(i - 1)
+			if strings.IndexByte("\"\\`$", f.data[i]) < 0 {
+				b.take(f, i-1)
 			}
 		}
-		t.take(i)
+		b.take(f, i)
 	}
 	return i
 }
 
-func (t *text) readBare(i int) int {
-	keep := len(t.s)
-	for ; i < len(t.file) && !isNewline(t.file[i]); i++ {
-		escaped := t.file[i] == '\\'
+func (b *builder) readBare(f *file, i int) int {
+	keep := len(b.text)
+	for ; i < len(f.data) && !isNewline(f.data[i]); i++ {
+		escaped := f.data[i] == '\\'
 		if escaped {
-			if i++; i == len(t.file) || isNewline(t.file[i]) {
-				keep = len(t.s)
+			i++
+			if i == len(f.data) || isNewline(f.data[i]) {
+				keep = len(b.text)
 				continue
 			}
 		}
-		if t.take(i); escaped || !isSpace(t.file[i]) {
-			keep = len(t.s)
+		b.take(f, i)
+		if escaped || !isSpace(f.data[i]) {
+			keep = len(b.text)
 		}
 	}
-	t.s, t.at = t.s[:keep], t.at[:keep]
+	b.text, b.at = b.text[:keep], b.at[:keep]
 	return i
 }

@@ -6,134 +6,165 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path"
-	"slices"
 	"strings"
 
 	"kubelet-switch/switcher/internal/finding"
 )
+
+// rootHome is what systemd takes for ~ and %h. A kubelet runs as root.
+const rootHome = "/root"
 
 // Tree is a node's files.
 type Tree interface {
 	Read(path string) ([]byte, error)
 	List(dir string) ([]string, error)
 	Exists(path string) bool
-}
-
-// Arg is one argument.
-type Arg struct {
-	Text   string
-	Source finding.Source
-	// Offsets holds where each byte of Text stands in the file, if that is an environment file.
-	Offsets []int
-}
-
-// Texts returns the arguments as a program gets them.
-func Texts(args []Arg) []string {
-	texts := make([]string, len(args))
-	for i, a := range args {
-		texts[i] = a.Text
-	}
-	return texts
+	IsDir(path string) bool
+	Link(path string) string
 }
 
 // Launch is everything that the kubelet is given.
 type Launch struct {
 	Program Arg
 	Args    []Arg
+	// Dir is the folder that it starts in.
+	Dir string
+	// EnvFiles are the environment files that were read.
+	EnvFiles []string
 	// Configs are the files of --config and --config-dir, the weakest first.
 	Configs []Config
-	// Problems keep any kubelet from starting.
+	// Standalone means that it has no cluster to wait for: it gets no kubeconfig, and its unit may start.
+	Standalone bool
+	// Problems keep any kubelet from starting. With TooLong, it can't even be run with these arguments.
 	Problems []finding.Finding
-	env      map[string]text
+	TooLong  bool
+	env      map[string]Arg
 }
 
 // Resolve reads the files that a unit names.
 func Resolve(tree Tree, unit Unit) Launch {
-	l := Launch{env: variables(unit.Environment)}
-	for _, file := range unit.EnvFiles {
-		names := glob(tree, file.Path)
-		if len(names) == 0 { // systemd takes a pattern with no match for a missing file
-			names = []string{file.Path}
-		}
-		for _, name := range names {
-			data, err := tree.Read(name)
-			if err != nil && !file.Optional {
-				l.Problems = append(l.Problems, finding.Config.Error(UnitName+" needs an environment file that can't be read: "+err.Error()).
-					At(finding.Source{File: name}).WithHint("restore the file, or mark it optional with EnvironmentFile=-"+file.Path))
-			}
-			readEnvFile(name, data, l.env)
+	l := Launch{Problems: unit.problems()}
+	l.readEnvironment(tree, unit)
+	l.enter(tree, unit.Dir)
+	if c := unit.command(); len(c.Words) > 0 {
+		l.Program, l.Args = c.Words[0], c.Words[1:]
+		if !c.literal {
+			l.Args = expand(l.Args, l.env)
 		}
 	}
-	if len(unit.Command) > 0 {
-		l.Program, l.Args = unit.Command[0], expand(unit.Command[1:], l.env)
+	l.checkSize()
+	if s := l.Get("config", ""); s.Value != "" {
+		l.readConfig(tree, l.Abs(s.Value), s.Source, false)
 	}
-	if f, ok := l.Flag("config"); ok && f.Value != "" {
-		l.readConfig(tree, path.Join("/", f.Value), f.Source, false)
+	if s := l.Get("config-dir", ""); s.Value != "" {
+		l.readConfigDir(tree, s)
 	}
-	if f, ok := l.Flag("config-dir"); ok && f.Value != "" {
-		if !tree.Exists(path.Join("/", f.Value)) {
-			l.Problems = append(l.Problems, finding.Config.Error("--config-dir names "+f.Value+", which does not exist").
-				At(f.Source).WithHint("make the folder, or remove the flag"))
-		}
-		l.readDropIns(tree, path.Join("/", f.Value), f.Source, 0)
-	}
+	l.Standalone = l.Get("kubeconfig", "").Value == "" && conditionsHold(tree, unit.conditions)
 	return l
 }
 
-func glob(tree Tree, pattern string) []string {
-	dir, base := path.Split(pattern)
-	if !strings.ContainsAny(base, "*?[") {
-		return []string{pattern}
-	}
-	var matches []string
-	names, _ := tree.List(dir)
-	for _, name := range names {
-		if ok, _ := path.Match(base, name); ok && !strings.HasPrefix(name, ".") {
-			matches = append(matches, dir+name)
+func (l *Launch) problem(at finding.Source, message, hint string) {
+	l.Problems = append(l.Problems, finding.Config.Error(message).At(at).WithHint(hint))
+}
+
+func conditionsHold(tree Tree, conditions []string) bool {
+	var hasTriggers, triggered bool
+	for _, c := range conditions {
+		c, trigger := strings.CutPrefix(c, "|")
+		c, negated := strings.CutPrefix(c, "!")
+		holds := tree.Exists(c) != negated
+		if trigger {
+			hasTriggers, triggered = true, triggered || holds
+		} else if !holds {
+			return false
 		}
 	}
-	return matches
+	return triggered || !hasTriggers
+}
+
+// enter follows WorkingDirectory. Where an optional one is missing, systemd stays in /.
+func (l *Launch) enter(tree Tree, written Arg) {
+	dir, optional := strings.CutPrefix(written.Text, "-")
+	if dir == "~" {
+		dir = rootHome
+	}
+	l.Dir = path.Join("/", dir)
+	switch {
+	case tree.IsDir(l.Dir):
+	case optional:
+		l.Dir = "/"
+	default:
+		l.problem(written.Source, UnitName+" can't start in its WorkingDirectory "+dir+", which is not a folder", "make the folder, or remove the line")
+	}
+}
+
+// Abs returns the file that a path in an argument names.
+func (l Launch) Abs(name string) string {
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join("/", l.Dir, name)
+}
+
+// Path returns the file that a flag or a field names, or else fallback. The kubelet takes a relative path
+// in its main configuration from that file's folder, and any other from its working directory.
+func (l Launch) Path(flag, field, fallback string) string {
+	s := l.Get(flag, field)
+	if s.Value == "" {
+		return fallback
+	}
+	if len(l.Configs) > 0 && !l.Configs[0].DropIn && l.Configs[0].Path == s.Source.File && !path.IsAbs(s.Value) {
+		return path.Join(path.Dir(s.Source.File), s.Value)
+	}
+	return l.Abs(s.Value)
 }
 
 func (l *Launch) readConfig(tree Tree, file string, namedAt finding.Source, dropIn bool) {
 	data, err := tree.Read(file)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		l.Problems = append(l.Problems, finding.Config.Error("no permission to read "+file).WithHint("run this as root"))
+		l.problem(finding.Source{}, "no permission to read "+file, "run this as root")
 	case err != nil:
-		l.Problems = append(l.Problems, finding.Config.Error(fmt.Sprintf("the kubelet's configuration %s can't be read: %v", file, err)).
-			At(namedAt).WithHint("restore it; `kubeadm upgrade node phase kubelet-config` writes kubeadm's again"))
+		l.problem(namedAt, fmt.Sprintf("the kubelet's configuration %s can't be read: %v", file, err),
+			"restore it; `kubeadm upgrade node phase kubelet-config` writes kubeadm's again")
 	default:
-		l.Configs = append(l.Configs, ParseConfig(file, data, dropIn))
-	}
-}
-
-// readDropIns takes *.conf in lexical order, in subfolders too, as the kubelet does.
-func (l *Launch) readDropIns(tree Tree, dir string, namedAt finding.Source, depth int) {
-	const maxDepth = 8 // ends a symlink loop
-	names, _ := tree.List(dir)
-	for _, name := range names {
-		if name = path.Join(dir, name); strings.HasSuffix(name, ".conf") {
-			l.readConfig(tree, name, namedAt, true)
-		} else if depth < maxDepth {
-			l.readDropIns(tree, name, namedAt, depth+1)
+		c := ParseConfig(file, data, dropIn)
+		if c.excess == nil {
+			l.Configs = append(l.Configs, c)
+		} else {
+			l.problem(finding.Source{File: file, Line: c.excess.line}, "the kubelet's configuration "+c.excess.what, "no setting of the kubelet needs that: simplify the file")
 		}
 	}
 }
 
-// LookupEnv looks into the kubelet's environment.
-func (l Launch) LookupEnv(name string) (string, bool) {
-	value, ok := l.env[name]
-	return string(value.s), ok
+func (l *Launch) readConfigDir(tree Tree, s Setting) {
+	dir := l.Abs(s.Value)
+	switch {
+	case !tree.Exists(dir) && tree.Link(dir) == "":
+		l.problem(s.Source, "--config-dir names "+s.Value+", which does not exist", "make the folder, or remove the flag")
+	case strings.HasSuffix(s.Value, "/"): // which makes the kernel follow a symlink
+		l.readFolder(tree, dir, s.Source)
+	default:
+		l.readDropIn(tree, dir, s.Source)
+	}
 }
 
-// Environ returns the kubelet's environment, sorted.
-func (l Launch) Environ() []string {
-	var env []string
-	for _, name := range slices.Sorted(maps.Keys(l.env)) {
-		env = append(env, name+"="+string(l.env[name].s))
+// readDropIn walks as the kubelet does: *.conf in lexical order, into subfolders but not through a symlink.
+func (l *Launch) readDropIn(tree Tree, name string, namedAt finding.Source) {
+	if tree.IsDir(name) && tree.Link(name) == "" {
+		l.readFolder(tree, name, namedAt)
+	} else if path.Ext(name) == ".conf" {
+		l.readConfig(tree, name, namedAt, true)
 	}
-	return env
+}
+
+func (l *Launch) readFolder(tree Tree, dir string, namedAt finding.Source) {
+	names, err := tree.List(dir)
+	if err != nil {
+		l.problem(namedAt, fmt.Sprintf("the kubelet's drop-in folder %s can't be read: %v", dir, err), "see that it is a folder, and run this as root")
+	}
+	for _, name := range names {
+		l.readDropIn(tree, path.Join(dir, name), namedAt)
+	}
 }

@@ -1,24 +1,17 @@
 package launch
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"net"
-	"path"
 	"strings"
 
 	"kubelet-switch/switcher/internal/paths"
 )
 
-// FlagPath returns the path in a flag. A relative one is from /, where systemd starts the kubelet.
-func (l Launch) FlagPath(flag, fallback string) string {
-	return path.Join("/", cmp.Or(l.Get(flag, "").Value, fallback))
-}
-
 // KubeletDir returns the kubelet's root folder.
-func (l Launch) KubeletDir() string { return l.FlagPath("root-dir", paths.KubeletDir) }
+func (l Launch) KubeletDir() string { return l.Path("root-dir", "", paths.KubeletDir) }
 
 // Endpoint returns where the kubelet looks for its runtime.
 func (l Launch) Endpoint() string {

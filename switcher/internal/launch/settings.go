@@ -9,47 +9,6 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 )
 
-// Flag is one flag among the arguments. Its value is in Args[Last], which may be Args[First].
-type Flag struct {
-	Name, Value string
-	HasValue    bool
-	First, Last int
-	Source      finding.Source
-}
-
-// Flags groups the arguments. The kubelet takes no others, so a bare word after a flag is its value.
-func (l Launch) Flags() []Flag {
-	var flags []Flag
-	for i, a := range l.Args {
-		if !strings.HasPrefix(a.Text, "-") {
-			continue
-		}
-		f := Flag{First: i, Last: i, Source: a.Source}
-		f.Name, f.Value, f.HasValue = strings.Cut(strings.TrimPrefix(a.Text, "--"), "=")
-		f.Name = FlagName(f.Name)
-		if !f.HasValue && i+1 < len(l.Args) && !strings.HasPrefix(l.Args[i+1].Text, "-") {
-			f.Value, f.HasValue, f.Last = l.Args[i+1].Text, true, i+1
-		}
-		flags = append(flags, f)
-	}
-	return flags
-}
-
-// FlagName normalises a name as the kubelet does. A shorthand keeps its dash.
-func FlagName(name string) string {
-	return strings.ReplaceAll(strings.TrimPrefix(name, "--"), "_", "-")
-}
-
-// Flag returns the occurrence that counts: the last.
-func (l Launch) Flag(name string) (Flag, bool) {
-	for _, f := range slices.Backward(l.Flags()) {
-		if f.Name == name {
-			return f, true
-		}
-	}
-	return Flag{}, false
-}
-
 // Setting is a value that the kubelet is given. Key is set for an entry of a map.
 type Setting struct {
 	Key, Value string
@@ -65,70 +24,71 @@ func (s Setting) Or(fallback string) string {
 	return s.Value
 }
 
-// Bool reads a flag's spellings and those of YAML 1.1.
+// Bool reads a flag's spellings and those of YAML 1.1. In a map of booleans, null is false.
 func (s Setting) Bool(fallback bool) bool {
 	if !s.Set {
 		return fallback
 	}
-	return !slices.Contains([]string{"false", "f", "0", "no", "n", "off"}, strings.ToLower(s.Value))
+	return !slices.Contains([]string{"false", "f", "0", "no", "n", "off", "null", "~"}, strings.ToLower(s.Value))
 }
 
-// fields returns a field from each file that sets it, the weakest first.
-func (l Launch) fields(path string) []Field {
-	var fields []Field
-	for _, c := range l.Configs {
-		if f, ok := c.Field(path); ok && f.Value.Tag != "!!null" {
-			fields = append(fields, f)
+// counting returns the files that have a say in a field, the weakest first.
+func (l Launch) counting(field string) []Config {
+	for i, c := range slices.Backward(l.Configs) {
+		if c.erases(field) {
+			return l.Configs[i:]
 		}
 	}
-	return fields
+	return l.Configs
 }
 
 // Get returns a setting that a flag or a field can give; either name may be empty. The flag wins.
 // A list comes joined by commas.
 func (l Launch) Get(flag, field string) Setting {
-	if f, ok := l.Flag(flag); ok && flag != "" {
-		return Setting{Value: f.Value, Set: true, Source: f.Source}
+	if f, ok := l.Flag(flag); ok {
+		return Setting{Value: f.Value, Set: true, Source: f.ValueSource}
 	}
-	fields := l.fields(field)
-	if len(fields) == 0 {
-		return Setting{}
-	}
-	f := fields[len(fields)-1]
-	s := Setting{Value: f.Value.Value, Set: true, Source: f.Source}
-	if f.Value.Kind == yaml.SequenceNode {
-		var items []string
-		for _, item := range f.Value.Content {
-			items = append(items, item.Value)
+	for _, c := range slices.Backward(l.counting(field)) {
+		if f, ok := c.Field(field); ok && field != "" && !f.null() {
+			return Setting{Value: joined(f.Value), Set: true, Source: f.Source}
 		}
-		s.Value = strings.Join(items, ",")
 	}
-	return s
+	return Setting{}
+}
+
+func joined(value *yaml.Node) string {
+	if value.Kind != yaml.SequenceNode {
+		return value.Value
+	}
+	var items []string
+	for _, item := range value.Content {
+		items = append(items, item.Value)
+	}
+	return strings.Join(items, ",")
 }
 
 // FlagEntries returns the entries of every occurrence of a flag such as --node-labels=a=b,c=d.
 func (l Launch) FlagEntries(flag, separator string) []Setting {
 	var entries []Setting
-	for _, f := range l.Flags() {
-		for entry := range strings.SplitSeq(f.Value, ",") {
-			if key, value, _ := strings.Cut(entry, separator); f.Name == flag && entry != "" {
-				entries = append(entries, Setting{strings.TrimSpace(key), strings.TrimSpace(value), true, f.Source})
+	for _, f := range l.Named(flag) {
+		for _, e := range l.Entries(f) {
+			key, value, _ := strings.Cut(e.Text, separator)
+			if e.Text != "" {
+				entries = append(entries, Setting{strings.TrimSpace(key), strings.TrimSpace(value), true, e.Source})
 			}
 		}
 	}
 	return entries
 }
 
-// FieldEntries returns the entries of a map in every file, the weakest first.
-func (l Launch) FieldEntries(field string) []Setting {
+// fieldEntries returns the entries of a map in some files. A null in a drop-in is an entry that is not Set.
+func fieldEntries(configs []Config, field string) []Setting {
 	var entries []Setting
-	for _, f := range l.fields(field) {
-		for i := 0; f.Value.Kind == yaml.MappingNode && i+1 < len(f.Value.Content); i += 2 {
-			key, value := f.Value.Content[i], f.Value.Content[i+1]
-			if value.Alias != nil {
-				value = value.Alias
+	for _, c := range configs {
+		if f, ok := c.Field(field); ok {
+			for _, e := range f.Entries() {
+				entries = append(entries, Setting{e.Key.Value, e.Value.Value, !c.DropIn || !e.null(), e.Source})
 			}
-			entries = append(entries, Setting{key.Value, value.Value, true, finding.Source{File: f.Source.File, Line: key.Line}})
 		}
 	}
 	return entries
@@ -138,17 +98,39 @@ func (l Launch) FieldEntries(field string) []Setting {
 func (l Launch) Map(flag, separator, field string) []Setting {
 	entries := l.FlagEntries(flag, separator)
 	if _, given := l.Flag(flag); !given {
-		entries = l.FieldEntries(field)
+		entries = fieldEntries(l.counting(field), field)
 	}
-	var last []Setting
-	for _, e := range entries {
-		last = append(slices.DeleteFunc(last, func(s Setting) bool { return s.Key == e.Key }), e)
+	last := make(map[string]int, len(entries))
+	for i, e := range entries {
+		last[e.Key] = i
 	}
-	return last
+	var counts []Setting
+	for i, e := range entries {
+		if last[e.Key] == i && e.Set {
+			counts = append(counts, e)
+		}
+	}
+	return counts
 }
 
-// Gate returns every place that sets a feature gate, the weakest first.
-func (l Launch) Gate(name string) []Setting {
-	all := append(l.FieldEntries("featureGates"), l.FlagEntries("feature-gates", "=")...)
-	return slices.DeleteFunc(all, func(s Setting) bool { return s.Key != name })
+// Gates returns, for each feature gate, every place that sets it, the weakest first. A kubelet rejects a gate
+// in its main configuration even if a drop-in deletes it.
+func (l Launch) Gates() map[string][]Setting {
+	gates := map[string][]Setting{}
+	for _, s := range append(fieldEntries(l.Configs, "featureGates"), l.FlagEntries("feature-gates", "=")...) {
+		if s.Set {
+			gates[s.Key] = append(gates[s.Key], s)
+		}
+	}
+	return gates
+}
+
+// Gate returns the setting of a feature gate that counts. The flag adds to the field.
+func (l Launch) Gate(name string) Setting {
+	for _, s := range slices.Backward(append(l.Map("", "", "featureGates"), l.FlagEntries("feature-gates", "=")...)) {
+		if s.Key == name {
+			return s
+		}
+	}
+	return Setting{}
 }

@@ -15,9 +15,24 @@ const UnitName = "kubelet.service"
 
 // Unit is the part of kubelet.service that makes the command line, before any expansion.
 type Unit struct {
-	Command     []Arg // ExecStart, the program first
-	Environment []Arg // NAME=value
+	Commands    []Command // ExecStart
+	Environment []Arg     // NAME=value
 	EnvFiles    []EnvFile
+	Unset       []string // UnsetEnvironment: NAME, or NAME=value
+	// Dir is WorkingDirectory as it is written, such as -/srv or ~.
+	Dir           Arg
+	Type, Restart Arg
+
+	conditions []string // ConditionPathExists
+	// faults are lines for which systemd refuses the whole unit.
+	faults []finding.Finding
+}
+
+// Command is one ExecStart.
+type Command struct {
+	Words []Arg // the program first
+	// literal is the prefix ":", which turns variables off.
+	literal bool
 }
 
 type EnvFile struct {
@@ -25,137 +40,127 @@ type EnvFile struct {
 	Optional bool
 }
 
+// Oneshot is true for a unit whose start lasts until its commands have ended.
+func (u Unit) Oneshot() bool { return u.Type.Text == "oneshot" }
+
 // ReadUnit reads kubelet.service and its drop-ins. Where they give no command, it is kubeadm's, with
 // the distribution's program and its file of extra arguments.
 func ReadUnit(tree Tree, program, extraArgs string) (Unit, error) {
-	var files []string
-	dropIns := map[string]string{}
-	for _, dir := range slices.Backward(paths.UnitDirs) {
+	var r unitReader
+	main := unitFile(tree)
+	files := dropIns(tree, main)
+	if main != "" {
+		files = slices.Insert(files, 0, main)
+		r.noCommandAt = finding.Source{File: main}
+	}
+	for _, name := range files {
+		data, err := tree.Read(name)
+		if err != nil {
+			return Unit{}, err
+		}
+		if name == main && len(data) == 0 {
+			r.refuse(r.noCommandAt, "it is masked", "run: systemctl unmask kubelet")
+		}
+		r.parse(name, data)
+	}
+	if len(r.Commands) == 0 {
+		if r.noCommandAt.File != "" && len(r.faults) == 0 {
+			r.refuse(r.noCommandAt, "it has no ExecStart", "add one that starts "+program)
+		}
+		r.byConvention(tree, program, extraArgs)
+	}
+	return r.Unit, nil
+}
+
+func unitFile(tree Tree) string {
+	for _, dir := range paths.UnitDirs {
 		if tree.Exists(dir + "/" + UnitName) {
-			files = []string{dir + "/" + UnitName}
+			return dir + "/" + UnitName
 		}
 	}
-	for _, folder := range []string{"service.d", UnitName + ".d"} {
-		for _, dir := range slices.Backward(paths.UnitDirs) {
-			names, _ := tree.List(dir + "/" + folder) // systemd too passes over a folder that it can't read
-			for _, name := range names {
-				if strings.HasSuffix(name, ".conf") && !strings.HasPrefix(name, ".") {
-					dropIns[name] = path.Join(dir, folder, name)
+	return ""
+}
+
+// dropIns returns the drop-ins in the order they apply. Of those with one name, the strongest counts.
+func dropIns(tree Tree, main string) []string {
+	byName := map[string]string{}
+	for _, group := range [][]string{withPrefixes(aliased(tree, main)), {UnitName}, {"service"}} {
+		for _, dir := range paths.UnitDirs {
+			for _, unit := range group {
+				folder := path.Join(dir, unit+".d")
+				names, _ := tree.List(folder) // systemd too passes over a folder that it can't read
+				for _, name := range names {
+					if strings.HasSuffix(name, ".conf") && !strings.HasPrefix(name, ".") && byName[name] == "" {
+						byName[name] = path.Join(folder, name)
+					}
 				}
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(dropIns)) {
-		files = append(files, dropIns[name])
+	var files []string
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		files = append(files, byName[name])
 	}
-	var u Unit
-	for _, file := range files {
-		data, err := tree.Read(file)
-		if err != nil {
-			return Unit{}, err
-		}
-		u.parse(file, string(data))
-	}
-	if len(u.Command) == 0 {
-		u.byConvention(tree, program, extraArgs)
-	}
-	return u, nil
+	return files
 }
 
-func (u *Unit) byConvention(tree Tree, program, extraArgs string) {
+// aliased returns the unit that kubelet.service is another name for, if it is.
+func aliased(tree Tree, main string) string {
+	target := tree.Link(main)
+	if path.Ext(target) != ".service" || !slices.Contains(paths.UnitDirs, path.Dir(target)) {
+		return ""
+	}
+	return path.Base(target)
+}
+
+// withPrefixes returns a-b-c.service, a-b-.service and a-.service. A name with no dash has no prefix.
+func withPrefixes(unit string) []string {
+	if unit == "" {
+		return nil
+	}
+	names := []string{unit}
+	for i := len(unit) - 1; i > 0; i-- {
+		if unit[i] == '-' {
+			names = append(names, unit[:i+1]+".service")
+		}
+	}
+	return names
+}
+
+func (r *unitReader) byConvention(tree Tree, program, extraArgs string) {
 	command := program + " --kubeconfig=" + paths.Kubeconfig
 	if tree.Exists(paths.KubeletConfig) {
 		command += " --config=" + paths.KubeletConfig
 	}
-	u.set("ExecStart", command+" $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS", finding.Source{})
-	u.EnvFiles = append([]EnvFile{{paths.KubeadmFlags, true}, {extraArgs, true}}, u.EnvFiles...)
+	r.addCommands(Arg{Text: command + " $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS"})
+	r.EnvFiles = append([]EnvFile{{paths.KubeadmFlags, true}, {extraArgs, true}}, r.EnvFiles...)
 }
 
-func (u *Unit) parse(file, data string) {
-	var section, pending string
-	var first int
-	for i, line := range strings.Split(strings.TrimPrefix(data, "\ufeff")+"\n", "\n") {
-		line = strings.TrimSuffix(line, "\r")
-		if trimmed := strings.TrimSpace(line); strings.HasPrefix(trimmed, "#") || strings.HasPrefix(trimmed, ";") {
-			continue
-		}
-		if pending == "" {
-			first = i + 1
-		}
-		if backslashes := len(line) - len(strings.TrimRight(line, `\`)); backslashes%2 == 1 {
-			pending += line[:len(line)-1] + " "
-			continue
-		}
-		line, pending = strings.TrimSpace(pending+line), ""
-		if strings.HasPrefix(line, "[") {
-			section = line
-		} else if key, value, ok := strings.Cut(line, "="); ok && section == "[Service]" {
-			u.set(strings.TrimSpace(key), strings.TrimSpace(value), finding.Source{File: file, Line: first})
+// command returns the ExecStart that is the kubelet's. Only Type=oneshot may have others beside it.
+func (u Unit) command() Command {
+	for _, c := range slices.Backward(u.Commands) {
+		if strings.HasPrefix(path.Base(c.Words[0].Text), "kubelet") {
+			return c
 		}
 	}
+	if len(u.Commands) == 0 {
+		return Command{}
+	}
+	return u.Commands[len(u.Commands)-1]
 }
 
-// specifiers are those that don't depend on the running system. Any other stays as it is written.
-var specifiers = strings.NewReplacer("%%", "%", "%n", UnitName, "%N", "kubelet", "%p", "kubelet", "%t", "/run", "%S", "/var/lib", "%E", "/etc")
-
-func (u *Unit) set(key, value string, source finding.Source) {
-	value = specifiers.Replace(value)
-	words := func(value string) (args []Arg) {
-		for _, w := range plain(value, source).split(true) {
-			args = append(args, w.arg())
-		}
-		return args
-	}
-	switch {
-	case key == "ExecStart":
-		program := strings.TrimLeft(value, "@-:+!")
-		u.Command = words(program)
-		if strings.Contains(value[:len(value)-len(program)], "@") && len(u.Command) > 1 {
-			u.Command = slices.Delete(u.Command, 1, 2) // argv[0]
-		}
-	case key == "Environment" && value == "":
-		u.Environment = nil
-	case key == "Environment":
-		u.Environment = append(u.Environment, words(value)...)
-	case key == "EnvironmentFile" && value == "":
-		u.EnvFiles = nil
-	case key == "EnvironmentFile":
-		file, optional := strings.CutPrefix(value, "-")
-		u.EnvFiles = append(u.EnvFiles, EnvFile{file, optional})
-	}
+func refusal(at finding.Source, why, hint string) finding.Finding {
+	return finding.Config.Error("systemd refuses to start " + UnitName + ": " + why).At(at).WithHint(hint)
 }
 
-// Locate takes a unit as systemd has loaded it, and finds each word's place in the unit on disk.
-// stale is true if the two differ, so that a daemon-reload or a reboot would change the command line.
-func (u Unit) Locate(disk Unit) (located Unit, stale bool) {
-	locate := func(loaded, written []Arg) []Arg {
-		loaded = slices.Clone(loaded)
-		for i, a := range loaded {
-			for _, w := range written {
-				if w.Text == a.Text {
-					loaded[i].Source = w.Source
-				}
-			}
-		}
-		return loaded
+// problems says why systemd would not load the unit.
+func (u Unit) problems() []finding.Finding {
+	found := slices.Clone(u.faults)
+	if len(u.Commands) > 1 && !u.Oneshot() {
+		found = append(found, refusal(u.Commands[1].Words[0].Source, "it has more than one ExecStart", "put an empty ExecStart= before this one"))
 	}
-	located = Unit{locate(u.Command, disk.Command), locate(u.Environment, disk.Environment), u.EnvFiles}
-	same := func(loaded, written string) bool { return loaded == written || strings.Contains(written, "%") }
-	stale = !slices.EqualFunc(Texts(u.Command), Texts(disk.Command), same) ||
-		!slices.EqualFunc(u.EnvFiles, disk.EnvFiles, func(a, b EnvFile) bool { return same(a.Path, b.Path) })
-	loaded := variables(u.Environment)
-	for name, written := range variables(disk.Environment) {
-		stale = stale || !same(string(loaded[name].s), string(written.s))
+	if u.Oneshot() && (u.Restart.Text == "always" || u.Restart.Text == "on-success") {
+		found = append(found, refusal(u.Type.Source, "Type=oneshot does not go with Restart="+u.Restart.Text, "remove Type=oneshot"))
 	}
-	return located, stale
-}
-
-func variables(assignments []Arg) map[string]text {
-	env := map[string]text{}
-	for _, a := range assignments {
-		if name, value, ok := strings.Cut(a.Text, "="); ok && validName(name) {
-			env[name] = plain(value, a.Source)
-		}
-	}
-	return env
+	return found
 }

@@ -1,7 +1,5 @@
 package launch
 
-import "bytes"
-
 // Variable is the assignment that counts for one name in an environment file.
 type Variable struct {
 	Value string
@@ -13,22 +11,13 @@ type Variable struct {
 
 // Variables reads one environment file by itself, as systemd does.
 func Variables(data []byte) map[string]Variable {
-	lineStarts := []int{0}
-	for line := range bytes.Lines(data) {
-		lineStarts = append(lineStarts, lineStarts[len(lineStarts)-1]+len(line))
-	}
-	env := map[string]text{}
-	readEnvFile("", data, env)
 	found := map[string]Variable{}
-	for name, value := range env {
-		line := lineStarts[value.source.Line-1]
-		v := Variable{Value: string(value.s), Start: line + bytes.IndexByte(data[line:], '=') + 1}
-		written := text{file: data}
-		v.End = min(written.readValue(v.Start), len(data)) // a quote may never be closed
+	eachAssignment("", data, func(name string, value Arg, start, end int) {
+		v := Variable{Value: value.Text, Start: start, End: end}
 		for _, word := range value.split(false) {
-			v.Args = append(v.Args, Arg{Text: string(word.s), Offsets: word.at})
+			v.Args = append(v.Args, word.Arg)
 		}
 		found[name] = v
-	}
+	})
 	return found
 }

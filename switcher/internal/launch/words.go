@@ -1,69 +1,49 @@
 package launch
 
 import (
-	"bytes"
 	"strconv"
 	"strings"
-
-	"kubelet-switch/switcher/internal/finding"
 )
-
-// text is a string that remembers where each of its bytes is written.
-type text struct {
-	s []byte
-	// at holds each byte's offset in file. It is nil where only the line is known.
-	at     []int
-	file   []byte
-	source finding.Source
-}
-
-func plain(s string, source finding.Source) text { return text{s: []byte(s), source: source} }
-
-// push appends byte i of from.
-func (t *text) push(from text, i int) {
-	t.s = append(t.s, from.s[i])
-	if from.at != nil {
-		t.at = append(t.at, from.at[i])
-	}
-}
-
-func (t text) arg() Arg {
-	a := Arg{Text: string(t.s), Source: t.source, Offsets: t.at}
-	if len(t.at) > 0 {
-		a.Source.Line = 1 + bytes.Count(t.file[:t.at[0]], []byte("\n"))
-	}
-	return a
-}
 
 func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\n' || c == '\r' }
 
+// word is an Arg that was cut from a longer text.
+type word struct {
+	Arg
+	// bare means that it had no quote or escape, and open that its last quote never closes.
+	bare, open bool
+}
+
 // split cuts words as systemd does: quotes group anywhere in a word, and a backslash protects the next
 // byte. In a unit file, C escapes count too.
-func (t text) split(cEscapes bool) []text {
-	var words []text
-	for i := 0; i < len(t.s); i++ {
-		if isSpace(t.s[i]) {
+func (a Arg) split(cEscapes bool) []word {
+	var words []word
+	for i := 0; i < len(a.Text); i++ {
+		if isSpace(a.Text[i]) {
 			continue
 		}
-		word := text{file: t.file, source: t.source}
-		for quote := byte(0); i < len(t.s) && (quote != 0 || !isSpace(t.s[i])); i++ {
-			switch c := t.s[i]; {
+		var b builder
+		start, quote := i, byte(0)
+		for ; i < len(a.Text) && (quote != 0 || !isSpace(a.Text[i])); i++ {
+			switch c := a.Text[i]; {
 			case c == '\\' && cEscapes:
-				value, n := cEscape(string(t.s[i:min(i+10, len(t.s))]))
-				word.s, i = append(word.s, value...), i+n-1
+				value, n := cEscape(a.Text[i:])
+				b.put(value, a.Place(i))
+				i += n - 1
 			case c == '\\':
-				if i++; i < len(t.s) {
-					word.push(t, i)
+				i++
+				if i < len(a.Text) {
+					b.copyByte(a, i)
 				}
 			case quote == 0 && (c == '"' || c == '\''):
 				quote = c
 			case quote != 0 && c == quote:
 				quote = 0
 			default:
-				word.push(t, i)
+				b.copyByte(a, i)
 			}
 		}
-		words = append(words, word)
+		words = append(words, word{b.arg(a.sourceOf(start)), len(b.text) == i-start, quote != 0})
 	}
 	return words
 }
@@ -76,7 +56,7 @@ func cEscape(s string) (value string, length int) {
 	switch s[1] {
 	case 's':
 		return " ", 2
-	case '"', '\'':
+	case '"', '\'', ';':
 		return s[1:2], 2
 	}
 	r, wide, rest, err := strconv.UnquoteChar(s, 0)
@@ -90,35 +70,42 @@ func cEscape(s string) (value string, length int) {
 }
 
 // expand replaces variables as systemd does in ExecStart: a word $A becomes the words of A's value,
-// ${A} becomes its value unsplit, and $$ is a dollar sign.
-func expand(words []Arg, env map[string]text) []Arg {
+// ${A} becomes its value unsplit, and $$ is a dollar sign. It stops once it has more than maxCommand bytes.
+func expand(words []Arg, env map[string]Arg) []Arg {
 	var args []Arg
+	size := 0
 	for _, w := range words {
+		if size > maxCommand {
+			break
+		}
 		if name, ok := strings.CutPrefix(w.Text, "$"); ok && !strings.HasPrefix(name, "{") && !strings.HasPrefix(name, "$") {
 			for _, part := range env[name].split(false) {
-				args = append(args, part.arg())
+				args = append(args, part.Arg)
 			}
+			size += len(env[name].Text)
 			continue
 		}
-		var out strings.Builder
-		for rest := w.Text; rest != ""; {
-			name, after, closed := strings.Cut(strings.TrimPrefix(rest, "${"), "}")
-			switch {
-			case strings.HasPrefix(rest, "$$"):
-				out.WriteByte('$')
-				rest = rest[2:]
-			case strings.HasPrefix(rest, "${") && closed:
-				out.Write(env[name].s)
-				if value, ok := env[name]; ok && "${"+name+"}" == w.Text {
-					w.Source = value.source
-				}
-				rest = after
-			default:
-				out.WriteByte(rest[0])
-				rest = rest[1:]
-			}
-		}
-		args = append(args, Arg{Text: out.String(), Source: w.Source})
+		a := expandInside(w, env)
+		args, size = append(args, a), size+len(a.Text)
 	}
 	return args
+}
+
+func expandInside(w Arg, env map[string]Arg) Arg {
+	var b builder
+	lastBrace := strings.LastIndexByte(w.Text, '}')
+	for i := 0; i < len(w.Text) && len(b.text) <= maxWord; i++ {
+		switch rest := w.Text[i:]; {
+		case strings.HasPrefix(rest, "$$"):
+			b.copyByte(w, i)
+			i++
+		case strings.HasPrefix(rest, "${") && i < lastBrace:
+			end := strings.IndexByte(rest, '}')
+			b.copyAll(env[rest[2:end]])
+			i += end
+		default:
+			b.copyByte(w, i)
+		}
+	}
+	return b.arg(w.Source)
 }

@@ -23,7 +23,7 @@ func (o *Observer) Credential(l launch.Launch, joined bool) string {
 	}
 	_, named := l.Flag("kubeconfig")
 	if joined && (named || o.Roots.Exists(paths.Kubeconfig)) {
-		return l.FlagPath("kubeconfig", paths.Kubeconfig)
+		return l.Path("kubeconfig", "", paths.Kubeconfig)
 	}
 	return ""
 }
@@ -39,7 +39,7 @@ func (o *Observer) Client(l launch.Launch, kubeconfig string) (*apiserver.Client
 		NodeName: strings.ToLower(cmp.Or(strings.TrimSpace(l.Get("hostname-override", "").Value), hostname)),
 	}
 	// Another's certificate doesn't name the node, but the kubelet's own may.
-	if own := l.FlagPath("kubeconfig", paths.Kubeconfig); own != kubeconfig {
+	if own := l.Path("kubeconfig", "", paths.Kubeconfig); own != kubeconfig {
 		if c, err := o.Client(l, own); err == nil {
 			access.NodeName = c.NodeName
 		}
@@ -68,12 +68,12 @@ func (o *Observer) askCluster(ctx context.Context, l launch.Launch, kubeconfig s
 		err = c.ask(ctx, client, q)
 	}
 	if client != nil && o.Kubeconfig == "" {
-		bootstrap := l.Get("bootstrap-kubeconfig", "").Value
+		bootstrap := l.Path("bootstrap-kubeconfig", "", "")
 		c.Expiry, c.Renewable = client.Expiry, bootstrap != "" && o.Roots.Exists(bootstrap)
 	}
 	if err != nil && q.Servers == nil {
 		c.Unreachable = err.Error()
-		c.ManifestPath = path.Join("/", l.Get("pod-manifest-path", "staticPodPath").Or(paths.Manifests), "kube-apiserver.yaml")
+		c.ManifestPath = path.Join(l.Path("pod-manifest-path", "staticPodPath", paths.Manifests), "kube-apiserver.yaml")
 		c.Manifest = o.manifestServer(c.ManifestPath)
 	}
 	return c

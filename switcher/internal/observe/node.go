@@ -24,10 +24,13 @@ type Node struct {
 	Selected kubever.Minor
 	// Unselected says why Selected is none.
 	Unselected finding.Finding
-	Joined     bool
+	// Joined is true too for a standalone kubelet, which has no cluster to wait for.
+	Joined bool
 	// Definition is the unit, and Launch what comes of it with the files as they are.
 	Definition launch.Unit
 	Launch     launch.Launch
+	// Program is what the unit starts.
+	Program launch.Program
 	// StaleUnit means that the unit's files have changed since systemd read them.
 	StaleUnit bool
 	Unit      service.Status

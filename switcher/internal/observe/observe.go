@@ -79,7 +79,9 @@ func (o *Observer) Node(st *state.State) (n Node, err error) {
 	}
 	n.Launch = launch.Resolve(o.Roots, n.Definition)
 	n.Selected, n.Unselected = layout.Selected(o.Layout, o.Roots, n.Launch.LookupEnv)
-	n.Joined = o.Roots.Exists(n.Launch.FlagPath("config", paths.KubeletConfig)) || o.Roots.Exists(n.Launch.FlagPath("kubeconfig", paths.Kubeconfig))
+	n.Program = launch.Identify(o.Roots, n.Launch.Program.Text, o.Layout.Loader())
+	n.Joined = n.Launch.Standalone ||
+		o.Roots.Exists(n.Launch.Path("config", "", paths.KubeletConfig)) || o.Roots.Exists(n.Launch.Path("kubeconfig", "", paths.Kubeconfig))
 	return n, nil
 }
 
@@ -101,7 +103,7 @@ func (o *Observer) definition() (unit launch.Unit, stale bool, err error) {
 	if err != nil {
 		return unit, false, err
 	}
-	if len(loaded.Command) == 0 {
+	if len(loaded.Commands) == 0 {
 		return written, false, readErr
 	}
 	unit, stale = loaded.Locate(written)

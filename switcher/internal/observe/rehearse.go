@@ -2,10 +2,9 @@ package observe
 
 import (
 	"context"
-	"slices"
 	"sync"
+	"time"
 
-	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/fix"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/launch"
@@ -24,20 +23,15 @@ type Start struct {
 	Rehearse bool
 	// Fix allows edits that take out what it rejects.
 	Fix bool
+	// Limit is the time that each run of the kubelet may take.
+	Limit time.Duration
 }
 
 // Rehearsed is a start, and what the kubelet said of it. Its Edits include the fixes.
 type Rehearsed struct {
 	Start
 	Launch launch.Launch
-	Fixed  []rehearsal.Cause
-	Left   []Complaint
-}
-
-// Complaint is something that a kubelet said, and that was not fixed.
-type Complaint struct {
-	rehearsal.Cause
-	Fixable bool
+	Said   fix.Result
 }
 
 // Rehearse asks the target and the way back side by side. It adds each file that it would fix to n.Files.
@@ -52,42 +46,23 @@ func (o *Observer) Rehearse(ctx context.Context, n *Node, target, back Start) (o
 	return ofTarget, ofBack
 }
 
-// rehearse goes on until it has fixed all that it may, since one fix can uncover another cause.
 func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed {
-	const maxRounds = 10
-	r := Rehearsed{Start: start}
-	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: n.Definition, ExtraArgs: o.Layout.SelectionFile()}
-	input.GateDefaults = sync.OnceValue(func() map[string]bool {
-		current, _ := n.Kubelets.Find(n.WayBack())
-		return rehearsal.GateDefaults(ctx, current)
-	})
-	for round := 0; ; round++ {
-		r.Edits, r.Launch, r.Left = input.Tree.Files, launch.Resolve(input.Tree, n.Definition), nil
+	k, _ := n.Kubelets.Find(start.Minor)
+	current, _ := n.Kubelets.Find(n.WayBack())
+	stage := rehearsal.Stage{Run: o.Run, Limit: start.Limit}
+	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: n.Definition, GateDefault: stage.GateDefaults(ctx, current)}
+	input.Rehearse = func(l launch.Launch) rehearsal.Outcome {
 		if !start.Rehearse {
-			return r
+			return rehearsal.Outcome{Accepted: l}
 		}
-		fixedBefore := len(r.Fixed)
-		for _, c := range o.causes(ctx, n, start.Minor, r.Launch) {
-			tree, fixable := input.Tree, false
-			if c.Severity == finding.Error && round < maxRounds {
-				tree, fixable = fix.Mend(input, c)
-			}
-			if fixable && start.Fix {
-				input.Tree, r.Fixed = tree, append(r.Fixed, c)
-			} else {
-				r.Left = append(r.Left, Complaint{c, fixable})
-			}
-		}
-		if len(r.Fixed) == fixedBefore {
-			return r
-		}
+		return stage.Rehearse(ctx, k, l)
 	}
-}
-
-func (o *Observer) causes(ctx context.Context, n Node, minor kubever.Minor, l launch.Launch) []rehearsal.Cause {
-	k, _ := n.Kubelets.Find(minor)
-	// A configuration that can't be read is reported already, and more exactly.
-	return slices.DeleteFunc(rehearsal.Rehearse(ctx, o.Run, k, l), func(c rehearsal.Cause) bool {
-		return len(l.Problems) > 0 && c.ID == finding.Config && c.File == ""
-	})
+	r := Rehearsed{Start: start}
+	if start.Fix {
+		r.Said = fix.Apply(input)
+	} else {
+		r.Said = fix.Look(input)
+	}
+	r.Edits, r.Launch = r.Said.Tree.Files, r.Said.Launch
+	return r
 }

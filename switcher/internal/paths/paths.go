@@ -43,12 +43,16 @@ const (
 
 // UnitDirs is systemd's search path for units, the strongest first.
 var UnitDirs = []string{
-	"/etc/systemd/system.control", "/run/systemd/system.control", AdminUnits, RuntimeUnits,
-	"/usr/local/lib/systemd/system", VendorUnits, "/lib/systemd/system",
+	"/etc/systemd/system.control", "/run/systemd/system.control", "/run/systemd/transient", "/run/systemd/generator.early",
+	AdminUnits, "/etc/systemd/system.attached", RuntimeUnits, "/run/systemd/system.attached", "/run/systemd/generator",
+	"/usr/local/lib/systemd/system", VendorUnits, "/lib/systemd/system", "/run/systemd/generator.late",
 }
 
 // MaxFile is the size limit of every file that an operator writes and we read.
 const MaxFile = 1 << 20
+
+// ErrTooLarge means that a file is past MaxFile.
+var ErrTooLarge = errors.New("larger than 1 MiB")
 
 // Roots are the folders on this machine that hold a node's tree. They differ only for an OS snapshot,
 // which has its own System (/usr, /etc) and shares Data (/var, /run and the rest) with the live node.
@@ -112,6 +116,25 @@ func (r Roots) Exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
 }
 
+// IsDir is true for a folder, and for what may not be looked at.
+func (r Roots) IsDir(path string) bool {
+	info, err := r.Stat(path)
+	return err == nil && info.IsDir() || errors.Is(err, fs.ErrPermission)
+}
+
+// Link returns the node's path that a symlink points to, or nothing if path is no symlink.
+func (r Roots) Link(path string) string {
+	entry, err := r.Entry(path)
+	if err != nil {
+		return ""
+	}
+	target, err := os.Readlink(entry)
+	if err != nil || filepath.IsAbs(target) {
+		return target
+	}
+	return filepath.Join(filepath.Dir(path), target)
+}
+
 // List returns the sorted names in a folder. A missing folder is an empty one.
 func (r Roots) List(dir string) ([]string, error) {
 	resolved, err := r.Resolve(dir)
@@ -148,7 +171,7 @@ func (r Roots) Read(path string) ([]byte, error) {
 	}
 	data, err := io.ReadAll(io.LimitReader(f, MaxFile+1))
 	if len(data) > MaxFile {
-		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
+		return nil, fmt.Errorf("%s is %w", path, ErrTooLarge)
 	}
 	return data, err
 }

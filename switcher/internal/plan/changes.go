@@ -11,6 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/revert"
 	"kubelet-switch/switcher/internal/state"
 )
@@ -32,6 +33,9 @@ func (d *draft) planFiles() {
 	}
 	d.changes = changes(n, after, undo)
 	for _, c := range d.changes {
+		if len(c.After) > paths.MaxFile {
+			d.add(finding.Config.Error("the switch would make this file " + paths.ErrTooLarge.Error() + ", and then it could not be read").At(finding.Source{File: c.Path}).WithHint("shorten it"))
+		}
 		if !files.Same(c.Before, c.After) {
 			d.Changed = true
 			d.Diff += udiff.Unified(c.Path, c.Path, string(c.Before), string(c.After))

@@ -36,7 +36,7 @@ func (d *draft) planOldCheckpoints() {
 			d.add(finding.Checkpoint.Info(fmt.Sprintf("kubelet %s gets its own copy of this checkpoint back", d.Target)).At(finding.Source{File: file}))
 		case strings.HasSuffix(file, "_manager_state") && (!d.rules.Drain || !d.rules.Fix):
 			d.add(finding.Checkpoint.Warning(fmt.Sprintf("the pods have changed since the last switch, so kubelet %s must start on this newer checkpoint", d.Target)).
-				At(finding.Source{File: file}).WithHint("if it can't, the rollback is undone; then add --drain --fix"))
+				At(finding.Source{File: file}).WithHint("if it can't, the rollback is undone; then " + d.toSetAside()))
 		}
 	}
 }
@@ -48,12 +48,29 @@ func (d *draft) planCheckpoints() {
 		if d.checkpoints.Replace[f.File] != nil {
 			continue
 		}
-		if d.checkpoints.SetAside && d.NoRestart == "" {
+		switch {
+		case !d.checkpoints.SetAside:
+			d.add(f.WithHint(d.toSetAside() + ", and it is set aside once the pods are gone"))
+		case d.NoRestart != "":
+			d.add(f.WithHint("--fix left it, since there is no restart: " + d.NoRestart))
+		default:
 			d.replaceCheckpoint(f.File, nil)
-			f = f.As(finding.Warning).WithHint("--fix sets it aside")
+			f = f.As(finding.Warning)
+			d.addPlanned(f.WithHint("--fix would set it aside"), f.WithHint("--fix set it aside"))
 		}
-		d.add(f)
 	}
+}
+
+// toSetAside names the flags that are still lacking for a checkpoint to be set aside.
+func (d *draft) toSetAside() string {
+	advice := "add"
+	if !d.rules.Drain {
+		advice += " --drain"
+	}
+	if !d.rules.Fix {
+		advice += " --fix"
+	}
+	return advice
 }
 
 // StaleCheckpoints finds the checkpoints of another policy than the configured one. No kubelet starts on them.

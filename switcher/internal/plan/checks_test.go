@@ -205,17 +205,6 @@ func TestSkew(t *testing.T) {
 	expect(t, Skew(node(unasked), v(32), true), "warning api-unreachable")
 }
 
-func TestUnit(t *testing.T) {
-	for program, want := range map[string][]string{"/usr/bin/kubelet": nil, "/usr/bin/kubelet1.33": {"error config no effect"}, "/bin/sh": {"warning rehearsal /bin/sh"}} {
-		found, rehearsable := Unit(node(func(n *observe.Node) { n.Launch.Program.Text = program }))
-		if expect(t, found, want...); rehearsable != (program != "/bin/sh") {
-			t.Errorf("%s: rehearsable is %t", program, rehearsable)
-		}
-	}
-	found, _ := Unit(node(func(n *observe.Node) { n.StaleUnit = true }))
-	expect(t, found, "warning config have changed")
-}
-
 func TestPending(t *testing.T) {
 	pending := func(overrides bool) observe.Node {
 		return observe.Node{Layout: layout.Choose(), Pending: &layout.Pending{Number: "7", Kubelets: []kubever.Minor{v(33), v(34)}, Overrides: overrides, Selected: v(33)}}

@@ -69,9 +69,9 @@ func Choose(n observe.Node, rules Rules, g Goal) Choice {
 	}
 	unit, rehearsable := Unit(n)
 	c.findings = slices.Concat(c.findings, Installed(n, want), unit)
-	c.Target.Minor, c.Target.Fix = want.Minor, rules.Fix
+	c.Target.Minor, c.Target.Fix, c.Target.Limit = want.Minor, rules.Fix, rules.Timeout
 	c.Target.Rehearse = n.Joined && rehearsable && n.Kubelets.Usable(want.Minor)
-	c.Back = observe.Start{Minor: n.WayBack(), Edits: wayBackEdits(n, want.Minor)}
+	c.Back = observe.Start{Minor: n.WayBack(), Edits: wayBackEdits(n, want.Minor), Limit: rules.Timeout}
 	c.Back.Rehearse = c.Target.Rehearse && !c.Back.Minor.IsZero() && c.Back.Minor != want.Minor
 	return c
 }

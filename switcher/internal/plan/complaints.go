@@ -2,41 +2,80 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/observe"
-	"kubelet-switch/switcher/internal/paths"
-	"kubelet-switch/switcher/internal/rehearsal"
+	"kubelet-switch/switcher/internal/state"
 )
 
-// complaints words what a kubelet said in its rehearsal: what --fix takes out, and where that would help.
-func complaints(r observe.Rehearsed) []finding.Finding {
-	var found []finding.Finding
-	for _, c := range r.Fixed {
-		f := c.ID.Info(c.Message + "; --fix takes care of that").At(c.Source)
-		if c.File == paths.KubeletConfig {
-			f = f.As(finding.Warning).WithHint("kubeadm writes this file again from the ConfigMap kube-system/kubelet-config: fix that too")
-		}
-		found = append(found, f)
+// addPlanned adds a finding that reads otherwise once the switch is made.
+func (d *draft) addPlanned(planned, done finding.Finding) {
+	d.add(planned)
+	d.wordings = append(d.wordings, state.Wording{Planned: planned, Done: done})
+}
+
+// addComplaints adds what the target said in its rehearsal: what --fix takes out, and what remains.
+func (d *draft) addComplaints() {
+	for _, f := range d.target.Said.Fixes {
+		d.addPlanned(f.Planned(), f.Done())
 	}
-	for _, c := range r.Left {
-		switch {
-		case c.Fixable && c.Kind == rehearsal.UnknownFlag:
-			c.Hint = fmt.Sprintf("remove it, or run: kubelet-switch use %s --fix", r.Minor)
-		case c.Fixable:
-			c.Hint += fmt.Sprintf("; or run: kubelet-switch use %s --fix", r.Minor)
+	d.add(complaints(d.target)...)
+}
+
+func complaints(r observe.Rehearsed) []finding.Finding {
+	return r.Said.Remaining(fmt.Sprintf("kubelet-switch use %s --fix", r.Minor))
+}
+
+func fixes(r observe.Rehearsed) []string {
+	var all []string
+	for _, f := range r.Said.Fixes {
+		all = append(all, f.String())
+	}
+	return all
+}
+
+// unsaid runs our own checks of a start. A fault that goes away with the settings that the kubelet has
+// rejected is one that it has named already.
+func unsaid(n observe.Node, r observe.Rehearsed) []finding.Finding {
+	stays := map[finding.Finding]bool{}
+	for _, f := range Start(n, r.Minor, r.Said.Accepted) {
+		stays[f] = true
+	}
+	var found []finding.Finding
+	for _, f := range Start(n, r.Minor, r.Launch) {
+		if stays[f] {
+			found = append(found, f.At(r.Said.OnDisk(f.Source)))
 		}
-		found = append(found, c.Finding)
 	}
 	return found
 }
 
-func droppedLabels(r observe.Rehearsed) []string {
-	var labels []string
-	for _, c := range r.Fixed {
-		if c.Kind == rehearsal.Label {
-			labels = append(labels, c.Name)
+// faultsOfTheWayBack leaves out those that refuse the switch anyway.
+func (d *draft) faultsOfTheWayBack() []finding.Finding {
+	type fault struct {
+		id finding.ID
+		at finding.Source
+	}
+	refuses := map[fault]bool{}
+	for _, f := range finding.Waive(d.Findings, d.rules.Waived) {
+		if f.Severity == finding.Error {
+			refuses[fault{f.ID, f.Source}] = true
 		}
 	}
-	return labels
+	return slices.DeleteFunc(append(complaints(d.back), unsaid(d.node, d.back)...), func(f finding.Finding) bool { return refuses[fault{f.ID, f.Source}] })
+}
+
+// refuseUnproven makes errors of what the rehearsal left unknown, where nobody is there to judge it.
+// It never stands in the way of a repair.
+func (d *draft) refuseUnproven() {
+	n := d.node
+	if !d.rules.Unattended || n.Down() || !n.Kubelets.Usable(n.Current()) {
+		return
+	}
+	for i, f := range d.Findings {
+		if f.ID == finding.Rehearsal {
+			d.Findings[i].Severity = finding.Error
+		}
+	}
 }

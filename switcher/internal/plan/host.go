@@ -122,7 +122,7 @@ func cloudProvider(k kubever.Minor, l launch.Launch) []finding.Finding {
 		since = noOpenStackSince
 	case provider.Value == "aws":
 		since = noAWSSince
-	case len(gate) > 0 && !gate[len(gate)-1].Bool(true):
+	case !gate.Bool(true):
 		since = noCloudProvidersSince
 	}
 	if provider.Value == "" || provider.Value == "external" || k.Before(since) {

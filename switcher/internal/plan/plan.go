@@ -45,6 +45,8 @@ type Verdict struct {
 // Plan is a verdict, and the record that carries it out. The record lacks only who asked.
 type Plan struct {
 	Verdict
+	// Fixes say what --fix takes out, such as "removed --container-runtime=remote (/etc/sysconfig/kubelet:2)".
+	Fixes  []string
 	Record *state.Record
 }
 
@@ -57,6 +59,7 @@ type draft struct {
 	changes      []state.Change
 	checkpoints  state.Checkpoints
 	fingerprint  string
+	wordings     []state.Wording
 }
 
 func (d *draft) add(found ...finding.Finding) { d.Findings = append(d.Findings, found...) }
@@ -68,7 +71,7 @@ func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearse
 	d.add(c.findings...)
 	if !d.Target.IsZero() {
 		d.add(Skew(n, d.Target, rules.Unattended)...)
-		d.add(complaints(target)...)
+		d.addComplaints()
 		d.add(Pending(n, d.Target)...)
 		d.planFiles()
 		d.planRestart()
@@ -78,10 +81,11 @@ func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearse
 		}
 		d.planCheckpoints()
 	}
+	d.refuseUnproven()
 	d.Findings = finding.Waive(d.Findings, rules.Waived)
 	d.OK = finding.OK(d.Findings)
 	d.Changed, d.Restart = d.Changed && d.OK, d.Restart && d.OK
-	return Plan{d.Verdict, d.record()}
+	return Plan{Verdict: d.Verdict, Fixes: fixes(target), Record: d.record()}
 }
 
 // Adopt makes a switch of what the boot has started, so that it is verified, recorded and undone like any other.
@@ -125,14 +129,17 @@ func (d *draft) checkStart() {
 	if !n.Joined {
 		return
 	}
-	d.add(Start(n, d.Target, d.target.Launch)...)
-	d.add(Labels(n, droppedLabels(d.target))...)
+	d.add(unsaid(n, d.target)...)
+	d.add(Labels(n, d.target.Said.DroppedLabels())...)
 	if !d.Changed || !n.Kubelets.Usable(d.Target) {
 		return
 	}
+	if d.Restart {
+		d.add(Restartable(n)...)
+	}
 	d.fingerprint = fingerprint(n, d.Target, d.target.Launch)
 	d.add(FailedBefore(n, d.Target, d.fingerprint, d.rules.Unattended)...)
-	d.add(WayBack(n, d.Target, append(complaints(d.back), Start(n, d.back.Minor, d.back.Launch)...))...)
+	d.add(WayBack(n, d.Target, d.faultsOfTheWayBack())...)
 	if d.rules.Drain && d.Restart {
 		d.add(Drain(n)...)
 	} else {
@@ -152,7 +159,7 @@ func (d *draft) record() *state.Record {
 	target, _ := n.Kubelets.Find(d.Target)
 	r := &state.Record{
 		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, Ignored: []finding.ID{}},
-		Phase: state.Prepared, Findings: d.Findings, Changes: d.changes, Fixed: len(d.target.Edits) > 0 || len(d.changes) > 1,
+		Phase: state.Prepared, Findings: d.Findings, Wordings: d.wordings, Changes: d.changes, Fixed: len(d.target.Edits) > 0 || len(d.changes) > 1,
 		Restart: d.Restart, Timeout: d.rules.Timeout, Version: target.Version, Fingerprint: d.fingerprint,
 		Checkpoints: d.checkpoints, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig,
 	}

@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -97,24 +96,6 @@ func Skew(n observe.Node, target kubever.Minor, unattended bool) []finding.Findi
 		found = append(found, finding.Skew.Error(fmt.Sprintf("kubelet %s is %s", target, reason)).WithHint(hints[verdict]))
 	}
 	return found
-}
-
-// Unit checks that the unit goes through the loader. rehearsable is false if the kubelet's arguments can't be told.
-func Unit(n observe.Node) (found []finding.Finding, rehearsable bool) {
-	if n.StaleUnit {
-		found = append(found, finding.Config.Warning("the files of kubelet.service have changed since systemd read them; what it has loaded is checked").
-			WithHint("run systemctl daemon-reload, and check again"))
-	}
-	program := n.Launch.Program
-	if _, fixed := kubever.FromName(path.Base(program.Text)); fixed {
-		return append(found, finding.Config.Error("kubelet.service starts "+program.Text+" itself, so the selection has no effect").
-			At(program.Source).WithHint("have it start "+n.Layout.Loader())), true
-	}
-	if path.Base(program.Text) != "kubelet" {
-		return append(found, finding.Rehearsal.Warning("kubelet.service starts "+program.Text+", so the kubelet's arguments can't be told").
-			At(program.Source).WithHint("have it start "+n.Layout.Loader())), false
-	}
-	return found, true
 }
 
 // Pending refuses a switch that the next boot would lose.

@@ -3,7 +3,6 @@ package rehearsal
 import (
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"kubelet-switch/switcher/internal/finding"
@@ -24,59 +23,6 @@ func idOf(text string, fallback finding.ID) finding.ID {
 		return finding.Label
 	}
 	return fallback
-}
-
-// undecodable handles a configuration file that the kubelet can't load.
-func (r *reader) undecodable(m []string) bool {
-	detail := m[0]
-	if i := strings.LastIndex(detail, "failed to decode: "); i >= 0 {
-		detail = detail[i+len("failed to decode: "):]
-	}
-	detail, _, _ = strings.Cut(detail, ", error found in #")
-	f := finding.Config.Error(r.name + " can't load its configuration: " + detail).WithHint("correct the file")
-	if field, ok := r.undecodableField(detail); ok {
-		f.Message = r.name + " can't read the field " + field.Path + ": " + detail
-		r.report(f.At(field.Source).WithHint("correct the value, or remove the field"))
-		r.dropField(field.Path)
-		return true
-	}
-	for _, c := range r.left.Configs {
-		if strings.Contains(m[0], c.Path) {
-			f.File = c.Path
-		}
-	}
-	if line := regexp.MustCompile(`yaml: line (\d+)`).FindStringSubmatch(detail); line != nil {
-		f.Line, _ = strconv.Atoi(line[1])
-	}
-	r.report(f)
-	return false
-}
-
-func (r *reader) undecodableField(detail string) (launch.Field, bool) {
-	// encoding/json gives the field's path; the decoder before 1.23 gives a Go name for each step of it.
-	if m := regexp.MustCompile(`Go struct field \w*\.(\S+) of type`).FindStringSubmatch(detail); m != nil {
-		return r.field(m[1])
-	}
-	if m := regexp.MustCompile(`v1\w*\.\w+\.(\w+): `).FindAllStringSubmatch(detail, -1); m != nil {
-		var names []string
-		for _, step := range m {
-			names = append(names, step[1])
-		}
-		if f, ok := r.field(strings.Join(names, ".")); ok {
-			return f, true
-		}
-	}
-	// A bad duration is known only by its value.
-	if m := regexp.MustCompile(`duration "?([^"\s]+)`).FindStringSubmatch(detail); m != nil {
-		for _, c := range r.left.Configs {
-			for _, f := range c.Fields() {
-				if f.Value.Value == m[1] {
-					return f, true
-				}
-			}
-		}
-	}
-	return launch.Field{}, false
 }
 
 // validation handles the end of a rehearsal: the complaint about the stop, and any others in one list.
@@ -106,29 +52,35 @@ func (r *reader) other(m []string) bool {
 	if strings.Contains(strings.ToLower(m[0]), "feature gates") || strings.Contains(m[0], "merge global") {
 		f.ID = finding.FeatureGate
 	}
+	r.report(r.place(f, m))
+	return false
+}
+
+// place also notes the setting as rejected.
+func (r *reader) place(f finding.Finding, m []string) finding.Finding {
 	words := regexp.MustCompile(`--[a-z-]+|[A-Za-z][\w.]*\w`).FindAllString(m[1], -1)
 	for _, word := range words {
-		if flag, ok := r.left.Flag(launch.FlagName(word)); ok && strings.HasPrefix(word, "--") {
+		if flag, ok := r.names.flags[launch.FlagName(word)]; ok && strings.HasPrefix(word, "--") {
 			f.ID = idOf(m[1], finding.Flag)
-			r.report(f.At(flag.Source))
-			return false
+			r.invalidFlags = append(r.invalidFlags, flag)
+			return f.At(flag.ValueSource)
 		}
 	}
 	for _, word := range words {
-		if field, ok := r.field(word); ok && (strings.ToLower(word[1:]) != word[1:] || strings.Contains(word, ".")) {
-			r.report(f.At(field.Source))
-			return false
+		if field, ok := r.names.field(word); ok && (strings.ToLower(word[1:]) != word[1:] || strings.Contains(word, ".")) {
+			r.invalidFields = append(r.invalidFields, field.Path)
+			return f.At(field.Source)
 		}
 	}
 	if strings.Contains(m[0], "kubelet flag") {
 		f.ID = finding.Flag
 	}
 	// Last, by a quoted value, as in: unsupported CRI runtime: "docker".
-	for _, flag := range r.left.Flags() {
-		if flag.Value != "" && strings.Contains(m[1], strconv.Quote(flag.Value)) && f.File == "" {
-			f = f.At(flag.Source)
+	for _, quoted := range regexp.MustCompile(`"([^"]+)"`).FindAllStringSubmatch(m[1], -1) {
+		if flag, ok := r.names.flagsByValue[quoted[1]]; ok {
+			r.invalidFlags = append(r.invalidFlags, flag)
+			return f.At(flag.ValueSource)
 		}
 	}
-	r.report(f)
-	return false
+	return f
 }

@@ -35,7 +35,7 @@ func (r *reader) missingValue(m []string) bool {
 func (r *reader) badValue(m []string) bool {
 	value, _ := strconv.Unquote(m[1])
 	f := idOf(m[2], finding.Flag).Error(fmt.Sprintf("%s rejects the value %s of %s: %s", r.name, m[1], m[2], m[3])).WithHint("correct the value")
-	return r.dropFlags(Cause{Finding: f}, func(f launch.Flag) bool {
+	return r.dropFlags(Cause{f, BadValue, launch.FlagName(m[2])}, func(f launch.Flag) bool {
 		// A flag with no value of its own took the next flag for one.
 		return (named(m[2])(f) || "-"+f.Name == m[2]) && (f.Value == value || !f.HasValue)
 	})
@@ -47,7 +47,12 @@ func (r *reader) strayWord(m []string) bool {
 	i := slices.IndexFunc(r.left.Args, func(a launch.Arg) bool { return strings.Join(strings.Fields(a.Text), " ") == m[1] })
 	if i >= 0 {
 		f = f.At(r.left.Args[i].Source)
-		r.left.Args = slices.Delete(r.left.Args, i, i+1)
+		// The words after it on its line, up to the next flag, are the same fault: a comment, say.
+		end := i + 1
+		for end < len(r.left.Args) && r.left.Args[end].Source == f.Source && !strings.HasPrefix(r.left.Args[end].Text, "-") {
+			end++
+		}
+		r.left.Args = slices.Concat(r.left.Args[:i], r.left.Args[end:])
 	}
 	r.report(f)
 	return i >= 0
@@ -66,37 +71,32 @@ func (r *reader) lockedGate(m []string) bool {
 }
 
 func (r *reader) dropGate(c Cause) bool {
-	places := r.left.Gate(c.Name)
-	r.dropEntry("feature-gates", c.Name)
-	r.dropField("featureGates." + c.Name)
+	var places []finding.Source
+	for _, s := range r.left.Gates()[c.Name] {
+		places = append(places, s.Source)
+	}
+	r.left = r.left.WithoutEntries("feature-gates", map[string]bool{c.Name: true}).WithoutFields("featureGates." + c.Name)
 	return r.reportAt(c, places)
 }
 
-// reportAt reports a cause at each place, or once if there is none.
-func (r *reader) reportAt(c Cause, places []launch.Setting) bool {
-	for _, s := range places {
-		c.Source = s.Source
-		r.reportCause(c)
-	}
-	if len(places) == 0 {
-		r.reportCause(c)
-	}
-	return len(places) > 0
-}
-
 func (r *reader) forbiddenLabels(m []string) (again bool) {
+	places := map[string][]finding.Source{}
+	for _, s := range r.left.FlagEntries("node-labels", "=") {
+		places[s.Key] = append(places[s.Key], s.Source)
+	}
+	keys := map[string]bool{}
 	for key := range strings.FieldsSeq(m[1]) {
 		f := finding.Label.Error(r.name + " may not give its Node the label " + key).WithHint("remove it from --node-labels, and set it with kubectl label")
-		places := slices.DeleteFunc(r.left.FlagEntries("node-labels", "="), func(s launch.Setting) bool { return s.Key != key })
-		r.dropEntry("node-labels", key)
-		again = r.reportAt(Cause{f, Label, key}, places) || again
+		keys[key] = true
+		again = r.reportAt(Cause{f, Label, key}, places[key]) || again
 	}
+	r.left = r.left.WithoutEntries("node-labels", keys)
 	return again
 }
 
 func (r *reader) invalidLabels(m []string) bool {
 	f := finding.Label.Error(r.name + " rejects --node-labels: " + m[1]).WithHint("correct the label")
-	return r.dropFlags(Cause{Finding: f}, named("node-labels"))
+	return r.dropFlags(Cause{f, BadValue, "node-labels"}, named("node-labels"))
 }
 
 // checkHealthzPort does for the node's own port what the kubelet can't, since the stop takes its place.

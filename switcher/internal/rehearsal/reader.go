@@ -20,6 +20,23 @@ type reader struct {
 	left      launch.Launch // less what was rejected so far
 	flagsOnly bool
 	causes    []Cause
+	seen      map[Cause]bool
+	// names are those of left, as it was in the last run.
+	names      names
+	deprecated deprecations
+	// These failed the validation, after which there is no further run.
+	invalidFlags  []launch.Flag
+	invalidFields []string
+}
+
+func newReader(name string, l launch.Launch) *reader {
+	return &reader{name: name, original: l, left: l, seen: map[Cause]bool{}, deprecated: deprecations{map[string]string{}, map[string]bool{}}}
+}
+
+func (r *reader) outcome() Outcome {
+	r.reportDeprecatedFlags()
+	r.reportDeprecatedGates()
+	return Outcome{r.causes, r.left.WithoutFlags(r.invalidFlags).WithoutFields(r.invalidFields...)}
 }
 
 // complaints are tried in order. A handler reports the cause, and says whether it took that out of the
@@ -45,13 +62,14 @@ var complaints = []struct {
 // read reports what one run's output says, and whether to run again.
 func (r *reader) read(output string) (again bool) {
 	// One pass, longest first, so that config.d/… is not taken for config.
-	var names []string
+	var files []string
 	for i, c := range slices.Backward(r.left.Configs) {
-		names = append(names, copyOf(i, c), c.Path)
+		files = append(files, copyOf(i, c), c.Path)
 	}
-	entries := kubelog.Parse(strings.NewReplacer(names...).Replace(output))
+	entries := kubelog.Parse(strings.NewReplacer(files...).Replace(output))
+	r.names = namesOf(r.left)
 	for _, e := range entries {
-		r.notice(e.Text)
+		r.notice(e)
 	}
 	cause := kubelog.Cause(entries)
 	if cause.Level > kubelog.Other {
@@ -61,44 +79,21 @@ func (r *reader) read(output string) (again bool) {
 			}
 		}
 	}
-	if !r.flagsOnly || !strings.Contains("\n"+output, "\nKubernetes v") {
+	switch {
+	case cause.Level == kubelog.Fatal || len(entries) > 0 && entries[len(entries)-1].Level == kubelog.Error:
+		r.report(finding.Start.Error(r.name + " dies as it starts: " + cause.Text).WithHint("correct what it names; if that is nothing of yours, install this kubelet again"))
+	case !r.flagsOnly || !strings.Contains("\n"+output, "\nKubernetes v"):
 		r.report(finding.Rehearsal.Warning(fmt.Sprintf("what %s said in the rehearsal is not understood: %q", r.name, kubelog.Short(cause.Text))).WithHint(unproven))
 	}
 	return false
 }
 
-// notice reports what a kubelet only grumbles about.
-func (r *reader) notice(text string) {
-	if rest, ok := strings.CutPrefix(text, "Flag --"); ok {
-		name, why, deprecated := strings.Cut(rest, " has been deprecated, ")
-		if f, given := r.original.Flag(name); deprecated && given {
-			if strings.Contains(why, "should be set via the config file") {
-				why = "set it in the kubelet's configuration file instead"
-			}
-			r.report(finding.Flag.Warning(r.name + " still takes --" + name + ", but it is deprecated").At(f.Source).WithHint(why))
-		}
-		return
-	}
-	if _, rest, ok := strings.Cut(text, " feature gate "); ok && strings.Contains(text, "It will be removed in a future release") {
-		name, _, _ := strings.Cut(rest, "=")
-		for _, s := range r.original.Gate(name) {
-			r.report(finding.FeatureGate.Warning(r.name + " still takes the feature gate " + name + ", but a later one will not").At(s.Source).WithHint("remove it"))
-		}
-		return
-	}
-	if strings.Contains(text, "lenient decoding") || strings.Contains(text, "found unknown field") {
-		for _, m := range regexp.MustCompile(`unknown field(?: "([^"]+)"|: ([^\s,]+))`).FindAllStringSubmatch(text, -1) {
-			field, _ := r.field(m[1] + m[2])
-			r.report(finding.Config.Warning(r.name + " does not know the field " + m[1] + m[2] + ", and ignores it").
-				At(field.Source).WithHint("check its spelling, or remove it"))
-		}
-	}
-}
-
 func (r *reader) report(f finding.Finding) { r.reportCause(Cause{Finding: f}) }
 
 func (r *reader) reportCause(c Cause) {
-	if c.Message = kubelog.Short(c.Message); !slices.Contains(r.causes, c) {
+	c.Message = kubelog.Short(c.Message)
+	if !r.seen[c] {
+		r.seen[c] = true
 		r.causes = append(r.causes, c)
 	}
 }
@@ -106,50 +101,26 @@ func (r *reader) reportCause(c Cause) {
 // dropFlags reports and takes out each flag that matches. If none does, the cause still counts.
 func (r *reader) dropFlags(c Cause, match func(launch.Flag) bool) bool {
 	flags := slices.DeleteFunc(r.left.Flags(), func(f launch.Flag) bool { return !match(f) })
+	var places []finding.Source
 	for _, f := range flags {
-		c.Source = f.Source
-		r.reportCause(c)
-	}
-	for _, f := range slices.Backward(flags) {
-		r.left.Args = slices.Delete(r.left.Args, f.First, f.Last+1)
-	}
-	if len(flags) == 0 {
-		r.reportCause(c)
-	}
-	return len(flags) > 0
-}
-
-// dropEntry takes a key out of each flag such as --feature-gates=A=true,B=true.
-func (r *reader) dropEntry(flag, key string) {
-	for _, f := range r.left.Flags() {
-		if f.Name == flag {
-			kept := slices.DeleteFunc(strings.Split(f.Value, ","), func(entry string) bool {
-				name, _, _ := strings.Cut(entry, "=")
-				return strings.TrimSpace(name) == key
-			})
-			arg := &r.left.Args[f.Last]
-			arg.Text = strings.TrimSuffix(arg.Text, f.Value) + strings.Join(kept, ",")
+		if c.Kind == BadValue {
+			places = append(places, f.ValueSource)
+		} else {
+			places = append(places, f.Source)
 		}
 	}
+	r.left = r.left.WithoutFlags(flags)
+	return r.reportAt(c, places)
 }
 
-func (r *reader) dropField(path string) {
-	for i, c := range r.left.Configs {
-		r.left.Configs[i] = c.Without(path)
+// reportAt reports a cause at each place, or once if there is none.
+func (r *reader) reportAt(c Cause, places []finding.Source) bool {
+	for _, place := range places {
+		c.Source = place
+		r.reportCause(c)
 	}
-}
-
-// field finds a field by the name that a kubelet gives it: its path, or the end of that, in any case.
-func (r *reader) field(name string) (launch.Field, bool) {
-	name = strings.ToLower(name)
-	for _, exact := range []bool{true, false} {
-		for _, c := range slices.Backward(r.left.Configs) {
-			for _, f := range c.Fields() {
-				if path := strings.ToLower(f.Path); path == name || !exact && strings.HasSuffix(path, "."+name) {
-					return f, true
-				}
-			}
-		}
+	if len(places) == 0 {
+		r.reportCause(c)
 	}
-	return launch.Field{}, false
+	return len(places) > 0
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
@@ -36,7 +37,7 @@ func TestMain(m *testing.M) {
 }
 
 // node has args on line 2 of the sysconfig file, and config from line 3 of config.yaml on.
-func node(t *testing.T, args, config string, more testtree.Files) launch.Launch {
+func node(t testing.TB, args, config string, more testtree.Files) launch.Launch {
 	roots := testtree.New(t, testtree.Files{
 		testtree.Sysconfig:  "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=" + args + "\n",
 		paths.KubeletConfig: "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n" + config,
@@ -45,6 +46,16 @@ func node(t *testing.T, args, config string, more testtree.Files) launch.Launch 
 	unit, err := launch.ReadUnit(roots, testtree.Loader, testtree.Sysconfig)
 	testtree.Must(t, err)
 	return launch.Resolve(roots, unit)
+}
+
+type runner func(context.Context, sandbox.Spec) (string, error)
+
+func (run runner) stage() Stage {
+	return Stage{func(ctx context.Context, s sandbox.Spec, _ time.Duration) (string, error) { return run(ctx, s) }, time.Minute}
+}
+
+func rehearse(t testing.TB, run runner, k inventory.Kubelet, l launch.Launch) []Cause {
+	return run.stage().Rehearse(t.Context(), k, l).Causes
 }
 
 // expect compares causes with lines of the form "severity id file:line words of the message".
@@ -88,12 +99,17 @@ func scenarios(minor int) []scenario {
 		{name: "bad value", args: "--max-pods=lots", want: w(`error flag kubelet:2 "lots" of --max-pods`)},
 		{name: "one dash", args: "-max-pods=50", want: w("error flag kubelet:2 no flag -max-pods")},
 		{name: "pasted dash", args: "–max-pods=50", want: w("error flag kubelet:2 –max-pods=50")},
-		{name: "removed gate in a flag", args: "--feature-gates=Accelerators=true", want: w("warning flag kubelet:2 deprecated", "error feature-gate kubelet:2 no feature gate Accelerators")},
+		{name: "removed gate in a flag", args: "--feature-gates=Accelerators=true", want: w("error feature-gate kubelet:2 no feature gate Accelerators", "warning flag kubelet:2 deprecated")},
 		{name: "removed gate in the config", config: "featureGates:\n  Accelerators: true\n", want: w("error feature-gate config.yaml:4 no feature gate Accelerators")},
 		{name: "locked gate", config: "featureGates:\n  " + locked + ": false\n", want: w("error feature-gate config.yaml:4 locked the feature gate " + locked + " to true")},
 		{name: "forbidden label", args: "--node-labels=disk=ssd,node-role.kubernetes.io/worker=", want: w("error label kubelet:2 label node-role.kubernetes.io/worker")},
 		{name: "wrong type", config: "maxPods: lots\n", want: w("error config config.yaml:3 field maxPods")},
 		{name: "wrong nested type", config: "authentication:\n  webhook:\n    enabled: perhaps\n", want: w("error config config.yaml:5 field authentication.webhook.enabled")},
+		{name: "numbers in a map of texts", config: "kubeReserved:\n  memory: 1Gi\n  cpu: 1\n  pid: 1000\n",
+			want: w("error config config.yaml:5 field kubeReserved.cpu", "error config config.yaml:6 field kubeReserved.pid")},
+		{name: "a number in a list of texts", config: "clusterDNS:\n- a\n- 5\n", want: w("error config config.yaml:5 field clusterDNS")},
+		{name: "a comment", args: "-v=2 # two more words", want: w(`error flag kubelet:2 "#"`)},
+		{name: "deprecated flags", args: "--max-pods=50 --port=1 --max-pods=51", want: w("warning flag kubelet:2 --max-pods and --port, but they are deprecated")},
 		{name: "bad duration", config: "syncFrequency: soon\n", want: w("error config config.yaml:3 field syncFrequency")},
 		{name: "not YAML", config: "maxPods: 5\n  podsPerCore: 1\n", want: w("error config config.yaml:4 can't load")},
 		{name: "unknown field", config: "maxPod: 5\n", want: w("warning config config.yaml:3 field maxPod,")},
@@ -167,7 +183,7 @@ func TestRecordedKubelets(t *testing.T) {
 			}
 			for _, s := range scenarios(v.Minor.Minor) {
 				t.Run(s.name, func(t *testing.T) {
-					expect(t, Rehearse(t.Context(), replay, k, node(t, s.args, s.config, s.more)), s.want...)
+					expect(t, rehearse(t, replay, k, node(t, s.args, s.config, s.more)), s.want...)
 				})
 			}
 		})
@@ -180,7 +196,7 @@ func record(t *testing.T, k inventory.Kubelet, file string) {
 	outputs := map[string]string{}
 	run := func(ctx context.Context, s sandbox.Spec) (string, error) {
 		if _, done := outputs[heading(s)]; !done {
-			output, err := Sandboxed(ctx, s)
+			output, err := sandbox.Run(ctx, s, time.Minute)
 			testtree.Must(t, err)
 			outputs[heading(s)] = output
 			text += heading(s) + trim(output) + "\n"
@@ -189,7 +205,7 @@ func record(t *testing.T, k inventory.Kubelet, file string) {
 	}
 	for _, s := range scenarios(k.Minor.Minor) {
 		t.Run("real "+s.name, func(t *testing.T) {
-			expect(t, Rehearse(t.Context(), run, k, node(t, s.args, s.config, s.more)), s.want...)
+			expect(t, rehearse(t, run, k, node(t, s.args, s.config, s.more)), s.want...)
 		})
 	}
 	testtree.Must(t, os.WriteFile(file, []byte(strings.TrimSuffix(text, "\n")), 0o644))

@@ -21,7 +21,6 @@ import (
 const (
 	// stopPort is invalid, so every kubelet stops after validating its configuration, before it touches the host.
 	stopPort = "70000"
-	runLimit = 20 * time.Second
 	maxRuns  = 50
 
 	configCopy = sandbox.Dir + "/config"
@@ -37,6 +36,7 @@ const (
 	UnknownGate      // Name is the gate
 	LockedGate       // Name is the gate
 	Label            // Name is the label's key
+	BadValue         // Name is the flag
 )
 
 // Cause is a finding, and what it is about.
@@ -46,51 +46,56 @@ type Cause struct {
 	Name string
 }
 
-// Findings returns the findings of some causes.
-func Findings(causes []Cause) []finding.Finding {
-	findings := make([]finding.Finding, len(causes))
-	for i, c := range causes {
-		findings[i] = c.Finding
-	}
-	return findings
+// Outcome is all that a kubelet said.
+type Outcome struct {
+	Causes []Cause
+	// Accepted is the launch less the settings that the causes are about.
+	Accepted launch.Launch
 }
 
-// Runner starts a kubelet, and returns its output.
-type Runner func(ctx context.Context, spec sandbox.Spec) (string, error)
+// Runner starts a kubelet, and returns its output. For real kubelets it is sandbox.Run.
+type Runner func(ctx context.Context, spec sandbox.Spec, limit time.Duration) (string, error)
 
-// Sandboxed is the Runner for real kubelets.
-func Sandboxed(ctx context.Context, spec sandbox.Spec) (string, error) {
-	return sandbox.Run(ctx, spec, runLimit)
+// Stage is where kubelets are rehearsed.
+type Stage struct {
+	Run Runner
+	// Limit is the time that one run may take.
+	Limit time.Duration
 }
 
 // Rehearse reports all that the kubelet rejects. A kubelet stops at its first complaint, so it is run
 // again without that, until it has none left.
-func Rehearse(ctx context.Context, run Runner, k inventory.Kubelet, l launch.Launch) []Cause {
-	r := &reader{name: "kubelet " + k.Minor.String(), original: l, left: l}
-	r.left.Args, r.left.Configs = slices.Clone(l.Args), slices.Clone(l.Configs)
+func (s Stage) Rehearse(ctx context.Context, k inventory.Kubelet, l launch.Launch) Outcome {
+	r := newReader("kubelet "+k.Minor.String(), l)
+	if l.TooLong {
+		return r.outcome()
+	}
 	r.checkHealthzPort()
 	for range maxRuns {
 		var output string
 		var err error
 		if r.flagsOnly {
-			output, err = parseFlags(ctx, k, r.left)
+			output, err = s.parseFlags(ctx, k, r.left)
 		} else {
-			output, err = run(ctx, spec(k, r.left))
+			output, err = s.Run(ctx, spec(k, r.left), s.Limit)
 		}
 		switch {
 		case errors.Is(err, sandbox.ErrUnavailable):
 			r.flagsOnly = true
 			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%v; so %s checked only the names and syntax of its flags", err, r.name)).
 				WithHint("run this as root, where namespaces are allowed"))
+		case errors.Is(err, context.DeadlineExceeded):
+			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s did not finish the rehearsal in %s", r.name, s.Limit)).WithHint("on a busy node, raise --timeout"))
+			return r.outcome()
 		case err != nil:
 			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s did not finish the rehearsal: %v", r.name, err)).WithHint(unproven))
-			return r.causes
+			return r.outcome()
 		case !r.read(output):
-			return r.causes
+			return r.outcome()
 		}
 	}
-	r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s still complained after %d runs", r.name, maxRuns)).WithHint("mend these, and check again"))
-	return r.causes
+	r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s still complained after %d runs", r.name, maxRuns)).WithHint("correct these, and check again"))
+	return r.outcome()
 }
 
 // spec points the kubelet at copies of its configuration, and adds the stop. The stop comes first: at the
@@ -130,24 +135,12 @@ func environ(l launch.Launch) []string {
 }
 
 // parseFlags is the rehearsal without a sandbox: the kubelet parses its flags, prints its version and ends.
-func parseFlags(ctx context.Context, k inventory.Kubelet, l launch.Launch) (string, error) {
+func (s Stage) parseFlags(ctx context.Context, k inventory.Kubelet, l launch.Launch) (string, error) {
 	// A later --version=false would start it for real.
 	args := slices.DeleteFunc(launch.Texts(l.Args), func(a string) bool { return strings.HasPrefix(a, "--version") })
-	output, err := child.Run(ctx, child.Spec{Path: k.Resolved, Args: append([]string{k.Resolved, "--version"}, args...), Env: environ(l), Limit: runLimit})
+	output, err := child.Run(ctx, child.Spec{Path: k.Resolved, Args: append([]string{k.Resolved, "--version"}, args...), Env: environ(l), Limit: s.Limit})
 	if output != "" && !errors.Is(err, context.DeadlineExceeded) {
 		err = nil
 	}
 	return output, err
-}
-
-// GateDefaults asks a kubelet for the gates that it lets one choose, and the default of each.
-func GateDefaults(ctx context.Context, k inventory.Kubelet) map[string]bool {
-	output, _ := child.Run(ctx, child.Spec{Path: k.Resolved, Args: []string{k.Resolved, "--help"}, Env: environ(launch.Launch{}), Limit: runLimit})
-	defaults := map[string]bool{}
-	for line := range strings.Lines(output) {
-		if name, rest, ok := strings.Cut(strings.TrimSpace(line), "=true|false ("); ok {
-			defaults[name[strings.LastIndexByte(name, ':')+1:]] = strings.Contains(rest, "default=true")
-		}
-	}
-	return defaults
 }

@@ -3,10 +3,10 @@ package rehearsal
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
@@ -16,7 +16,7 @@ import (
 
 const stopped = "Error: invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive\n"
 
-func says(output string, err error) Runner {
+func says(output string, err error) runner {
 	return func(context.Context, sandbox.Spec) (string, error) { return output, err }
 }
 
@@ -26,15 +26,15 @@ func standIn(t *testing.T, script string) inventory.Kubelet {
 }
 
 func TestWhatIsNotUnderstoodIsNeverAPass(t *testing.T) {
-	for _, run := range []Runner{
-		says("", nil), says("Kubernetes v1.34.3\n", nil), says("Error: something new\n", nil), says("usage: unknown flag: --x\n", nil), says(stopped, context.DeadlineExceeded),
+	for _, run := range []runner{
+		says("", nil), says("Kubernetes v1.34.3\n", nil), says("I0101 00:00:00.000000 1 a.go:1] something new\n", nil), says("usage: unknown flag: --x\n", nil), says(stopped, context.DeadlineExceeded),
 	} {
-		expect(t, Rehearse(t.Context(), run, inventory.Kubelet{}, node(t, "", "", nil)), "warning rehearsal .:0 ")
+		expect(t, rehearse(t, run, inventory.Kubelet{}, node(t, "", "", nil)), "warning rehearsal .:0 ")
 	}
 }
 
 func TestComplaintWithNoPlaceEndsTheRuns(t *testing.T) {
-	expect(t, Rehearse(t.Context(), says("Error: unknown flag: --x\n", nil), inventory.Kubelet{}, node(t, "", "", nil)), "error flag .:0 --x")
+	expect(t, rehearse(t, says("Error: unknown flag: --x\n", nil), inventory.Kubelet{}, node(t, "", "", nil)), "error flag .:0 --x")
 }
 
 func TestNoArgumentUndoesTheStop(t *testing.T) {
@@ -45,13 +45,13 @@ func TestNoArgumentUndoesTheStop(t *testing.T) {
 			}
 			return stopped, nil
 		}
-		expect(t, Rehearse(t.Context(), run, inventory.Kubelet{}, node(t, args, "", nil)))
+		expect(t, rehearse(t, run, inventory.Kubelet{}, node(t, args, "", nil)))
 	}
 }
 
 func TestOwnHealthzPortIsChecked(t *testing.T) {
-	expect(t, Rehearse(t.Context(), says(stopped, nil), inventory.Kubelet{}, node(t, "--healthz-port=x", "", nil)), `error flag kubelet:2 "x"`)
-	expect(t, Rehearse(t.Context(), says(stopped, nil), inventory.Kubelet{}, node(t, "", "healthzPort: 65536\n", nil)), "error config config.yaml:3 65536")
+	expect(t, rehearse(t, says(stopped, nil), inventory.Kubelet{}, node(t, "--healthz-port=x", "", nil)), `error flag kubelet:2 "x"`)
+	expect(t, rehearse(t, says(stopped, nil), inventory.Kubelet{}, node(t, "", "healthzPort: 65536\n", nil)), "error config config.yaml:3 65536")
 }
 
 func TestWithoutASandboxOnlyVersionIsRun(t *testing.T) {
@@ -61,16 +61,59 @@ case "$*" in
 *--gone*) echo "Error: unknown flag: --gone"; exit 1 ;;
 *) echo Kubernetes v1.34.3 ;;
 esac`)
-	causes := Rehearse(t.Context(), says("", fmt.Errorf("%w: stand-in", sandbox.ErrUnavailable)), k, node(t, "--gone --version=false", "", nil))
+	causes := rehearse(t, says("", fmt.Errorf("%w: stand-in", sandbox.ErrUnavailable)), k, node(t, "--gone --version=false", "", nil))
 	expect(t, causes, "warning rehearsal .:0 only the names and syntax", "error flag kubelet:2 --gone")
 	if !slices.ContainsFunc(causes, func(c Cause) bool { return c.Kind == UnknownFlag && c.Name == "gone" }) {
 		t.Errorf("causes: %+v", causes)
 	}
 }
 
+func TestADeathIsAnErrorInItsOwnWords(t *testing.T) {
+	const at = "0101 00:00:00.000000       1 a.go:1] "
+	for output, words := range map[string]string{
+		"panic: runtime error: nil map\n\ngoroutine 1 [running]:\nmain.main()\n": "runtime error: nil map",
+		stopped + "panic: after the stop\n":                                      "after the stop",
+		"fatal error: out of memory\n\ngoroutine 1:\n":                           "out of memory",
+		"SIGILL: illegal instruction\nPC=0x1\n":                                  "illegal instruction",
+		"Error: something new\n":                                                 "something new",
+		"F" + at + "something new\n":                                             "something new",
+		"E" + at + `"Failed to begin" err="something new"`:                       "Failed to begin: something new",
+	} {
+		expect(t, rehearse(t, says(output, nil), inventory.Kubelet{}, node(t, "", "", nil)), "error start .:0 "+words)
+	}
+}
+
+func TestTheLimitIsTheCallers(t *testing.T) {
+	unavailable := says("", sandbox.ErrUnavailable).stage().Run
+	o := Stage{unavailable, time.Millisecond}.Rehearse(t.Context(), standIn(t, "sleep 60"), node(t, "", "", nil))
+	expect(t, o.Causes, "warning rehearsal .:0 only the names", "warning rehearsal .:0 in 1ms")
+}
+
+func TestGateWarningsInEveryWording(t *testing.T) {
+	const at, future = "0101 00:00:00.000000       1 a.go:1] ", "It will be removed in a future release."
+	output := "W" + at + "Setting GA feature gate A=true. " + future + "\n" +
+		"I" + at + `"Warning: setting GA feature gate. ` + future + `" featureGate="B" value=true` + "\n" +
+		`{"msg":"Warning: setting deprecated feature gate. ` + future + `","v":0,"featureGate":"C","value":true}` + "\n" + stopped
+	l := node(t, "", "featureGates:\n  A: true\n  B: true\n  C: true\n  D: true\n", nil)
+	expect(t, rehearse(t, says(output, nil), inventory.Kubelet{}, l), "warning feature-gate config.yaml:4 gates A, B and C, but")
+}
+
 func TestGateDefaults(t *testing.T) {
-	k := standIn(t, `printf '  --feature-gates mapStringBool  Options are:\n   A=true|false (BETA - default=true)\n   kube:B=true|false (ALPHA - default=false)\n'`)
-	if got := GateDefaults(t.Context(), k); !maps.Equal(got, map[string]bool{"A": true, "B": false}) {
-		t.Errorf("got %v", got)
+	var run runner = func(_ context.Context, s sandbox.Spec) (string, error) {
+		switch s.Args[len(s.Args)-1] {
+		case "--help":
+			return "  --feature-gates mapStringBool  Options are:\n   A=true|false (BETA - default=true)\n   kube:B=true|false (ALPHA - default=false)\n", nil
+		case "--feature-gates=On=false":
+			return "Error: cannot set feature gate On to false, feature is locked to true\n", nil
+		case "--feature-gates=Off=true":
+			return "Error: cannot set feature gate Off to true, feature is locked to false\n", nil
+		}
+		return stopped, nil
+	}
+	ask := run.stage().GateDefaults(t.Context(), inventory.Kubelet{})
+	for name, want := range map[string]string{"A": "true true", "B": "false true", "On": "true true", "Off": "false true", "Hidden": "false false"} {
+		if got := fmt.Sprint(ask(name)); got != want {
+			t.Errorf("%s: got %s, want %s", name, got, want)
+		}
 	}
 }

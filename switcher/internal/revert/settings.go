@@ -33,9 +33,9 @@ func settingsOf(v launch.Variable) settings {
 	for _, f := range (launch.Launch{Args: v.Args}).Flags() {
 		inFlag[f.First], inFlag[f.Last] = true, true
 		first, last := v.Args[f.First], v.Args[f.Last]
-		offsets := first.Offsets
+		offsets := first.Offsets()
 		if f.Last != f.First {
-			offsets = slices.Concat(offsets, last.Offsets)
+			offsets = slices.Concat(offsets, last.Offsets())
 		}
 		if f.Name == "feature-gates" || f.Name == "node-labels" {
 			all = append(all, entriesOf(f, offsets)...)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/dbus"
@@ -119,15 +120,23 @@ func (s *Systemd) Definition() (launch.Unit, error) {
 	p := &properties{systemd: s, unit: launch.UnitName}
 	var u launch.Unit
 	for _, c := range property[[]command](p, true, "ExecStart") {
-		u.Command = []launch.Arg{{Text: c.Path}}
+		words := []launch.Arg{{Text: c.Path}}
 		for _, word := range c.Argv[min(1, len(c.Argv)):] {
-			u.Command = append(u.Command, launch.Arg{Text: word})
+			words = append(words, launch.Arg{Text: word})
 		}
+		u.Commands = append(u.Commands, launch.Command{Words: words})
 	}
 	for _, assignment := range append(s.defaultEnvironment(), property[[]string](p, true, "Environment")...) {
 		u.Environment = append(u.Environment, launch.Arg{Text: assignment})
 	}
 	u.EnvFiles = property[[]launch.EnvFile](p, true, "EnvironmentFiles")
+	u.Unset = property[[]string](p, true, "UnsetEnvironment")
+	u.Type.Text = property[string](p, true, "Type")
+	u.Restart.Text = property[string](p, true, "Restart")
+	u.Dir.Text = property[string](p, true, "WorkingDirectory")
+	if dir, optional := strings.CutPrefix(u.Dir.Text, "!"); optional { // how D-Bus spells the file's "-"
+		u.Dir.Text = "-" + dir
+	}
 	return u, p.err
 }
 

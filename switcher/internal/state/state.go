@@ -85,7 +85,9 @@ type Record struct {
 	Entry
 	Phase    Phase             `json:"phase"`
 	Findings []finding.Finding `json:"findings"`
-	Changes  []Change          `json:"changes"`
+	// Wordings are for those of Findings that tell of a change.
+	Wordings []Wording `json:"wordings,omitempty"`
+	Changes  []Change  `json:"changes"`
 	// Fixed means that Changes hold more than the selection.
 	Fixed bool `json:"fixed,omitempty"`
 	// Kubeconfig is the credential for the drain, and for telling the cluster.
