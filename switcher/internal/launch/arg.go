@@ -2,6 +2,7 @@ package launch
 
 import (
 	"slices"
+	"sort"
 
 	"kubelet-switch/switcher/internal/finding"
 )
@@ -11,8 +12,22 @@ type Arg struct {
 	Text string
 	// Source is where it begins.
 	Source finding.Source
-	// at has an entry for each byte of Text. It is nil for a word that systemd told us.
-	at []Place
+	// runs may describe a longer text, in which Text begins at base. A word that systemd told us has none.
+	runs []run
+	base int
+}
+
+// run places a text's bytes from one index on, until the next run. They follow each other in one file.
+type run struct {
+	from int
+	Place
+}
+
+func (r run) place(i int) Place {
+	if r.file == nil {
+		return Place{}
+	}
+	return Place{r.file, r.Offset + i - r.from}
 }
 
 // Texts returns the arguments as a program gets them.
@@ -66,10 +81,20 @@ func newFile(path string, data []byte, env bool) *file {
 
 // Place returns where byte i is written.
 func (a Arg) Place(i int) Place {
-	if i >= len(a.at) {
+	if i >= len(a.Text) || len(a.runs) == 0 {
 		return Place{}
 	}
-	return a.at[i]
+	next := sort.Search(len(a.runs), func(r int) bool { return a.runs[r].from > a.base+i })
+	return a.runs[next-1].place(a.base + i)
+}
+
+// Offsets returns where each byte stands in its file.
+func (a Arg) Offsets() []int {
+	offsets := make([]int, len(a.Text))
+	for i := range offsets {
+		offsets[i] = a.Place(i).Offset
+	}
+	return offsets
 }
 
 // sourceOf returns the line of byte i. Through ${NAME}, that may be in another file than the word.
@@ -81,11 +106,7 @@ func (a Arg) sourceOf(i int) finding.Source {
 }
 
 func (a Arg) slice(start, end int) Arg {
-	part := Arg{Text: a.Text[start:end], Source: a.sourceOf(start)}
-	if a.at != nil {
-		part.at = a.at[start:end]
-	}
-	return part
+	return Arg{a.Text[start:end], a.sourceOf(start), a.runs, a.base + start}
 }
 
 func (a Arg) from(start int) Arg { return a.slice(start, len(a.Text)) }
@@ -93,18 +114,24 @@ func (a Arg) from(start int) Arg { return a.slice(start, len(a.Text)) }
 // builder makes an Arg.
 type builder struct {
 	text []byte
-	at   []Place
+	runs []run
+}
+
+func (b *builder) add(c byte, at Place) {
+	if len(b.runs) == 0 || b.runs[len(b.runs)-1].place(len(b.text)) != at {
+		b.runs = append(b.runs, run{len(b.text), at})
+	}
+	b.text = append(b.text, c)
 }
 
 // put appends text that stands for what is written at one place.
 func (b *builder) put(text string, at Place) {
-	b.text = append(b.text, text...)
-	for range len(text) {
-		b.at = append(b.at, at)
+	for i := range len(text) {
+		b.add(text[i], at)
 	}
 }
 
-func (b *builder) copyByte(a Arg, i int) { b.put(a.Text[i:i+1], a.Place(i)) }
+func (b *builder) copyByte(a Arg, i int) { b.add(a.Text[i], a.Place(i)) }
 
 func (b *builder) copyAll(a Arg) {
 	for i := range len(a.Text) {
@@ -112,11 +139,9 @@ func (b *builder) copyAll(a Arg) {
 	}
 }
 
-func (b *builder) take(f *file, offset int) {
-	b.text, b.at = append(b.text, f.data[offset]), append(b.at, Place{f, offset})
-}
+func (b *builder) take(f *file, offset int) { b.add(f.data[offset], Place{f, offset}) }
 
 // arg returns the result. An empty one is placed at fallback.
 func (b *builder) arg(fallback finding.Source) Arg {
-	return Arg{Text: string(b.text), Source: fallback, at: b.at}.from(0)
+	return Arg{Text: string(b.text), Source: fallback, runs: b.runs}.from(0)
 }

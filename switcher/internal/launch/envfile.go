@@ -88,6 +88,6 @@ func (b *builder) readBare(f *file, i int) int {
 			keep = len(b.text)
 		}
 	}
-	b.text, b.at = b.text[:keep], b.at[:keep]
+	b.text = b.text[:keep]
 	return i
 }

@@ -18,7 +18,7 @@ type Flag struct {
 
 // Flags groups the arguments. The kubelet takes no others, so a bare word after a flag is its value.
 func (l Launch) Flags() []Flag {
-	var flags []Flag
+	flags := make([]Flag, 0, len(l.Args))
 	for i := range l.Args {
 		if strings.HasPrefix(l.Args[i].Text, "-") {
 			flags = append(flags, l.flagAt(i))
@@ -70,7 +70,7 @@ func (l Launch) Flag(name string) (Flag, bool) {
 
 // Entries cuts the value of a flag such as --node-labels=a=b,c=d at its commas.
 func (l Launch) Entries(f Flag) []Entry {
-	var entries []Entry
+	entries := make([]Entry, 0, strings.Count(f.Value, ",")+1)
 	value, start := l.value(f), 0
 	for text := range strings.SplitSeq(f.Value, ",") {
 		end := start + len(text)
@@ -99,7 +99,7 @@ func (l Launch) WithoutFlags(flags []Flag) Launch {
 	for _, f := range flags {
 		gone[f.First], gone[f.Last] = true, true
 	}
-	var args []Arg
+	args := make([]Arg, 0, len(l.Args))
 	for i, a := range l.Args {
 		if !gone[i] {
 			args = append(args, a)

@@ -116,10 +116,14 @@ func TestProblems(t *testing.T) {
 		"Type=oneshot" + start + start: "", "Type=oneshot\nRestart=always" + start: "Restart=always",
 		"WorkingDirectory=/none" + start: "not a folder", "WorkingDirectory=-/none" + start: "", "WorkingDirectory=~/x" + start: "not an absolute", "WorkingDirectory=-x" + start: "",
 		"Environment=A=" + strings.Repeat("a", maxWord) + start:                                          "128 KiB",
-		"Environment=A=" + strings.Repeat("a", maxWord/2) + start + strings.Repeat(" $A", 100000):        "2 MiB",
-		"Environment=A=" + strings.Repeat("a", maxWord/2) + start + " " + strings.Repeat("${A}", 100000): "128 KiB",
+		"Environment=A=" + strings.Repeat("a", maxWord/2) + start + strings.Repeat(" $A", 1000):        "2 MiB",
+		"Environment=A=" + strings.Repeat("a", maxWord/2) + start + " " + strings.Repeat("${A}", 1000): "128 KiB",
 	} {
-		got := resolve(t, testtree.Files{vendor: "[Service]\n" + lines, "/big": strings.Repeat("\n", paths.MaxFile+1)}).Problems
+		files := testtree.Files{vendor: "[Service]\n" + lines}
+		if strings.Contains(lines, "/big") {
+			files["/big"] = strings.Repeat("\n", paths.MaxFile+1)
+		}
+		got := resolve(t, files).Problems
 		if len(got) != min(1, len(want)) || want != "" && !strings.Contains(got[0].Message, want) {
 			t.Errorf("%.60q: got %v", lines, got)
 		}

@@ -71,6 +71,7 @@ func joined(value *yaml.Node) string {
 func (l Launch) FlagEntries(flag, separator string) []Setting {
 	var entries []Setting
 	for _, f := range l.Named(flag) {
+		entries = slices.Grow(entries, strings.Count(f.Value, ",")+1)
 		for _, e := range l.Entries(f) {
 			key, value, _ := strings.Cut(e.Text, separator)
 			if e.Text != "" {
@@ -104,7 +105,7 @@ func (l Launch) Map(flag, separator, field string) []Setting {
 	for i, e := range entries {
 		last[e.Key] = i
 	}
-	var counts []Setting
+	counts := make([]Setting, 0, len(last))
 	for i, e := range entries {
 		if last[e.Key] == i && e.Set {
 			counts = append(counts, e)

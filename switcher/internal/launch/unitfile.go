@@ -163,6 +163,9 @@ func specifier(letter byte) (string, bool) {
 }
 
 func withSpecifiers(a Arg) Arg {
+	if !strings.Contains(a.Text, "%") {
+		return a
+	}
 	var b builder
 	for i := 0; i < len(a.Text); i++ {
 		if a.Text[i] == '%' && i+1 < len(a.Text) {

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -17,7 +18,7 @@ type word struct {
 // split cuts words as systemd does: quotes group anywhere in a word, and a backslash protects the next
 // byte. In a unit file, C escapes count too.
 func (a Arg) split(cEscapes bool) []word {
-	var words []word
+	words := make([]word, 0, strings.Count(a.Text, " ")+1)
 	for i := 0; i < len(a.Text); i++ {
 		if isSpace(a.Text[i]) {
 			continue
@@ -72,14 +73,16 @@ func cEscape(s string) (value string, length int) {
 // expand replaces variables as systemd does in ExecStart: a word $A becomes the words of A's value,
 // ${A} becomes its value unsplit, and $$ is a dollar sign. It stops once it has more than maxCommand bytes.
 func expand(words []Arg, env map[string]Arg) []Arg {
-	var args []Arg
+	args := make([]Arg, 0, len(words))
 	size := 0
 	for _, w := range words {
 		if size > maxCommand {
 			break
 		}
 		if name, ok := strings.CutPrefix(w.Text, "$"); ok && !strings.HasPrefix(name, "{") && !strings.HasPrefix(name, "$") {
-			for _, part := range env[name].split(false) {
+			parts := env[name].split(false)
+			args = slices.Grow(args, len(parts))
+			for _, part := range parts {
 				args = append(args, part.Arg)
 			}
 			size += len(env[name].Text)
@@ -92,6 +95,9 @@ func expand(words []Arg, env map[string]Arg) []Arg {
 }
 
 func expandInside(w Arg, env map[string]Arg) Arg {
+	if !strings.Contains(w.Text, "$") {
+		return w
+	}
 	var b builder
 	lastBrace := strings.LastIndexByte(w.Text, '}')
 	for i := 0; i < len(w.Text) && len(b.text) <= maxWord; i++ {

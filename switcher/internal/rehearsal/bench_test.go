@@ -15,7 +15,7 @@ import (
 func BenchmarkRehearse(b *testing.B) {
 	for _, n := range []int{1000, 10000} {
 		for name, c := range map[string]struct{ args, config, complaint string }{
-			"deprecated flags": {testtree.Repeat("--max-pods=%d ", n), "", strings.Repeat("Flag --max-pods has been deprecated, why\n", n) + stopped},
+			"deprecated flags": {testtree.Repeat("--port=%d ", n), "", strings.Repeat("Flag --port has been deprecated, why\n", n) + stopped},
 			"unknown flags":    {testtree.Repeat("--gone=%d \\\n", n), "", "Error: unknown flag: --gone\n"},
 			"labels":           {"--node-labels=" + testtree.Repeat("l%d=,", n), "", "Error: labels specified with --node-labels: [" + testtree.Repeat("l%d ", n) + "]\n"},
 			"unknown fields":   {"", testtree.Repeat("f%d: 1\n", n), "lenient decoding: " + testtree.Repeat(`unknown field "f%d", `, n) + "\n" + stopped},
