@@ -2,6 +2,7 @@ package launch
 
 import (
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -74,8 +75,9 @@ func ReadUnit(tree Tree, program, extraArgs string) (Unit, error) {
 
 func unitFile(tree Tree) string {
 	for _, dir := range paths.UnitDirs {
-		if tree.Exists(dir + "/" + UnitName) {
-			return dir + "/" + UnitName
+		// A tree need not have the /dev/null that masks a unit.
+		if file := dir + "/" + UnitName; tree.Exists(file) || tree.Link(file) == os.DevNull {
+			return file
 		}
 	}
 	return ""

@@ -44,7 +44,8 @@ func unsaid(n observe.Node, r observe.Rehearsed) []finding.Finding {
 	}
 	var found []finding.Finding
 	for _, f := range Start(n, r.Minor, r.Launch) {
-		if stays[f] {
+		saidOfSelection := n.SelectionErr != nil && f.File == n.Layout.SelectionFile()
+		if stays[f] && !saidOfSelection {
 			found = append(found, f.At(r.Said.OnDisk(f.Source)))
 		}
 	}

@@ -53,7 +53,7 @@ func TestUnprovenIsRefusedUnattendedExceptInARepair(t *testing.T) {
 		{node(func(n *observe.Node) { n.Kubelets = n.Kubelets[2:] }), true, "warning"},
 	} {
 		d := draft{node: c.node, rules: Rules{Unattended: c.unattended}}
-		d.add(finding.Rehearsal.Warning("unknown"), finding.Flag.Warning("deprecated"))
+		d.add(finding.Rehearsal.Warning("unknown").WithHint("look"), finding.Flag.Warning("deprecated"))
 		d.refuseUnproven()
 		expect(t, d.Findings, c.want+" rehearsal unknown", "warning flag deprecated")
 	}
