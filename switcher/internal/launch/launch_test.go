@@ -115,7 +115,7 @@ func TestProblems(t *testing.T) {
 		"Restart=always":                "no ExecStart", start + start: "more than one", start + " ;": "", start + ` "a`: "never closed",
 		"Type=oneshot" + start + start: "", "Type=oneshot\nRestart=always" + start: "Restart=always",
 		"WorkingDirectory=/none" + start: "not a folder", "WorkingDirectory=-/none" + start: "", "WorkingDirectory=~/x" + start: "not an absolute", "WorkingDirectory=-x" + start: "",
-		"Environment=A=" + strings.Repeat("a", maxWord) + start:                                          "128 KiB",
+		"Environment=A=" + strings.Repeat("a", maxWord) + start:                                        "128 KiB",
 		"Environment=A=" + strings.Repeat("a", maxWord/2) + start + strings.Repeat(" $A", 1000):        "2 MiB",
 		"Environment=A=" + strings.Repeat("a", maxWord/2) + start + " " + strings.Repeat("${A}", 1000): "128 KiB",
 	} {
@@ -210,7 +210,7 @@ func TestConfigLimits(t *testing.T) {
 		l := resolve(t, testtree.Files{vendor: "[Service]\nExecStart=/k --config=/c", "/c": config})
 		line, words, _ := strings.Cut(want, " ")
 		if len(l.Problems)+len(l.Configs) != 1 || len(l.Problems) != min(1, len(want)) ||
-			want != "" && (l.Problems[0].Source.String() != "/c:"+line || !strings.Contains(l.Problems[0].Message, words)) {
+			want != "" && (l.Problems[0].String() != "/c:"+line || !strings.Contains(l.Problems[0].Message, words)) {
 			t.Errorf("%.40q: got %v, want %s", config, l.Problems, want)
 		}
 	}

@@ -44,7 +44,7 @@ func (m *Machine) version(_ context.Context, program string) (string, error) {
 	return string(data), err
 }
 
-func (m *Machine) rehearse(ctx context.Context, spec sandbox.Spec) (string, error) {
+func (m *Machine) rehearse(ctx context.Context, spec sandbox.Spec, _ time.Duration) (string, error) {
 	version, err := m.version(ctx, spec.Program)
 	v, _ := kubever.Parse(version)
 	cause := "invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive"
