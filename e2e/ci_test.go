@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -19,6 +20,7 @@ func TestCINode(t *testing.T) {
 	n.run("switch and rollback with a pod", switchWithPod)
 	n.run("dry run, help and completion change nothing", lookingChangesNothing)
 	n.run("list without root, and the metrics", othersCanLook)
+	n.run("status sees a start that would fail", statusSeesDrift)
 	n.run("a target that dies on start", undoes(diesOnStart, "dies on start"))
 	n.run("a target that dies after healthz", undoes(diesLater, "dies after it has answered healthz"))
 	n.run("the command is killed", func(n node) { n.round(killCommand, "1.34", "restarting", 0) })
@@ -58,7 +60,9 @@ func switchWithPod(n node) {
 	n.start("1.33")
 	undisturbed := n.pod("bystander", podSpec)
 	before := n.sh("cat " + sysconfig)
-	n.finds(n.ks(0, "use 1.34"), "warning", "workload", "default/bystander")
+	d := n.ks(0, "use 1.34")
+	n.finds(d, "warning", "workload", "default/bystander")
+	n.equal("the pods", fmt.Sprint(d.Pods), "&{1 [] [] []}")
 	n.on("1.34")
 	undisturbed()
 	pid := n.pid()

@@ -99,6 +99,8 @@ func TestFullMishaps(t *testing.T) {
 func TestSoak(t *testing.T) {
 	seed, _ := strconv.ParseUint(os.Getenv("SEED"), 10, 64)
 	random, n := rand.New(rand.NewPCG(seed, 1)), bootInstalled(t)
+	n.workload("Deployment", "web")
+	n.staticPod("static", podSpec)
 	for i := range 30 {
 		m, target := []mishap{killCommand, killWorker, cutPower}[i%3], []string{"", "", diesOnStart, diesLater}[random.IntN(4)]
 		delay := time.Duration(1+random.IntN(18000)) * time.Millisecond
@@ -107,6 +109,7 @@ func TestSoak(t *testing.T) {
 				target = n.other()
 			}
 			n.round(m, target, "checking", delay)
+			n.await("both pods to run", func() bool { return n.sh("pgrep -cf '^/bin/busybox sleep' || true") == "4" }) // each has a sandbox
 		})
 	}
 }

@@ -236,3 +236,12 @@ func (n node) pod(name, spec string) (undisturbed func()) {
 	before := state()
 	return func() { n.Helper(); n.equal("the pod", state(), before) }
 }
+
+// staticPod runs one until the test ends.
+func (n node) staticPod(name, spec string) {
+	manifest := "/etc/kubernetes/manifests/" + name + ".yaml"
+	n.write(manifest, "apiVersion: v1\nkind: Pod\nmetadata: {name: "+name+"}\nspec: "+spec)
+	n.Cleanup(func() { n.sh("rm -f " + manifest) })
+	n.await("the static pod", func() bool { return n.get("pod "+name+"-node1", "{.status.phase}") == "Running" })
+	time.Sleep(10 * time.Second) // only one that has stayed up counts
+}

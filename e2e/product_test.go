@@ -48,9 +48,15 @@ type document struct {
 	Outcome, Reason, Selected string
 	Changed                   bool
 	Findings                  []finding
-	UnderWay                  *entry
-	History                   []entry
-	Kubelets                  []struct {
+	Running                   string
+	Evicted                   []string
+	Pods                      *struct {
+		Kept                          int
+		Restarted, Rejected, Unjudged []string
+	}
+	UnderWay *entry
+	History  []entry
+	Kubelets []struct {
 		Minor            string
 		Running, Allowed *bool
 	}

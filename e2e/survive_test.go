@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 )
 
 func TestFullSurvival(t *testing.T) {
@@ -138,10 +137,7 @@ func staticCPUManager(n node) {
 
 func staticPod(n node) {
 	const manifest = "/etc/kubernetes/manifests/static.yaml"
-	n.write(manifest, "apiVersion: v1\nkind: Pod\nmetadata: {name: static}\nspec: "+podSpec)
-	n.Cleanup(func() { n.sh("rm -f " + manifest) })
-	n.await("the static pod", func() bool { return n.get("pod static-node1", "{.status.phase}") == "Running" })
-	time.Sleep(10 * time.Second) // only one that has stayed up counts
+	n.staticPod("static", podSpec)
 
 	target := n.other()
 	s := n.reach("use "+target, "restarting")

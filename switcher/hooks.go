@@ -31,6 +31,15 @@ func Reenter() error {
 
 // Work is the worker of one job. Cancelling ctx asks for an undo. It is started again if it is killed.
 func Work(ctx context.Context, id string) error {
+	if id == engine.RetryID {
+		s, _ := ReadSettings("") // what is valid in them will do
+		e, release, err := open(s.unattended(nil))
+		if err != nil {
+			return err
+		}
+		defer release()
+		return e.Retry(ctx)
+	}
 	return engine.Work(ctx, paths.Host, id, func(ctx context.Context, j engine.Job) (Result, error) {
 		return on(j.Options, func(e *engine.Engine) (Result, error) {
 			if err := e.Systemd.Present(); err != nil {

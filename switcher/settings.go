@@ -24,6 +24,7 @@ type Settings struct {
 	Veto       bool
 	Kubeconfig string
 	Timeout    time.Duration
+	Soak       time.Duration
 	Drain      bool
 	Fix        bool
 	NoRestart  bool
@@ -35,7 +36,7 @@ type Settings struct {
 
 // unattended returns the options of a hook. NoRestart is a person's habit, and would keep a hook from a repair.
 func (s Settings) unattended(progress func(string)) Options {
-	return Options{Kubeconfig: s.Kubeconfig, Timeout: s.Timeout, Drain: s.Drain, Fix: s.Fix, Unattended: true, Progress: progress}
+	return Options{Kubeconfig: s.Kubeconfig, Timeout: s.Timeout, Soak: s.Soak, Drain: s.Drain, Fix: s.Fix, Unattended: true, Progress: progress}
 }
 
 // ReadSettings returns all that is valid even with an error, so that a hook can go on.
@@ -87,7 +88,7 @@ func ReadSettings(root string) (Settings, error) {
 	return s, nil
 }
 
-var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "DRAIN", "FIX", "NO_RESTART"}
+var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "SOAK", "DRAIN", "FIX", "NO_RESTART"}
 
 // set leaves a setting as it is if the value is empty or wrong.
 func (s *Settings) set(name, value string) error {
@@ -109,6 +110,12 @@ func (s *Settings) set(name, value string) error {
 			return fmt.Errorf("%q is not a time such as 90s or 5m", value)
 		}
 		s.Timeout = d
+	case "SOAK":
+		d, err := time.ParseDuration(value)
+		if err != nil || d < 0 {
+			return fmt.Errorf("%q is not a time such as 0 or 5m", value)
+		}
+		s.Soak = d
 	default:
 		on := slices.Contains([]string{"yes", "true", "on", "1"}, strings.ToLower(value))
 		if !on && !slices.Contains([]string{"no", "false", "off", "0"}, strings.ToLower(value)) {

@@ -33,6 +33,10 @@ type (
 	Result = engine.Result
 	// Entry is a switch as the history tells it.
 	Entry = state.Entry
+	// Pods says what a switch does to the running pods.
+	Pods = state.Pods
+	// Amounts are a resource's quantity before and after a switch.
+	Amounts = state.Amounts
 	// Outcome is how a switch ended.
 	Outcome = state.Outcome
 	// Installation is what Install or Uninstall did.

@@ -2,6 +2,8 @@ package switcher
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 
 	"kubelet-switch/switcher/internal/engine"
@@ -9,6 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/report"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/setup"
+	"kubelet-switch/switcher/internal/state"
 )
 
 // on runs a verb on the node that the options name.
@@ -63,7 +66,12 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 	return on(o, func(e *engine.Engine) (Verdict, error) {
 		// With the servers' versions given, only a drain is worth asking the cluster for.
 		e.Workload = e.Workload && (o.Drain || e.Servers == nil)
-		_, p, err := e.Plan(ctx, e.Store.Peek(), g, engine.Rules(o))
+		// Use would set a damaged state aside, and has the permission. It could not get past any other error.
+		st, err := e.Store.Load()
+		if err != nil && !errors.Is(err, state.ErrDamaged) && !errors.Is(err, fs.ErrPermission) {
+			return Verdict{}, err
+		}
+		_, p, err := e.Plan(ctx, st, g, engine.Rules(o))
 		return p.Verdict, err
 	})
 }
@@ -79,7 +87,7 @@ func Use(ctx context.Context, o Options, version string) (Result, error) {
 
 // Rollback reverses the last successful switch and its fixes, as Use would.
 func Rollback(ctx context.Context, o Options) (Result, error) {
-	return request(ctx, engine.NewJob(o, plan.Goal{Rollback: true}, "rollback"))
+	return request(ctx, engine.NewJob(o, plan.Goal{Rollback: true}, plan.RollbackTrigger))
 }
 
 // request hands a job to a worker wherever there is a systemd to run one.

@@ -48,12 +48,16 @@ func open(o Options) (e *engine.Engine, release func(), err error) {
 func offline(o Options, roots paths.Roots) *engine.Engine {
 	absent := service.Absent{Why: errors.New("this is not the running system")}
 	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: report.Silent{}, Self: "/proc/self/exe", Progress: o.Progress}
-	e.Observer = &observe.Observer{
-		Roots: roots, Layout: layout.Choose(), Systemd: absent, Host: observe.Offline{},
-		Version: inventory.Ask, Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Plugins: o.Root == "",
-	}
 	if e.Progress == nil {
 		e.Progress = func(string) {}
+	}
+	limit := engine.Rules(o).Timeout
+	e.Observer = &observe.Observer{
+		Roots: roots, Layout: layout.Choose(), Systemd: absent, Host: observe.Offline{},
+		Version: inventory.Direct(limit), Limit: limit, Progress: e.Progress, Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Plugins: o.Root == "",
+	}
+	if o.Root != "" {
+		e.Observer.Version = inventory.Sandboxed(limit)
 	}
 	return e
 }
@@ -101,6 +105,9 @@ func validate(o Options) ([]Server, error) {
 		if !slices.Contains(finding.IDs, finding.ID(id)) {
 			return nil, usage("--ignore: there is no finding %q", id)
 		}
+	}
+	if o.Soak < 0 {
+		return nil, usage("--soak can't be less than zero")
 	}
 	if o.Drain && (o.NoRestart || o.Root != "") {
 		return nil, usage("--drain is for a restart, so it goes with neither --no-restart nor --root")

@@ -140,6 +140,7 @@ func list(ctx context.Context, c *call) (int, error) {
 func status(ctx context.Context, c *call) (int, error) {
 	report, err := switcher.Status(ctx, c.options)
 	if err == nil && c.out.format == prometheusFormat {
+		c.out.endProgress()
 		c.out.write(switcher.Metrics(report)) // the state is in the numbers, so it is no failure
 		return exitOK, nil
 	}
@@ -168,10 +169,15 @@ func rollback(ctx context.Context, c *call) (int, error) {
 
 func (c *call) switched(result switcher.Result, err error) (int, error) {
 	codes := map[switcher.Outcome]int{switcher.Refused: exitRefused, switcher.RolledBack: exitUndone, switcher.Failed: exitLost}
-	c.out.endProgress()
-	// Exit 1 would say that nothing changed, so the outcome counts even if it can't be printed.
-	err, c.out.err = show(c.out, result, err, c.out.result), nil
-	return codes[result.Outcome], err
+	return codes[result.Outcome], showDone(c.out, result, err, c.out.result)
+}
+
+// showDone is show for a verb that changes the node. Exit 1 would say that nothing changed, so its result
+// counts even if it can't be printed.
+func showDone[T any](o *output, result T, err error, text func(T)) error {
+	err = show(o, result, err, text)
+	o.err = nil
+	return err
 }
 
 type historyDocument struct {
@@ -185,10 +191,10 @@ func history(_ context.Context, c *call) (int, error) {
 
 func install(ctx context.Context, c *call) (int, error) {
 	done, err := switcher.Install(ctx, c.options)
-	return refusedUnless(done.OK), show(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Installed") })
+	return refusedUnless(done.OK), showDone(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Installed") })
 }
 
 func uninstall(ctx context.Context, c *call) (int, error) {
 	done, err := switcher.Uninstall(ctx, c.options)
-	return refusedUnless(done.OK), show(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Uninstalled") })
+	return refusedUnless(done.OK), showDone(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Uninstalled") })
 }

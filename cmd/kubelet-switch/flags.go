@@ -22,6 +22,7 @@ func commonFlags() []cli.Flag {
 		&cli.StringFlag{Name: "root", Usage: "work on the tree under `DIR`, and restart nothing"},
 		&cli.StringFlag{Name: "kubeconfig", Usage: "reach the cluster with `FILE`, not with the kubelet's own credential"},
 		&cli.StringSliceFlag{Name: "api-version", Usage: "judge the skew against `V[,V]`, and ask no API server"},
+		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for a kubelet's answer, for the drain, and for health", DefaultText: "2m"},
 	}
 }
 
@@ -34,10 +35,10 @@ func switchFlags() []cli.Flag {
 		toggle("fix", "remove the flags and gates that the target rejects, where that is harmless"),
 		toggle("drain", "cordon and evict before the switch, and uncordon after it"),
 		toggle("no-restart", "only select; the change waits for the kubelet's next start"),
-		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for the drain, and as long for health", DefaultText: "2m"},
+		&cli.DurationFlag{Name: "soak", Usage: "go on watching the verified kubelet for `TIME`, and undo if it fails", DefaultText: "0"},
 		&cli.StringSliceFlag{Name: "ignore", Usage: "make warnings of the errors with the ids `ID[,ID]`"},
 		toggle("force", "make warnings of all errors that may be ignored"),
-		toggle("unattended", "refuse a target that failed before, and a move up while an API server is away"),
+		toggle("unattended", "refuse what is unknown, what failed before, and a second rollback"),
 	}
 }
 
@@ -143,13 +144,17 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 			return err
 		}
 	}
-	if !cmd.switches {
-		return nil
-	}
 	if flags.IsSet("timeout") && flags.Duration("timeout") <= 0 {
 		return usageError("--timeout must be more than zero")
 	}
-	o.Ignore, o.Timeout, o.Progress = items("ignore"), cmp.Or(flags.Duration("timeout"), c.settings.Timeout), c.out.progress
+	o.Timeout, o.Progress = cmp.Or(flags.Duration("timeout"), c.settings.Timeout), c.out.progress
+	if !cmd.switches {
+		return nil
+	}
+	o.Ignore, o.Soak = items("ignore"), c.settings.Soak
+	if flags.IsSet("soak") {
+		o.Soak = flags.Duration("soak")
+	}
 	o.Force, o.Unattended, o.Fix = toggle("force", c.settings.Force), flags.Bool("unattended"), toggle("fix", c.settings.Fix)
 	// A setting gives way to a flag that it can't go with.
 	o.NoRestart = toggle("no-restart", c.settings.NoRestart && !flags.Bool("drain"))

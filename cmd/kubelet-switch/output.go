@@ -40,6 +40,7 @@ func newOutput(format string) *output {
 
 // show prints a result as JSON or as text, unless there is an error.
 func show[T any](o *output, result T, err error, text func(T)) error {
+	o.endProgress()
 	switch {
 	case err != nil:
 		return err
@@ -98,7 +99,6 @@ type errorDocument struct {
 
 // failure says why the command could not run, and returns the exit code.
 func (o *output) failure(e *switcher.Error) int {
-	o.endProgress()
 	_ = show(o, errorDocument{e}, nil, func(errorDocument) {})
 	fmt.Fprintln(os.Stderr, "kubelet-switch:", switcher.Printable(e.Message))
 	if e.ID == "usage" {
@@ -112,10 +112,12 @@ func (o *output) failure(e *switcher.Error) int {
 func (o *output) progress(step string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if step = switcher.Printable(step); step == o.step {
+	step = switcher.Printable(step)
+	if step == o.step {
 		return
 	}
-	if o.step = step; !terminal(os.Stderr) {
+	o.step = step
+	if !terminal(os.Stderr) {
 		fmt.Fprintf(os.Stderr, "[%5.1fs] %s\n", time.Since(o.started).Seconds(), step)
 		return
 	}

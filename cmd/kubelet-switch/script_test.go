@@ -34,6 +34,12 @@ func TestScripts(t *testing.T) {
 			env.Setenv("KUBELET_SWITCH_ROOT", env.WorkDir)
 			return nil
 		},
+		Condition: func(name string) (bool, error) {
+			if name != "sandbox" {
+				return false, fmt.Errorf("there is no condition %q", name)
+			}
+			return exec.Command("unshare", "--map-root-user", "--mount", "--net", "true").Run() == nil, nil
+		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"kubelets": func(ts *testscript.TestScript, _ bool, versions []string) {
 				ts.Check(standin.Kubelets(ts.MkAbs("."), versions...))

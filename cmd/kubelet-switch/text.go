@@ -68,7 +68,11 @@ func (o *output) listing(l switcher.Listing) {
 		o.line("")
 	}
 	o.findings(l.Findings)
-	if !l.Latest.IsZero() {
+	switch {
+	case l.Latest.IsZero():
+	case l.APIServers[0].Address == "": // the real ones may forbid it
+		o.line("%s is installed, and would be allowed.", l.Latest)
+	default:
 		o.line("%s is installed and allowed. To move: kubelet-switch use %[1]s", l.Latest)
 	}
 }
@@ -142,9 +146,20 @@ func (o *output) verdict(v switcher.Verdict) {
 
 func (o *output) result(r switcher.Result) {
 	o.findings(r.Findings)
+	// Each evicted pod is named: its owner must know.
+	for _, pod := range r.Evicted {
+		o.line("evicted: %s", pod)
+	}
+	for _, effect := range (switcher.Entry{Pods: r.Pods, Allocatable: r.Allocatable}).Effects() {
+		o.line("%s", effect)
+	}
 	switch r.Outcome {
 	case switcher.Refused:
-		o.line("Nothing was changed.")
+		if r.Changed {
+			o.line("The kubelet was not changed, but the drain had evicted the pods above.")
+		} else {
+			o.line("Nothing was changed.")
+		}
 	case switcher.Unchanged:
 		if r.NoRestart == "" {
 			o.line("kubelet %s is selected and running already.", r.Target)
@@ -155,21 +170,36 @@ func (o *output) result(r switcher.Result) {
 		o.line("Selected kubelet %s, and did not start it: %s. The change waits for the kubelet's next start.", r.Target, cmp.Or(r.NoRestart, "no restart was asked for"))
 	case switcher.Switched:
 		if r.From == r.Target || r.From.IsZero() {
-			o.line("Restarted: kubelet %s runs well.", r.Running)
+			o.line("Restarted: kubelet %s %s.", r.Running, howItRuns(r))
 		} else {
-			o.line("Switched from %s to %s: kubelet %s runs well.", r.From, r.Target, r.Running)
+			o.line("Switched from %s to %s: kubelet %s %s.", r.From, r.Target, r.Running, howItRuns(r))
 		}
 	case switcher.RolledBack:
 		o.line("The switch to %s failed: %s", r.Target, r.Reason)
 		if r.Running == "" {
-			o.line("It was undone, before any restart.")
+			o.line("It was undone.")
 		} else {
 			o.line("It was undone: kubelet %s runs again.", r.Running)
 		}
 	case switcher.Failed:
 		o.line("The switch to %s failed: %s", r.Target, r.Reason)
-		o.line("Both kubelets fail, so this node needs a person. Read journalctl -u kubelet, fix the cause, and run: kubelet-switch use %s", cmp.Or(r.From, r.Target))
+		if r.Running == "" {
+			o.line("No kubelet is known to run well, so this node needs a person. Read journalctl -u kubelet, fix the cause, and see: kubelet-switch status")
+		} else {
+			o.line("kubelet %s runs, but this node needs a person. Fix what keeps the pod down; the kubelet then starts it.", r.Running)
+		}
 	}
+}
+
+// howItRuns claims no more than was verified.
+func howItRuns(r switcher.Result) string {
+	switch {
+	case slices.ContainsFunc(r.Findings, func(f switcher.Finding) bool { return f.ID == "unverified" || f.ID == "api-unreachable" && f.Ignored }):
+		return "runs, but is not fully verified"
+	case r.Pods != nil && len(r.Pods.Rejected)+len(r.Pods.Unjudged) > 0:
+		return "runs, but not every pod does"
+	}
+	return "runs well"
 }
 
 func (o *output) history(h historyDocument) {
@@ -183,6 +213,7 @@ func (o *output) history(h historyDocument) {
 		if len(e.Ignored) > 0 {
 			why = strings.TrimSpace(fmt.Sprintf("ignored %v %s", e.Ignored, why))
 		}
+		why = strings.Join(slices.DeleteFunc(append([]string{e.Cause, why}, e.Effects()...), func(s string) bool { return s == "" }), "; ")
 		rows = append(rows, []string{when(e), e.User, e.Trigger, cmp.Or(e.From.String(), "-"), cmp.Or(e.To.String(), "-"), string(e.Outcome), why})
 	}
 	o.table(rows)

@@ -9,17 +9,17 @@ _kubelet_switch() {
   case ${COMP_WORDS[COMP_CWORD - 1]} in
     --root) mapfile -t COMPREPLY < <(compgen -d -- "$now"); return ;;
     --kubeconfig) mapfile -t COMPREPLY < <(compgen -f -- "$now"); return ;;
-    --api-version | --timeout) ;;
+    --api-version | --timeout | --soak) ;;
     -o | --output) words='text json prometheus' ;;
     --ignore)
       words='skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate
-        checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback'
+        checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified'
       ;;
     *)
       if [[ $now == -* ]]; then
-        words='--help --output --root --kubeconfig --api-version'
+        words='--help --output --root --kubeconfig --api-version --timeout'
         case $command in
-          check | use | rollback) words+=' --dry-run --fix --drain --no-restart --timeout --ignore --force --unattended' ;;
+          check | use | rollback) words+=' --dry-run --fix --drain --no-restart --soak --ignore --force --unattended' ;;
           '') words+=' --version' ;;
         esac
       elif [[ -z $command ]]; then

@@ -11,6 +11,7 @@ flags=(
   '--root=[work on a tree]:folder:_files -/'
   '--kubeconfig=[credential for the cluster]:file:_files'
   '--api-version=[judge the skew against these]:versions:'
+  '--timeout=[wait for a kubelet, the drain, and health]:time:'
 )
 if (( ${words[(I)(check|use|rollback)]} )); then
   flags+=(
@@ -18,8 +19,8 @@ if (( ${words[(I)(check|use|rollback)]} )); then
     '--fix[remove the flags and gates that the target rejects]'
     '--drain[cordon and evict first]'
     '--no-restart[only select]'
-    '--timeout=[wait for the drain, and for health]:time:'
-    '*--ignore=[make warnings of these errors]:finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback'
+    '--soak=[go on watching, with the undo armed]:time:'
+    '*--ignore=[make warnings of these errors]:finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified'
     '--force[make warnings of all errors]'
     '--unattended[refuse what a person is warned of]'
   )

@@ -90,3 +90,9 @@ func (c *Client) statusError(response *http.Response) error {
 	e.Cause = strings.TrimSuffix(e.Cause, ": ")
 	return e
 }
+
+// MayPass reports whether a request that failed is worth repeating later: the server was away, busy or failing.
+func MayPass(err error) bool {
+	status := Status(err)
+	return err != nil && (status == 0 || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError)
+}

@@ -8,9 +8,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
-	"time"
 )
 
 // The versions of the CRI.
@@ -109,45 +107,4 @@ func crioDriver(ctx context.Context, socket string) string {
 	}
 	_ = json.NewDecoder(io.LimitReader(response.Body, maxResponse)).Decode(&info) // unknown, then
 	return info.Driver
-}
-
-// StaticContainers lists the containers of static pods that have been running for minAge or longer, as
-// namespace/pod/container. The runtime is asked, not the cluster: a mirror pod's status can be stale,
-// and the API server may be one of them.
-func StaticContainers(ctx context.Context, socket string, minAge time.Duration) ([]string, error) {
-	client := dialer(socket, true)
-	defer client.CloseIdleConnections()
-	api := V1
-	sandboxes, err := call(ctx, client, api, "ListPodSandbox", nil)
-	if errors.Is(err, errUnimplemented) {
-		api = V1alpha2
-		sandboxes, err = call(ctx, client, api, "ListPodSandbox", nil)
-	}
-	if err != nil {
-		return nil, err
-	}
-	const sandboxReady, containerRunning = 0, 1
-	// Only a pod's newest sandbox counts: the one that it replaces may still run.
-	newest := map[string]message{}
-	for _, s := range sandboxes.all(1) {
-		pod := s.one(2).text(3) + "/" + s.one(2).text(1)
-		if source := s.entry(6, "kubernetes.io/config.source"); (source == "file" || source == "http") && s.number(4) >= newest[pod].number(4) {
-			newest[pod] = s
-		}
-	}
-	static := map[string]string{}
-	for pod, s := range newest {
-		if s.number(3) == sandboxReady {
-			static[s.text(1)] = pod
-		}
-	}
-	containers, err := call(ctx, client, api, "ListContainers", nil)
-	var names []string
-	for _, c := range containers.all(1) {
-		if pod, ok := static[c.text(2)]; ok && c.number(6) == containerRunning && (minAge == 0 || time.Since(time.Unix(0, int64(c.number(7)))) >= minAge) {
-			names = append(names, pod+"/"+c.one(3).text(1))
-		}
-	}
-	slices.Sort(names)
-	return names, err
 }

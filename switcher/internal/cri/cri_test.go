@@ -86,12 +86,14 @@ func TestAsk(t *testing.T) {
 	}
 }
 
-func TestStaticContainers(t *testing.T) {
+func TestContainers(t *testing.T) {
+	now := time.Unix(2e9, 0)
 	pod := func(name, source string, state int64) string {
 		return field(1, field(1, "id-"+name), field(2, field(1, name), field(3, "ns")), number(3, state), field(6, field(1, "kubernetes.io/config.source"), field(2, source)))
 	}
 	container := func(pod, name string, state int64, age time.Duration) string {
-		return field(1, field(2, "id-"+pod), field(3, field(1, name)), number(6, state), number(7, time.Now().Add(-age).UnixNano()))
+		return field(1, field(2, "id-"+pod), field(3, field(1, name)), number(6, state), number(7, now.Add(-age).UnixNano()),
+			field(1, pod+name), field(9, field(1, "io.kubernetes.pod.terminationGracePeriod"), field(2, "30")))
 	}
 	const day = 24 * time.Hour
 	successor := field(1, field(1, "id-new"), field(2, field(1, "replaced"), field(3, "ns")), number(4, 1), field(6, field(1, "kubernetes.io/config.source"), field(2, "file")))
@@ -100,10 +102,12 @@ func TestStaticContainers(t *testing.T) {
 			api + " ListPodSandbox": pod("etcd", "file", 0) + pod("web", "api", 0) + pod("stopped", "file", 1) + successor + pod("replaced", "file", 0),
 			api + " ListContainers": container("etcd", "young", 1, 0) + container("etcd", "old", 1, day) + container("etcd", "exited", 2, day) + container("web", "c", 1, day) + container("stopped", "c", 1, day) + container("replaced", "c", 1, day),
 		})
-		for age, want := range map[time.Duration][]string{0: {"ns/etcd/old", "ns/etcd/young"}, time.Hour: {"ns/etcd/old"}} {
-			if got, err := StaticContainers(t.Context(), socket, age); err != nil || !slices.Equal(got, want) {
-				t.Errorf("%s, %s: got %s, %v", api, age, got, err)
-			}
+		want := []Container{
+			{"etcdold", "ns/etcd/old", true, now.Add(-day), 30 * time.Second}, {"etcdyoung", "ns/etcd/young", true, now, 30 * time.Second},
+			{"webc", "ns/web/c", false, now.Add(-day), 30 * time.Second},
+		}
+		if got, err := Containers(t.Context(), socket); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, %v", api, got, err)
 		}
 	}
 }

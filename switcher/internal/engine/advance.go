@@ -24,7 +24,6 @@ func (e *Engine) Run(ctx context.Context, st *state.State, r *state.Record) erro
 	}
 	if err != nil {
 		st.Current = nil
-		e.DisarmBoot()
 		return err
 	}
 	return e.advance(ctx, st, false)
@@ -35,16 +34,11 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 	o := e.Observer
 	s := phases.Switch{
 		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
-		Workload: func() string {
-			l := o.Launch()
-			return l.Digest(o.PodFolders(l))
-		},
-		Announce: e.Report.Announce, Progress: e.Progress, Boot: o.Host.BootID(), Resumed: resumed,
+		Workload: o.Workload, Announce: e.Report.Announce, Progress: e.Progress, Boot: o.Host.BootID(), Resumed: resumed,
 	}
 	if _, err := s.Advance(ctx); err != nil {
 		return err
 	}
-	e.DisarmBoot()
 	e.Report.ReviseNotice(context.WithoutCancel(ctx))
 	return nil
 }
@@ -59,9 +53,4 @@ func (e *Engine) armBoot() error {
 		return err
 	}
 	return units.Enable(disk, units.Resume)
-}
-
-// DisarmBoot takes out the unit that stood in for the boot unit.
-func (e *Engine) DisarmBoot() {
-	_ = units.Remove(e.Observer.Disk(), units.Resume) // one that stays finds nothing to do, and tries again
 }

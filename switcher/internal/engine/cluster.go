@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"net/http"
 	"time"
 
 	"kubelet-switch/switcher/internal/apiserver"
@@ -18,12 +19,12 @@ func (c cluster) client() (*apiserver.Client, error) {
 	return c.Observer.Client(c.Observer.Launch(), c.kubeconfig)
 }
 
-func (c cluster) Drain(ctx context.Context, d state.Drain) error {
+func (c cluster) Drain(ctx context.Context, d state.Drain, evicted func(pod string)) error {
 	client, err := c.client()
 	if err != nil {
 		return err
 	}
-	return client.Drain(ctx, apiserver.Drain(d), c.Progress, func(pod string) { c.Progress("evicted " + pod) })
+	return client.Drain(ctx, apiserver.Drain(d), c.Progress, evicted)
 }
 
 // Uncordon waits a while for the API server, which after a power cut may be starting too.
@@ -41,5 +42,8 @@ func (c cluster) uncordon(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return client.Uncordon(ctx)
+	if err := client.Uncordon(ctx); apiserver.Status(err) != http.StatusNotFound { // a Node that is gone has no cordon
+		return err
+	}
+	return nil
 }

@@ -116,7 +116,7 @@ func (e *Engine) follow(ctx context.Context, j Job, files jobFiles, report *bufi
 			continue
 		}
 		if gone {
-			files.remove()
+			defer files.remove()
 			return e.takeOver(ctx, j)
 		}
 		select {
@@ -142,5 +142,9 @@ func (e *Engine) takeOver(ctx context.Context, j Job) (Result, error) {
 	if r := e.ended(st, j.ID); r != nil {
 		return recalled(r)
 	}
-	return Result{}, fmt.Errorf("the worker ended without a word, and nothing was changed; see: journalctl -u %s", workerUnit(j.ID))
+	result, err := e.unlessBegun(j, fmt.Errorf("the worker ended without a word; see: journalctl -u %s", workerUnit(j.ID)))
+	if err != nil {
+		err = fmt.Errorf("%w; nothing was changed", err)
+	}
+	return result, err
 }

@@ -20,7 +20,7 @@ func TestAFixIsToldAsDoneOnlyIfItStands(t *testing.T) {
 
 		_, p, err := m.Engine().Plan(m.T.Context(), &state.State{}, plan.Goal{Version: "1.34"}, engine.Rules(fix))
 		testtree.Must(t, err)
-		m.Equal(strings.Join(p.Fixes, "|"), "removed --container-runtime=remote (/etc/sysconfig/kubelet:2)")
+		m.Equal(strings.Join(p.Record.Fixes, "|"), "removed --container-runtime=remote (/etc/sysconfig/kubelet:2)")
 		m.Says(findings(p.Findings), "--fix would remove it")
 		m.Says(findings(m.Use(m.T.Context(), "1.34", fix, state.RolledBack).Findings), "--fix would remove it")
 

@@ -31,15 +31,17 @@ type Options struct {
 	Fix       bool
 	// Unattended refuses what a person would only be warned of.
 	Unattended bool
-	// Timeout bounds the drain, and the wait for health. Zero means two minutes.
+	// Timeout bounds each wait: for a kubelet's answer, for the drain, and for health. Zero means two minutes.
 	Timeout time.Duration
+	// Soak is how long to go on watching a verified kubelet, with the undo armed.
+	Soak time.Duration
 	// Progress hears of each step.
 	Progress func(step string) `json:"-"`
 }
 
 // Rules are the options that bear on a plan.
 func Rules(o Options) plan.Rules {
-	rules := plan.Rules{NoRestart: o.NoRestart, Drain: o.Drain, Fix: o.Fix, Unattended: o.Unattended, Timeout: cmp.Or(o.Timeout, phases.DefaultTimeout)}
+	rules := plan.Rules{NoRestart: o.NoRestart, Drain: o.Drain, Fix: o.Fix, Unattended: o.Unattended, Timeout: cmp.Or(o.Timeout, phases.DefaultTimeout), Soak: o.Soak}
 	for _, id := range o.Ignore {
 		rules.Waived = append(rules.Waived, finding.ID(id))
 	}
@@ -54,6 +56,8 @@ type Job struct {
 	ID, User, Trigger string
 	Options           Options
 	Goal              plan.Goal
+	// Cause says what is wrong with the selected kubelet, if that is why nobody was asked.
+	Cause string `json:",omitempty"`
 	// Update is set, in place of Goal, after a package transaction.
 	Update *policy.Transaction
 }

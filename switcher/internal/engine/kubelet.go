@@ -2,11 +2,16 @@ package engine
 
 import (
 	"context"
+	"path"
 
 	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/cri"
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/state"
 	"kubelet-switch/switcher/internal/verify"
 )
 
@@ -19,7 +24,9 @@ func (k kubelet) Stop() error { return k.Systemd.Stop() }
 
 func (k kubelet) Restart() error { return k.Systemd.Restart() }
 
-func (k kubelet) LastError(invocation string) string { return k.Observer.Systemd.LastError(invocation) }
+func (k kubelet) LastError(invocation string) string {
+	return k.Observer.Systemd.LastError(invocation, "")
+}
 
 func (k kubelet) Status() (service.Status, error) {
 	kubelets, err := k.Observer.Layout.Kubelets(k.Observer.Roots)
@@ -29,17 +36,75 @@ func (k kubelet) Status() (service.Status, error) {
 	return k.Observer.Systemd.Status(kubelets)
 }
 
-// Verify returns the full version of the wanted kubelet once that has proven itself.
-func (e *Engine) Verify(ctx context.Context, want verify.Want) (string, error) {
-	o := e.Observer
-	binary := inventory.Kubelets{inventory.Stat(o.Roots, want.Minor, o.Layout.Path(want.Minor))}
+func (k kubelet) Installed(m kubever.Minor) bool { return k.binary(m).Problem == "" }
+
+func (k kubelet) binary(m kubever.Minor) inventory.Kubelet {
+	return inventory.Stat(k.Observer.Roots, m, k.Observer.Layout.Path(m))
+}
+
+func (k kubelet) Containers(ctx context.Context, e state.Expect) ([]state.Container, error) {
+	containers, err := k.Observer.Containers(ctx, e.Socket)
+	return plan.Listed(containers), err
+}
+
+func (k kubelet) Tally(ctx context.Context, e state.Expect) (*state.Pods, []finding.Finding) {
+	if e.Containers == nil {
+		return nil, nil
+	}
+	var after []cri.Container
+	var pods []apiserver.Pod
+	if len(e.Containers) > 0 {
+		var err error
+		if after, err = k.Observer.Containers(ctx, e.Socket); err != nil {
+			return nil, []finding.Finding{finding.Unverified.Warning("what became of the pods is not known: " + err.Error())}
+		}
+		pods, err = k.pods(ctx, e)
+		if err != nil {
+			tally, _ := verify.Tally(e.Containers, after, nil)
+			return &tally, []finding.Finding{finding.Unverified.Warning("a pod that was thrown off may still count as kept: " + err.Error())}
+		}
+	}
+	tally, found := verify.Tally(e.Containers, after, pods)
+	return &tally, found
+}
+
+// pods is nil where the switch does without the cluster.
+func (k kubelet) pods(ctx context.Context, e state.Expect) ([]apiserver.Pod, error) {
+	if e.Kubeconfig == "" {
+		return nil, nil
+	}
+	client, err := cluster{k.Engine, e.Kubeconfig}.client()
+	if err != nil {
+		return nil, err
+	}
+	return client.Pods(ctx)
+}
+
+// whyDown asks the cluster, and else the kubelet's log: the pod may be the cluster's.
+func (k kubelet) whyDown(ctx context.Context, e state.Expect, pod, invocation string) string {
+	pods, _ := k.pods(ctx, e)
+	for _, p := range pods {
+		if p.String() == pod && verify.Why(p) != "" {
+			return verify.Why(p)
+		}
+	}
+	return k.Observer.Systemd.LastError(invocation, path.Base(pod))
+}
+
+// Verify returns once the wanted kubelet has proven itself, or failed to.
+func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Proof, error) {
+	o, k := e.Observer, kubelet{e}
+	binary := inventory.Kubelets{k.binary(want.Minor)}
 	binary.Recall(o.Roots)
 	binary.Probe(ctx, o.Version, want.Minor)
-	probes := verify.Probes{Status: kubelet{e}.Status, Follow: o.Host.Follow, Healthz: o.Host.Healthz, Version: binary[0].Version, Progress: e.Progress}
-	probes.Static = func(ctx context.Context) ([]string, error) {
-		return o.Host.StaticContainers(ctx, want.Expect.Socket, 0)
+	probes := verify.Probes{
+		Status: k.Status, Follow: o.Host.Follow, Healthz: o.Host.Healthz, Version: binary[0].Version, Progress: e.Progress,
+		Containers: func(ctx context.Context) ([]cri.Container, error) { return o.Host.Containers(ctx, want.Expect.Socket) },
+		WhyDown: func(ctx context.Context, pod, invocation string) string {
+			return k.whyDown(ctx, want.Expect, pod, invocation)
+		},
 	}
-	if want.Expect.Kubeconfig != "" && probes.Version != "" {
+	if want.Expect.Kubeconfig != "" {
 		l := o.Launch()
 		probes.Watch = func(ctx context.Context, seen func(apiserver.NodeStatus)) error {
 			client, err := o.Client(l, want.Expect.Kubeconfig)
@@ -53,5 +118,5 @@ func (e *Engine) Verify(ctx context.Context, want verify.Want) (string, error) {
 			return err
 		}
 	}
-	return probes.Version, verify.Kubelet(ctx, probes, want)
+	return verify.Kubelet(ctx, probes, want)
 }

@@ -45,9 +45,7 @@ func (e *Engine) Recover(ctx context.Context, id string) (*state.State, error) {
 		if err := e.advance(ctx, st, true); err != nil {
 			return nil, err
 		}
-	} else if st.Cordoned && st.Last != nil && e.Systemd.Present() == nil {
-		st.Cordoned = cluster{e, st.Last.Kubeconfig}.uncordon(ctx) != nil
-		_ = e.Store.Save(st) // at worst it is tried again
+		e.Tidy(ctx, st)
 	}
 	e.state = st
 	return st, nil

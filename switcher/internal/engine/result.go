@@ -2,12 +2,14 @@ package engine
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
 	"slices"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/state"
 )
@@ -20,6 +22,10 @@ type Result struct {
 	Reason string `json:"reason"`
 	// Running is the full version of the kubelet that was verified in the end, if one was.
 	Running string `json:"running"`
+	// Evicted are the pods that the drain removed.
+	Evicted []string `json:"evicted"`
+	// Allocatable holds the Node's resources that changed.
+	Allocatable map[string]state.Amounts `json:"allocatable,omitempty"`
 }
 
 func resultOf(v plan.Verdict, r *state.Record) (Result, error) {
@@ -31,8 +37,39 @@ func resultOf(v plan.Verdict, r *state.Record) (Result, error) {
 		return Result{}, e
 	}
 	v.Findings, v.OK = r.Told(), r.Outcome == state.Switched || r.Outcome == state.Selected
-	v.Changed = v.OK || r.Outcome == state.Failed
-	return Result{Verdict: v, Outcome: r.Outcome, Reason: r.Error, Running: r.Runs.Version}, nil
+	v.Changed, v.Pods = v.OK || r.Outcome == state.Failed || len(r.Evicted) > 0, r.Pods
+	return Result{Verdict: v, Outcome: r.Outcome, Reason: r.Error, Running: r.Runs.Version, Evicted: append([]string{}, r.Evicted...), Allocatable: r.Allocatable}, nil
+}
+
+// leftToTheBoot is the result of a switch that a shutdown has cut short. Its files are written, or put back.
+func leftToTheBoot(v plan.Verdict, r *state.Record) Result {
+	const why = "the system is shutting down, and the next boot ends the switch"
+	sofar := *r
+	sofar.Outcome, sofar.Runs, v.NoRestart = state.Selected, state.Proven{}, why
+	if r.Phase == state.Undoing {
+		sofar.Outcome, sofar.Error = state.RolledBack, r.Error+"; "+why
+	}
+	result, _ := resultOf(v, &sofar) // one that has come this far was not aborted
+	return result
+}
+
+// markBegun leaves word for a worker's successor, or its caller, that does not depend on the state.
+func (e *Engine) markBegun(r *state.Record) {
+	files := filesOf(e.Observer.Roots, r.ID)
+	if entry, err := json.Marshal(r.Entry); err == nil && paths.Host.Exists(files.request) {
+		_ = os.WriteFile(files.begun, entry, 0o600) // the state says the same, unless it is lost too
+	}
+}
+
+// unlessBegun returns err, which says that nothing was changed, only if that is so.
+func (e *Engine) unlessBegun(j Job, err error) (Result, error) {
+	r := &state.Record{Findings: []finding.Finding{}}
+	entry, readErr := os.ReadFile(filesOf(e.Observer.Roots, j.ID).begun)
+	if readErr != nil || json.Unmarshal(entry, &r.Entry) != nil {
+		return Result{}, err
+	}
+	r.Outcome, r.Error = state.Failed, "it was cut short, and how far it came is not known: "+err.Error()
+	return recalled(r)
 }
 
 // ended returns the record of a switch that has ended, or nil.

@@ -4,11 +4,13 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
 )
 
@@ -22,12 +24,15 @@ type Systemd interface {
 	Start(unit string) error
 	Busy(unit string) (bool, error)
 	StartWorker(unit string, command []string) error
+	StartRetries(command []string) error
+	StopRetries() error
 }
 
 // Reporter tells the world.
 type Reporter interface {
 	Announce(*state.Record)
-	Annotate()
+	// Publish is false if the cluster is yet to be told.
+	Publish() (done bool)
 	ReviseNotice(context.Context)
 }
 
@@ -55,15 +60,16 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	begun := e.Store.Peek().Current
 	unlock, err := e.Lock(ctx, j, begun != nil && begun.ID == j.ID)
 	if err != nil {
-		return Result{}, err
+		return e.unlessBegun(j, err)
 	}
 	defer unlock()
 
 	// A switch that was cut short comes first. It may be this very one.
 	st, err := e.Recover(ctx, j.ID)
 	if err != nil {
-		return Result{}, err
+		return e.unlessBegun(j, err)
 	}
+	defer e.Tidy(ctx, st)
 	if r := e.ended(st, j.ID); r != nil {
 		return recalled(r)
 	}
@@ -71,26 +77,32 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	e.Progress("checking")
 	n, p, err := e.Plan(ctx, st, j.Goal, Rules(j.Options))
 	if err != nil {
-		return Result{}, err
+		return e.unlessBegun(j, err)
 	}
 	n.Kubelets.Remember(e.Observer.Roots)
+	st.Cordoned = st.Cordoned || n.Cluster.Node != nil && n.Cluster.Node.CordonedByUs
 	r := p.Record
-	r.ID, r.User, r.Trigger = j.ID, j.User, j.Trigger
+	r.ID, r.User, r.Trigger, r.Cause = j.ID, j.User, j.Trigger, j.Cause
 
 	if first, refused := finding.FirstError(p.Findings); refused {
 		r.Outcome, r.Error = state.Refused, string(first.ID)+": "+first.Summary()
 		_ = e.Store.Append(r.Entry) // the refusal stands without its record
 		e.Report.Announce(r)
-		return Result{Verdict: p.Verdict, Outcome: state.Refused, Reason: r.Error}, nil
+		return resultOf(p.Verdict, r)
 	}
 	if !p.Changed {
 		e.NoteProven(st, n)
-		e.Report.Annotate()
-		return Result{Verdict: p.Verdict, Outcome: state.Unchanged}, nil
+		e.accept(ctx, st)
+		return Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}, nil
 	}
 
 	// Record, drain, write, restart, verify, and undo on failure.
-	if err := e.Run(ctx, st, r); err != nil {
+	e.markBegun(r)
+	err = e.Run(ctx, st, r)
+	if errors.Is(err, service.ErrShuttingDown) {
+		return leftToTheBoot(p.Verdict, r), nil
+	}
+	if err != nil {
 		return Result{}, err
 	}
 	return resultOf(p.Verdict, r)
@@ -116,4 +128,13 @@ func (e *Engine) NoteProven(st *state.State, n observe.Node) {
 	}
 	st.Proven, st.Snapshot = state.Proven{Minor: k.Minor, Version: k.Version}, max(st.Snapshot, e.Observer.Host.BootedSnapshot())
 	_ = e.Store.Save(st) // nothing was to change, so a full disk is no failure
+}
+
+// accept takes an operator's choice of the running kubelet for their word on how the node came to it.
+func (e *Engine) accept(ctx context.Context, st *state.State) {
+	if st.Last != nil && st.Last.Cause != "" && !st.Last.Accepted {
+		st.Last.Accepted = true
+		_ = e.Store.Save(st) // at worst the notice stays
+		e.Report.ReviseNotice(ctx)
+	}
 }

@@ -16,20 +16,21 @@ import (
 )
 
 // A switch on the running system is done by a worker in a unit of its own, so that it outlives its
-// caller. The two speak through three files in /run.
+// caller. The two speak through files in /run.
 type jobFiles struct {
 	request string // the job; it is there until the job is done
 	report  string // a line of JSON for each step, and one for the end
 	cancel  string // asks for an undo
+	begun   string // the switch, once it may have changed something
 }
 
 func filesOf(roots paths.Roots, id string) jobFiles {
 	base := filepath.Join(roots.Data, paths.Run, path.Base(id))
-	return jobFiles{base + ".request", base + ".report", base + ".cancel"}
+	return jobFiles{base + ".request", base + ".report", base + ".cancel", base + ".begun"}
 }
 
 func (f jobFiles) remove() {
-	for _, file := range []string{f.request, f.cancel, f.report} {
+	for _, file := range []string{f.request, f.cancel, f.begun, f.report} {
 		_ = os.Remove(file)
 	}
 }

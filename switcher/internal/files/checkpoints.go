@@ -10,12 +10,15 @@ import (
 // AsideSuffix ends the name of a checkpoint that was set aside.
 const AsideSuffix = ".set-aside"
 
+// DeviceCheckpoint is the one that lies in a subfolder.
+const DeviceCheckpoint = "device-plugins/kubelet_internal_checkpoint"
+
 // Checkpoints reads the state files in a kubelet's root folder. They are found by their form, not from
 // a list, so that those of a later kubelet are kept too.
 func (d Disk) Checkpoints(dir string) (map[string][]byte, error) {
 	names, err := d.Roots.List(dir)
 	found := map[string][]byte{}
-	for _, name := range append(names, "device-plugins/kubelet_internal_checkpoint") {
+	for _, name := range append(names, DeviceCheckpoint) {
 		if strings.HasSuffix(name, "_state") || strings.HasSuffix(name, "_checkpoint") {
 			// One that can't be read (a folder, or beyond the size limit) is left to the kubelet.
 			if data, _ := d.Read(path.Join(dir, name)); data != nil {

@@ -57,18 +57,32 @@ func (d Disk) Remove(file string) error {
 
 // Copy copies a file with its mode, or a symlink as it is written.
 func (d Disk) Copy(from, to string) error {
-	if target := d.LinkTarget(from); target != "" {
-		return d.Link(target, to)
-	}
-	info, err := d.Entry(from)
+	put, err := d.load(from)
 	if err != nil {
 		return err
 	}
-	data, err := d.ReadWhole(from)
-	if err != nil {
-		return err
+	return put(to)
+}
+
+// Keep returns a function that makes an entry what it is now, also if there is none.
+func (d Disk) Keep(file string) (restore func() error, err error) {
+	if !d.Has(file) {
+		return func() error { return d.Remove(file) }, nil
 	}
-	return d.Write(to, data, info.Mode().Perm())
+	put, err := d.load(file)
+	return func() error { return put(file) }, err
+}
+
+func (d Disk) load(file string) (put func(to string) error, err error) {
+	if target := d.LinkTarget(file); target != "" {
+		return func(to string) error { return d.Link(target, to) }, nil
+	}
+	info, err := d.Entry(file)
+	if err != nil {
+		return nil, err
+	}
+	data, err := d.ReadWhole(file)
+	return func(to string) error { return d.Write(to, data, info.Mode().Perm()) }, err
 }
 
 // ReadWhole reads a file of any size, such as a program. It follows symlinks.

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"kubelet-switch/switcher/internal/atomicfile"
 	"kubelet-switch/switcher/internal/paths"
@@ -111,6 +112,26 @@ func (d Disk) Discard(path string) {
 	for _, suffix := range []string{newSuffix, undoSuffix} {
 		if _, staged, err := d.locate(path, suffix); err == nil {
 			_ = atomicfile.Remove(staged) // the next switch writes over a leftover
+		}
+	}
+}
+
+// Staged reports whether a change still waits beside its file. Making it uses the staged copy up.
+func (d Disk) Staged(c state.Change) bool {
+	_, staged, err := d.locate(c.Path, newSuffix)
+	return err == nil && paths.Host.Exists(staged)
+}
+
+// Sweep removes whatever is staged in the folder of a file, where no record tells what that is.
+func (d Disk) Sweep(beside string) {
+	target, err := d.Roots.Resolve(beside)
+	if err != nil {
+		return
+	}
+	entries, _ := os.ReadDir(filepath.Dir(target))
+	for _, e := range entries {
+		if strings.HasSuffix(e.Name(), newSuffix) || strings.HasSuffix(e.Name(), undoSuffix) {
+			_ = atomicfile.Remove(filepath.Join(filepath.Dir(target), e.Name())) // the next switch tries again
 		}
 	}
 }

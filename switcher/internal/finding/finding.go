@@ -4,6 +4,7 @@ package finding
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // ID names a kind of finding. docs/findings.md explains each.
@@ -34,13 +35,15 @@ const (
 	FailedBefore    ID = "failed-before"
 	Rollback        ID = "rollback"
 	Start           ID = "start"
+	Unverified      ID = "unverified"
+	Unstable        ID = "unstable"
 )
 
 // IDs lists every id.
 var IDs = []ID{
 	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
 	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
-	Start,
+	Start, Unverified, Unstable,
 }
 
 // Ignorable is false where going on is impossible, not merely unwise.
@@ -100,6 +103,15 @@ func (f Finding) Summary() string {
 	return fmt.Sprintf("%s (%s)", f.Message, f.Source)
 }
 
+// Names lists a few names for a message, and counts the rest.
+func Names(all []string) string {
+	const most = 5
+	if len(all) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(all[:most], ", "), len(all)-most)
+	}
+	return strings.Join(all, ", ")
+}
+
 // FirstError returns the first finding that stops a switch.
 func FirstError(findings []Finding) (Finding, bool) {
 	for _, f := range findings {
@@ -131,6 +143,20 @@ func Waive(findings []Finding, ids []ID) []Finding {
 
 // BadCheckpoint is the finding for a checkpoint that the kubelet can't start on.
 func BadCheckpoint(file, why string) Finding {
-	return Checkpoint.Error("the kubelet can't start on its checkpoint " + file + ": " + why).At(Source{File: file}).
-		WithHint("add --drain --fix, which sets it aside once the pods are gone")
+	return Checkpoint.Error("the kubelet can't start on its checkpoint " + file + ": " + why).At(Source{File: file}).WithHint(ToSetAside(false, false))
+}
+
+// ToSetAside says how to be rid of a checkpoint. It names only the flags that were not given.
+func ToSetAside(drain, fix bool) string {
+	if drain && fix {
+		return "once no pod runs here, move the file away"
+	}
+	advice := "add"
+	if !drain {
+		advice += " --drain"
+	}
+	if !fix {
+		advice += " --fix"
+	}
+	return advice + ", and it is set aside once the pods are gone"
 }

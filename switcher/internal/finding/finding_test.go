@@ -2,6 +2,7 @@ package finding
 
 import (
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -14,6 +15,14 @@ func TestWaive(t *testing.T) {
 	for _, id := range IDs {
 		if forced := OK(Waive([]Finding{id.Error("")}, IDs)); forced == slices.Contains([]ID{NotInstalled, Binary, Sysconfig}, id) {
 			t.Errorf("%s can be forced: %t", id, forced)
+		}
+	}
+}
+
+func TestAHintNamesOnlyTheFlagsThatWereNotGiven(t *testing.T) {
+	for given, want := range map[[2]bool]string{{}: "add --drain --fix,", {true, false}: "add --fix,", {false, true}: "add --drain,", {true, true}: "once no pod"} {
+		if got := ToSetAside(given[0], given[1]); !strings.HasPrefix(got, want) {
+			t.Errorf("with drain and fix %v: got %q", given, got)
 		}
 	}
 }

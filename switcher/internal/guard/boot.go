@@ -38,7 +38,6 @@ func (g Guard) Boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	g.DisarmBoot()
 	booted := g.Observer.Host.BootedSnapshot()
 	ranBefore, firstBoot := !st.Proven.Minor.IsZero(), booted > st.Snapshot
 	err = g.proveBoot(ctx, st, firstBoot)
@@ -52,10 +51,10 @@ func (g Guard) Boot(ctx context.Context) error {
 		st.Snapshot = booted
 		_ = g.Store.Save(st)
 	}
-	if g.Policy != policy.Off {
+	g.TidyAfterBoot(ctx, st)
+	if g.Policy != policy.Off || st.Last != nil && st.Last.Cause != "" {
 		g.Reporter.PostNotice(ctx)
 	}
-	g.Reporter.Annotate()
 	return err
 }
 
@@ -83,7 +82,7 @@ func (g Guard) proveBoot(ctx context.Context, st *state.State, firstBoot bool) e
 		return err
 	}
 	proven := st.Proven
-	n.Kubelets.Probe(ctx, g.Observer.Version, n.Selected, proven.Minor)
+	g.Observer.Probe(ctx, &n, n.Selected, proven.Minor)
 	n.Kubelets.Remember(g.Observer.Roots)
 	n.Cluster.Kubeconfig = g.Observer.Credential(n.Launch, n.Joined)
 	selected, _ := n.Kubelets.Find(n.Selected)
@@ -129,7 +128,7 @@ func (g Guard) fallBack(ctx context.Context, n observe.Node, proven state.Proven
 	if n.Kubelets.Usable(anchor) && !n.Kubelets.Usable(n.Selected) {
 		candidates = slices.Insert(candidates, 0, anchor)
 	}
-	done, err := g.replace(ctx, anchor, candidates, g.switching(ctx, "boot"))
+	done, err := g.replace(ctx, anchor, candidates, why, g.switching(ctx, "boot"))
 	if done || err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"kubelet-switch/switcher/internal/engine"
 	"kubelet-switch/switcher/internal/guard"
+	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/policy"
 	"kubelet-switch/switcher/internal/state"
 	"kubelet-switch/switcher/internal/testnode"
@@ -109,5 +110,31 @@ func TestBootLeavesAStoppedUnit(t *testing.T) {
 		selects("1.34")(m)
 		testtree.Must(m.T, errors.Join(m.Stop(), m.Guard(policy.Notify).Boot(m.T.Context())))
 		m.Equal(m.History()+strings.Join(m.Started, ""), "")
+	})
+}
+
+func TestFallBackToAnotherMinorIsLoud(t *testing.T) {
+	proven(t, "at boot", func(m *machine) {
+		removes("1.33")(m)
+		m.Reboot()
+		testtree.Must(m.T, m.Guard(policy.Notify).Boot(m.T.Context()))
+		m.Says(strings.Join(m.API.Events, "\n"), "Warning KubeletSwitched", "kubelet 1.33 is not installed")
+		m.Says(m.Read(paths.Notice), "fell back to 1.34", "kubelet 1.33 is not installed")
+		m.Use(m.T.Context(), "1.34", engine.Options{}, state.Unchanged)
+		m.Says(m.Read(paths.Notice), "!fell back")
+	})
+}
+
+func TestBootClearsWhatALostStateLeft(t *testing.T) {
+	proven(t, "with the API server away at first", func(m *machine) {
+		m.At("runs; waiting", testnode.Kill)
+		testnode.Killed(func() { m.Use(m.T.Context(), "1.34", engine.Options{Drain: true}, state.Switched) })
+		m.Remove(paths.State + "/state.json")
+		apiAway(m)
+		m.Reboot()
+		testtree.Must(m.T, m.Guard(policy.Notify).Boot(m.T.Context()))
+		m.After(time.Minute, func() { m.API.Away = false })
+		m.Wait(120)
+		m.Equal(fmt.Sprint(m.API.Unschedulable, m.Read("/etc/sysconfig/.kubelet.kubelet-switch-undo")), "false"+testtree.Absent)
 	})
 }

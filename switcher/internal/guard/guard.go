@@ -30,13 +30,15 @@ type Guard struct {
 	Options engine.Options
 }
 
-// attempt tries one switch.
-type attempt func(target kubever.Minor, o engine.Options) (state.Outcome, error)
+// attempt tries one switch. cause is set if it moves the node off a kubelet that can't run.
+type attempt func(target kubever.Minor, o engine.Options, cause string) (state.Outcome, error)
 
 // switching makes real switches. The caller holds the lock.
 func (g Guard) switching(ctx context.Context, trigger string) attempt {
-	return func(target kubever.Minor, o engine.Options) (state.Outcome, error) {
-		result, err := g.Use(ctx, engine.NewJob(o, plan.Goal{Version: target.String()}, trigger))
+	return func(target kubever.Minor, o engine.Options, cause string) (state.Outcome, error) {
+		j := engine.NewJob(o, plan.Goal{Version: target.String()}, trigger)
+		j.Cause = cause
+		result, err := g.Use(ctx, j)
 		return result.Outcome, err
 	}
 }
@@ -53,14 +55,14 @@ func (g Guard) repair(ctx context.Context, r policy.Reaction, was kubever.Minor,
 		}
 		// It is the operator's own choice, so no check stands in its way.
 		o := g.Options
-		o.Force, o.Drain, o.Fix, o.NoRestart = true, false, false, n.Runs(r.PutBack)
-		_, err = try(r.PutBack, o)
+		o.Force, o.Drain, o.Fix, o.Soak, o.NoRestart = true, false, false, 0, n.Runs(r.PutBack)
+		_, err = try(r.PutBack, o, "")
 		return err
 	}
 	if !r.Gone {
 		return nil
 	}
-	done, err := g.replace(ctx, was, r.Replacements, try)
+	done, err := g.replace(ctx, was, r.Replacements, fmt.Sprintf("an update removed kubelet %s", was), try)
 	if done || err != nil {
 		return err
 	}
@@ -69,21 +71,21 @@ func (g Guard) repair(ctx context.Context, r policy.Reaction, was kubever.Minor,
 
 // replace switches to the first candidate that passes. If it must do without the word of an API server,
 // it takes the older ones first: those can't be too new.
-func (g Guard) replace(ctx context.Context, gone kubever.Minor, candidates []kubever.Minor, try attempt) (done bool, err error) {
+func (g Guard) replace(ctx context.Context, gone kubever.Minor, candidates []kubever.Minor, cause string, try attempt) (done bool, err error) {
 	n, err := g.look()
 	if err != nil {
 		return false, err
 	}
 	g.Observer.Ask(ctx, &n, observe.Questions{})
 	o := g.Options
-	o.Drain = false
+	o.Drain, o.Soak = false, 0
 	if n.Cluster.Unreachable != "" || len(n.Cluster.Unasked) > 0 {
 		o.Ignore = []string{string(finding.APIUnreachable)}
 		newer := func(k kubever.Minor) int { return max(0, k.Compare(gone)) }
 		candidates = slices.SortedStableFunc(slices.Values(candidates), func(a, b kubever.Minor) int { return newer(a) - newer(b) })
 	}
 	for _, k := range candidates {
-		outcome, err := try(k, o)
+		outcome, err := try(k, o, cause)
 		if err != nil || outcome == state.Switched || outcome == state.Selected || outcome == state.Unchanged {
 			return err == nil, err
 		}
@@ -99,7 +101,7 @@ func (g Guard) follow(try attempt) error {
 	}
 	for _, k := range slices.Backward(n.Kubelets.Minors()) {
 		if n.Selected.Before(k) || k == n.Selected && n.Unit.Process.Replaced {
-			if outcome, err := try(k, g.Options); err != nil || outcome != state.Refused {
+			if outcome, err := try(k, g.Options, ""); err != nil || outcome != state.Refused {
 				return err
 			}
 		}

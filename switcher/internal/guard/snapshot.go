@@ -68,7 +68,7 @@ func (g Guard) reactInSnapshot(ctx context.Context, r policy.Reaction, was kubev
 
 // selecting checks and selects, in place of a switch.
 func (g Guard) selecting(ctx context.Context) attempt {
-	return func(target kubever.Minor, o engine.Options) (state.Outcome, error) {
+	return func(target kubever.Minor, o engine.Options, _ string) (state.Outcome, error) {
 		// What is forced needs no checks, and so no time.
 		if !o.Force {
 			why, err := g.refusal(ctx, target, o)

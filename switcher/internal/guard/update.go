@@ -84,7 +84,7 @@ func (g Guard) react(ctx context.Context, j engine.Job) error {
 	if n, err := g.Observer.Node(st); err == nil && st.Proven.Minor.IsZero() {
 		g.NoteProven(st, n)
 	}
-	g.Reporter.Annotate()
+	g.Tidy(ctx, st)
 	return errors.Join(errs...)
 }
 

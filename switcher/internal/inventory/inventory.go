@@ -8,21 +8,15 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
 
-	"kubelet-switch/switcher/internal/child"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
 )
-
-// probeLimit leaves room for reading 120 MB from a cold disk on a busy node.
-var probeLimit = 10 * time.Second
 
 // FileID tells one file from another, and from the same file with other content.
 type FileID struct {
@@ -55,6 +49,8 @@ type Kubelet struct {
 	Modified time.Time
 	Version  string // as it reports it; empty until probed
 	Problem  string // why it can't be used
+	// Silent means that Problem is only that it gave no answer in time.
+	Silent bool
 }
 
 // Kubelets are in version order.
@@ -102,9 +98,6 @@ func Stat(roots paths.Roots, m kubever.Minor, path string) Kubelet {
 	return k
 }
 
-// Asker returns a program's version, as Ask does.
-type Asker func(ctx context.Context, program string) (string, error)
-
 // Probe fills in Version or Problem of the wanted kubelets, in parallel.
 func (ks Kubelets) Probe(ctx context.Context, ask Asker, wanted ...kubever.Minor) {
 	// One more than the cores, for one that hangs. Many more would starve each other past the time limit.
@@ -126,35 +119,13 @@ func (ks Kubelets) Probe(ctx context.Context, ask Asker, wanted ...kubever.Minor
 
 func (k *Kubelet) accept(version string, err error) {
 	if err != nil {
-		k.Problem = err.Error()
+		k.Problem, k.Silent = err.Error(), errors.Is(err, ErrNoAnswer)
 		return
 	}
 	k.Version = version
 	if v, err := kubever.Parse(version); err != nil || v.Minor != k.Minor {
 		k.Problem = fmt.Sprintf("reports %s, which is not %s", version, k.Minor)
 	}
-}
-
-// Ask runs a program with --version.
-func Ask(ctx context.Context, program string) (string, error) {
-	// Collecting garbage is a sixth of a kubelet's start-up.
-	out, err := child.Run(ctx, child.Spec{Path: program, Args: []string{program, "--version"}, Env: []string{"GOGC=off", child.SystemPath}, Limit: probeLimit})
-	if _, exited := errors.AsType[*exec.ExitError](err); exited {
-		first, _, _ := strings.Cut(strings.TrimSpace(out), "\n")
-		return "", errors.New(strings.TrimSuffix(fmt.Sprintf("can't run: --version ended with %v: %.120s", err, first), ": "))
-	} else if errors.Is(err, context.DeadlineExceeded) {
-		return "", fmt.Errorf("hangs: no answer to --version in %s", probeLimit)
-	} else if err != nil {
-		return "", errors.New("can't run: " + cause(err))
-	}
-	for line := range strings.Lines(out) {
-		if version, ok := strings.CutPrefix(strings.TrimSpace(line), "Kubernetes "); ok {
-			if _, err := kubever.Parse(version); err == nil {
-				return version, nil
-			}
-		}
-	}
-	return "", fmt.Errorf("is not a kubelet: --version printed %.60q", strings.TrimSpace(out))
 }
 
 func cause(err error) string {

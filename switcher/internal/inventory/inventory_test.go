@@ -18,7 +18,9 @@ func standIn(version string) string {
 
 func pathOf(m kubever.Minor) string { return testtree.Loader + m.String() }
 
-func list(t *testing.T, roots paths.Roots) Kubelets {
+func list(t *testing.T, roots paths.Roots) Kubelets { return listWithin(t, roots, time.Minute) }
+
+func listWithin(t *testing.T, roots paths.Roots, limit time.Duration) Kubelets {
 	names, err := roots.List("/usr/bin")
 	testtree.Must(t, err)
 	var ks Kubelets
@@ -28,7 +30,7 @@ func list(t *testing.T, roots paths.Roots) Kubelets {
 		}
 	}
 	ks.Recall(roots)
-	ks.Probe(t.Context(), Ask, ks.Minors()...)
+	ks.Probe(t.Context(), Direct(limit), ks.Minors()...)
 	ks.Remember(roots)
 	return ks
 }
@@ -51,9 +53,7 @@ func TestEachKubeletIsListedWithItsProblem(t *testing.T) {
 }
 
 func TestHangIsAProblem(t *testing.T) {
-	defer func(limit time.Duration) { probeLimit = limit }(probeLimit)
-	probeLimit = 50 * time.Millisecond
-	if k := list(t, testtree.New(t, testtree.Files{pathOf(kubever.V1(33)): "#!/bin/sh\nsleep 600"}))[0]; !strings.HasPrefix(k.Problem, "hangs") {
+	if k := listWithin(t, testtree.New(t, testtree.Files{pathOf(kubever.V1(33)): "#!/bin/sh\nsleep 600"}), 50*time.Millisecond)[0]; !k.Silent || k.Problem != "gave no answer to --version in 50ms" {
 		t.Errorf("%+v", k)
 	}
 }

@@ -2,6 +2,7 @@ package layout
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -51,7 +52,10 @@ func disagreement(ctx context.Context, d files.Disk, s Selection, ask inventory.
 		}
 	} else {
 		program, _ := d.Roots.Resolve(loader)
-		version, _ := ask(ctx, program)
+		version, err := ask(ctx, program)
+		if errors.Is(err, inventory.ErrNoAnswer) {
+			return []finding.Finding{finding.Binary.Error(loader + " " + err.Error() + ", so the kubelet that it starts is not known").WithHint(inventory.BusyHint)}
+		}
 		v, _ := kubever.Parse(version)
 		old = v.Minor.String()
 	}

@@ -3,6 +3,7 @@ package observe
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"os"
 	"path"
 	"strings"
@@ -66,6 +67,8 @@ func (o *Observer) askCluster(ctx context.Context, l launch.Launch, kubeconfig s
 	client, err := o.Client(l, kubeconfig)
 	if err == nil {
 		err = c.ask(ctx, client, q)
+	} else if q.Node {
+		c.NodeUnknown = err.Error()
 	}
 	if client != nil && o.Kubeconfig == "" {
 		bootstrap := l.Path("bootstrap-kubeconfig", "", "")
@@ -79,21 +82,27 @@ func (o *Observer) askCluster(ctx context.Context, l launch.Launch, kubeconfig s
 	return c
 }
 
+// serverFailed is true of a server's own failure. The client has waited for one that is busy, and for one that hangs.
+func serverFailed(err error) bool { return apiserver.Status(err) >= http.StatusInternalServerError }
+
 // ask sends all its requests at once. It fails only if no API server gives its version.
 func (c *Cluster) ask(ctx context.Context, client *apiserver.Client, q Questions) (err error) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	if q.Node {
 		wg.Go(func() {
-			if status, err := client.Node(ctx); err == nil {
-				c.Node = &status
+			status, err := again(ctx, func() (apiserver.NodeStatus, error) { return client.Node(ctx) }, serverFailed)
+			if err != nil {
+				c.NodeUnknown = err.Error()
+				return
 			}
+			c.Node = &status
 		})
 	}
 	if q.Pods {
 		wg.Go(func() {
 			var err error
-			if c.Pods, err = client.Pods(ctx); err != nil {
+			if c.Pods, err = again(ctx, func() ([]apiserver.Pod, error) { return client.Pods(ctx) }, serverFailed); err != nil {
 				c.PodsUnknown = err.Error()
 			}
 		})

@@ -3,7 +3,6 @@ package observe
 import (
 	"context"
 	"errors"
-	"time"
 
 	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/files"
@@ -19,7 +18,7 @@ import (
 type Host interface {
 	Facts(kubeletDir string, cgroups ...string) *host.Facts
 	Runtime(ctx context.Context, socket string) *cri.Runtime
-	StaticContainers(ctx context.Context, socket string, minAge time.Duration) ([]string, error)
+	Containers(ctx context.Context, socket string) ([]cri.Container, error)
 	Healthz(ctx context.Context, url string) error
 	Follow(service.Process) verify.Process
 	BootID() string
@@ -40,8 +39,8 @@ func (Live) Runtime(ctx context.Context, socket string) *cri.Runtime {
 	return new(cri.Ask(ctx, socket))
 }
 
-func (Live) StaticContainers(ctx context.Context, socket string, minAge time.Duration) ([]string, error) {
-	return cri.StaticContainers(ctx, socket, minAge)
+func (Live) Containers(ctx context.Context, socket string) ([]cri.Container, error) {
+	return cri.Containers(ctx, socket)
 }
 
 func (Live) Healthz(ctx context.Context, url string) error { return host.Healthz(ctx, url) }
@@ -75,6 +74,6 @@ func (Offline) BootedSnapshot() uint64                       { return 0 }
 func (Offline) PendingSnapshot() *layout.Pending             { return nil }
 func (Offline) MissingHooks() []string                       { return nil }
 
-func (Offline) StaticContainers(context.Context, string, time.Duration) ([]string, error) {
+func (Offline) Containers(context.Context, string) ([]cri.Container, error) {
 	return nil, errors.ErrUnsupported
 }

@@ -46,10 +46,11 @@ type Node struct {
 	Runtime     *cri.Runtime
 	Pending     *layout.Pending
 	Checkpoints map[string][]byte
-	// PodFolders names the pods that the kubelet has on disk.
+	// PodFolders names the pods that the kubelet has on disk. It is nil if that is not known.
 	PodFolders []string
-	// Static names the containers of static pods that run well.
-	Static []string
+	// Containers are those that run. ContainersUnknown says why there are none, if they were asked for.
+	Containers        []cri.Container
+	ContainersUnknown string
 }
 
 // Cluster is what the API servers said.
@@ -64,7 +65,9 @@ type Cluster struct {
 	ManifestPath string
 
 	Node *apiserver.NodeStatus
-	Pods []apiserver.Pod
+	// NodeUnknown says why Node is nil, if it was asked for.
+	NodeUnknown string
+	Pods        []apiserver.Pod
 	// PodsUnknown says why Pods is empty, if they were asked for.
 	PodsUnknown string
 
@@ -111,3 +114,15 @@ func (n Node) Running() kubever.Minor {
 
 // Idle reports whether the kubelet is not meant to run: the node has not joined, or the unit was stopped.
 func (n Node) Idle() bool { return !n.Joined || n.Unit.State == service.Stopped && !n.Unit.Starting }
+
+// Repair reports whether the kubelet is down, or could not start again because its binary is gone.
+// Only what would stop the target from running may refuse a switch then.
+func (n Node) Repair() bool { return n.Down() || !n.Kubelets.Usable(n.Current()) }
+
+// Workload is a digest of the pods and a configuration, on which checkpoints rest. It is empty if unknown.
+func (n Node) Workload(l launch.Launch) string {
+	if n.PodFolders == nil {
+		return ""
+	}
+	return l.Digest(n.PodFolders)
+}

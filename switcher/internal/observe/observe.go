@@ -28,7 +28,8 @@ import (
 type Systemd interface {
 	Definition() (launch.Unit, error)
 	Status(inventory.Kubelets) (service.Status, error)
-	LastError(invocation string) string
+	LastError(invocation, about string) string
+	Deaths(count int) []service.Death
 }
 
 // Observer looks at one node.
@@ -40,6 +41,10 @@ type Observer struct {
 	// Version and Run start the node's kubelets: for their version, and for a rehearsal.
 	Version inventory.Asker
 	Run     rehearsal.Runner
+
+	// Limit is the time that one run of a kubelet may take.
+	Limit    time.Duration
+	Progress func(step string)
 
 	// Kubeconfig is the credential to use in place of the kubelet's own.
 	Kubeconfig string
@@ -139,12 +144,17 @@ type Questions struct {
 // Ask adds the answers to n. It asks all at once, so that whatever hangs costs one time limit.
 func (o *Observer) Ask(ctx context.Context, n *Node, q Questions) {
 	var wg sync.WaitGroup
-	wg.Go(func() { n.Kubelets.Probe(ctx, o.Version, q.Versions...) })
+	var busy bool
+	wg.Go(func() { busy = o.Probe(ctx, n, q.Versions...) })
 	if q.Host {
 		wg.Go(func() { o.askHost(ctx, n) })
 	}
 	n.Cluster = o.askCluster(ctx, n.Launch, o.Credential(n.Launch, n.Joined), q)
 	wg.Wait()
+	// On a busy node it may have been our own kubelets that kept us from the answer.
+	if busy && n.Cluster.Unreachable+n.Cluster.NodeUnknown+n.Cluster.PodsUnknown != "" {
+		n.Cluster = o.askCluster(ctx, n.Launch, n.Cluster.Kubeconfig, q)
+	}
 }
 
 func (o *Observer) askHost(ctx context.Context, n *Node) {
@@ -161,16 +171,67 @@ func (o *Observer) askHost(ctx context.Context, n *Node) {
 		return
 	}
 	n.Checkpoints, _ = o.Disk().Checkpoints(n.Launch.KubeletDir()) // a switch reads them again, and minds the error
-	n.PodFolders = o.PodFolders(n.Launch)
+	n.PodFolders = o.podFolders(n.Launch)
 	if socket, ok := cri.Socket(n.Launch.Endpoint()); ok {
 		n.Runtime = o.Host.Runtime(ctx, socket)
-		// One that has only just started may be crash-looping.
-		n.Static, _ = o.Host.StaticContainers(ctx, socket, service.StableAfter)
+		var err error
+		if n.Containers, err = o.Containers(ctx, socket); err != nil {
+			n.ContainersUnknown = err.Error()
+		}
+	} else {
+		n.ContainersUnknown = n.Launch.Endpoint() + " is no Unix socket"
 	}
 }
 
-// PodFolders names the pods that the kubelet has on disk.
-func (o *Observer) PodFolders(l launch.Launch) []string {
-	pods, _ := o.Roots.List(path.Join(l.KubeletDir(), "pods"))
-	return pods
+// Containers lists those that run.
+func (o *Observer) Containers(ctx context.Context, socket string) ([]cri.Container, error) {
+	return again(ctx, func() ([]cri.Container, error) { return o.Host.Containers(ctx, socket) }, func(error) bool { return true })
+}
+
+// again repeats a look-up whose failure may pass, so that one mishap makes nothing unknown.
+func again[T any](ctx context.Context, look func() (T, error), mayPass func(error) bool) (T, error) {
+	const attempts, pause = 3, time.Second / 2
+	for attempt := 1; ; attempt++ {
+		value, err := look()
+		if err == nil || attempt == attempts || ctx.Err() != nil || !mayPass(err) {
+			return value, err
+		}
+		time.Sleep(pause)
+	}
+}
+
+func (o *Observer) podFolders(l launch.Launch) []string {
+	pods, err := o.Roots.List(path.Join(l.KubeletDir(), "pods"))
+	if err != nil {
+		return nil
+	}
+	return append([]string{}, pods...)
+}
+
+// Workload is Node.Workload by the files as they are now.
+func (o *Observer) Workload() string {
+	l := o.Launch()
+	return Node{PodFolders: o.podFolders(l)}.Workload(l)
+}
+
+// Probe asks kubelets for their versions, and says so if that takes long.
+func (o *Observer) Probe(ctx context.Context, n *Node, minors ...kubever.Minor) (slow bool) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		n.Kubelets.Probe(ctx, o.Version, minors...)
+	}()
+	select {
+	case <-done:
+	case <-time.After(2 * time.Second):
+		o.Progress("waiting for a kubelet's --version")
+		<-done
+		slow = true
+	}
+	for i, k := range n.Kubelets {
+		if k.Silent && n.Runs(k.Minor) { // that it runs is proof enough
+			n.Kubelets[i].Problem, n.Kubelets[i].Silent = "", false
+		}
+	}
+	return slow
 }

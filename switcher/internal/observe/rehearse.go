@@ -3,7 +3,6 @@ package observe
 import (
 	"context"
 	"sync"
-	"time"
 
 	"kubelet-switch/switcher/internal/fix"
 	"kubelet-switch/switcher/internal/kubever"
@@ -23,8 +22,6 @@ type Start struct {
 	Rehearse bool
 	// Fix allows edits that take out what it rejects.
 	Fix bool
-	// Limit is the time that each run of the kubelet may take.
-	Limit time.Duration
 }
 
 // Rehearsed is a start, and what the kubelet said of it. Its Edits include the fixes.
@@ -49,7 +46,7 @@ func (o *Observer) Rehearse(ctx context.Context, n *Node, target, back Start) (o
 func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed {
 	k, _ := n.Kubelets.Find(start.Minor)
 	current, _ := n.Kubelets.Find(n.WayBack())
-	stage := rehearsal.Stage{Run: o.Run, Limit: start.Limit}
+	stage := rehearsal.Stage{Run: o.Run, Limit: o.Limit}
 	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: n.Definition, GateDefault: stage.GateDefaults(ctx, current)}
 	input.Rehearse = func(l launch.Launch) rehearsal.Outcome {
 		if !start.Rehearse {

@@ -29,10 +29,11 @@ func (s *Switch) saveCheckpoints() (err error) {
 	return nil
 }
 
-// savedCheckpoints returns what an undo puts back, and nil for those that the target added.
+// savedCheckpoints returns what an undo puts back, and nil for those that the target added. Once a pod
+// has come or gone they no longer tell the truth, and the target's stay.
 func (s *Switch) savedCheckpoints() map[string][]byte {
 	c := s.r.Checkpoints
-	if len(c.Saved) == 0 {
+	if len(c.Saved) == 0 || !s.oldCheckpoints && !c.Fit(s.Workload()) {
 		return nil
 	}
 	wanted := map[string][]byte{}
@@ -45,14 +46,15 @@ func (s *Switch) savedCheckpoints() map[string][]byte {
 }
 
 // putCheckpoints stops the kubelet first, since it would write its own over them.
-func (s *Switch) putCheckpoints(wanted map[string][]byte) error {
-	if len(wanted) == 0 {
+func (s *Switch) putCheckpoints(checkpoints func() map[string][]byte) error {
+	if len(checkpoints()) == 0 {
 		return nil
 	}
 	if err := s.Kubelet.Stop(); err != nil {
 		return err
 	}
 	var errs []error
+	wanted := checkpoints() // it may have admitted a pod as it stopped
 	for _, file := range slices.Sorted(maps.Keys(wanted)) {
 		errs = append(errs, s.Disk.PutCheckpoint(file, wanted[file]))
 	}
@@ -64,7 +66,7 @@ func (s *Switch) blameCheckpoint(said string) (finding.Finding, bool) {
 	now, _ := s.Disk.Checkpoints(s.r.Checkpoints.Dir)
 	for _, file := range slices.Sorted(maps.Keys(now)) {
 		if strings.Contains(said, path.Base(file)) {
-			return finding.BadCheckpoint(file, said), true
+			return finding.BadCheckpoint(file, said).WithHint(finding.ToSetAside(s.r.Drain != nil, s.r.Fix)), true
 		}
 	}
 	return finding.Finding{}, false
@@ -83,4 +85,19 @@ func (s *Switch) setAside(said string) bool {
 	c.Replace[f.File], s.r.Failed = nil, ""
 	s.r.Findings = append(s.r.Findings, f.As(finding.Warning).WithHint("it was set aside"))
 	return true
+}
+
+// needsOldCheckpoints is true, once, if the old kubelet died on a checkpoint that the undo left to the target.
+// Its own then are the lesser harm.
+func (s *Switch) needsOldCheckpoints(invocation string) bool {
+	if s.oldCheckpoints || len(s.r.Checkpoints.Saved) == 0 || s.savedCheckpoints() != nil {
+		return false
+	}
+	f, blamed := s.blameCheckpoint(s.Kubelet.LastError(invocation))
+	if blamed {
+		s.oldCheckpoints = true
+		s.r.Findings = append(s.r.Findings, finding.Checkpoint.Warning("the old kubelet could not start on this checkpoint, and got its own back, though the pods have changed since").
+			At(f.Source).WithHint("restart the pods that came in mid-switch, if they have CPUs, memory or devices of their own"))
+	}
+	return blamed
 }

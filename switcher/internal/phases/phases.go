@@ -33,6 +33,7 @@ type Store interface {
 type Disk interface {
 	Stage(state.Change) error
 	Apply(state.Change) error
+	Staged(state.Change) bool
 	Revert(state.Change) (left []string, err error)
 	Discard(path string)
 	Checkpoints(dir string) (map[string][]byte, error)
@@ -46,14 +47,17 @@ type Kubelet interface {
 	Status() (service.Status, error)
 	Stop() error
 	Restart() error
-	// Verify returns the kubelet's full version once it has proven itself.
-	Verify(context.Context, verify.Want) (string, error)
+	Installed(kubever.Minor) bool
+	Verify(context.Context, verify.Want) (verify.Proof, error)
+	// Containers lists those that run. Tally compares them with those from before.
+	Containers(context.Context, state.Expect) ([]state.Container, error)
+	Tally(context.Context, state.Expect) (*state.Pods, []finding.Finding)
 	LastError(invocation string) string
 }
 
 // Cluster moves the pods.
 type Cluster interface {
-	Drain(context.Context, state.Drain) error
+	Drain(ctx context.Context, d state.Drain, evicted func(pod string)) error
 	Uncordon(context.Context) error
 }
 
@@ -64,7 +68,7 @@ type Switch struct {
 	Disk    Disk
 	Kubelet Kubelet
 	Cluster Cluster
-	// Workload returns a digest of the node's pods and the kubelet's configuration.
+	// Workload returns a digest of the node's pods and the kubelet's configuration, or nothing if it can't.
 	Workload func() string
 	// Announce tells the world of a switch that has ended.
 	Announce func(*state.Record)
@@ -77,6 +81,8 @@ type Switch struct {
 	r *state.Record
 	// adopt allows taking a kubelet that is already up for the one that a restart would start.
 	adopt bool
+	// oldCheckpoints has the undo put the saved ones back, even though the pods have changed.
+	oldCheckpoints bool
 }
 
 // Advance returns the ended record. Cancelling ctx asks for an undo. The only error is
@@ -101,8 +107,8 @@ func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 		case err != nil && ctx.Err() != nil:
 			s.fail(errors.New("interrupted"), true)
 		case err != nil:
-			_, targetsFault := errors.AsType[*verify.Failure](err)
-			s.fail(err, !targetsFault)
+			failure, verified := errors.AsType[*verify.Failure](err)
+			s.fail(err, !verified || failure.Blameless)
 		}
 	}
 	s.finish(context.WithoutCancel(ctx))
@@ -167,6 +173,9 @@ func (s *Switch) reach(phase state.Phase) error {
 func (s *Switch) prepare(ctx context.Context) error {
 	r := s.r
 	abort := func(err error) error {
+		if len(r.Evicted) > 0 { // something has changed, so this is a failure like any other
+			return err
+		}
 		r.Aborted, r.Denied, r.Error = true, errors.Is(err, fs.ErrPermission), err.Error()
 		s.end(state.Refused)
 		return nil
@@ -179,7 +188,10 @@ func (s *Switch) prepare(ctx context.Context) error {
 	if r.Drain != nil {
 		s.Progress("draining")
 		limited, cancel := context.WithTimeout(ctx, r.Timeout)
-		err := s.Cluster.Drain(limited, *r.Drain)
+		err := s.Cluster.Drain(limited, *r.Drain, func(pod string) {
+			r.Evicted = append(r.Evicted, pod)
+			_ = s.Store.Save(s.State) // the next phase saves it too
+		})
 		cancel()
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -194,56 +206,21 @@ func (s *Switch) prepare(ctx context.Context) error {
 	if err := s.saveCheckpoints(); err != nil {
 		return abort(err)
 	}
+	// The checks and the drain took time. If the runtime doesn't answer now, their listing stands.
+	if r.Expect.Containers != nil {
+		if now, err := s.Kubelet.Containers(ctx, r.Expect); err == nil {
+			r.Expect.Containers = now
+		}
+	}
 	return s.reach(state.Drained)
-}
-
-// prove starts the target, and verifies it.
-func (s *Switch) prove(ctx context.Context) error {
-	r := s.r
-	want := verify.Want{Minor: r.To, Not: r.Original, Expect: r.Expect, Timeout: r.Timeout, APIMayBeAway: r.Started || r.Boot != s.Boot}
-	err := s.bringUp(ctx, want, r.Checkpoints.Replace, func() error { return s.reach(state.Verifying) })
-	if err == nil {
-		s.end(state.Switched)
-		return nil
-	}
-	if failure, ok := errors.AsType[*verify.Failure](err); ok {
-		r.Failed = failure.Invocation
-		if r.Checkpoints.SetAside && s.setAside(s.Kubelet.LastError(r.Failed)) {
-			return s.reach(state.Written)
-		}
-	}
-	return err
-}
-
-// bringUp restarts the unit on the given checkpoints, calls started, and verifies the kubelet. One that
-// the boot or an earlier worker has started gets its chance first, but not the last word: at boot it may
-// have died only because its runtime was not yet there.
-func (s *Switch) bringUp(ctx context.Context, want verify.Want, checkpoints map[string][]byte, started func() error) (err error) {
-	s.r.Runs.Minor = want.Minor
-	status, err := s.Kubelet.Status()
-	up := status.Starting || status.Process.Minor == want.Minor && !status.Process.Replaced
-	if s.adopt && err == nil && up && status.Invocation != want.Not {
-		s.r.Runs.Version, err = s.Kubelet.Verify(ctx, want)
-		if failure, ok := errors.AsType[*verify.Failure](err); !ok || failure.TimedOut {
-			return err
-		}
-	}
-	s.adopt, want.Not = false, status.Invocation
-	s.Progress("restarting with kubelet " + want.Minor.String())
-	// Whatever became of the checkpoints, the unit is not left stopped.
-	checkpointErr := retry(func() error { return s.putCheckpoints(checkpoints) })
-	if err := errors.Join(s.Kubelet.Restart(), started()); err != nil {
-		return err
-	}
-	if s.r.Runs.Version, err = s.Kubelet.Verify(ctx, want); err != nil && checkpointErr != nil {
-		return fmt.Errorf("%w; before that: %w", err, checkpointErr)
-	}
-	return err
 }
 
 // end records the outcome before anyone hears of it, so that a crash can't make two stories.
 func (s *Switch) end(outcome state.Outcome) {
 	s.r.Outcome = outcome
+	if outcome != state.Switched && outcome != state.Selected {
+		s.r.Fixes = nil
+	}
 	_ = s.reach(state.Ended) // the node is as it should be; the worst case is a second verification
 }
 
@@ -261,7 +238,7 @@ func (s *Switch) finish(ctx context.Context) {
 		err := s.Cluster.Uncordon(ctx)
 		st.Cordoned = err != nil
 		if st.Cordoned {
-			r.Findings = append(r.Findings, finding.Drain.Warning("the node may still be cordoned: "+err.Error()).WithHint("the next switch or boot tries again; or run kubectl uncordon"))
+			r.Findings = append(r.Findings, finding.Drain.Warning("the node may still be cordoned: "+err.Error()).WithHint("it is lifted once the API server answers; or run kubectl uncordon"))
 		}
 	}
 	st.Conclude()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/files"
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/service"
@@ -175,21 +176,34 @@ func (n *node) Stop() error {
 
 func (n *node) Restart() error { return n.step("Restart", func() error { n.start(); return nil }) }
 
-func (n *node) Verify(ctx context.Context, want verify.Want) (string, error) {
-	return ask(n, "Verify", func() (string, error) {
+func (n *node) Installed(kubever.Minor) bool { return true }
+
+func (n *node) Staged(c state.Change) bool { return n.disk.Staged(c) }
+
+func (n *node) Containers(context.Context, state.Expect) ([]state.Container, error) {
+	return ask(n, "Containers", func() ([]state.Container, error) { return []state.Container{}, nil })
+}
+
+func (n *node) Tally(context.Context, state.Expect) (*state.Pods, []finding.Finding) {
+	pods, _ := ask(n, "Tally", func() (*state.Pods, error) { return &state.Pods{}, nil })
+	return pods, nil
+}
+
+func (n *node) Verify(ctx context.Context, want verify.Want) (verify.Proof, error) {
+	return ask(n, "Verify", func() (verify.Proof, error) {
 		if ctx.Err() != nil {
-			return "", ctx.Err()
+			return verify.Proof{}, ctx.Err()
 		}
 		if n.status.Process.Minor != want.Minor || n.status.Invocation == want.Not {
-			return "", &verify.Failure{Invocation: n.status.Invocation, Reason: "kubelet " + want.Minor.String() + " died"}
+			return verify.Proof{}, &verify.Failure{Invocation: n.status.Invocation, Reason: "kubelet " + want.Minor.String() + " died"}
 		}
-		return "v" + want.Minor.String() + ".0", nil
+		return verify.Proof{Version: "v" + want.Minor.String() + ".0"}, nil
 	})
 }
 
 func (n *node) LastError(invocation string) string { return n.said[invocation] }
 
-func (n *node) Drain(ctx context.Context, _ state.Drain) error {
+func (n *node) Drain(ctx context.Context, _ state.Drain, _ func(string)) error {
 	return n.step("Drain", func() error {
 		if n.cordoned = true; n.budgetBlocks {
 			<-ctx.Done()
@@ -216,7 +230,7 @@ func (n *node) plan() *state.Record {
 		Entry: state.Entry{ID: "first", From: older, To: newer}, Phase: state.Prepared, Fingerprint: "print",
 		Changes: []state.Change{change(testtree.Sysconfig, oldSysconfig, newSysconfig), change(paths.KubeadmFlags, oldFlags, newFlags)},
 		Restart: true, Timeout: time.Minute, Drain: &state.Drain{}, Original: n.status.Invocation, Boot: fmt.Sprint(n.boots),
-		Checkpoints: state.Checkpoints{Dir: paths.KubeletDir},
+		Checkpoints: state.Checkpoints{Dir: paths.KubeletDir}, Expect: state.Expect{Containers: []state.Container{}},
 	}
 }
 

@@ -1,12 +1,14 @@
 package phases
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
 	"kubelet-switch/switcher/internal/verify"
@@ -19,6 +21,11 @@ func (s *Switch) fail(cause error, blameless bool) {
 		// After a crash the unit may run the old kubelet again, which the undo can keep.
 		if status, _ := s.Kubelet.Status(); !s.Resumed || status.Process.Minor == s.r.To {
 			s.r.Failed = status.Invocation
+		}
+	}
+	for _, c := range s.r.Changes {
+		if s.r.Phase == state.Prepared || s.r.Phase == state.Drained && s.Disk.Staged(c) {
+			s.r.Unwritten = append(s.r.Unwritten, c.Path)
 		}
 	}
 	s.adopt = s.adopt && s.Resumed
@@ -42,12 +49,19 @@ func retry(step func() error) (err error) {
 	return err
 }
 
+// revertFiles takes back what the switch has written, and says what it must leave.
 func (s *Switch) revertFiles() (errs []error) {
-	for _, c := range slices.Backward(s.r.Changes) {
+	r := s.r
+	for _, c := range slices.Backward(r.Changes) {
+		if slices.Contains(r.Unwritten, c.Path) {
+			continue
+		}
 		errs = append(errs, retry(func() error {
 			left, err := s.Disk.Revert(c)
-			for _, sentence := range left {
-				s.Progress(sentence)
+			for _, why := range left {
+				if f := finding.Rollback.Warning(why).At(finding.Source{File: c.Path}); !slices.Contains(r.Findings, f) {
+					r.Findings = append(r.Findings, f)
+				}
 			}
 			return err
 		}))
@@ -58,32 +72,78 @@ func (s *Switch) revertFiles() (errs []error) {
 // undo puts the files back, and the kubelet that they select: after someone else's edit that may be a third.
 func (s *Switch) undo(ctx context.Context) error {
 	r := s.r
+	if gone := s.lostWayBack(); !gone.IsZero() {
+		s.stay(ctx, fmt.Sprintf("there is no undo, since kubelet %s is no longer installed", gone))
+		return nil
+	}
 	s.Progress("undoing: " + r.Error)
+	r.Runs, r.Allocatable = state.Proven{}, nil
 	err := errors.Join(s.revertFiles()...)
 	if err == nil && r.Restart && !s.untouched() {
-		for range attempts {
-			err = s.restore(ctx)
-			if _, verified := errors.AsType[*verify.Failure](err); verified || err == nil {
-				break
-			}
+		err = s.restoreOrRetry(ctx)
+		if errors.Is(err, service.ErrShuttingDown) {
+			return err
 		}
-	} else {
-		r.Runs = state.Proven{}
+		s.tally(ctx)
 	}
+	s.explain()
+	failure, failed := errors.AsType[*verify.Failure](err)
 	switch {
-	case errors.Is(err, service.ErrShuttingDown):
-		return err
-	case err != nil:
-		s.explain()
-		if failure, ok := errors.AsType[*verify.Failure](err); ok {
-			err = withLastError(err, s.Kubelet.LastError(failure.Invocation))
-		}
-		s.giveUp(err)
-	default:
-		s.explain()
+	case err == nil:
 		s.end(state.RolledBack)
+	case failed && failure.Down != "":
+		r.Error += fmt.Sprintf("; kubelet %s runs again, but %s", r.Runs.Minor, failure.Down)
+		s.end(state.Failed)
+	case failed:
+		s.giveUp(withLastError(err, s.Kubelet.LastError(failure.Invocation)))
+	default:
+		s.giveUp(err)
 	}
 	return nil
+}
+
+// lostWayBack returns the kubelet that an undo needs, if that is gone while the target is selected and runs.
+func (s *Switch) lostWayBack() kubever.Minor {
+	r := s.r
+	back := cmp.Or(r.Back, r.From)
+	if !r.Restart || back.IsZero() || back == r.To || s.Kubelet.Installed(back) {
+		return kubever.Minor{}
+	}
+	selected, _ := s.Kubelet.Selected()
+	status, _ := s.Kubelet.Status()
+	if selected != r.To || status.Process.Minor != r.To {
+		return kubever.Minor{}
+	}
+	return back
+}
+
+// stay leaves the node on the target: that is better than none. If the target was not at fault, it may yet pass.
+func (s *Switch) stay(ctx context.Context, why string) {
+	r := s.r
+	s.Progress(why)
+	want := verify.Want{Minor: r.To, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
+	well := r.Blameless && s.Kubelet.Installed(r.To) && s.verify(ctx, want) == nil
+	s.tally(ctx)
+	if !well {
+		r.Error += "; " + why
+		s.end(state.Failed)
+		return
+	}
+	r.Findings = append(r.Findings, finding.Rollback.Warning("the switch was to be undone ("+r.Error+"), but "+why))
+	r.Error, r.Blameless = "", false
+	s.end(state.Switched)
+}
+
+// restoreOrRetry tries again after a failure of ours, or of a checkpoint's. A verdict on the kubelet stands.
+func (s *Switch) restoreOrRetry(ctx context.Context) (err error) {
+	for range attempts {
+		err = s.restore(ctx)
+		failure, failed := errors.AsType[*verify.Failure](err)
+		if err == nil || failed && !s.needsOldCheckpoints(failure.Invocation) {
+			break
+		}
+	}
+	return err
 }
 
 // untouched reports whether the unit still is as the switch found it.
@@ -99,7 +159,7 @@ func (s *Switch) restore(ctx context.Context) error {
 		return fmt.Errorf("there is no kubelet to go back to: %w", err)
 	}
 	want := verify.Want{Minor: back, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
-	return s.bringUp(ctx, want, s.savedCheckpoints(), func() error {
+	return s.bringUp(ctx, want, s.savedCheckpoints, func() error {
 		s.explain()
 		_ = s.Store.Save(s.State) // a power cut would take the journal's last lines with it
 		return nil

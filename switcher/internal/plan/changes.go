@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -98,6 +99,9 @@ func reversed(n observe.Node, r *state.Record) (edits observe.Edits, found []fin
 	edits = observe.Edits{}
 	for _, c := range r.Changes {
 		now := n.Files[c.Path]
+		if now == nil && !files.Same(c.After, c.Undo) {
+			found = append(found, finding.Rollback.Warning("the last switch's change can't be taken back: this file is gone, or can't be read").At(finding.Source{File: c.Path}))
+		}
 		if now == nil || c.Undo == nil {
 			continue
 		}
@@ -121,14 +125,20 @@ func wayBackEdits(n observe.Node, target kubever.Minor) observe.Edits {
 }
 
 // lastSwitchReversed returns the kubelet from before the last switch, and the edits that take its fixes back.
-func lastSwitchReversed(n observe.Node) (target kubever.Minor, edits observe.Edits, found []finding.Finding) {
+func lastSwitchReversed(n observe.Node, unattended bool) (target kubever.Minor, edits observe.Edits, found []finding.Finding) {
 	r := n.State.Reversible
 	if r == nil {
 		return target, nil, []finding.Finding{finding.Rollback.Error("there is no switch to reverse").WithHint("name the kubelet: kubelet-switch use VERSION")}
 	}
-	if !r.Fixed {
-		return r.From, nil, nil
+	if r.Fixed {
+		edits, found = reversed(n, r)
 	}
-	edits, found = reversed(n, r)
+	if r.Trigger == RollbackTrigger {
+		f := finding.Rollback.Warning(fmt.Sprintf("the last switch was a rollback itself, so this one goes forward again, to %s", r.From))
+		if unattended {
+			f = f.As(finding.Error).WithHint("if that is meant, run: kubelet-switch use " + r.From.String())
+		}
+		found = append(found, f)
+	}
 	return r.From, edits, found
 }

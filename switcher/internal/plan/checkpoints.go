@@ -27,7 +27,7 @@ func (d *draft) planOldCheckpoints() {
 		return
 	}
 	old, now := d.node.State.Reversible.Checkpoints, d.node.Checkpoints
-	samePods := !d.rules.Drain && old.Workload == d.target.Launch.Digest(d.node.PodFolders)
+	samePods := !d.rules.Drain && old.Fit(d.node.Workload(d.target.Launch))
 	for _, file := range slices.Sorted(maps.Keys(old.Saved)) {
 		switch {
 		case now[file] == nil || files.Same(now[file], old.Saved[file]):
@@ -36,7 +36,7 @@ func (d *draft) planOldCheckpoints() {
 			d.add(finding.Checkpoint.Info(fmt.Sprintf("kubelet %s gets its own copy of this checkpoint back", d.Target)).At(finding.Source{File: file}))
 		case strings.HasSuffix(file, "_manager_state") && (!d.rules.Drain || !d.rules.Fix):
 			d.add(finding.Checkpoint.Warning(fmt.Sprintf("the pods have changed since the last switch, so kubelet %s must start on this newer checkpoint", d.Target)).
-				At(finding.Source{File: file}).WithHint("if it can't, the rollback is undone; then " + d.toSetAside()))
+				At(finding.Source{File: file}).WithHint("if it can't, the rollback is undone; then " + finding.ToSetAside(d.rules.Drain, d.rules.Fix)))
 		}
 	}
 }
@@ -50,7 +50,7 @@ func (d *draft) planCheckpoints() {
 		}
 		switch {
 		case !d.checkpoints.SetAside:
-			d.add(f.WithHint(d.toSetAside() + ", and it is set aside once the pods are gone"))
+			d.add(f.WithHint(finding.ToSetAside(d.rules.Drain, d.rules.Fix)))
 		case d.NoRestart != "":
 			d.add(f.WithHint("--fix left it, since there is no restart: " + d.NoRestart))
 		default:
@@ -59,18 +59,6 @@ func (d *draft) planCheckpoints() {
 			d.addPlanned(f.WithHint("--fix would set it aside"), f.WithHint("--fix set it aside"))
 		}
 	}
-}
-
-// toSetAside names the flags that are still lacking for a checkpoint to be set aside.
-func (d *draft) toSetAside() string {
-	advice := "add"
-	if !d.rules.Drain {
-		advice += " --drain"
-	}
-	if !d.rules.Fix {
-		advice += " --fix"
-	}
-	return advice
 }
 
 // StaleCheckpoints finds the checkpoints of another policy than the configured one. No kubelet starts on them.

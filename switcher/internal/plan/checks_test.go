@@ -253,9 +253,9 @@ func TestPods(t *testing.T) {
 		return node(func(n *observe.Node) { n.Cluster.Pods = append(harmless, pods...) })
 	}
 	web := apiserver.Pod{Name: "web", Controller: "ReplicaSet", NodeLabels: []string{"beta.kubernetes.io/os", "role"}}
-	expect(t, Workload(with(), v(34)))
-	expect(t, Workload(with(web), v(33)))
-	expect(t, Workload(with(slices.Repeat([]apiserver.Pod{web}, 7)...), v(34)), "warning workload and 2 more")
+	expect(t, Workload(with(), v(34), false))
+	expect(t, Workload(with(web), v(33), false))
+	expect(t, Workload(with(slices.Repeat([]apiserver.Pod{web}, 7)...), v(34), false), "warning workload and 2 more")
 	expect(t, Drain(with(web)))
 	expect(t, Drain(with(apiserver.Pod{Name: "bare", EmptyDir: true})), "error unmanaged-pod /bare", "error local-data /bare")
 	expect(t, Drain(node(unreachable)), "error drain refused")

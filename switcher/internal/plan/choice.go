@@ -12,6 +12,9 @@ import (
 
 const latest = "latest"
 
+// RollbackTrigger marks a rollback in the history.
+const RollbackTrigger = "rollback"
+
 // Goal is what was asked for: a rollback, a version, or with neither the selected kubelet.
 type Goal struct {
 	Version  string
@@ -56,7 +59,7 @@ func Choose(n observe.Node, rules Rules, g Goal) Choice {
 	c := Choice{rollback: g.Rollback}
 	switch {
 	case g.Rollback:
-		want.Minor, c.Target.Edits, c.findings = lastSwitchReversed(n)
+		want.Minor, c.Target.Edits, c.findings = lastSwitchReversed(n, rules.Unattended)
 	case g.Version == latest:
 		want.Minor, c.findings = Latest(n)
 	case g.Version == "" && n.Selected.IsZero():
@@ -69,9 +72,9 @@ func Choose(n observe.Node, rules Rules, g Goal) Choice {
 	}
 	unit, rehearsable := Unit(n)
 	c.findings = slices.Concat(c.findings, Installed(n, want), unit)
-	c.Target.Minor, c.Target.Fix, c.Target.Limit = want.Minor, rules.Fix, rules.Timeout
+	c.Target.Minor, c.Target.Fix = want.Minor, rules.Fix
 	c.Target.Rehearse = n.Joined && rehearsable && n.Kubelets.Usable(want.Minor)
-	c.Back = observe.Start{Minor: n.WayBack(), Edits: wayBackEdits(n, want.Minor), Limit: rules.Timeout}
+	c.Back = observe.Start{Minor: n.WayBack(), Edits: wayBackEdits(n, want.Minor)}
 	c.Back.Rehearse = c.Target.Rehearse && !c.Back.Minor.IsZero() && c.Back.Minor != want.Minor
 	return c
 }

@@ -67,16 +67,28 @@ func (d *draft) faultsOfTheWayBack() []finding.Finding {
 	return slices.DeleteFunc(append(complaints(d.back), unsaid(d.node, d.back)...), func(f finding.Finding) bool { return refuses[fault{f.ID, f.Source}] })
 }
 
-// refuseUnproven makes errors of what the rehearsal left unknown, where nobody is there to judge it.
+// refuseUnproven makes errors of what is unknown, where nobody is there to judge it.
 // It never stands in the way of a repair.
 func (d *draft) refuseUnproven() {
-	n := d.node
-	if !d.rules.Unattended || n.Down() || !n.Kubelets.Usable(n.Current()) {
+	if !d.rules.Unattended || d.node.Repair() {
 		return
 	}
 	for i, f := range d.Findings {
-		if f.ID == finding.Rehearsal {
+		if f.ID == finding.Rehearsal || f.ID == finding.Unverified {
 			d.Findings[i].Severity = finding.Error
 		}
 	}
+}
+
+// NextStart returns what would keep a kubelet that runs now from starting again.
+func NextStart(n observe.Node, r observe.Rehearsed) []finding.Finding {
+	unit, _ := Unit(n)
+	var found []finding.Finding
+	for _, f := range slices.Concat(unit, complaints(r), unsaid(n, r), StaleCheckpoints(n, r.Launch)) {
+		if f.Severity == finding.Error {
+			f.Message = "the kubelet could not start again: " + f.Message
+			found = append(found, f)
+		}
+	}
+	return found
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/launch"
@@ -25,6 +24,7 @@ type Rules struct {
 	Fix        bool
 	Unattended bool
 	Timeout    time.Duration
+	Soak       time.Duration
 }
 
 // Verdict is all that the checks say of a switch, and what it would do.
@@ -40,13 +40,13 @@ type Verdict struct {
 	NoRestart string `json:"noRestart,omitempty"`
 	// Diff is the change to the files, in unified form.
 	Diff string `json:"diff"`
+	// Pods says what the restart did to them. It is nil if that is not known.
+	Pods *state.Pods `json:"pods"`
 }
 
 // Plan is a verdict, and the record that carries it out. The record lacks only who asked.
 type Plan struct {
 	Verdict
-	// Fixes say what --fix takes out, such as "removed --container-runtime=remote (/etc/sysconfig/kubelet:2)".
-	Fixes  []string
 	Record *state.Record
 }
 
@@ -63,6 +63,8 @@ type draft struct {
 }
 
 func (d *draft) add(found ...finding.Finding) { d.Findings = append(d.Findings, found...) }
+
+var hintIsToIgnore = []finding.ID{finding.UnmanagedPod, finding.LocalData, finding.FailedBefore}
 
 // Switch judges a choice by what its two kubelets said in their rehearsals.
 func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearsed) Plan {
@@ -83,9 +85,14 @@ func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearse
 	}
 	d.refuseUnproven()
 	d.Findings = finding.Waive(d.Findings, rules.Waived)
+	for i, f := range d.Findings {
+		if f.Ignored && slices.Contains(hintIsToIgnore, f.ID) {
+			d.Findings[i].Hint = ""
+		}
+	}
 	d.OK = finding.OK(d.Findings)
 	d.Changed, d.Restart = d.Changed && d.OK, d.Restart && d.OK
-	return Plan{Verdict: d.Verdict, Fixes: fixes(target), Record: d.record()}
+	return Plan{Verdict: d.Verdict, Record: d.record()}
 }
 
 // Adopt makes a switch of what the boot has started, so that it is verified, recorded and undone like any other.
@@ -98,11 +105,6 @@ func Adopt(n observe.Node, timeout time.Duration) *state.Record {
 	r := d.record()
 	r.Started, r.Expect = true, AtBoot(n)
 	return r
-}
-
-// AtBoot is what a kubelet must show after a boot. Ready is left out, since that waits for more than the kubelet.
-func AtBoot(n observe.Node) state.Expect {
-	return state.Expect{Healthz: n.Launch.Healthz(), Kubeconfig: n.Cluster.Kubeconfig}
 }
 
 // planRestart decides by what the unit does now.
@@ -143,7 +145,11 @@ func (d *draft) checkStart() {
 	if d.rules.Drain && d.Restart {
 		d.add(Drain(n)...)
 	} else {
-		d.add(Workload(n, d.Target)...)
+		d.add(Workload(n, d.Target, d.rules.Drain)...)
+	}
+	if d.Restart {
+		d.add(restartsAll(n, d.Target)...)
+		d.addUnverified()
 	}
 }
 
@@ -160,7 +166,7 @@ func (d *draft) record() *state.Record {
 	r := &state.Record{
 		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, Ignored: []finding.ID{}},
 		Phase: state.Prepared, Findings: d.Findings, Wordings: d.wordings, Changes: d.changes, Fixed: len(d.target.Edits) > 0 || len(d.changes) > 1,
-		Restart: d.Restart, Timeout: d.rules.Timeout, Version: target.Version, Fingerprint: d.fingerprint,
+		Restart: d.Restart, Back: n.WayBack(), Fix: d.rules.Fix, Timeout: d.rules.Timeout, Soak: d.rules.Soak, Version: target.Version, Fingerprint: d.fingerprint,
 		Checkpoints: d.checkpoints, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig,
 	}
 	if earlier := n.State.Reversible; earlier != nil && earlier.Outcome == state.Selected && earlier.To == d.Target && earlier.From == d.From {
@@ -171,6 +177,9 @@ func (d *draft) record() *state.Record {
 			r.Ignored = append(r.Ignored, f.ID)
 		}
 	}
+	if d.OK {
+		r.Fixes = fixes(d.target)
+	}
 	if d.Restart {
 		r.Expect = d.expect()
 	}
@@ -178,19 +187,6 @@ func (d *draft) record() *state.Record {
 		r.Drain = d.drain()
 	}
 	return r
-}
-
-// expect asks of the new kubelet what held for the old.
-func (d *draft) expect() state.Expect {
-	n := d.node
-	e := state.Expect{Healthz: d.target.Launch.Healthz()}
-	if before := n.Cluster.Node; before != nil {
-		e.Kubeconfig, e.Ready, e.Heartbeat = n.Cluster.Kubeconfig, before.Ready || n.Down(), before.Heartbeat
-	}
-	if socket, ok := cri.Socket(d.target.Launch.Endpoint()); ok {
-		e.Socket, e.StaticContainers = socket, n.Static
-	}
-	return e
 }
 
 func (d *draft) drain() *state.Drain {

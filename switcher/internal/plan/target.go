@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/observe"
@@ -20,11 +21,14 @@ func Installed(n observe.Node, want kubever.Version) []finding.Finding {
 		return []finding.Finding{finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not installed; installed: %s", want.Minor, kubever.Join(n.Kubelets.Minors()))).
 			WithHint("install it: " + n.Layout.Command(layout.InstallKubelet, want.Minor))}
 	}
+	if k.Silent {
+		return []finding.Finding{finding.Binary.Error(k.Path + " " + k.Problem).WithHint(inventory.BusyHint)}
+	}
 	if k.Problem != "" {
 		return []finding.Finding{finding.Binary.Error(k.Path + " " + k.Problem).
 			WithHint("install it again: " + n.Layout.Command(layout.ReinstallKubelet, want.Minor))}
 	}
-	if have, _ := kubever.Parse(k.Version); want.HasPatch && have.Patch != want.Patch {
+	if have, _ := kubever.Parse(k.Version); want.HasPatch && k.Version != "" && have.Patch != want.Patch {
 		return []finding.Finding{finding.NotInstalled.Error(fmt.Sprintf("kubelet %s.%d is not installed; %s is %s", want.Minor, want.Patch, k.Path, k.Version)).
 			WithHint(fmt.Sprintf("update the package, or ask for %s", want.Minor))}
 	}

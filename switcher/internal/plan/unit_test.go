@@ -58,11 +58,3 @@ func TestUnprovenIsRefusedUnattendedExceptInARepair(t *testing.T) {
 		expect(t, d.Findings, c.want+" rehearsal unknown", "warning flag deprecated")
 	}
 }
-
-func TestCheckpointHintNamesOnlyWhatIsLacking(t *testing.T) {
-	for want, rules := range map[string]Rules{"add --drain --fix": {}, "add --drain": {Fix: true}, "add --fix": {Drain: true}} {
-		if got := (&draft{rules: rules}).toSetAside(); got != want {
-			t.Errorf("%+v: got %q", rules, got)
-		}
-	}
-}

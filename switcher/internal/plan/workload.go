@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/finding"
@@ -14,33 +13,32 @@ import (
 
 // pods names the running pods that match, a few at most.
 func pods(n observe.Node, match func(apiserver.Pod) bool) (names string, count int) {
-	const most = 5
 	var all []string
 	for _, p := range n.Cluster.Pods {
 		if !p.Finished && match(p) {
 			all = append(all, p.String())
 		}
 	}
-	if len(all) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(all[:most], ", "), len(all)-most), len(all)
-	}
-	return strings.Join(all, ", "), len(all)
+	return finding.Names(all), len(all)
 }
 
 // Workload warns of pods that would sit through a change of minor.
-func Workload(n observe.Node, target kubever.Minor) []finding.Finding {
+func Workload(n observe.Node, target kubever.Minor, drainAsked bool) []finding.Finding {
 	names, count := pods(n, apiserver.Pod.Evictable)
 	if count == 0 || target == n.Current() {
 		return nil
 	}
-	return []finding.Finding{finding.Workload.Warning(fmt.Sprintf("pods running here: %d (%s); Kubernetes asks for a drain before a change of minor", count, names)).
-		WithHint("add --drain, or run kubectl drain first")}
+	hint := "add --drain, or run kubectl drain first"
+	if drainAsked {
+		hint = "there is no restart, and so no drain; run kubectl drain before the kubelet starts"
+	}
+	return []finding.Finding{finding.Workload.Warning(fmt.Sprintf("pods running here: %d (%s); Kubernetes asks for a drain before a change of minor", count, names)).WithHint(hint)}
 }
 
 // Drain refuses what kubectl drain refuses.
 func Drain(n observe.Node) []finding.Finding {
 	if why := cmp.Or(n.Cluster.Unreachable, n.Cluster.PodsUnknown); why != "" || n.Cluster.Node == nil {
-		return []finding.Finding{finding.Drain.Error("the node can't be drained: " + cmp.Or(why, "the cluster does not have its Node")).WithHint("leave out --drain")}
+		return []finding.Finding{finding.Drain.Error("the node can't be drained: " + cmp.Or(why, n.Cluster.NodeUnknown, "the node has no cluster")).WithHint("leave out --drain")}
 	}
 	var found []finding.Finding
 	if names, count := pods(n, func(p apiserver.Pod) bool { return p.Evictable() && p.Controller == "" }); count > 0 {

@@ -7,12 +7,9 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync"
-	"time"
 
 	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/kubelog"
-	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/state"
 )
@@ -27,7 +24,7 @@ type Reporter struct {
 type Silent struct{}
 
 func (Silent) Announce(*state.Record)       {}
-func (Silent) Annotate()                    {}
+func (Silent) Publish() bool                { return true }
 func (Silent) ReviseNotice(context.Context) {}
 
 // Log sends a line to the journal.
@@ -42,12 +39,16 @@ var eventReasons = map[state.Outcome]string{
 func describe(r *state.Record) (message string, bad bool) {
 	message = fmt.Sprintf("kubelet %s to %s (%s by %s): %s", cmp.Or(r.From.String(), "none"), cmp.Or(r.To.String(), "none"), r.Trigger, r.User, r.Outcome)
 	if r.Error != "" {
-		message += ": " + r.Error
+		message += ": " + kubelog.Short(r.Error)
 	}
-	return Printable(message), r.Outcome != state.Switched && r.Outcome != state.Selected
+	if r.Cause != "" {
+		message += "; nobody asked for it, but " + r.Cause
+	}
+	failed := r.Outcome != state.Switched && r.Outcome != state.Selected
+	return Printable(strings.Join(append([]string{message}, r.Effects()...), "; ")), failed || r.Cause != "" || r.Pods != nil && len(r.Pods.Rejected) > 0
 }
 
-// Announce tells the journal and the cluster of a switch that has ended, or was refused.
+// Announce tells the journal of a switch that has ended, or was refused, and leaves an Event for Publish.
 func (rep Reporter) Announce(r *state.Record) {
 	ignored := make([]string, len(r.Ignored))
 	for i, id := range r.Ignored {
@@ -58,40 +59,9 @@ func (rep Reporter) Announce(r *state.Record) {
 		"ID": r.ID, "USER": r.User, "TRIGGER": r.Trigger, "FROM": r.From.String(), "TO": r.To.String(),
 		"OUTCOME": string(r.Outcome), "IGNORED": strings.Join(ignored, ","), "ERROR": r.Error,
 	})
-	rep.publish(r)
-}
-
-// Annotate has the Node say what is selected and installed.
-func (rep Reporter) Annotate() { rep.publish(nil) }
-
-// publish annotates the Node, and with a record adds an Event. A failure goes to the journal, and no further.
-func (rep Reporter) publish(r *state.Record) {
-	n, err := rep.Observer.Node(&state.State{})
-	if err != nil {
-		return
+	const longest = 1000 // an API server may refuse a longer message
+	event := apiserver.Event{ID: r.ID, Reason: eventReasons[r.Outcome], Message: strings.ToValidUTF8(message[:min(len(message), longest)], ""), Warning: bad}
+	if err := rep.queue(event); err != nil {
+		rep.Log(true, "the cluster will not be told: "+err.Error())
 	}
-	kubeconfig := rep.Observer.Credential(n.Launch, n.Joined)
-	if kubeconfig == "" {
-		return
-	}
-	client, err := rep.Observer.Client(n.Launch, kubeconfig)
-	if err != nil || client.Away() {
-		return
-	}
-	log := func(err error) {
-		if err != nil {
-			rep.Log(true, "the cluster was not told: "+err.Error())
-		}
-	}
-	annotations := map[string]string{"selected": n.Selected.String(), "installed": strings.ReplaceAll(kubever.Join(n.Kubelets.Minors()), " ", "")}
-	var wg sync.WaitGroup
-	if r != nil {
-		annotations["last-outcome"], annotations["last-target"], annotations["last-time"] = string(r.Outcome), r.To.String(), r.Time.Format(time.RFC3339)
-		message, bad := describe(r)
-		wg.Go(func() {
-			log(client.SendEvent(context.Background(), apiserver.Event{ID: r.ID, Reason: eventReasons[r.Outcome], Message: kubelog.Short(message), Warning: bad}))
-		})
-	}
-	log(client.Annotate(context.Background(), annotations))
-	wg.Wait()
 }

@@ -2,7 +2,9 @@ package report
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +13,6 @@ import (
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/plan"
-	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
 )
 
@@ -33,13 +34,25 @@ func unjudged(n observe.Node) []finding.Finding {
 	return found
 }
 
-// remedy names the kubelet to move to, if one is known.
+// supposed is true if the API servers' versions were given. The real ones may forbid what those allow.
+func supposed(n observe.Node) bool {
+	return len(n.Cluster.Servers) > 0 && n.Cluster.Servers[0].Address == ""
+}
+
+// forbidden is true if a kubelet is known to be outside the skew.
+func forbidden(n observe.Node, m kubever.Minor) bool {
+	if len(n.Cluster.Servers) == 0 {
+		return false
+	}
+	verdict, _ := kubever.Judge(m, n.Cluster.Servers)
+	return verdict != kubever.OK
+}
+
+// remedy names the kubelet to move to, if the API servers have said that one is allowed.
 func remedy(n observe.Node) string {
 	for _, k := range slices.Backward(n.Kubelets) {
-		if k.Problem == "" && len(n.Cluster.Servers) > 0 {
-			if verdict, _ := kubever.Judge(k.Minor, n.Cluster.Servers); verdict == kubever.OK {
-				return "kubelet-switch use " + k.Minor.String()
-			}
+		if k.Problem == "" && len(n.Cluster.Servers) > 0 && !supposed(n) && !forbidden(n, k.Minor) {
+			return "kubelet-switch use " + k.Minor.String()
 		}
 	}
 	return ""
@@ -58,6 +71,8 @@ func selectedFindings(n observe.Node) []finding.Finding {
 			hint := "install a kubelet within the skew, and use it"
 			if remedy(n) != "" {
 				hint = "run: " + remedy(n)
+			} else if supposed(n) {
+				hint = "first move to a kubelet that both these API servers and today's allow; see: kubelet-switch list"
 			}
 			found = append(found, finding.Skew.Error(fmt.Sprintf("the selected kubelet %s is %s", n.Selected, reason)).WithHint(hint))
 		}
@@ -71,7 +86,9 @@ func newerFindings(n observe.Node) []finding.Finding {
 	}
 	var found []finding.Finding
 	allowed := newer(n)
-	if !allowed.IsZero() {
+	if !allowed.IsZero() && supposed(n) {
+		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and would be allowed, and %s is selected", allowed, n.Selected)))
+	} else if !allowed.IsZero() {
 		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and allowed, and %s is selected", allowed, n.Selected)).
 			WithHint("to move: kubelet-switch use "+allowed.String()))
 	}
@@ -88,48 +105,32 @@ func newerFindings(n observe.Node) []finding.Finding {
 	return found
 }
 
-// unitFindings says why the selected kubelet is not what runs.
-func unitFindings(n observe.Node, systemd observe.Systemd) []finding.Finding {
-	use := "to restart it, with all checks: kubelet-switch use " + n.Selected.String()
-	var f finding.Finding
-	process := n.Unit.Process
-	switch {
-	case !n.Joined || n.Unit.State == service.Unknown:
-		return nil
-	case n.Unit.State == service.Failing:
-		f = finding.Binary.Error("the kubelet is crash-looping").WithHint("see why: kubelet-switch check")
-		if said := systemd.LastError(n.Unit.Invocation); said != "" {
-			f.Message += "; its last error: " + said
-		}
-		if back := n.WayBack(); !back.IsZero() && back != n.Selected {
-			f.Hint = "go back to the last that ran well: kubelet-switch use " + back.String()
-		}
-	case n.Unit.Starting || n.Selected.IsZero():
-		return nil
-	case n.Unit.State == service.Stopped:
-		f = finding.Binary.Error("no kubelet runs: kubelet.service is stopped").WithHint("run: systemctl start kubelet")
-	case process.Minor != n.Selected:
-		f = finding.Binary.Error(fmt.Sprintf("kubelet %s runs, but %s is selected", process.Minor, n.Selected)).WithHint(use)
-	case process.Replaced && n.Kubelets.Usable(n.Selected):
-		k, _ := n.Kubelets.Find(n.Selected)
-		f = finding.Binary.Error(fmt.Sprintf("%s was updated to %s, and the old binary still runs", k.Path, k.Version)).WithHint(use)
-	default:
-		return nil
-	}
-	return []finding.Finding{f}
-}
-
-// leftovers are what the last switch left for a person to look at.
-func leftovers(st *state.State) []finding.Finding {
+// leftovers are what the last switch left for a person to look at. idle means that no switch holds the lock.
+func leftovers(n observe.Node, idle bool) []finding.Finding {
 	var found []finding.Finding
-	if last := st.Last; last != nil && (last.Outcome == state.RolledBack || last.Outcome == state.Failed) && !last.Blameless {
+	last := n.State.Last
+	switch {
+	case last == nil:
+	case (last.Outcome == state.RolledBack || last.Outcome == state.Failed) && !last.Blameless:
 		found = append(found, finding.FailedBefore.Warning(fmt.Sprintf("the last switch, to %s at %s, ended as %s: %s", last.To, last.Time.Format(time.RFC3339), last.Outcome, last.Error)).
 			WithHint("fix the cause, and switch again"))
+	case last.Cause != "" && last.To == n.Selected && !last.Accepted:
+		found = append(found, finding.Rollback.Warning(fmt.Sprintf("the node fell back to %s at %s, since %s", last.To, last.Time.Format(time.RFC3339), last.Cause)).
+			WithHint("switch to the kubelet that you want; to keep this one: kubelet-switch use "+last.To.String()))
 	}
-	if st.Cordoned {
-		found = append(found, finding.Drain.Warning("the node may still be cordoned from a drain").WithHint("the next switch or boot tries again; or run kubectl uncordon"))
+	marked := idle && n.State.Current == nil && n.Cluster.Node != nil && n.Cluster.Node.CordonedByUs
+	if n.State.Cordoned || marked {
+		found = append(found, finding.Drain.Warning("the node may still be cordoned from a drain").WithHint("the next switch or boot lifts it, if no retry has by then; or run kubectl uncordon"))
 	}
 	return found
+}
+
+// unreadable says why nothing is known of past switches. Without root that is as it should be.
+func unreadable(err error) []finding.Finding {
+	if err == nil || errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return []finding.Finding{finding.Unverified.Warning("past switches are not known: " + err.Error())}
 }
 
 func unguarded(missing []string) []finding.Finding {

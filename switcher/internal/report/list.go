@@ -56,6 +56,8 @@ func List(ctx context.Context, o *observe.Observer, servers []kubever.Server) (L
 			row.Running = new(n.Running() == k.Minor)
 		}
 		switch {
+		case k.Silent:
+			row.Reason = k.Problem
 		case k.Problem != "":
 			row.Allowed, row.Reason = new(false), k.Problem
 		case len(n.Cluster.Servers) == 0:

@@ -27,11 +27,12 @@ type Report struct {
 	Waiting  bool         `json:"waiting"`
 	Last     *state.Entry `json:"lastSwitch"`
 	UnderWay *UnderWay    `json:"underWay"`
-	// OK is false if the selected kubelet is missing, outside the skew, or not what runs.
+	// OK is false if the selected kubelet is missing, outside the skew, not what runs, unstable, or could not start again.
 	OK       bool              `json:"ok"`
 	Findings []finding.Finding `json:"findings"`
 
-	replaced bool
+	// doubtful means that what runs is an old binary, or keeps dying.
+	doubtful bool
 }
 
 // UnderWay is a switch that has not ended.
@@ -40,22 +41,22 @@ type UnderWay struct {
 	Phase string `json:"phase"`
 }
 
-// SelectedRuns is false too after a patch update of the running kubelet.
+// SelectedRuns is false too after a patch update of the running kubelet, and for one that keeps dying.
 func (r Report) SelectedRuns() bool {
-	return r.Running != nil && !r.Selected.IsZero() && *r.Running == r.Selected && !r.replaced
+	return r.Running != nil && !r.Selected.IsZero() && *r.Running == r.Selected && !r.doubtful
 }
 
 // Status says what needs attention. servers stand for the API servers, if there are any.
 func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) (Report, error) {
 	store := state.Store{Roots: o.Roots}
-	st := store.Peek()
+	st, stateErr := store.Load()
 	n, err := survey(ctx, o, st, observe.Questions{Servers: servers, Node: servers == nil})
 	if err != nil {
 		return Report{}, err
 	}
 	r := Report{
 		Selected: n.Selected, Installed: n.Kubelets.Minors(), APIServers: append([]kubever.Server{}, n.Cluster.Servers...),
-		Waiting: !n.Joined, replaced: n.Unit.Process.Replaced,
+		Waiting: !n.Joined, doubtful: n.Unit.Process.Replaced,
 	}
 	if n.Unit.State != service.Unknown {
 		r.Running = new(n.Running())
@@ -69,12 +70,17 @@ func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) 
 	if st.Last != nil {
 		r.Last = &st.Last.Entry
 	}
-	found := slices.Concat(selectedFindings(n), unjudged(n), newerFindings(n), leftovers(st))
+	found := slices.Concat(selectedFindings(n), unjudged(n), newerFindings(n), leftovers(n, store.Held() == nil), unreadable(stateErr))
 	if st.Current != nil {
 		r.UnderWay = &UnderWay{st.Current.Entry, string(st.Current.Phase)}
 	}
 	if store.Held() == nil || st.Current == nil {
-		found = append(found, unitFindings(n, o.Systemd)...)
+		unit := unitFindings(n, o.Systemd)
+		r.doubtful = r.doubtful || len(unit) > 0
+		found = append(found, unit...)
+		if next := o.Drift(ctx, &n); next != nil {
+			found = append(found, plan.NextStart(n, *next)...)
+		}
 		if st.Current != nil {
 			found = append(found, finding.Rollback.Warning("a switch to "+st.Current.To.String()+" was cut short").WithHint("the next use, rollback or boot ends it"))
 		}

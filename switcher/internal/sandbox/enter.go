@@ -15,7 +15,7 @@ import (
 )
 
 // Enter builds the sandbox and becomes the program. It returns only on failure, and the caller must
-// print the error as it is: Run knows it by its prefix.
+// print the error as it is.
 func Enter() error { return fmt.Errorf("%s: %w", Name, enter()) }
 
 func enter() error {
@@ -41,6 +41,9 @@ func enter() error {
 	path := spec.Program
 	if _, err := os.Stat(path); err != nil { // it lies under /run, which is now hidden
 		path = "/proc/self/fd/" + strconv.Itoa(program)
+	}
+	if _, err := os.Stdout.WriteString(built); err != nil {
+		return err
 	}
 	return unix.Exec(path, append([]string{spec.Program}, spec.Args...), spec.Env)
 }

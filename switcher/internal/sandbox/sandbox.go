@@ -6,6 +6,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,6 +26,10 @@ const Name = "kubelet-switch-sandbox"
 // Dir is the folder, seen only inside, that holds Spec.Files.
 const Dir = "/run/rehearsal"
 
+// built is the sandbox's last line before the program's first. Whatever the program prints, it can't pass
+// for a sandbox that failed, and so be run in the open.
+const built = Name + " is built\n"
+
 // ErrUnavailable means that the program was not started.
 var ErrUnavailable = errors.New("no sandbox can be made here")
 
@@ -38,6 +43,15 @@ type Spec struct {
 
 // Run returns the program's stdout and stderr. Its exit status is no error.
 func Run(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
+	out, err := Exec(ctx, spec, limit)
+	if _, exited := errors.AsType[*exec.ExitError](err); exited {
+		return out, nil
+	}
+	return out, err
+}
+
+// Exec is Run, with an *exec.ExitError for a program that fails.
+func Exec(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
 	request, err := json.Marshal(spec)
 	if err != nil {
 		return "", err
@@ -53,14 +67,9 @@ func Run(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
 		attr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
 		out, err = run()
 	}
-	if cause, failed := strings.CutPrefix(out, Name+": "); failed {
-		return "", fmt.Errorf("%w: %s", ErrUnavailable, strings.TrimSpace(cause))
+	said, started := strings.CutPrefix(out, built)
+	if started || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return said, err
 	}
-	if _, exited := errors.AsType[*exec.ExitError](err); exited {
-		return out, nil
-	}
-	if err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled) {
-		return "", fmt.Errorf("%w: %w", ErrUnavailable, err)
-	}
-	return out, err
+	return "", fmt.Errorf("%w: %s", ErrUnavailable, cmp.Or(strings.TrimSpace(strings.TrimPrefix(out, Name+": ")), fmt.Sprint(err)))
 }

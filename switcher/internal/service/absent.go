@@ -10,7 +10,10 @@ type Absent struct{ Why error }
 
 func (a Absent) Present() error                     { return a.Why }
 func (Absent) Definition() (launch.Unit, error)     { return launch.Unit{}, nil }
-func (Absent) LastError(string) string              { return "" }
+func (Absent) LastError(string, string) string      { return "" }
+func (Absent) Deaths(int) []Death                   { return nil }
+func (Absent) StopRetries() error                   { return nil }
+func (a Absent) StartRetries([]string) error        { return a.Why }
 func (Absent) Reload() error                        { return nil }
 func (Absent) Start(string) error                   { return nil }
 func (Absent) Busy(string) (bool, error)            { return false, nil }

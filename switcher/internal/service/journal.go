@@ -2,29 +2,63 @@ package service
 
 import (
 	"context"
+	"encoding/json"
 	"os/exec"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/journal"
 
 	"kubelet-switch/switcher/internal/child"
 	"kubelet-switch/switcher/internal/kubelog"
+	"kubelet-switch/switcher/internal/launch"
 )
 
-// LastError returns what the kubelet of one invocation died of, or nothing.
-func (*Systemd) LastError(invocation string) string {
-	// Reading the journal in-process takes libsystemd, and so cgo.
-	journalctl, err := exec.LookPath("journalctl")
-	if err != nil || invocation == "" {
-		return ""
-	}
-	// Old kubelets follow their error with the usage, or with the stack of every goroutine.
-	args := []string{journalctl, "--quiet", "--no-pager", "--output=cat", "--lines=2000", "_SYSTEMD_INVOCATION_ID=" + invocation}
-	output, err := child.Run(context.Background(), child.Spec{Path: journalctl, Args: args, Env: []string{child.SystemPath}, Limit: 10 * time.Second})
+// journalctl returns nothing if the journal can't be read. Reading it in-process takes libsystemd, and so cgo.
+func journalctl(args ...string) string {
+	program, err := exec.LookPath("journalctl")
 	if err != nil {
 		return ""
 	}
-	return kubelog.Short(kubelog.Cause(kubelog.Parse(output)).Text)
+	args = append([]string{program, "--quiet", "--no-pager"}, args...)
+	output, err := child.Run(context.Background(), child.Spec{Path: program, Args: args, Env: []string{child.SystemPath}, Limit: callLimit})
+	if err != nil {
+		return ""
+	}
+	return output
+}
+
+// LastError returns the last error of one invocation of the kubelet, or nothing. With about, only an
+// error that names that counts.
+func (*Systemd) LastError(invocation, about string) string {
+	if invocation == "" {
+		return ""
+	}
+	// Old kubelets follow their error with the usage, or with the stack of every goroutine.
+	return kubelog.LastError(journalctl("--output=cat", "--lines=2000", "_SYSTEMD_INVOCATION_ID="+invocation), about)
+}
+
+// Death is an invocation of the kubelet that ended by itself. Time is when systemd started the next.
+type Death struct {
+	Invocation string
+	Time       time.Time
+}
+
+// Deaths returns the last few, the oldest first.
+func (*Systemd) Deaths(count int) []Death {
+	const restartScheduled = "5eb03494b6584870a536b337290809b3" // SD_MESSAGE_UNIT_RESTART_SCHEDULED
+	var deaths []Death
+	for line := range strings.Lines(journalctl("--output=json", "--boot", "--lines="+strconv.Itoa(count), "_PID=1", "UNIT="+launch.UnitName, "MESSAGE_ID="+restartScheduled)) {
+		var entry struct {
+			Invocation string `json:"INVOCATION_ID"`
+			Time       int64  `json:"__REALTIME_TIMESTAMP,string"`
+		}
+		if json.Unmarshal([]byte(line), &entry) == nil {
+			deaths = append(deaths, Death{entry.Invocation, time.UnixMicro(entry.Time)})
+		}
+	}
+	return deaths
 }
 
 // Log sends a message to the journal, if there is one. The fields' names get a prefix.

@@ -23,7 +23,10 @@ type Process struct {
 	Replaced bool
 	// Stable means that it had been up for StableAfter when it was found.
 	Stable bool
-	ticks  int64 // its start, in hundredths of a second since boot
+	// Started is by the wall clock, and Args are those that it got.
+	Started time.Time
+	Args    []string
+	ticks   int64 // its start, in hundredths of a second since boot
 }
 
 // Age is immune to a change of the clock.
@@ -84,8 +87,9 @@ func identify(pid int, kubelets inventory.Kubelets) (Process, bool) {
 	p := Process{PID: pid, ticks: ticks}
 	p.Stable = p.Age() >= StableAfter
 	cmdline, _ := os.ReadFile(proc(pid, "cmdline"))
-	argv0, _, _ := strings.Cut(string(cmdline), "\x00")
-	named, hasName := kubever.FromName(path.Base(argv0))
+	argv := strings.Split(strings.TrimSuffix(string(cmdline), "\x00"), "\x00")
+	p.Started, p.Args = time.Now().Add(-p.Age()), argv[1:]
+	named, hasName := kubever.FromName(path.Base(argv[0]))
 	exe, err := os.Stat(proc(pid, "exe"))
 	if err == nil {
 		for _, k := range kubelets {

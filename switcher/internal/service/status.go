@@ -32,6 +32,8 @@ type Status struct {
 	Process Process
 	// Exit says how the last kubelet ended.
 	Exit string
+	// Restarts counts how often systemd has started the running unit again, since the last start by hand.
+	Restarts int
 	// Unasked says why State is Unknown.
 	Unasked string
 }
@@ -56,7 +58,8 @@ func (s *Systemd) Status(kubelets inventory.Kubelets) (Status, error) {
 		st.State = Running
 		st.Process = findKubelet(property[string](p, true, "ControlGroup"), int(property[uint32](p, true, "MainPID")), kubelets)
 		st.Starting = st.Process.PID == 0
-		if !st.Process.Stable && property[uint32](p, true, "NRestarts") > 0 {
+		st.Restarts = int(property[uint32](p, true, "NRestarts"))
+		if !st.Process.Stable && st.Restarts > 0 {
 			st.State = Failing
 		}
 	}

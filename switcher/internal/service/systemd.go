@@ -206,30 +206,3 @@ func (s *Systemd) Busy(unit string) (bool, error) {
 	state := property[string](p, false, "ActiveState")
 	return queued || state != "inactive" && state != "failed", p.err
 }
-
-// StartWorker runs a command in a transient unit, which starts it again if it is killed.
-func (s *Systemd) StartWorker(unit string, command []string) error {
-	microseconds := func(d time.Duration) dbus.Variant { return dbus.MakeVariant(uint64(d.Microseconds())) }
-	settings := []systemd.Property{
-		systemd.PropDescription("Switch of the kubelet"),
-		// The library calls this flag uncleanIsFailure, but to systemd true means that a failure is ignored.
-		systemd.PropExecStart(command, false),
-		{Name: "SyslogIdentifier", Value: dbus.MakeVariant("kubelet-switch")},
-		{Name: "Restart", Value: dbus.MakeVariant("on-failure")},
-		{Name: "RestartUSec", Value: microseconds(Poll)},
-		{Name: "StartLimitIntervalUSec", Value: microseconds(time.Hour)},
-		{Name: "StartLimitBurst", Value: dbus.MakeVariant(uint32(20))},
-		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
-		// A stop asks for an undo, which must have its time, and memory as surely as the kubelet has.
-		{Name: "KillMode", Value: dbus.MakeVariant("mixed")},
-		{Name: "TimeoutStopUSec", Value: microseconds(5 * time.Minute)},
-		{Name: "OOMScoreAdjust", Value: dbus.MakeVariant(int32(-999))},
-	}
-	if err := s.call(func(ctx context.Context) error {
-		_, err := s.conn.StartTransientUnitContext(ctx, unit, "fail", settings, nil)
-		return err
-	}); err != nil {
-		return fmt.Errorf("starting %s: %w", unit, err)
-	}
-	return nil
-}

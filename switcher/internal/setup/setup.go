@@ -6,9 +6,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -56,19 +58,42 @@ func (w *work) remove(file string) {
 	}
 }
 
-// do takes the steps, unless a finding refuses them.
+// do takes all steps or none: if one fails, those before it are taken back.
 func (w *work) do(e *engine.Engine) (Installation, error) {
 	done := Installation{OK: finding.OK(w.findings), Findings: append([]finding.Finding{}, w.findings...), Paths: []string{}}
 	if !done.OK || len(w.steps) == 0 {
 		return done, nil
 	}
+	var undo []func() error
 	for _, step := range w.steps {
-		if err := step.Do(); err != nil {
-			return done, err
+		restore, err := w.disk.Keep(step.Path)
+		if err == nil {
+			err = step.Do()
 		}
+		if err != nil {
+			return Installation{}, takeBack(undo, err)
+		}
+		undo = append(undo, restore)
 		done.Changed, done.Paths = true, append(done.Paths, step.Path)
 	}
-	return done, e.Systemd.Reload()
+	done.warn(e.Systemd.Reload(), "run: systemctl daemon-reload")
+	return done, nil
+}
+
+func takeBack(undo []func() error, cause error) error {
+	for _, restore := range slices.Backward(undo) {
+		if err := restore(); err != nil {
+			return fmt.Errorf("%w; some earlier steps stay, since they could not be taken back: %w", cause, err)
+		}
+	}
+	return fmt.Errorf("%w; nothing was changed", cause)
+}
+
+// warn reports what systemd would not do once the files are in place. That is no reason to say that they are not.
+func (i *Installation) warn(err error, hint string) {
+	if err != nil {
+		i.Findings = append(i.Findings, finding.Config.Warning("systemd has not taken the change up: "+err.Error()).WithHint(hint))
+	}
 }
 
 func selection(n observe.Node) layout.Selection {
@@ -98,10 +123,11 @@ func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
 		return done, err
 	}
 	if stateErr == nil && n.Runs(n.Selected) {
-		n.Kubelets.Probe(ctx, e.Observer.Version, n.Selected)
+		e.Observer.Probe(ctx, &n, n.Selected)
 		e.NoteProven(st, n)
 	}
-	return done, e.Systemd.Start(units.NoticeTimer)
+	done.warn(e.Systemd.Start(units.NoticeTimer), "run: systemctl start "+units.NoticeTimer)
+	return done, nil
 }
 
 // putPrograms returns where the units find this program.
@@ -154,7 +180,8 @@ func Uninstall(ctx context.Context, e *engine.Engine) (Installation, error) {
 	w.steps, w.findings = e.Observer.Layout.RemoveLoader(w.disk, selection(n))
 	for _, unit := range systemd.Names() {
 		if file := path.Join(paths.AdminUnits, unit); w.disk.Has(file) {
-			w.add(file, func() error { return units.Remove(w.disk, unit) })
+			w.remove(units.Link(paths.AdminUnits, unit))
+			w.remove(file)
 		}
 	}
 	if packaged := w.disk.Has(path.Join(paths.VendorUnits, units.Boot)); !packaged {

@@ -78,6 +78,15 @@ type Entry struct {
 	Outcome Outcome       `json:"outcome"`
 	Ignored []finding.ID  `json:"ignored"`
 	Error   string        `json:"error"`
+	// Cause says why nobody was asked: what was wrong with the selected kubelet.
+	Cause string `json:"cause,omitempty"`
+	// Fixes are what --fix changed, and Evicted the pods that the drain removed.
+	Fixes   []string `json:"fixes,omitempty"`
+	Evicted []string `json:"evicted,omitempty"`
+	// Pods is nil if no kubelet was restarted, or the runtime could not tell.
+	Pods *Pods `json:"pods,omitempty"`
+	// Allocatable holds the Node's resources that changed.
+	Allocatable map[string]Amounts `json:"allocatable,omitempty"`
 }
 
 // Record is a switch, with all that it takes to finish or undo it after a crash.
@@ -88,6 +97,12 @@ type Record struct {
 	// Wordings are for those of Findings that tell of a change.
 	Wordings []Wording `json:"wordings,omitempty"`
 	Changes  []Change  `json:"changes"`
+	// Unwritten are the paths of the changes that had not been made when the switch turned round.
+	Unwritten []string `json:"unwritten,omitempty"`
+	// Back is the kubelet that an undo goes to.
+	Back kubever.Minor `json:"back,omitzero"`
+	// Fix means that --fix was given.
+	Fix bool `json:"fix,omitempty"`
 	// Fixed means that Changes hold more than the selection.
 	Fixed bool `json:"fixed,omitempty"`
 	// Kubeconfig is the credential for the drain, and for telling the cluster.
@@ -98,6 +113,7 @@ type Record struct {
 	// Started means that the boot, not we, started the target.
 	Started bool          `json:"started,omitempty"`
 	Timeout time.Duration `json:"timeout"`
+	Soak    time.Duration `json:"soak,omitempty"`
 	Drain   *Drain        `json:"drain,omitempty"`
 	Expect  Expect        `json:"expect"`
 	// Version is the target's; Fingerprint is as in Failure.
@@ -120,6 +136,8 @@ type Record struct {
 	Aborted bool `json:"aborted,omitempty"`
 	// Denied means that it did so for lack of permission.
 	Denied bool `json:"denied,omitempty"`
+	// Accepted means that an operator has since chosen the kubelet that Cause led to.
+	Accepted bool `json:"accepted,omitempty"`
 	// Runs is the kubelet that was verified in the end.
 	Runs Proven `json:"runs,omitzero"`
 }
@@ -154,6 +172,9 @@ type Checkpoints struct {
 	SetAside bool `json:"setAside,omitempty"`
 }
 
+// Fit reports whether Saved still tells the truth, given a digest of the pods and configuration now.
+func (c Checkpoints) Fit(workload string) bool { return workload != "" && workload == c.Workload }
+
 // Expect is what a kubelet must show, beyond staying up.
 type Expect struct {
 	Healthz string `json:"healthz,omitempty"` // a URL
@@ -165,12 +186,21 @@ type Expect struct {
 	Socket    string    `json:"socket,omitempty"`
 	// StaticContainers must run, by the word of the runtime at Socket.
 	StaticContainers []string `json:"staticContainers,omitempty"`
+	// Containers are all that ran before the restart. It is nil if that is not known.
+	Containers []Container `json:"containers,omitzero"`
+	// Replaced are the pods that are expected to restart, so an old container of theirs proves nothing at first.
+	Replaced []string `json:"replaced,omitempty"`
+	// Allocatable is the Node's from before the switch.
+	Allocatable map[string]string `json:"allocatable,omitempty"`
+	// NodeUnknown means that the Node could not be read before, so a kubelet may pass without it.
+	NodeUnknown bool `json:"nodeUnknown,omitempty"`
 }
 
 // Conclude ends the switch under way, and keeps what it has taught.
 func (st *State) Conclude() {
 	r := st.Current
 	st.Current, st.Last = nil, r
+	r.Expect.Containers, r.Expect.Replaced = nil, nil // large, and of no more use
 	if r.Runs.Version != "" && (r.Outcome == Switched || r.Outcome == RolledBack) {
 		st.Proven = r.Runs
 	}

@@ -35,7 +35,10 @@ func TestFormat1LosesNothing(t *testing.T) {
 		t.Errorf("the mode is %s", info.Mode())
 	}
 	history, err := sample.History()
-	last := Entry{"a2", time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC), "ada", "use", kubever.V1(33), kubever.V1(34), RolledBack, []finding.ID{finding.Swap}, "it died"}
+	last := Entry{
+		ID: "a2", Time: time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC), User: "ada", Trigger: "use", From: kubever.V1(33), To: kubever.V1(34),
+		Outcome: RolledBack, Ignored: []finding.ID{finding.Swap}, Error: "it died",
+	}
 	if err != nil || len(history) != 2 || !reflect.DeepEqual(history[1], last) {
 		t.Error(history, err)
 	}

@@ -3,7 +3,6 @@ package testnode
 import (
 	"context"
 	"fmt"
-	"slices"
 	"syscall"
 	"time"
 
@@ -57,16 +56,17 @@ func (m *Machine) syncPods(p *process, k Kubelet) {
 	}
 }
 
-func (m *Machine) StaticContainers(_ context.Context, _ string, minAge time.Duration) (running []string, err error) {
+func (m *Machine) Containers(context.Context, string) (running []cri.Container, err error) {
 	m.locked(func() {
 		if m.RuntimeFails > 0 {
 			m.RuntimeFails--
 			err = ErrInjected
 			return
 		}
-		for _, pod := range slices.Clone(m.Pods) {
-			if pod.container != "" && pod.Static && time.Since(pod.created) >= minAge {
-				running = append(running, "default/"+pod.Name+"/c")
+		running = []cri.Container{}
+		for _, pod := range m.Pods {
+			if pod.container != "" {
+				running = append(running, cri.Container{ID: pod.container, Name: "default/" + pod.Name + "/c", Static: pod.Static, Created: pod.created, Grace: pod.Grace})
 			}
 		}
 	})

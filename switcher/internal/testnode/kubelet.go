@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/sandbox"
+	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/testtree"
 )
 
@@ -47,6 +49,7 @@ func (m *Machine) version(_ context.Context, program string) (string, error) {
 func (m *Machine) rehearse(ctx context.Context, spec sandbox.Spec, _ time.Duration) (string, error) {
 	version, err := m.version(ctx, spec.Program)
 	v, _ := kubever.Parse(version)
+	m.locked(func() { m.Rehearsals++ })
 	cause := "invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive"
 	lacks := m.Kubelets[v.Minor.String()].Lacks
 	if lacks != "" && slices.ContainsFunc(spec.Args, func(a string) bool { return strings.HasPrefix(a, lacks+"=") }) {
@@ -61,6 +64,7 @@ type process struct {
 	invocation string
 	minor      kubever.Minor
 	version    string
+	args       []string
 	born       time.Time
 	// bornOnDisk is the same moment by the real clock, which files go by.
 	bornOnDisk time.Time
@@ -89,12 +93,12 @@ func (m *Machine) start() {
 	m.serial++
 	p := &process{m: m, invocation: fmt.Sprint("invocation-", m.serial), minor: m.selected(), born: time.Now()}
 	p.version = m.Read(testtree.Loader + p.minor.String())
-	m.Write("/run/clock", p.invocation)
-	info, err := m.Roots.Stat("/run/clock")
+	unit, err := launch.ReadUnit(m.Roots, testtree.Loader, testtree.Sysconfig)
 	testtree.Must(m.T, err)
-	p.bornOnDisk = info.ModTime()
+	p.args, p.bornOnDisk = launch.Texts(launch.Resolve(m.Roots, unit).Args), m.nextTick()
 	m.unit.process, m.unit.stopped = p, false
 	k, checkpoint := m.Kubelets[p.minor.String()], m.Read(Checkpoint)
+	m.FoundCheckpoint = checkpoint
 	switch {
 	case p.version == testtree.Absent:
 		m.die("no such kubelet")
@@ -115,6 +119,21 @@ func (m *Machine) start() {
 	p.later(12*time.Second, func() { m.API.node.ready, m.API.node.heartbeat = !k.NeverReady, time.Now() })
 }
 
+// nextTick returns a time that is later than that of each file so far, and no later than that of the next.
+func (m *Machine) nextTick() time.Time {
+	now := func() time.Time {
+		m.Write("/run/clock", "tick")
+		info, err := m.Roots.Stat("/run/clock")
+		testtree.Must(m.T, err)
+		return info.ModTime()
+	}
+	for first := now(); ; {
+		if next := now(); next.After(first) {
+			return next
+		}
+	}
+}
+
 func (m *Machine) stop() {
 	if m.unit.process != nil {
 		m.unit.process.dead = true
@@ -127,7 +146,7 @@ func (m *Machine) die(lastError string) {
 	p.dead, m.unit.errors[p.invocation] = true, lastError
 	m.After(10*time.Second, func() {
 		if m.unit.process == p && !m.unit.stopped {
-			m.unit.deaths = append(m.unit.deaths, p)
+			m.unit.deaths = append(m.unit.deaths, service.Death{Invocation: p.invocation, Time: time.Now()})
 			m.start()
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"kubelet-switch/switcher/internal/engine"
 	"kubelet-switch/switcher/internal/inventory"
@@ -19,7 +20,7 @@ type unitState struct {
 	process *process
 	stopped bool
 	// deaths are the lives that systemd has followed with another, since the last start by hand.
-	deaths []*process
+	deaths []service.Death
 	errors map[string]string // by invocation
 }
 
@@ -81,6 +82,7 @@ func (m *Machine) Status(inventory.Kubelets) (s service.Status, err error) {
 			s.State, s.Exit = service.Failing, "exit status 1"
 		default:
 			s.Process = service.Process{PID: 1, Minor: p.minor, Stable: p.Age() >= service.StableAfter, Replaced: m.Read(testtree.Loader+p.minor.String()) != p.version}
+			s.Process.Started, s.Process.Args, s.Restarts = p.bornOnDisk, p.args, len(m.unit.deaths)
 			if !s.Process.Stable && len(m.unit.deaths) > 0 {
 				s.State = service.Failing
 			}
@@ -89,9 +91,46 @@ func (m *Machine) Status(inventory.Kubelets) (s service.Status, err error) {
 	return s, nil
 }
 
-func (m *Machine) LastError(invocation string) (said string) {
+func (m *Machine) LastError(invocation, _ string) (said string) {
 	m.locked(func() { said = m.unit.errors[invocation] })
 	return said
+}
+
+func (m *Machine) Deaths(count int) (deaths []service.Death) {
+	m.locked(func() { deaths = m.unit.deaths[len(m.unit.deaths)-count:] })
+	return deaths
+}
+
+// StartRetries has a new process try again every 30 s.
+func (m *Machine) StartRetries(command []string) error {
+	if strings.Join(command[1:], " ") != "hook worker "+engine.RetryID {
+		return fmt.Errorf("%q is no retry", command)
+	}
+	var tick func()
+	tick = func() {
+		time.AfterFunc(30*time.Second, func() {
+			if err := m.Engine().Retry(context.Background()); err != nil {
+				m.T.Error(err)
+			}
+			m.locked(func() {
+				if m.Retrying {
+					tick()
+				}
+			})
+		})
+	}
+	m.locked(func() {
+		if !m.Retrying {
+			m.Retrying = true
+			tick()
+		}
+	})
+	return nil
+}
+
+func (m *Machine) StopRetries() error {
+	m.locked(func() { m.Retrying = false })
+	return nil
 }
 
 func (m *Machine) Busy(unit string) (busy bool, err error) {

@@ -52,6 +52,11 @@ type Machine struct {
 
 	// Started lists the minor of each start of the unit that we asked for. Journal and Steps are what we said.
 	Started, Journal, Steps []string
+	// FoundCheckpoint is what Checkpoint held at the last start.
+	FoundCheckpoint string
+	Rehearsals      int
+	// Retrying means that the timer which tells the cluster again is on.
+	Retrying bool
 
 	mu      sync.Mutex
 	unit    unitState
@@ -82,7 +87,7 @@ func Run(t *testing.T, test func(*Machine)) {
 
 // Engine is what a new process of ours would have.
 func (m *Machine) Engine() *engine.Engine {
-	o := &observe.Observer{Roots: m.Roots, Layout: layout.Choose(), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Transport: m}
+	o := &observe.Observer{Roots: m.Roots, Layout: layout.Choose(), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
 	return &engine.Engine{
 		Observer: o, Systemd: m, Store: state.Store{Roots: m.Roots}, Report: m.reporter(o), Workload: true, Self: m.Roots.Data + self, Progress: m.progress,
 	}

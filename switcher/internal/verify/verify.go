@@ -7,29 +7,42 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
 )
 
-// apiGrace is how long a kubelet runs well without an API server before it passes, where it may.
-const apiGrace = 30 * time.Second
+const (
+	// apiGrace is how long a kubelet runs well without an API server before it passes, where it may.
+	apiGrace = 30 * time.Second
+	// soakTolerance is for how much of a soak, in all, something may be wrong.
+	soakTolerance = 30 * time.Second
+)
 
 // Want is what must be true.
 type Want struct {
 	Minor kubever.Minor
 	// Not is an invocation of the unit that doesn't count.
-	Not     string
-	Expect  state.Expect
+	Not    string
+	Expect state.Expect
+	// Timeout is for how long something may be wrong. The time in which all is well and only watched is extra.
 	Timeout time.Duration
+	Soak    time.Duration
 	// APIMayBeAway passes a kubelet that is well as far as the node itself can tell.
 	APIMayBeAway bool
+}
+
+// Proof is what was seen of a kubelet that is well.
+type Proof struct {
+	Version string
+	// Unverified names what could not be asked.
+	Unverified string
+	// Allocatable holds the Node's resources that have changed.
+	Allocatable map[string]state.Amounts
 }
 
 // Failure is a kubelet that did not prove itself.
@@ -37,6 +50,10 @@ type Failure struct {
 	Invocation string
 	Reason     string
 	TimedOut   bool
+	// Blameless means that it was kept from its proof by someone else.
+	Blameless bool
+	// Down names the static pods that are down and why, if the kubelet itself is well.
+	Down string
 }
 
 func (f *Failure) Error() string { return f.Reason }
@@ -48,10 +65,12 @@ type Probes struct {
 	Follow  func(service.Process) Process
 	Healthz func(ctx context.Context, url string) error
 	// Watch is nil if the cluster is not to be asked.
-	Watch func(ctx context.Context, seen func(apiserver.NodeStatus)) error
-	// Static lists the running containers of static pods.
-	Static   func(ctx context.Context) ([]string, error)
-	Version  string // the wanted kubelet's, as its binary says
+	Watch      func(ctx context.Context, seen func(apiserver.NodeStatus)) error
+	Containers func(context.Context) ([]cri.Container, error)
+	// WhyDown says why a pod doesn't run, or nothing.
+	WhyDown func(ctx context.Context, pod, invocation string) string
+	// Version is the wanted kubelet's, as its binary says. Without it, the minor must do.
+	Version  string
 	Progress func(step string)
 }
 
@@ -61,186 +80,192 @@ type Process interface {
 	Age() time.Duration
 }
 
+// errRestarted means that someone else has restarted the unit.
+var errRestarted = errors.New("restarted")
+
 // Kubelet returns a *Failure, or another error if it could not tell.
-func Kubelet(ctx context.Context, probes Probes, want Want) error {
-	limited, cancel := context.WithTimeout(ctx, want.Timeout)
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	defer cancel()
-	p := proof{Probes: probes, want: want, waiting: wait{what: "its process"}}
-	err := p.find(limited)
-	if err == nil {
-		err = p.await(limited, p.Follow(p.status.Process), &wg)
+func Kubelet(ctx context.Context, probes Probes, want Want) (Proof, error) {
+	v := verifier{Probes: probes, want: want, left: want.Timeout, waiting: wait{what: "its process"}}
+	for {
+		if err := v.find(ctx); err != nil {
+			return Proof{}, err
+		}
+		proof, err := v.watch(ctx, v.Follow(v.status.Process))
+		if !errors.Is(err, errRestarted) {
+			return proof, err
+		}
 	}
-	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && limited.Err() != nil {
-		return &Failure{p.status.Invocation, fmt.Sprintf("kubelet %s was not well after %s: still waiting for %s", want.Minor, want.Timeout, p.waiting), true}
-	}
+}
+
+type verifier struct {
+	Probes
+	want   Want
+	status service.Status
+	// waiting is what is wrong, and left for how much longer it may be.
+	waiting wait
+	left    time.Duration
+}
+
+func (v *verifier) failure(what string) *Failure {
+	return &Failure{Invocation: v.status.Invocation, Reason: fmt.Sprintf("kubelet %s %s", v.want.Minor, what)}
+}
+
+func (v *verifier) notItsFault(what string) *Failure {
+	f := v.failure(what)
+	f.Blameless = true
+	return f
+}
+
+func (v *verifier) timedOut() *Failure {
+	f := v.failure(fmt.Sprintf("was not well after %s: still waiting for %s", v.want.Timeout, v.waiting))
+	f.TimedOut = true
+	return f
+}
+
+// spend pauses while something is wrong.
+func (v *verifier) spend(ctx context.Context, since time.Time) error {
+	err := pause(ctx, service.Poll)
+	v.left -= time.Since(since)
 	return err
 }
 
-type proof struct {
-	Probes
-	want    Want
-	status  service.Status
-	age     func() time.Duration
-	waiting wait
-}
-
-func (p *proof) failure(what string) error {
-	return &Failure{Invocation: p.status.Invocation, Reason: fmt.Sprintf("kubelet %s %s", p.want.Minor, what)}
-}
-
 // find waits for the wanted binary to run in a new invocation of the unit.
-func (p *proof) find(ctx context.Context) (err error) {
-	for {
-		if p.status, err = p.Status(); err != nil {
+func (v *verifier) find(ctx context.Context) (err error) {
+	for v.left > 0 {
+		asked := time.Now()
+		if v.status, err = v.Status(); err != nil {
 			return err
 		}
-		switch s := p.status; {
+		s := v.status
+		switch {
 		case s.Starting:
-		case s.Invocation == p.want.Not || s.State == service.Stopped:
-			p.status.Invocation = ""
-			return p.failure("was not started by systemd: see systemctl status kubelet")
+		case s.Invocation == v.want.Not || s.State == service.Stopped:
+			v.status.Invocation = ""
+			return v.notItsFault("was not started by systemd, or was stopped at once: see systemctl status kubelet")
 		case s.Process.PID == 0:
-			return p.failure("died on start (" + s.Exit + ")")
-		case s.Process.Minor != p.want.Minor || s.Process.Replaced:
-			return p.failure("is not what the unit started: it runs another binary, of " + s.Process.Minor.String())
+			return v.failure("died on start (" + s.Exit + ")")
+		case s.Process.Minor != v.want.Minor || s.Process.Replaced:
+			return v.notItsFault("is not what the unit started: it runs another binary, of " + s.Process.Minor.String())
 		default:
 			return nil
 		}
-		if err := pause(ctx, service.Poll); err != nil {
+		if err := v.spend(ctx, asked); err != nil {
 			return err
 		}
 	}
+	return v.timedOut()
 }
 
-// await watches the process, while probes of their own do whatever could block.
-func (p *proof) await(ctx context.Context, process Process, wg *sync.WaitGroup) error {
-	p.age = process.Age
-	start := func(run func(context.Context, *pending), first wait) *pending {
-		l := &pending{wait: first}
-		wg.Go(func() { run(ctx, l) })
-		return l
-	}
-	healthz, cluster, static := start(p.healthz, wait{what: "healthz"}), start(p.cluster, wait{what: "the API server", away: true}), start(p.staticPods, wait{what: "the static pods"})
-	for lastWait := process.Age(); ; {
-		if !process.Alive() {
-			return p.failure(fmt.Sprintf("died %s after its start", process.Age().Round(service.Poll)))
+// watch judges one process ten times a second, while probes of their own do whatever could block.
+func (v *verifier) watch(ctx context.Context, process Process) (Proof, error) {
+	started := time.Now().Add(-process.Age())
+	probes := v.startProbes(ctx, started)
+	defer probes.stop()
+	pods := newWorkload(v.want, started)
+	var verified, lastAway time.Time
+	for process.Alive() {
+		now, seen := time.Now(), probes.look()
+		soaking := !verified.IsZero()
+		proof := Proof{Version: cmp.Or(v.Version, "v"+v.want.Minor.String()), Allocatable: changed(v.want.Expect.Allocatable, seen.allocatable)}
+		if seen.cluster.away {
+			lastAway = now
+			if soaking || v.want.APIMayBeAway && process.Age() >= min(apiGrace, v.want.Timeout/2) {
+				proof.Unverified, seen.cluster = seen.cluster.String(), wait{}
+			}
 		}
-		fromCluster := cluster.get()
-		if fromCluster.away && p.want.APIMayBeAway && process.Age() >= min(apiGrace, p.want.Timeout/2) {
-			fromCluster = wait{}
+		wrong, watching := pods.judge(now, seen, cmp.Or(seen.healthz, seen.cluster) == wait{})
+		// A static pod that is down may be why the API server is away.
+		v.waiting = cmp.Or(seen.healthz, seen.cluster, wrong)
+		if seen.cluster.away {
+			v.waiting = cmp.Or(seen.healthz, wrong, seen.cluster)
 		}
-		first := cmp.Or(healthz.get(), fromCluster, static.get())
+		if process.Age() < service.StableAfter {
+			watching = fmt.Sprintf("it to stay up for %s", service.StableAfter)
+		}
+
 		switch {
-		case first != wait{}:
-			p.waiting, lastWait = first, process.Age()
-		case process.Age() < service.StableAfter:
-			p.waiting = wait{what: fmt.Sprintf("it to stay up for %s", service.StableAfter)}
-		// Another minor often makes its static pods anew, and may begin that only once it has reached the API server.
-		case len(p.want.Expect.StaticContainers) > 0 && process.Age() < lastWait+service.StableAfter:
-			p.waiting = wait{what: fmt.Sprintf("the static pods to stay up for %s", service.StableAfter)}
+		case v.waiting != wait{} && v.left <= 0 && v.waiting.down != "":
+			probes.stop() // they use the same connection
+			return proof, v.podsDown(ctx, soaking)
+		case v.waiting != wait{} && v.left <= 0:
+			f := v.expired(soaking)
+			// A kubelet needs some time to report once the API server is back.
+			f.Blameless = v.waiting == seen.cluster && now.Sub(lastAway) < apiGrace && (seen.cluster.away || lastAway.Sub(started) > apiGrace)
+			return Proof{}, f
+		case v.waiting != wait{}:
+			v.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", v.want.Minor, v.waiting.what))
+			if err := v.spend(ctx, now); err != nil {
+				return Proof{}, err
+			}
+			continue
+		case watching != "" && !soaking:
+			v.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", v.want.Minor, watching))
+		case !soaking:
+			verified, v.left = now, soakTolerance
+			continue
+		case now.Sub(verified) < v.want.Soak:
+			v.Progress(fmt.Sprintf("kubelet %s runs well; watching it for %s", v.want.Minor, v.want.Soak))
 		default:
-			return nil
+			return proof, nil
 		}
-		p.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", p.want.Minor, p.waiting.what))
 		if err := pause(ctx, service.Poll); err != nil {
-			return err
+			return Proof{}, err
 		}
 	}
+	return Proof{}, v.ended(ctx, process.Age().Round(service.Poll))
 }
 
-// wait is what a probe is waiting for. The zero value means nothing.
-type wait struct {
-	what, why string
-	// away means that the API server does not answer.
-	away bool
+func (v *verifier) expired(soaking bool) *Failure {
+	f := v.timedOut()
+	if soaking {
+		f.Reason = fmt.Sprintf("kubelet %s did not stay well for %s: waiting for %s", v.want.Minor, v.want.Soak, v.waiting)
+	}
+	return f
 }
 
-func (w wait) String() string {
-	if w.why == "" {
-		return w.what
-	}
-	return w.what + " (" + w.why + ")"
+func (v *verifier) podsDown(ctx context.Context, soaking bool) *Failure {
+	f := v.expired(soaking)
+	f.Down = "the static pod " + v.waiting.down + " is down: " + cmp.Or(v.WhyDown(ctx, v.waiting.down, f.Invocation), "see journalctl -u kubelet")
+	return f
 }
 
-// pending passes a probe's wait to the loop.
-type pending struct {
-	mu   sync.Mutex
-	wait wait
-}
-
-func (l *pending) set(w wait) { l.mu.Lock(); defer l.mu.Unlock(); l.wait = w }
-
-func (l *pending) get() wait { l.mu.Lock(); defer l.mu.Unlock(); return l.wait }
-
-func (p *proof) healthz(ctx context.Context, l *pending) {
-	if p.want.Expect.Healthz == "" {
-		l.set(wait{})
-		return
-	}
-	for ; ctx.Err() == nil; _ = pause(ctx, time.Second) {
-		if err := p.Healthz(ctx, p.want.Expect.Healthz); err == nil {
-			l.set(wait{})
-		} else if ctx.Err() == nil {
-			l.set(wait{what: "healthz", why: err.Error()})
-		}
-	}
-}
-
-// cluster watches again after a break: the API server may be one of this node's pods.
-func (p *proof) cluster(ctx context.Context, l *pending) {
-	if p.Watch == nil {
-		l.set(wait{})
-		return
-	}
-	const longestPause = 5 * time.Second
-	for delay := time.Second / 2; ctx.Err() == nil; delay = min(2*delay, longestPause) {
-		err := p.Watch(ctx, func(n apiserver.NodeStatus) {
-			l.set(nodeWait(n, p.Version, p.want.Expect, time.Now().Add(-p.age())))
-		})
-		if ctx.Err() == nil {
-			l.set(wait{what: "the API server", why: err.Error(), away: true})
-		}
-		_ = pause(ctx, delay)
-	}
-}
-
-// nodeWait counts from the process's start, since the outgoing kubelet may post after the restart was asked for.
-func nodeWait(n apiserver.NodeStatus, version string, expect state.Expect, started time.Time) wait {
-	switch {
-	case n.Version != version:
-		return wait{what: "the Node to show " + version, why: "it shows " + n.Version}
-	case !expect.Ready:
-		return wait{}
-	case !n.Ready:
-		return wait{what: "the Node to be Ready", why: n.Message}
-	// A heartbeat has whole seconds, and the next one after a quick start may be minutes away.
-	case n.Heartbeat.Before(started.Truncate(time.Second)) || n.Heartbeat.Equal(expect.Heartbeat):
-		return wait{what: "the Node to be Ready", why: "its heartbeat is from before the start"}
-	}
-	return wait{}
-}
-
-func (p *proof) staticPods(ctx context.Context, l *pending) {
-	wanted := p.want.Expect.StaticContainers
-	if len(wanted) == 0 {
-		l.set(wait{})
-		return
-	}
-	for ; ctx.Err() == nil; _ = pause(ctx, time.Second) {
-		running, err := p.Static(ctx)
-		missing := slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return slices.Contains(running, name) })
+// ended asks systemd whether a process that is gone has died, or was stopped or restarted by someone else.
+func (v *verifier) ended(ctx context.Context, age time.Duration) error {
+	for {
+		asked := time.Now()
+		s, err := v.Status()
 		switch {
-		case ctx.Err() != nil:
 		case err != nil:
-			l.set(wait{what: "the static pods", why: err.Error()})
-		case len(missing) > 0:
-			l.set(wait{what: "the static pods", why: "not running: " + strings.Join(missing, ", ")})
+			return err
+		case s.Starting && v.left > 0:
+		case s.State == service.Stopped:
+			return v.notItsFault(fmt.Sprintf("was stopped by someone else, %s after its start", age))
+		case s.Invocation != v.status.Invocation && s.State == service.Running && s.Restarts == 0 && v.left > 0:
+			v.left -= age // or restarts could go on for ever
+			return errRestarted
 		default:
-			l.set(wait{})
+			return v.failure(fmt.Sprintf("died %s after its start", age))
+		}
+		if err := v.spend(ctx, asked); err != nil {
+			return err
 		}
 	}
+}
+
+// changed is nil if either side is not known.
+func changed(before, after map[string]string) map[string]state.Amounts {
+	if before == nil || after == nil {
+		return nil
+	}
+	changes := map[string]state.Amounts{}
+	for _, side := range []map[string]string{before, after} {
+		for name := range side {
+			if before[name] != after[name] {
+				changes[name] = state.Amounts{From: before[name], To: after[name]}
+			}
+		}
+	}
+	return changes
 }
 
 func pause(ctx context.Context, d time.Duration) error {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/host"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/service"
@@ -35,7 +36,7 @@ func running(minor int, replaced bool) service.Status {
 
 // node's unit goes through the statuses, and stays in the last.
 func node(statuses ...service.Status) Probes {
-	return Probes{Healthz: host.Healthz, Version: "v1.34.3", Progress: func(string) {}, Status: func() (service.Status, error) {
+	return Probes{Healthz: host.Healthz, WhyDown: func(context.Context, string, string) string { return "" }, Version: "v1.34.3", Progress: func(string) {}, Status: func() (service.Status, error) {
 		status := statuses[0]
 		statuses = statuses[min(1, len(statuses)-1):]
 		return status, nil
@@ -44,7 +45,8 @@ func node(statuses ...service.Status) Probes {
 
 func prove(ctx context.Context, probes Probes, want Want, follow func(service.Process) Process) error {
 	probes.Follow = follow
-	return Kubelet(ctx, probes, want)
+	_, err := Kubelet(ctx, probes, want)
+	return err
 }
 
 func expect(t *testing.T, err error, reason string) {
@@ -136,8 +138,8 @@ func TestStaticPods(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				n, kubelet := node(running(34, false)), standIn{time.Now(), time.Hour}
-				n.Static = func(context.Context) ([]string, error) {
-					return map[bool][]string{true: {"etcd"}}[c.runs(kubelet.Age())], nil
+				n.Containers = func(context.Context) ([]cri.Container, error) {
+					return map[bool][]cri.Container{true: {{Name: "etcd"}}}[c.runs(kubelet.Age())], nil
 				}
 				n.Watch = func(ctx context.Context, seen func(apiserver.NodeStatus)) error {
 					time.Sleep(apiBack)
@@ -171,11 +173,11 @@ func TestHealthz(t *testing.T) {
 func TestOnlyTheKubeletsFaultIsAFailure(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := Kubelet(cancelled, node(service.Status{Starting: true}), Want{Timeout: time.Minute}); !errors.Is(err, context.Canceled) {
+	if _, err := Kubelet(cancelled, node(service.Status{Starting: true}), Want{Timeout: time.Minute}); !errors.Is(err, context.Canceled) {
 		t.Error(err)
 	}
 	slow := fmt.Errorf("asking systemd: %w", context.DeadlineExceeded)
-	if err := Kubelet(t.Context(), Probes{Status: func() (service.Status, error) { return service.Status{}, slow }}, Want{Timeout: time.Minute}); !errors.Is(err, slow) {
+	if _, err := Kubelet(t.Context(), Probes{Status: func() (service.Status, error) { return service.Status{}, slow }}, Want{Timeout: time.Minute}); !errors.Is(err, slow) {
 		t.Error(err)
 	}
 }

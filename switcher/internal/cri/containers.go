@@ -1,0 +1,80 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Container is one that runs.
+type Container struct {
+	ID string
+	// Name is namespace/pod/container.
+	Name    string
+	Static  bool
+	Created time.Time
+	// Grace is how long it may go on running once a kubelet has begun to stop it.
+	Grace time.Duration
+}
+
+// Containers lists the running containers by name. The runtime is asked, not the cluster: a pod's status
+// can be stale, and the API server may be one of them.
+func Containers(ctx context.Context, socket string) ([]Container, error) {
+	client := dialer(socket, true)
+	defer client.CloseIdleConnections()
+	api := V1
+	sandboxes, err := call(ctx, client, api, "ListPodSandbox", nil)
+	if errors.Is(err, errUnimplemented) {
+		api = V1alpha2
+		sandboxes, err = call(ctx, client, api, "ListPodSandbox", nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	containers, err := call(ctx, client, api, "ListContainers", nil)
+	if err != nil {
+		return nil, err
+	}
+	const containerRunning = 1
+	pods, running := readyPods(sandboxes), []Container{}
+	for _, c := range containers.all(1) {
+		pod, ready := pods[c.text(2)]
+		if !ready || c.number(6) != containerRunning {
+			continue
+		}
+		grace, _ := strconv.ParseInt(c.entry(9, "io.kubernetes.pod.terminationGracePeriod"), 10, 32)
+		running = append(running, Container{
+			ID: c.text(1), Name: pod.name + "/" + c.one(3).text(1), Static: pod.static,
+			Created: time.Unix(0, int64(c.number(7))), Grace: time.Duration(grace) * time.Second,
+		})
+	}
+	slices.SortFunc(running, func(a, b Container) int { return strings.Compare(a.Name, b.Name) })
+	return running, nil
+}
+
+type pod struct {
+	name   string
+	static bool
+}
+
+// readyPods are by the id of their sandbox. Only a pod's newest counts: the one that it replaces may still run.
+func readyPods(sandboxes message) map[string]pod {
+	newest := map[string]message{}
+	for _, s := range sandboxes.all(1) {
+		if name := s.one(2).text(3) + "/" + s.one(2).text(1); s.number(4) >= newest[name].number(4) {
+			newest[name] = s
+		}
+	}
+	const sandboxReady = 0
+	pods := map[string]pod{}
+	for name, s := range newest {
+		if s.number(3) == sandboxReady {
+			source := s.entry(6, "kubernetes.io/config.source")
+			pods[s.text(1)] = pod{name, source == "file" || source == "http"}
+		}
+	}
+	return pods
+}

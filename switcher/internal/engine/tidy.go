@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"path"
+
+	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/files"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/units"
+)
+
+// RetryID is the worker that a timer starts until the cluster has been told. It has no job on file.
+const RetryID = "retry"
+
+// Tidy clears what a switch leaves behind, whether or not the state tells of it, and brings the Node up to
+// date. What the cluster does not take now, systemd has us try again. The caller holds the lock.
+func (e *Engine) Tidy(ctx context.Context, st *state.State) { e.tidy(ctx, st, st.Cordoned) }
+
+// TidyAfterBoot also looks for a cordon that no state tells of.
+func (e *Engine) TidyAfterBoot(ctx context.Context, st *state.State) { e.tidy(ctx, st, true) }
+
+func (e *Engine) tidy(ctx context.Context, st *state.State, mayBeCordoned bool) {
+	if st.Current != nil {
+		return
+	}
+	n, err := e.Observer.Node(st)
+	if err == nil {
+		e.sweep(n)
+	}
+	if e.Systemd.Present() != nil {
+		e.Report.Publish()
+		return
+	}
+	if !e.catchUp(context.WithoutCancel(ctx), st, n, mayBeCordoned) {
+		e.retryLater()
+	}
+}
+
+func (e *Engine) sweep(n observe.Node) {
+	checkpoint := path.Join(n.Launch.KubeletDir(), files.DeviceCheckpoint)
+	for _, file := range append(observe.Inputs(n), checkpoint, path.Dir(checkpoint)) {
+		e.Observer.Disk().Sweep(file)
+	}
+}
+
+// catchUp is false if the cluster is yet to be told. The mark on the Node says whether a cordon is ours.
+func (e *Engine) catchUp(ctx context.Context, st *state.State, n observe.Node, mayBeCordoned bool) (done bool) {
+	kubeconfig := e.Observer.Credential(n.Launch, n.Joined)
+	lifted := !mayBeCordoned || kubeconfig == "" || cluster{e, kubeconfig}.uncordon(ctx) == nil
+	if lifted && st.Cordoned {
+		st.Cordoned = false
+		_ = e.Store.Save(st) // at worst it is lifted again
+	}
+	// After a reboot, which ends the timer, a cordon that stands needs the boot unit.
+	if !st.Cordoned {
+		_ = units.Remove(e.Observer.Disk(), units.Resume) // one that stays finds nothing to do, and tries again
+	}
+	return e.Report.Publish() && lifted
+}
+
+func (e *Engine) retryLater() {
+	program, err := e.placeWorker()
+	if err == nil {
+		err = e.Systemd.StartRetries([]string{program, "hook", "worker", RetryID})
+	}
+	if err != nil {
+		e.Progress("the cluster is not told until the next switch or boot: " + err.Error())
+	}
+}
+
+// Retry is one run of the timer. It takes the lock only once the API server answers.
+func (e *Engine) Retry(ctx context.Context) error {
+	n, err := e.Observer.Node(&state.State{})
+	if err != nil {
+		return err
+	}
+	if kubeconfig := e.Observer.Credential(n.Launch, n.Joined); kubeconfig != "" {
+		client, err := e.Observer.Client(n.Launch, kubeconfig)
+		if err != nil {
+			return err
+		}
+		if _, err := client.Node(ctx); apiserver.MayPass(err) {
+			return nil
+		}
+	}
+	unlock, err := e.Lock(ctx, NewJob(Options{}, plan.Goal{}, RetryID), false)
+	if _, locked := errors.AsType[*state.LockedError](err); locked {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	st := e.Store.Peek()
+	if st.Current != nil || !e.catchUp(ctx, st, n, true) {
+		return nil
+	}
+	e.Report.ReviseNotice(ctx)
+	return e.Systemd.StopRetries()
+}

@@ -1,0 +1,66 @@
+package inventory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/child"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/sandbox"
+)
+
+// ErrNoAnswer means that a program is slow or hangs. On a busy node that does not prove it broken.
+var ErrNoAnswer = errors.New("gave no answer to --version")
+
+// BusyHint is the advice that goes with ErrNoAnswer.
+const BusyHint = "if the node is busy, try again with a longer --timeout"
+
+// Asker returns a program's version.
+type Asker func(ctx context.Context, program string) (string, error)
+
+// Collecting garbage is a sixth of a kubelet's start-up.
+var askEnv = []string{"GOGC=off", child.SystemPath}
+
+// Direct asks the node's own programs, and waits for each up to limit.
+func Direct(limit time.Duration) Asker {
+	return func(ctx context.Context, program string) (string, error) {
+		out, err := child.Run(ctx, child.Spec{Path: program, Args: []string{program, "--version"}, Env: askEnv, Limit: limit})
+		return answer(out, err, limit)
+	}
+}
+
+// Sandboxed asks programs that are not the node's own. Where no sandbox can be made it is Direct.
+func Sandboxed(limit time.Duration) Asker {
+	return func(ctx context.Context, program string) (string, error) {
+		out, err := sandbox.Exec(ctx, sandbox.Spec{Program: program, Args: []string{"--version"}, Env: askEnv}, limit)
+		if errors.Is(err, sandbox.ErrUnavailable) {
+			return Direct(limit)(ctx, program)
+		}
+		return answer(out, err, limit)
+	}
+}
+
+func answer(out string, err error, limit time.Duration) (string, error) {
+	_, exited := errors.AsType[*exec.ExitError](err)
+	switch {
+	case exited:
+		first, _, _ := strings.Cut(strings.TrimSpace(out), "\n")
+		return "", errors.New(strings.TrimSuffix(fmt.Sprintf("can't run: --version ended with %v: %.120s", err, first), ": "))
+	case errors.Is(err, context.DeadlineExceeded):
+		return "", fmt.Errorf("%w in %s", ErrNoAnswer, limit)
+	case err != nil:
+		return "", errors.New("can't run: " + cause(err))
+	}
+	for line := range strings.Lines(out) {
+		if version, ok := strings.CutPrefix(strings.TrimSpace(line), "Kubernetes "); ok {
+			if _, err := kubever.Parse(version); err == nil {
+				return version, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("is not a kubelet: --version printed %.60q", strings.TrimSpace(out))
+}

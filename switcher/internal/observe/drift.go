@@ -1,0 +1,47 @@
+package observe
+
+import (
+	"context"
+	"slices"
+
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/launch"
+	"kubelet-switch/switcher/internal/service"
+)
+
+// Inputs names the files that the kubelet is started from. One may be a pattern, or missing.
+func Inputs(n Node) []string {
+	inputs := []string{n.Layout.SelectionFile()}
+	for _, file := range n.Definition.EnvFiles {
+		inputs = append(inputs, file.Path)
+	}
+	for _, c := range n.Launch.Configs {
+		inputs = append(inputs, c.Path)
+	}
+	return inputs
+}
+
+// Drift rehearses the selected kubelet's next start, if that may differ from the running one's. It is nil otherwise.
+func (o *Observer) Drift(ctx context.Context, n *Node) *Rehearsed {
+	if !n.Joined || n.Unit.State != service.Running || n.Unit.Process.PID == 0 || !n.Kubelets.Usable(n.Selected) || !o.changedSinceStart(*n) {
+		return nil
+	}
+	if written, err := o.writtenUnit(); n.StaleUnit && err == nil { // the next boot goes by the files
+		n.Definition, n.Launch = written, launch.Resolve(o.Roots, written)
+		n.Program = launch.Identify(o.Roots, n.Launch.Program.Text, o.Layout.Loader())
+	}
+	o.askHost(ctx, n)
+	return new(o.rehearse(ctx, *n, Start{Minor: n.Selected, Rehearse: n.Program.Kind != launch.Wrapper}))
+}
+
+func (o *Observer) changedSinceStart(n Node) bool {
+	process := n.Unit.Process
+	if n.StaleUnit || len(n.Launch.Problems) > 0 || !n.Runs(n.Selected) || !slices.Equal(process.Args, launch.Texts(n.Launch.Args)) {
+		return true
+	}
+	// A drop-in that is gone shows in its folder.
+	return slices.ContainsFunc(append(Inputs(n), n.Launch.Path("config-dir", "", "")), func(file string) bool {
+		info, err := o.Roots.Stat(file)
+		return file != "" && err == nil && inventory.IDOf(info).Ctime >= process.Started.UnixNano()
+	})
+}

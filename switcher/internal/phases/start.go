@@ -1,0 +1,81 @@
+package phases
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/verify"
+)
+
+// prove starts the target, and verifies it.
+func (s *Switch) prove(ctx context.Context) error {
+	r := s.r
+	want := verify.Want{
+		Minor: r.To, Not: r.Original, Expect: r.Expect, Timeout: r.Timeout, Soak: r.Soak,
+		APIMayBeAway: r.Started || r.Boot != s.Boot || r.Expect.NodeUnknown,
+	}
+	replaced := func() map[string][]byte { return r.Checkpoints.Replace }
+	err := s.bringUp(ctx, want, replaced, func() error { return s.reach(state.Verifying) })
+	failure, failed := errors.AsType[*verify.Failure](err)
+	if failed {
+		r.Failed = failure.Invocation
+	}
+	switch {
+	case (failed || err == nil) && !s.Kubelet.Installed(r.To):
+		return fmt.Errorf("kubelet %s was removed in mid-switch", r.To)
+	case err == nil:
+		s.tally(ctx)
+		s.end(state.Switched)
+		return nil
+	case failed && r.Checkpoints.SetAside && s.setAside(s.Kubelet.LastError(r.Failed)):
+		return s.reach(state.Written)
+	}
+	return err
+}
+
+// bringUp restarts the unit on the given checkpoints, calls started, and verifies the kubelet. One that
+// the boot or an earlier worker has started gets its chance first, and then a restart: at boot it may
+// have died only because its runtime was not yet there.
+func (s *Switch) bringUp(ctx context.Context, want verify.Want, checkpoints func() map[string][]byte, started func() error) error {
+	status, err := s.Kubelet.Status()
+	up := status.Starting || status.Process.Minor == want.Minor && !status.Process.Replaced
+	if s.adopt && err == nil && up && status.Invocation != want.Not {
+		err := s.verify(ctx, want)
+		if failure, ok := errors.AsType[*verify.Failure](err); !ok || failure.TimedOut {
+			return err
+		}
+	}
+	s.adopt, want.Not = false, status.Invocation
+	s.Progress("restarting with kubelet " + want.Minor.String())
+	// Whatever became of the checkpoints, the unit is not left stopped.
+	checkpointErr := retry(func() error { return s.putCheckpoints(checkpoints) })
+	if err := errors.Join(s.Kubelet.Restart(), started()); err != nil {
+		return err
+	}
+	err = s.verify(ctx, want)
+	if err != nil && checkpointErr != nil {
+		return fmt.Errorf("%w; before that: %w", err, checkpointErr)
+	}
+	return err
+}
+
+// verify puts on record what is proven of a kubelet, and what is not.
+func (s *Switch) verify(ctx context.Context, want verify.Want) error {
+	r := s.r
+	proof, err := s.Kubelet.Verify(ctx, want)
+	r.Runs, r.Allocatable = state.Proven{Minor: want.Minor, Version: proof.Version}, proof.Allocatable
+	if proof.Unverified != "" && !slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.ID == finding.Unverified }) {
+		r.Findings = append(r.Findings, finding.Unverified.Warning(fmt.Sprintf("kubelet %s is well as far as the node can tell, but no word came from %s", want.Minor, proof.Unverified)))
+	}
+	return err
+}
+
+// tally puts on record what the restarts did to the pods.
+func (s *Switch) tally(ctx context.Context) {
+	pods, found := s.Kubelet.Tally(context.WithoutCancel(ctx), s.r.Expect)
+	s.r.Pods, s.r.Findings = pods, append(s.r.Findings, found...)
+}

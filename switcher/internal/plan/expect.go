@@ -1,0 +1,91 @@
+package plan
+
+import (
+	"fmt"
+	"path"
+	"slices"
+
+	"kubelet-switch/switcher/internal/cri"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// A container's hash is made in another way from this release on, so a move across it restarts every one.
+// Source: https://github.com/kubernetes/kubernetes/issues/129385
+var newHashSince = kubever.V1(31)
+
+func hashChanges(from, to kubever.Minor) bool {
+	return !from.IsZero() && from.Before(newHashSince) != to.Before(newHashSince)
+}
+
+// restartsAll warns of the one move that is known to restart containers.
+func restartsAll(n observe.Node, target kubever.Minor) []finding.Finding {
+	if len(n.Containers) == 0 || !hashChanges(n.Current(), target) {
+		return nil
+	}
+	return []finding.Finding{finding.Workload.Warning(fmt.Sprintf("every container restarts in a move from %s to %s, those of DaemonSets and static pods too", n.Current(), target))}
+}
+
+// AtBoot is what a kubelet must show after a boot. Ready is left out, since that waits for more than the kubelet.
+func AtBoot(n observe.Node) state.Expect {
+	return state.Expect{Healthz: n.Launch.Healthz(), Kubeconfig: n.Cluster.Kubeconfig}
+}
+
+// expect asks of the new kubelet what held for the old.
+func (d *draft) expect() state.Expect {
+	n := d.node
+	e := state.Expect{Healthz: d.target.Launch.Healthz()}
+	if before := n.Cluster.Node; before != nil {
+		e.Kubeconfig, e.Ready, e.Heartbeat, e.Allocatable = n.Cluster.Kubeconfig, before.Ready || n.Down(), before.Heartbeat, before.Allocatable
+	} else if n.Cluster.NodeUnknown != "" && n.Cluster.Unreachable == "" {
+		e.Kubeconfig, e.NodeUnknown = n.Cluster.Kubeconfig, true
+	}
+	e.Socket, _ = cri.Socket(d.target.Launch.Endpoint())
+	e.Containers = Listed(n.Containers)
+	for _, c := range n.Containers {
+		// One that has only just started may be crash-looping.
+		if c.Static && n.Now.Sub(c.Created) >= service.StableAfter {
+			e.StaticContainers = append(e.StaticContainers, c.Name)
+		}
+		if hashChanges(d.From, d.Target) {
+			e.Replaced = append(e.Replaced, path.Dir(c.Name))
+		}
+	}
+	return e
+}
+
+// Listed is containers as a record keeps them. It is nil for nil, which means unknown.
+func Listed(containers []cri.Container) []state.Container {
+	if containers == nil {
+		return nil
+	}
+	listed := make([]state.Container, len(containers))
+	for i, c := range containers {
+		listed[i] = state.Container{ID: c.ID, Name: c.Name}
+	}
+	return listed
+}
+
+// addUnverified names what the verification needs and can't have, unless another finding has named the cause.
+func (d *draft) addUnverified() {
+	n := d.node
+	said := func(id finding.ID) bool {
+		return slices.ContainsFunc(d.Findings, func(f finding.Finding) bool { return f.ID == id })
+	}
+	unknown := func(message string) {
+		d.add(finding.Unverified.Warning(message).WithHint("fix the cause, or try again"))
+	}
+	switch {
+	case n.Cluster.Unreachable != "" || said(finding.Drain):
+	case n.Cluster.NodeUnknown != "":
+		unknown("the Node can't be read, so its version and Ready may go unverified: " + n.Cluster.NodeUnknown)
+	case n.Cluster.PodsUnknown != "":
+		unknown("the pods can't be listed, so one that is thrown off would go unnoticed: " + n.Cluster.PodsUnknown)
+	}
+	if n.ContainersUnknown != "" && !said(finding.Runtime) {
+		unknown("the containers can't be listed, so static pods and restarts go unverified: " + n.ContainersUnknown)
+	}
+}

@@ -1,0 +1,79 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+)
+
+func microseconds(d time.Duration) dbus.Variant { return dbus.MakeVariant(uint64(d.Microseconds())) }
+
+// StartWorker runs a command in a transient unit, which starts it again if it is killed.
+func (s *Systemd) StartWorker(unit string, command []string) error {
+	settings := []systemd.Property{
+		systemd.PropDescription("Switch of the kubelet"),
+		// The library calls this flag uncleanIsFailure, but to systemd true means that a failure is ignored.
+		systemd.PropExecStart(command, false),
+		{Name: "SyslogIdentifier", Value: dbus.MakeVariant("kubelet-switch")},
+		{Name: "Restart", Value: dbus.MakeVariant("on-failure")},
+		{Name: "RestartUSec", Value: microseconds(Poll)},
+		{Name: "StartLimitIntervalUSec", Value: microseconds(time.Hour)},
+		{Name: "StartLimitBurst", Value: dbus.MakeVariant(uint32(20))},
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
+		// A stop asks for an undo, which must have its time, and memory as surely as the kubelet has.
+		{Name: "KillMode", Value: dbus.MakeVariant("mixed")},
+		{Name: "TimeoutStopUSec", Value: microseconds(5 * time.Minute)},
+		{Name: "OOMScoreAdjust", Value: dbus.MakeVariant(int32(-999))},
+	}
+	if err := s.call(func(ctx context.Context) error {
+		_, err := s.conn.StartTransientUnitContext(ctx, unit, "fail", settings, nil)
+		return err
+	}); err != nil {
+		return fmt.Errorf("starting %s: %w", unit, err)
+	}
+	return nil
+}
+
+const retryUnit = "kubelet-switch-retry"
+
+// StartRetries has a transient timer run a command every 15 to 30 seconds. If it runs already, it goes on.
+func (s *Systemd) StartRetries(command []string) error {
+	const pause = 15 * time.Second
+	if busy, _ := s.Busy(retryUnit + ".timer"); busy {
+		return nil
+	}
+	type elapse struct {
+		After        string
+		Microseconds uint64
+	}
+	common := []systemd.Property{
+		systemd.PropDescription("Tell the cluster of a switch of the kubelet"),
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
+	}
+	timer := slices.Concat(common, []systemd.Property{
+		{Name: "TimersMonotonic", Value: dbus.MakeVariant([]elapse{{"OnActiveSec", uint64(pause.Microseconds())}, {"OnUnitInactiveSec", uint64(pause.Microseconds())}})},
+		{Name: "AccuracyUSec", Value: microseconds(time.Second)},
+		// The nodes of a cluster all lose it at the same moment.
+		{Name: "RandomizedDelayUSec", Value: microseconds(pause)},
+	})
+	service := slices.Concat(common, []systemd.Property{systemd.PropExecStart(command, false), {Name: "SyslogIdentifier", Value: dbus.MakeVariant("kubelet-switch")}})
+	if err := s.call(func(ctx context.Context) error {
+		_, err := s.conn.StartTransientUnitAux(ctx, retryUnit+".timer", "fail", timer, []systemd.PropertyCollection{{Name: retryUnit + ".service", Properties: service}}, nil)
+		return err
+	}); err != nil {
+		return fmt.Errorf("starting %s.timer: %w", retryUnit, err)
+	}
+	return nil
+}
+
+// StopRetries ends what StartRetries began.
+func (s *Systemd) StopRetries() error {
+	return s.call(func(ctx context.Context) error {
+		_, err := s.conn.StopUnitContext(ctx, retryUnit+".timer", "replace", nil)
+		return err
+	})
+}

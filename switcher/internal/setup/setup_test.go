@@ -1,0 +1,48 @@
+package setup_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/setup"
+	"kubelet-switch/switcher/internal/testnode"
+	"kubelet-switch/switcher/internal/testtree"
+)
+
+type machine = testnode.Machine
+
+// An error means exit 1, which says that nothing was changed.
+func TestInstallThatFailsLeavesNothing(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		loader := m.Read(testtree.Loader)
+		m.Write(paths.AdminUnits+"/timers.target.wants", "a file, where a folder must be")
+		if _, err := setup.Install(m.T.Context(), m.Engine()); err == nil {
+			t.Fatal("no error")
+		}
+		m.Equal(m.Read(testtree.Loader)+m.Read(paths.Program)+m.Read(paths.AdminUnits+"/kubelet-switch-boot.service"), loader+testtree.Absent+testtree.Absent)
+	})
+}
+
+func TestSystemdThatFailsAfterTheInstallIsAWarning(t *testing.T) {
+	for _, call := range []string{"Reload", "Start"} {
+		testnode.Run(t, func(m *machine) {
+			m.SystemdFails[call] = testnode.ErrInjected
+			done, err := setup.Install(m.T.Context(), m.Engine())
+			m.Says(fmt.Sprint(err, done.OK, done.Changed, testnode.Findings(done.Findings)), "<nil> true true", "warning", "injected")
+		})
+	}
+}
+
+func TestKubeletThatIsSlowToAnswerKeepsItsPlace(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		m.Write(testtree.Loader, "a real kubelet")
+		m.Remove(testtree.Sysconfig)
+		e := m.Engine()
+		e.Observer.Version = func(context.Context, string) (string, error) { return "", inventory.ErrNoAnswer }
+		done, err := setup.Install(m.T.Context(), e)
+		m.Equal(fmt.Sprint(err, done.OK, m.Read(testtree.Loader)), "<nil> falsea real kubelet")
+	})
+}
