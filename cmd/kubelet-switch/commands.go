@@ -167,9 +167,11 @@ func rollback(ctx context.Context, c *call) (int, error) {
 	return c.switched(switcher.Rollback(ctx, c.options))
 }
 
+// exitOf holds the outcomes that are not exit 0.
+var exitOf = map[switcher.Outcome]int{switcher.Refused: exitRefused, switcher.RolledBack: exitUndone, switcher.Failed: exitLost}
+
 func (c *call) switched(result switcher.Result, err error) (int, error) {
-	codes := map[switcher.Outcome]int{switcher.Refused: exitRefused, switcher.RolledBack: exitUndone, switcher.Failed: exitLost}
-	return codes[result.Outcome], showDone(c.out, result, err, c.out.result)
+	return exitOf[result.Outcome], showDone(c.out, result, err, c.out.result)
 }
 
 // showDone is show for a verb that changes the node. Exit 1 would say that nothing changed, so its result

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -22,6 +23,7 @@ const (
 
 // output is stdout for the result, and stderr for the rest.
 type output struct {
+	stdout io.Writer
 	format string
 	colour bool
 	err    error // the first that writing the result gave
@@ -35,7 +37,7 @@ type output struct {
 func terminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
 
 func newOutput(format string) *output {
-	return &output{format: format, colour: terminal(os.Stdout) && os.Getenv("NO_COLOR") == "", started: time.Now()}
+	return &output{stdout: os.Stdout, format: format, colour: terminal(os.Stdout) && os.Getenv("NO_COLOR") == "", started: time.Now()}
 }
 
 // show prints a result as JSON or as text, unless there is an error.
@@ -73,7 +75,7 @@ func escapeJSON(document string) string {
 }
 
 func (o *output) write(text string) {
-	_, err := os.Stdout.WriteString(text)
+	_, err := io.WriteString(o.stdout, text)
 	o.err = cmp.Or(o.err, err)
 }
 

@@ -3,8 +3,11 @@ package main
 import (
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+
+	"kubelet-switch/switcher"
 )
 
 // Each of these would slow every start of the kubelet, or take the binary past 20 MB.
@@ -44,6 +47,32 @@ func TestEveryCommandAndFlagIsDescribed(t *testing.T) {
 		for _, flag := range append(commonFlags(), switchFlags()...) {
 			if !strings.Contains(text, "--"+flag.Names()[0]) {
 				t.Errorf("%s lacks --%s", file, flag.Names()[0])
+			}
+		}
+	}
+}
+
+// These are the exit codes, commands and flags of release 2a77093. The scripts show 0 to 3 and 127 through main.
+func TestReleasedCommandLine(t *testing.T) {
+	for outcome, want := range map[switcher.Outcome]int{"switched": 0, "unchanged": 0, "selected": 0, "refused": 3, "rolled-back": 4, "failed": 5} {
+		if exitOf[outcome] != want {
+			t.Errorf("%s exits %d, want %d", outcome, exitOf[outcome], want)
+		}
+	}
+	const common, switching = "output o root kubeconfig api-version", " dry-run fix drain no-restart timeout ignore force unattended"
+	has := map[string][]string{}
+	for _, cmd := range commands() {
+		for _, flag := range flagsOf(cmd) {
+			has[cmd.name] = append(has[cmd.name], flag.Names()...)
+		}
+	}
+	for name, flags := range map[string]string{
+		"list": common, "status": common, "history": common, "install": common, "uninstall": common, "hook": common,
+		"check": common + switching, "use": common + switching, "rollback": common + switching,
+	} {
+		for flag := range strings.FieldsSeq(flags) {
+			if !slices.Contains(has[name], flag) {
+				t.Errorf("%s lacks --%s", name, flag)
 			}
 		}
 	}

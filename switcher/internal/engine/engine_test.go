@@ -187,3 +187,19 @@ func TestDiskThatRefusesChangesNothing(t *testing.T) {
 		m.Equal(starts(m), "")
 	})
 }
+
+// The record has only the fields that release 2a77093 wrote: an update can come in mid-switch.
+func TestSwitchThatTheReleaseBeganIsEnded(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		m.AddPod(testnode.Pod{Name: "etcd", Static: true})
+		m.Kubelets["1.34"], m.API.Unschedulable, m.API.Annotations["kubelet-switch/cordoned"] = dies, true, "true"
+		m.Write(testtree.Sysconfig, "KUBELET_VER=1.34\n")
+		m.Write(paths.State+"/state.json", `{"format": 1, "current": {"id": "a", "trigger": "use", "from": "1.33", "to": "1.34", "ignored": [], "phase": "written",
+			"changes": [{"path": "/etc/sysconfig/kubelet", "before": "S1VCRUxFVF9WRVI9MS4zMwo=", "after": "S1VCRUxFVF9WRVI9MS4zNAo=", "undo": "S1VCRUxFVF9WRVI9MS4zMwo="}],
+			"kubeconfig": "/etc/kubernetes/kubelet.conf", "restart": true, "timeout": 120000000000, "drain": {"unmanaged": false, "localData": false, "server": "1.34"},
+			"expect": {"kubeconfig": "/etc/kubernetes/kubelet.conf", "ready": true, "socket": "/run/crio/crio.sock", "staticContainers": ["default/etcd/c"]}}}`)
+		m.Use(m.T.Context(), "1.33", options{}, state.Unchanged)
+		m.On("1.33")
+		m.Equal(m.History()+leftOver(m), "use 1.34 rolled-back")
+	})
+}

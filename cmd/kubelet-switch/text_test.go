@@ -1,0 +1,26 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"kubelet-switch/switcher"
+)
+
+func TestLastLineClaimsOnlyWhatIsTrue(t *testing.T) {
+	unverified := switcher.Verdict{Findings: []switcher.Finding{{ID: "unverified"}}}
+	for want, r := range map[string]switcher.Result{
+		"runs well.":                      {Outcome: switcher.Switched},
+		"runs, but is not fully verified": {Outcome: switcher.Switched, Verdict: unverified},
+		"runs, but not every pod does":    {Outcome: switcher.Switched, Verdict: switcher.Verdict{Pods: &switcher.Pods{Rejected: []string{"ns/a"}}}},
+		"evicted: ns/a\nThe kubelet was":  {Outcome: switcher.Refused, Verdict: switcher.Verdict{Changed: true}, Evicted: []string{"ns/a"}},
+		"v1.33.4 runs, but this node":     {Outcome: switcher.Failed, Running: "v1.33.4"},
+		"No kubelet is known to run well": {Outcome: switcher.Failed},
+	} {
+		var text strings.Builder
+		(&output{stdout: &text}).result(r)
+		if !strings.Contains(text.String(), want) || strings.Contains(text.String(), "Nothing was changed") {
+			t.Errorf("want %q, got %q", want, &text)
+		}
+	}
+}
