@@ -77,3 +77,17 @@ func TestReleasedCommandLine(t *testing.T) {
 		}
 	}
 }
+
+func TestEachPromiseNamesATestThatExists(t *testing.T) {
+	tests, err := exec.Command("grep", "-rhoE", "--include=*_test.go", `^func Test\w+\(`, "../..").Output()
+	must(t, err)
+	for line := range strings.Lines(read(t, "../../docs/promises.md")) {
+		if !strings.HasPrefix(line, "| ") || strings.HasPrefix(line, "| If |") || strings.HasPrefix(line, "| ---") {
+			continue
+		}
+		names := regexp.MustCompile(`Test\w+`).FindAllString(line, -1)
+		if names == nil || slices.ContainsFunc(names, func(name string) bool { return !strings.Contains(string(tests), " "+name+"(") }) {
+			t.Error("no such test: ", line)
+		}
+	}
+}

@@ -131,7 +131,7 @@ func (n *node) isTrue(r *state.Record, failed string) {
 func TestBrokenTargetIsBlamedAndItsCheckpointsGo(t *testing.T) {
 	n := newNode(t)
 	n.broken[newer] = true
-	n.ended(n.run(n.plan()), state.RolledBack, "last words of 1.34")
+	n.ended(n.run(n.plan()), state.RolledBack, "last error of 1.34")
 	if st := n.load(); st.Failures[newer].Fingerprint != "print" || st.Proven.Minor != older {
 		t.Errorf("state: %+v", st)
 	}
@@ -236,7 +236,7 @@ func TestDrainThatTimesOut(t *testing.T) {
 func TestBothKubeletsFail(t *testing.T) {
 	n := newNode(t)
 	n.broken[older], n.broken[newer] = true, true
-	n.ended(n.run(n.plan()), state.Failed, "last words of 1.34", "the undo failed too", "last words of 1.33")
+	n.ended(n.run(n.plan()), state.Failed, "last error of 1.34", "the undo failed too", "last error of 1.33")
 	if n.read(testtree.Sysconfig) != oldSysconfig || n.status.State == service.Stopped || !n.load().Proven.Minor.IsZero() {
 		t.Errorf("sysconfig %q, unit %s, state %+v", n.read(testtree.Sysconfig), n.status.State, n.load())
 	}
@@ -303,7 +303,7 @@ func TestCrashesDoNotLoop(t *testing.T) {
 }
 
 // The journal writes a kubelet's lines to disk only every few minutes.
-func TestLastWordsOutliveAPowerCutInTheUndo(t *testing.T) {
+func TestLastErrorOutlivesAPowerCutInTheUndo(t *testing.T) {
 	for _, journalLost := range []bool{false, true} {
 		n := newNode(t)
 		n.broken[newer] = true
@@ -313,7 +313,7 @@ func TestLastWordsOutliveAPowerCutInTheUndo(t *testing.T) {
 			}
 			panic(crash{})
 		})
-		if r := n.run(n.plan()); strings.Count(r.Error, "last words of 1.34") != 1 {
+		if r := n.run(n.plan()); strings.Count(r.Error, "last error of 1.34") != 1 {
 			t.Errorf("with the journal lost %t, the error is %q", journalLost, r.Error)
 		}
 	}

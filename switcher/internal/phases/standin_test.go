@@ -88,7 +88,7 @@ func (n *node) start() {
 		n.write(added, m.String())
 	}
 	if n.broken[m] {
-		n.said[n.status.Invocation] = "last words of " + m.String()
+		n.said[n.status.Invocation] = "last error of " + m.String()
 		return
 	}
 	n.status.State, n.status.Process, n.startedOn = service.Running, service.Process{PID: n.starts, Minor: m}, n.read(paths.KubeadmFlags)

@@ -222,7 +222,7 @@ func TestFailedBefore(t *testing.T) {
 	})
 	expect(t, FailedBefore(n, v(34), "f", true), "error failed-before died")
 	expect(t, FailedBefore(n, v(34), "f", false), "warning failed-before")
-	expect(t, FailedBefore(n, v(34), "mended", true))
+	expect(t, FailedBefore(n, v(34), "fixed", true))
 	expect(t, FailedBefore(n, v(32), "", true))
 }
 

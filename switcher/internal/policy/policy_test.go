@@ -46,7 +46,7 @@ func TestReact(t *testing.T) {
 		{"first install", disk(0), disk(34, 34), Reaction{}},
 		{"removed", disk(32, 32), disk(32, 29, 31, 33, 34), Reaction{Gone: true, Replacements: minors(33, 31, 34, 29)}},
 		{"removed and overwritten", disk(32, 32), disk(34, 33, 34), Reaction{Gone: true, Replacements: minors(33, 34)}},
-		{"gone before, and mended by the package", disk(32), disk(34, 33, 34), Reaction{}},
+		{"gone before, and fixed by the package", disk(32), disk(34, 33, 34), Reaction{}},
 		{"disabled by the package that left", disk(33, 33), disabled(5), Reaction{Enable: true}},
 		{"disabled by a person", disk(33, 33), disabled(1), Reaction{}},
 		{"the loader is gone", disk(33, 33), disabled(0), Reaction{}},

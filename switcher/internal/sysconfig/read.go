@@ -26,7 +26,7 @@ const (
 type Error struct {
 	Line  int // 0 if no line is at fault
 	Cause string
-	// Editable is true if Set can mend the file.
+	// Editable is true if Set can fix the file.
 	Editable bool
 }
 
