@@ -1,8 +1,10 @@
 package engine_test
 
 import (
+	"strings"
 	"testing"
 
+	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/state"
 	"kubelet-switch/switcher/internal/testnode"
 )
@@ -29,6 +31,7 @@ func TestWhatStaysUnknownIsUnverified(t *testing.T) {
 		"the Node":       func(m *machine) { m.API.Fails = map[string]int{getNode: always} },
 		"the pods":       func(m *machine) { m.API.Fails = map[string]int{"GET /api/v1/pods": always} },
 		"the containers": func(m *machine) { m.RuntimeFails = always },
+		"a checkpoint":   func(m *machine) { m.Write("/var/lib/kubelet/dra_manager_state", strings.Repeat("x", paths.MaxFile+1)) },
 	} {
 		t.Run(what, func(t *testing.T) {
 			testnode.Run(t, func(m *machine) {

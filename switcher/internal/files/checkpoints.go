@@ -1,6 +1,8 @@
 package files
 
 import (
+	"errors"
+	"fmt"
 	"path"
 	"strings"
 
@@ -13,17 +15,26 @@ const AsideSuffix = ".set-aside"
 // DeviceCheckpoint is the one that lies in a subfolder.
 const DeviceCheckpoint = "device-plugins/kubelet_internal_checkpoint"
 
+// ErrLeftOut means that a checkpoint can't be read, and is left to the kubelet. The others were read.
+var ErrLeftOut = errors.New("it is left out")
+
 // Checkpoints reads the state files in a kubelet's root folder. They are found by their form, not from
 // a list, so that those of a later kubelet are kept too.
-func (d Disk) Checkpoints(dir string) (map[string][]byte, error) {
+func (d Disk) Checkpoints(dir string) (found map[string][]byte, err error) {
 	names, err := d.Roots.List(dir)
-	found := map[string][]byte{}
+	if err != nil {
+		return nil, err
+	}
+	found = map[string][]byte{}
 	for _, name := range append(names, DeviceCheckpoint) {
-		if strings.HasSuffix(name, "_state") || strings.HasSuffix(name, "_checkpoint") {
-			// One that can't be read (a folder, or beyond the size limit) is left to the kubelet.
-			if data, _ := d.Read(path.Join(dir, name)); data != nil {
-				found[path.Join(dir, name)] = data
-			}
+		if !strings.HasSuffix(name, "_state") && !strings.HasSuffix(name, "_checkpoint") {
+			continue
+		}
+		data, readErr := d.Read(path.Join(dir, name))
+		if readErr != nil {
+			err = fmt.Errorf("%w, so %w", readErr, ErrLeftOut)
+		} else if data != nil {
+			found[path.Join(dir, name)] = data
 		}
 	}
 	return found, err

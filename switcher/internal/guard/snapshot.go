@@ -107,6 +107,9 @@ func (g Guard) selectInSnapshot(target kubever.Minor) error {
 
 // veto fails a snapshot in which no kubelet passes. What can't be judged counts as passing.
 func (g Guard) veto(ctx context.Context, d policy.Disk) error {
+	if _, err := g.look(); err != nil {
+		return err
+	}
 	lenient := g.Options
 	lenient.Ignore = []string{string(finding.APIUnreachable), string(finding.Rehearsal)}
 	var reasons []string

@@ -46,6 +46,8 @@ type Node struct {
 	Runtime     *cri.Runtime
 	Pending     *layout.Pending
 	Checkpoints map[string][]byte
+	// CheckpointUnknown says why Checkpoints lacks one.
+	CheckpointUnknown string
 	// PodFolders names the pods that the kubelet has on disk. It is nil if that is not known.
 	PodFolders []string
 	// Containers are those that run. ContainersUnknown says why there are none, if they were asked for.

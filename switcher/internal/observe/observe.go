@@ -170,11 +170,13 @@ func (o *Observer) askHost(ctx context.Context, n *Node) {
 	if n.Host == nil {
 		return
 	}
-	n.Checkpoints, _ = o.Disk().Checkpoints(n.Launch.KubeletDir()) // a switch reads them again, and minds the error
+	var err error
+	if n.Checkpoints, err = o.Disk().Checkpoints(n.Launch.KubeletDir()); err != nil {
+		n.CheckpointUnknown = err.Error()
+	}
 	n.PodFolders = o.podFolders(n.Launch)
 	if socket, ok := cri.Socket(n.Launch.Endpoint()); ok {
 		n.Runtime = o.Host.Runtime(ctx, socket)
-		var err error
 		if n.Containers, err = o.Containers(ctx, socket); err != nil {
 			n.ContainersUnknown = err.Error()
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"kubelet-switch/switcher/internal/files"
 	"kubelet-switch/switcher/internal/finding"
 )
 
@@ -17,7 +18,8 @@ func (s *Switch) saveCheckpoints() (err error) {
 	if !s.r.Restart || s.r.Started {
 		return nil
 	}
-	if c.Saved, err = s.Disk.Checkpoints(c.Dir); err != nil {
+	c.Saved, err = s.Disk.Checkpoints(c.Dir)
+	if err != nil && !errors.Is(err, files.ErrLeftOut) { // the checks have told of that
 		return err
 	}
 	c.Workload = s.Workload()

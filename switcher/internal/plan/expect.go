@@ -85,6 +85,9 @@ func (d *draft) addUnverified() {
 	case n.Cluster.PodsUnknown != "":
 		unknown("the pods can't be listed, so one that is thrown off would go unnoticed: " + n.Cluster.PodsUnknown)
 	}
+	if n.CheckpointUnknown != "" {
+		unknown("a checkpoint can't be read, and an undo could not restore it: " + n.CheckpointUnknown)
+	}
 	if n.ContainersUnknown != "" && !said(finding.Runtime) {
 		unknown("the containers can't be listed, so static pods and restarts go unverified: " + n.ContainersUnknown)
 	}

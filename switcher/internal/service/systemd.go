@@ -126,7 +126,11 @@ func (s *Systemd) Definition() (launch.Unit, error) {
 		}
 		u.Commands = append(u.Commands, launch.Command{Words: words})
 	}
-	for _, assignment := range append(s.defaultEnvironment(), property[[]string](p, true, "Environment")...) {
+	env, err := s.defaultEnvironment()
+	if err != nil {
+		return u, fmt.Errorf("asking systemd for its environment: %w", err)
+	}
+	for _, assignment := range append(env, property[[]string](p, true, "Environment")...) {
 		u.Environment = append(u.Environment, launch.Arg{Text: assignment})
 	}
 	u.EnvFiles = property[[]launch.EnvFile](p, true, "EnvironmentFiles")
@@ -140,14 +144,20 @@ func (s *Systemd) Definition() (launch.Unit, error) {
 	return u, p.err
 }
 
-func (s *Systemd) defaultEnvironment() []string {
-	var env []string
-	if text, err := s.conn.GetManagerProperty("Environment"); err == nil {
-		if v, err := dbus.ParseVariant(text, dbus.SignatureOf(env)); err == nil {
-			_ = v.Store(&env)
-		}
+func (s *Systemd) defaultEnvironment() (env []string, err error) {
+	var text string
+	err = s.call(func(context.Context) (err error) {
+		text, err = s.conn.GetManagerProperty("Environment")
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return env
+	// The library gives it only as text, and can't read all of its own escapes back. That must not stop a repair.
+	if v, parseErr := dbus.ParseVariant(text, dbus.SignatureOf(env)); parseErr == nil {
+		err = v.Store(&env)
+	}
+	return env, err
 }
 
 // ShuttingDown reports whether the system is on its way down.
