@@ -241,7 +241,10 @@ func (n node) pod(name, spec string) (undisturbed func()) {
 func (n node) staticPod(name, spec string) {
 	manifest := "/etc/kubernetes/manifests/" + name + ".yaml"
 	n.write(manifest, "apiVersion: v1\nkind: Pod\nmetadata: {name: "+name+"}\nspec: "+spec)
-	n.Cleanup(func() { n.sh("rm -f " + manifest) })
+	n.Cleanup(func() {
+		n.sh("rm -f " + manifest)
+		n.await("the static pod to go", func() bool { return n.get("pod "+name+"-node1", "{.metadata.name}") == "" })
+	})
 	n.await("the static pod", func() bool { return n.get("pod "+name+"-node1", "{.status.phase}") == "Running" })
 	time.Sleep(10 * time.Second) // only one that has stayed up counts
 }

@@ -50,9 +50,9 @@ func apiOutage(n node) {
 	from, target := n.selected(), n.other()
 	s := n.reach("use --drain --timeout 30s "+target, "restarting")
 	n.lab("stop", "api1")
-	out := n.end(s, 4)
+	s.until("\x00")
 	n.lab("api", "1", "1.34.3")
-	n.contains(out, "waiting for the API server", "may still be cordoned")
+	n.contains(n.end(s, 4), "waiting for the API server", "may still be cordoned")
 	n.await("the cordon to go, and the cluster to be told", func() bool {
 		return n.cordon()+n.annotation("last-outcome") == "rolled-back" && strings.Contains(n.events("KubeletSwitchUndone"), "the API server")
 	})

@@ -105,7 +105,7 @@ func TestCheckpointsAreFoundByTheirForm(t *testing.T) {
 		"/k/future_state": "1", "/k/device-plugins/kubelet_internal_checkpoint": "2", "/k/config.yaml": "", "/k/folder_state/x": "", "/k/old_state" + AsideSuffix: "",
 	})}
 	found, err := d.Checkpoints("/k")
-	if got := slices.Sorted(maps.Keys(found)); err != nil || !slices.Equal(got, []string{"/k/device-plugins/kubelet_internal_checkpoint", "/k/future_state"}) {
+	if got := slices.Sorted(maps.Keys(found)); !errors.Is(err, ErrLeftOut) || !slices.Equal(got, []string{"/k/device-plugins/kubelet_internal_checkpoint", "/k/future_state"}) {
 		t.Error(got, err)
 	}
 }

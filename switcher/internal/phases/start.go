@@ -68,8 +68,8 @@ func (s *Switch) verify(ctx context.Context, want verify.Want) error {
 	r := s.r
 	proof, err := s.Kubelet.Verify(ctx, want)
 	r.Runs, r.Allocatable = state.Proven{Minor: want.Minor, Version: proof.Version}, proof.Allocatable
-	if proof.Unverified != "" && !slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.ID == finding.Unverified }) {
-		r.Findings = append(r.Findings, finding.Unverified.Warning(fmt.Sprintf("kubelet %s is well as far as the node can tell, but no word came from %s", want.Minor, proof.Unverified)))
+	if proof.Unverified != "" {
+		s.note(finding.Unverified.Warning(fmt.Sprintf("kubelet %s is well as far as the node can tell, but no word came from %s", want.Minor, proof.Unverified)))
 	}
 	return err
 }
@@ -77,5 +77,15 @@ func (s *Switch) verify(ctx context.Context, want verify.Want) error {
 // tally puts on record what the restarts did to the pods.
 func (s *Switch) tally(ctx context.Context) {
 	pods, found := s.Kubelet.Tally(context.WithoutCancel(ctx), s.r.Expect)
-	s.r.Pods, s.r.Findings = pods, append(s.r.Findings, found...)
+	s.r.Pods = pods
+	for _, f := range found {
+		s.note(f)
+	}
+}
+
+// note adds a finding. One outage leaves several things unverified, and is said once.
+func (s *Switch) note(f finding.Finding) {
+	if f.ID != finding.Unverified || !slices.ContainsFunc(s.r.Findings, func(said finding.Finding) bool { return said.ID == f.ID }) {
+		s.r.Findings = append(s.r.Findings, f)
+	}
 }
