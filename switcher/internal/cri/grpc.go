@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"path"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -38,8 +39,13 @@ func dialer(socket string, http2 bool) *http.Client {
 }
 
 func call(ctx context.Context, client *http.Client, api, method string, request []byte) (message, error) {
+	return post(ctx, client, api, "RuntimeService/"+method, request)
+}
+
+// post takes the method with its service.
+func post(ctx context.Context, client *http.Client, api, method string, request []byte) (message, error) {
 	frame := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(request))), request...)
-	post, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/runtime."+api+".RuntimeService/"+method, bytes.NewReader(frame))
+	post, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/runtime."+api+"."+method, bytes.NewReader(frame))
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +65,7 @@ func call(ctx context.Context, client *http.Client, api, method string, request 
 	case status == "12":
 		return nil, errUnimplemented
 	case status != "0" || len(body) < frameHeader:
-		return nil, fmt.Errorf("%s failed with gRPC status %q: %s", method, status, header("Grpc-Message"))
+		return nil, fmt.Errorf("%s failed with gRPC status %q: %s", path.Base(method), status, header("Grpc-Message"))
 	}
 	return body[frameHeader:], nil
 }

@@ -1,0 +1,124 @@
+// Package apiproxy stands between a rehearsed kubelet and the API server. It can only GET. Every write is
+// recorded and answered on the spot. The kubelet sees the cluster as it was at one moment, with one pod more.
+package apiproxy
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"io"
+	"log"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+)
+
+const maxRequest = 4 << 20
+
+// Cluster is all that the proxy can do to the API server.
+type Cluster interface {
+	Fetch(ctx context.Context, resource string) (json.RawMessage, error)
+}
+
+// Seen is what the cluster holds, and what the kubelet wanted to tell it.
+type Seen struct {
+	// Unreadable says why the Node or its pods are not known.
+	Unreadable string
+	// NoNode means that the cluster does not have the Node.
+	NoNode bool
+	Pods   []Pod
+	// Allocatable is the Node's now.
+	Allocatable map[string]string
+
+	// NodeName is the Node that the kubelet took itself for.
+	NodeName string
+	// Reported means that it has sent the Node's status, and NewAllocatable is what it changed of that.
+	Reported       bool
+	NewAllocatable map[string]string
+	// Failed are the pods that it gave up, by namespace/name.
+	Failed map[string]Failure
+}
+
+// Failure is the kubelet's word on a pod.
+type Failure struct{ Reason, Message string }
+
+// Proxy serves one kubelet.
+type Proxy struct {
+	cluster  Cluster
+	nodeName string
+	// These two are set once, by New.
+	node json.RawMessage
+	pods podList
+
+	mu      sync.Mutex
+	seen    Seen
+	fetched map[string]json.RawMessage
+}
+
+// New reads the Node and its pods. If it can't, the kubelet is told so, as it would be by the real server.
+func New(ctx context.Context, cluster Cluster, nodeName string) *Proxy {
+	p := &Proxy{cluster: cluster, nodeName: nodeName, fetched: map[string]json.RawMessage{}}
+	p.seen.Failed, p.seen.NewAllocatable = map[string]Failure{}, map[string]string{}
+	var nodeErr, podsErr error
+	var wg sync.WaitGroup
+	wg.Go(func() { nodeErr = p.readNode(ctx) })
+	wg.Go(func() { podsErr = p.readPods(ctx) })
+	wg.Wait()
+	for _, err := range []error{nodeErr, podsErr} {
+		if err != nil {
+			p.seen.Unreadable = err.Error()
+		}
+	}
+	return p
+}
+
+func (p *Proxy) readNode(ctx context.Context) error {
+	raw, err := p.cluster.Fetch(ctx, "/api/v1/nodes/"+url.PathEscape(p.nodeName)+"?resourceVersion=0")
+	if statusOf(err) == http.StatusNotFound {
+		p.seen.NoNode = true
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	var node nodeStatus
+	if err := json.Unmarshal(raw, &node); err != nil {
+		return err
+	}
+	p.node, p.seen.Allocatable = raw, node.Status.Allocatable
+	return nil
+}
+
+// Seen returns the record so far.
+func (p *Proxy) Seen() Seen {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	seen := p.seen
+	seen.Failed, seen.NewAllocatable = maps.Clone(seen.Failed), maps.Clone(seen.NewAllocatable)
+	return seen
+}
+
+// Serve answers on a listener until ctx ends.
+func (p *Proxy) Serve(ctx context.Context, listener net.Listener, certificate tls.Certificate) {
+	server := &http.Server{
+		Handler: p, TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}},
+		// Each connection breaks when the kubelet is killed.
+		ErrorLog: log.New(io.Discard, "", 0),
+	}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	_ = server.ServeTLS(listener, "", "") // it ends with an error, always
+}
+
+func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	target, ok := parsePath(r.URL.Path)
+	switch {
+	case !ok:
+		refuse(w, http.StatusForbidden, "not in a rehearsal")
+	case r.Method == http.MethodGet:
+		p.read(w, r, target)
+	default:
+		p.write(w, r, target)
+	}
+}

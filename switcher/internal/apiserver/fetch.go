@@ -1,0 +1,11 @@
+package apiserver
+
+import (
+	"context"
+	"encoding/json"
+)
+
+// Fetch returns the JSON of a resource, which is a path and its query.
+func (c *Client) Fetch(ctx context.Context, resource string) (json.RawMessage, error) {
+	return get[json.RawMessage](ctx, c, resource)
+}

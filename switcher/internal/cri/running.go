@@ -1,0 +1,82 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// RunningPod is a pod with a container that runs.
+type RunningPod struct {
+	Name string // namespace/name
+	UID  string
+	// Source is where the kubelet has it from: api, file or http.
+	Source     string
+	Sandboxes  []string
+	Containers []RunningContainer
+}
+
+type RunningContainer struct{ ID, Name string }
+
+// RunningPods lists the kubelet's pods, by name.
+func RunningPods(ctx context.Context, socket string) ([]RunningPod, error) {
+	client := dialer(socket, true)
+	defer client.CloseIdleConnections()
+	sandboxes, err := callEither(ctx, client, "RuntimeService/ListPodSandbox", nil)
+	if err != nil {
+		return nil, err
+	}
+	containers, err := callEither(ctx, client, "RuntimeService/ListContainers", nil)
+	if err != nil {
+		return nil, err
+	}
+	const containerRunning = 1
+	running := map[string][]RunningContainer{}
+	for _, c := range containers.all(1) {
+		if c.number(6) == containerRunning {
+			running[c.text(2)] = append(running[c.text(2)], RunningContainer{c.text(1), c.one(3).text(1)})
+		}
+	}
+	byUID := map[string]RunningPod{}
+	for _, s := range sandboxes.all(1) {
+		id, metadata, source := s.text(1), s.one(2), s.entry(6, "kubernetes.io/config.source")
+		if len(running[id]) == 0 || source == "" {
+			continue
+		}
+		pod := byUID[metadata.text(2)]
+		pod.Name, pod.UID, pod.Source = metadata.text(3)+"/"+metadata.text(1), metadata.text(2), source
+		pod.Sandboxes = append(pod.Sandboxes, id)
+		pod.Containers = append(pod.Containers, running[id]...)
+		byUID[pod.UID] = pod
+	}
+	var pods []RunningPod
+	for _, pod := range byUID {
+		slices.SortFunc(pod.Containers, func(a, b RunningContainer) int { return strings.Compare(a.Name+a.ID, b.Name+b.ID) })
+		pods = append(pods, pod)
+	}
+	slices.SortFunc(pods, func(a, b RunningPod) int { return strings.Compare(a.Name+" "+a.UID, b.Name+" "+b.UID) })
+	return pods, nil
+}
+
+// HasImage asks for an image by the name that a pod gives it.
+func HasImage(ctx context.Context, socket, image string) (bool, error) {
+	client := dialer(socket, true)
+	defer client.CloseIdleConnections()
+	spec := protowire.AppendString(protowire.AppendTag(nil, 1, protowire.BytesType), image)
+	request := protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), spec)
+	status, err := callEither(ctx, client, "ImageService/ImageStatus", request)
+	return len(status.all(1)) > 0, err
+}
+
+// callEither uses the version of the CRI that the runtime has.
+func callEither(ctx context.Context, client *http.Client, method string, request []byte) (message, error) {
+	answer, err := post(ctx, client, V1, method, request)
+	if errors.Is(err, errUnimplemented) {
+		return post(ctx, client, V1alpha2, method, request)
+	}
+	return answer, err
+}

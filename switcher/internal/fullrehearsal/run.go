@@ -1,0 +1,200 @@
+// Package fullrehearsal really starts a kubelet beside the live one, in a sandbox where it sees the runtime
+// and the cluster through proxies that change nothing. It ends the kubelet as soon as every pod is judged.
+package fullrehearsal
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"kubelet-switch/switcher/internal/apiproxy"
+	"kubelet-switch/switcher/internal/cri"
+	"kubelet-switch/switcher/internal/criproxy"
+	"kubelet-switch/switcher/internal/fullsandbox"
+	"kubelet-switch/switcher/internal/judge"
+	"kubelet-switch/switcher/internal/launch"
+	"kubelet-switch/switcher/internal/paths"
+)
+
+const (
+	poll = 100 * time.Millisecond
+	// patience is how long a kubelet that has started may go without one more answer.
+	patience = 20 * time.Second
+	// grace is how long after our own limit systemd ends the sandbox, should we hang.
+	grace = 30 * time.Second
+)
+
+// ErrUnavailable means that the kubelet was not started.
+var ErrUnavailable = fullsandbox.ErrUnavailable
+
+// Spec is one rehearsal.
+type Spec struct {
+	// Program is the kubelet's path on the host.
+	Program string
+	// Launch may hold edits that are not on disk.
+	Launch launch.Launch
+	// Roots are the host's, or a snapshot's.
+	Roots paths.Roots
+	// Checkpoints replace the files at their paths. With nil, the file is left out.
+	Checkpoints map[string][]byte
+	// Socket is the runtime's.
+	Socket string
+	// Driver is the cgroup driver that the kubelet would use.
+	Driver string
+	// Cluster is nil for a kubelet that has none. NodeName is the Node that its credential is for.
+	Cluster  apiproxy.Cluster
+	NodeName string
+	Systemd  fullsandbox.Systemd
+	Limit    time.Duration
+	// Output gets the kubelet's own, if set.
+	Output io.Writer
+}
+
+// Run returns ErrUnavailable, or the error of ctx, or what the kubelet would do.
+func Run(ctx context.Context, spec Spec) (judge.Outcome, error) {
+	limited, cancel := context.WithTimeout(ctx, spec.Limit)
+	defer cancel()
+	r, err := start(limited, spec)
+	if ctx.Err() != nil && err != nil {
+		return judge.Outcome{}, ctx.Err()
+	}
+	if err != nil {
+		return judge.Outcome{}, err
+	}
+	r.watch(limited)
+	r.sandbox.Stop()
+	if ctx.Err() != nil {
+		return judge.Outcome{}, ctx.Err()
+	}
+	return r.conclude(ctx)
+}
+
+// rehearsal is a kubelet that has been started.
+type rehearsal struct {
+	Spec
+	sandbox *fullsandbox.Sandbox
+	output  *output
+	runtime *criproxy.Proxy
+	cluster *apiproxy.Proxy // nil if there is none
+	record  judge.Record
+}
+
+func start(ctx context.Context, spec Spec) (*rehearsal, error) {
+	if err := fullsandbox.Possible(); err != nil {
+		return nil, unavailable(err)
+	}
+	r := &rehearsal{Spec: spec, output: &output{copy: spec.Output}, runtime: criproxy.New()}
+	// The runtime first: a pod that starts in between is then not taken for one that the cluster has lost.
+	running, err := cri.RunningPods(ctx, spec.Socket)
+	if err != nil {
+		return nil, unavailable(fmt.Errorf("the runtime can't list its pods: %w", err))
+	}
+	r.record = judge.Record{Before: running, After: running, NodeName: spec.NodeName, ManifestsChanged: manifestsChanged(spec)}
+	if spec.Cluster != nil {
+		r.cluster = apiproxy.New(ctx, spec.Cluster, spec.NodeName)
+	}
+	identity, err := newIdentity(spec.NodeName)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	view, err := newView(spec, identity)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	r.sandbox, err = fullsandbox.Start(ctx, spec.Systemd, view, r.output)
+	if err != nil {
+		return nil, err
+	}
+	for i, listener := range r.sandbox.Listeners {
+		go r.serve(ctx, listener, view.Listen[i], identity)
+	}
+	return r, nil
+}
+
+func unavailable(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, err) }
+
+func (r *rehearsal) serve(ctx context.Context, listener net.Listener, at fullsandbox.Endpoint, id identity) {
+	if at.Network == "unix" {
+		r.runtime.Serve(ctx, listener, at.Address)
+		return
+	}
+	r.cluster.Serve(ctx, listener, id.certificate)
+}
+
+// watch returns when the kubelet has ended, has no more to say, or is out of time.
+func (r *rehearsal) watch(ctx context.Context) {
+	ended := make(chan fullsandbox.Exit, 1)
+	go func() { ended <- r.sandbox.Wait() }()
+	tick := time.NewTicker(poll)
+	defer tick.Stop()
+	lastPending, lastAnswer := -1, time.Now()
+	for r.record.End == judge.Running {
+		select {
+		case exit := <-ended:
+			r.record.End = judge.Exited
+			if exit.Killed {
+				r.record.End = judge.Killed
+			}
+		case <-ctx.Done():
+			r.record.End = judge.Stopped
+		case <-tick.C:
+			outcome, pending := r.judge()
+			if pending != lastPending || outcome.Doubt != "" {
+				lastPending, lastAnswer = pending, time.Now()
+			}
+			if pending == 0 || time.Since(lastAnswer) > patience {
+				r.record.End = judge.Stopped
+			}
+		}
+	}
+}
+
+func (r *rehearsal) judge() (judge.Outcome, int) {
+	// The log last: a kubelet writes a line before it acts, so the judge never has the act without the line.
+	r.record.Runtime = r.runtime.Tried()
+	if r.cluster != nil {
+		r.record.Cluster = new(r.cluster.Seen())
+	}
+	r.output.mu.Lock()
+	defer r.output.mu.Unlock()
+	r.record.Log = &r.output.log
+	r.record.Manifests = manifestPods(r.Roots, r.output.log.RefusedManifests())
+	return judge.Judge(r.record)
+}
+
+// conclude looks at the runtime again: what the live kubelet did meanwhile is not the rehearsed one's doing.
+func (r *rehearsal) conclude(ctx context.Context) (judge.Outcome, error) {
+	r.output.flush()
+	var err error
+	r.record.After, err = cri.RunningPods(ctx, r.Socket)
+	if err != nil {
+		return judge.Outcome{Doubt: "the runtime stopped answering: " + err.Error()}, ctx.Err()
+	}
+	outcome, _ := r.judge()
+	if err := r.findMissingImages(ctx, outcome.Pods); err != nil {
+		return judge.Outcome{Doubt: "the runtime can't tell its images: " + err.Error()}, ctx.Err()
+	}
+	return outcome, nil
+}
+
+func (r *rehearsal) findMissingImages(ctx context.Context, pods []judge.Pod) error {
+	present := map[string]bool{}
+	for _, pod := range pods {
+		for i, c := range pod.Containers {
+			if c.Image.Name == "" {
+				continue
+			}
+			if _, asked := present[c.Image.Name]; !asked {
+				has, err := cri.HasImage(ctx, imageSocket(r.Spec), c.Image.Name)
+				if err != nil {
+					return err
+				}
+				present[c.Image.Name] = has
+			}
+			pod.Containers[i].Missing = !present[c.Image.Name]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,42 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+)
+
+// What a scope may take of the node.
+const (
+	scopeMemory    = 1 << 30
+	scopeTasks     = 4096
+	scopeCPUWeight = 20 // a service has 100
+)
+
+// StartScope has systemd move a process into a scope with few resources, whose cgroup it may subdivide.
+// systemd removes the scope with its last process, and ends it after limit.
+func (s *Systemd) StartScope(unit string, pid int, limit time.Duration) error {
+	settings := []systemd.Property{
+		systemd.PropDescription("Rehearsal of a kubelet"),
+		systemd.PropPids(uint32(pid)),
+		{Name: "Delegate", Value: dbus.MakeVariant(true)},
+		{Name: "MemoryMax", Value: dbus.MakeVariant(uint64(scopeMemory))},
+		{Name: "MemorySwapMax", Value: dbus.MakeVariant(uint64(0))},
+		{Name: "TasksMax", Value: dbus.MakeVariant(uint64(scopeTasks))},
+		{Name: "CPUWeight", Value: dbus.MakeVariant(uint64(scopeCPUWeight))},
+		{Name: "RuntimeMaxUSec", Value: dbus.MakeVariant(uint64(limit.Microseconds()))},
+		{Name: "KillSignal", Value: dbus.MakeVariant(int32(9))},
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
+	}
+	err := s.call(func(ctx context.Context) error {
+		_, err := s.conn.StartTransientUnitContext(ctx, unit, "fail", settings, nil)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("starting %s: %w", unit, err)
+	}
+	return nil
+}
