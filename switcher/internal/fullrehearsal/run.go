@@ -20,8 +20,9 @@ import (
 
 const (
 	poll = 100 * time.Millisecond
-	// patience is how long a kubelet that has started may go without one more answer.
-	patience = 20 * time.Second
+	// minPatience is how long a kubelet that has started may go without one more answer.
+	// On a slow node it gets as long as its start took.
+	minPatience = 20 * time.Second
 	// grace is how long after our own limit systemd ends the sandbox, should we hang.
 	grace = 30 * time.Second
 )
@@ -129,7 +130,8 @@ func (r *rehearsal) watch(ctx context.Context) {
 	go func() { ended <- r.sandbox.Wait() }()
 	tick := time.NewTicker(poll)
 	defer tick.Stop()
-	lastPending, lastAnswer := -1, time.Now()
+	began := time.Now()
+	lastPending, lastAnswer, patience := -1, began, minPatience
 	for r.record.End == judge.Running {
 		select {
 		case exit := <-ended:
@@ -141,7 +143,11 @@ func (r *rehearsal) watch(ctx context.Context) {
 			r.record.End = judge.Stopped
 		case <-tick.C:
 			outcome, pending := r.judge()
-			if pending != lastPending || outcome.Doubt != "" {
+			starting := outcome.Doubt != ""
+			if starting {
+				patience = max(minPatience, time.Since(began))
+			}
+			if starting || pending != lastPending {
 				lastPending, lastAnswer = pending, time.Now()
 			}
 			if pending == 0 || time.Since(lastAnswer) > patience {

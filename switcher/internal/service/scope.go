@@ -13,7 +13,7 @@ import (
 const (
 	scopeMemory    = 1 << 30
 	scopeTasks     = 4096
-	scopeCPUWeight = 20 // a service has 100
+	scopeCPUWeight = 50 // a service has 100
 )
 
 // StartScope has systemd move a process into a scope with few resources, whose cgroup it may subdivide.
