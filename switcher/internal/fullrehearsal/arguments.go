@@ -1,7 +1,6 @@
 package fullrehearsal
 
 import (
-	"path"
 	"slices"
 	"strings"
 
@@ -53,9 +52,6 @@ func environment(l launch.Launch) []string {
 	}
 	return env
 }
-
-// absolute returns a path as the kubelet finds it.
-func absolute(l launch.Launch, file string) string { return path.Join("/", file) }
 
 // values are all that the flags and the configuration's fields are set to.
 func values(l launch.Launch) []string {

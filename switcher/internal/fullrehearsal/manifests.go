@@ -12,8 +12,8 @@ import (
 // manifestsChanged reports whether a manifest may have gone so lately that its pod still runs.
 func manifestsChanged(spec Spec) bool {
 	const lately = 2 * time.Minute // the kubelet looks every 20 s, and most pods get 30 s to stop
-	dir := spec.Launch.Get("pod-manifest-path", "staticPodPath").Value
-	info, err := spec.Roots.Stat(absolute(spec.Launch, dir))
+	dir := spec.Launch.Path("pod-manifest-path", "staticPodPath", "")
+	info, err := spec.Roots.Stat(dir)
 	return dir != "" && err == nil && time.Since(info.ModTime()) < lately
 }
 

@@ -1,7 +1,6 @@
 package fullrehearsal
 
 import (
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"io/fs"
@@ -42,14 +41,14 @@ type view struct {
 func newView(spec Spec, id identity) (fullsandbox.Spec, error) {
 	l := spec.Launch
 	v := &view{of: spec, Spec: fullsandbox.Spec{
-		Program: spec.Program, Args: arguments(l), Env: environment(l), Dir: absolute(l, "."),
+		Program: spec.Program, Args: arguments(l), Env: environment(l), Dir: l.Abs("."),
 		Files: map[string][]byte{}, Limit: spec.Limit + grace,
 	}}
 	if spec.Roots.System != "/" {
 		v.System = spec.Roots.System
 	}
-	if lock := l.Get("lock-file", "").Value; lock != "" {
-		v.lock, _ = spec.Roots.Stat(absolute(l, lock)) // one that isn't there can't be opened
+	if lock := l.Path("lock-file", "", ""); lock != "" {
+		v.lock, _ = spec.Roots.Stat(lock) // one that isn't there can't be opened
 	}
 	var cgroupErr, addressErr error
 	v.Cgroups, cgroupErr = cgroups(paths.Cgroups, l, spec.Driver)
@@ -62,16 +61,13 @@ func newView(spec Spec, id identity) (fullsandbox.Spec, error) {
 	return v.Spec, nil
 }
 
-func (v *view) setting(flag, field, fallback string) string {
-	return absolute(v.of.Launch, cmp.Or(v.of.Launch.Get(flag, field).Value, fallback))
-}
-
 // addFolders gives the kubelet its own copy of each folder that it writes to, without the pods' volumes.
 func (v *view) addFolders() error {
-	root := v.setting("root-dir", "", paths.KubeletDir)
+	l := v.of.Launch
+	root := l.KubeletDir()
 	// The device plugins' folder and the certificates don't follow --root-dir.
-	own := []string{root, paths.KubeletDir, v.setting("cert-dir", "", paths.KubeletCerts)}
-	v.Private = append(own, paths.Logs, v.setting("", "podLogsDir", paths.Logs), v.setting("dynamic-config-dir", "", paths.Logs))
+	own := []string{root, paths.KubeletDir, l.Path("cert-dir", "", paths.KubeletCerts)}
+	v.Private = append(own, paths.Logs, l.Path("", "podLogsDir", paths.Logs), l.Path("dynamic-config-dir", "", paths.Logs))
 	var errs []error
 	for _, folder := range slices.Compact(own) {
 		errs = append(errs, v.copyFolder(folder, true))
@@ -162,8 +158,8 @@ func (v *view) addEndpoints(id identity) {
 	}
 	v.Listen = append(v.Listen, fullsandbox.Endpoint{Network: "tcp", Address: apiAddress})
 	for _, flag := range []string{"kubeconfig", "bootstrap-kubeconfig"} {
-		if file := v.of.Launch.Get(flag, "").Value; file != "" && v.of.Roots.Exists(absolute(v.of.Launch, file)) {
-			v.Files[absolute(v.of.Launch, file)] = id.kubeconfig
+		if file := v.of.Launch.Path(flag, "", ""); file != "" && v.of.Roots.Exists(file) {
+			v.Files[file] = id.kubeconfig
 		}
 	}
 	// A rotated certificate that is broken stays so, for the kubelet to die of.
