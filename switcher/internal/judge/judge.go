@@ -113,7 +113,7 @@ func died(said string) Outcome {
 }
 
 func (r Record) newPod() (fault string, known bool) {
-	failure, failed := r.Cluster.Failed[apiproxy.NewPod]
+	failure, failed := r.failure(apiproxy.NewPod)
 	stuck := r.Log.stuck[apiproxy.NewPod]
 	switch {
 	case r.Runtime.Run[apiproxy.NewPodUID]:

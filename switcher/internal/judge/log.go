@@ -31,6 +31,7 @@ type Log struct {
 	stuck map[string]string
 	// denied are the pods that it did not admit. A static pod may have no mirror to say so on.
 	denied map[string]apiproxy.Failure
+	unfit  map[string]bool
 	// refused are the manifests that it can't use, and why.
 	refused map[string]string
 	// last are its latest lines, less the chatter.
@@ -44,7 +45,7 @@ type plan struct {
 	kill string
 }
 
-type patterns struct{ pod, oldPod, plan, kill, manifest, oldManifest, volume, denial, chatter *regexp.Regexp }
+type patterns struct{ pod, oldPod, plan, kill, manifest, oldManifest, volume, denial, warning, chatter *regexp.Regexp }
 
 // Compiled on first use: the loader is this same binary, and must start fast.
 var pattern = sync.OnceValue(func() patterns {
@@ -58,6 +59,7 @@ var pattern = sync.OnceValue(func() patterns {
 		oldManifest: regexp.MustCompile(`Can't process manifest file ("(?:[^"\\]|\\.)*"): (.*)`),
 		volume:      regexp.MustCompile(`MountVolume\.\w+ failed for volume .*\(UID: \\?"([\w-]+)\\?"\) : (.*)`),
 		denial:      regexp.MustCompile(` reason="([^"]*)" message=("(?:[^"\\]|\\.)*")`),
+		warning:     regexp.MustCompile(` object="([^"]+)".* type="Warning"`),
 		chatter:     regexp.MustCompile(`^[IW]\d{4} `),
 	}
 })
@@ -66,7 +68,7 @@ var pattern = sync.OnceValue(func() patterns {
 func (l *Log) Add(line string) {
 	if l.plans == nil {
 		l.plans, l.stuck, l.refused = map[string]plan{}, map[string]string{}, map[string]string{}
-		l.denied = map[string]apiproxy.Failure{}
+		l.denied, l.unfit = map[string]apiproxy.Failure{}, map[string]bool{}
 	}
 	switch {
 	case strings.Contains(line, "computePodActions got"):
@@ -79,7 +81,14 @@ func (l *Log) Add(line string) {
 	case strings.Contains(line, "Error syncing pod"):
 		l.stuck[podOf(line)] = errorOf(line)
 	case strings.Contains(line, `"Pod admission denied"`):
-		l.addDenial(line)
+		l.addDenial(podOf(line), line)
+	case strings.Contains(line, `"Predicate failed on Pod"`):
+		l.unfit[podOf(line)] = true
+	case strings.Contains(line, `"Event occurred"`):
+		// Before 1.33 only the Event gives the reason at once. The pod's status follows when it has stopped.
+		if m := pattern().warning.FindStringSubmatch(line); m != nil && l.unfit[m[1]] {
+			l.addDenial(m[1], line)
+		}
 	case strings.Contains(line, "MountVolume."):
 		if m := pattern().volume.FindStringSubmatch(line); m != nil {
 			l.stuck[m[1]] = "a volume can't be mounted: " + m[2]
@@ -107,9 +116,10 @@ func (l *Log) addPlan(line string) {
 	}
 }
 
-func (l *Log) addDenial(line string) {
-	if m := pattern().denial.FindStringSubmatch(line); m != nil {
-		l.denied[podOf(line)] = apiproxy.Failure{Reason: m[1], Message: unquote(m[2])}
+func (l *Log) addDenial(pod, line string) {
+	_, known := l.denied[pod]
+	if m := pattern().denial.FindStringSubmatch(line); m != nil && !known {
+		l.denied[pod] = apiproxy.Failure{Reason: m[1], Message: unquote(m[2])}
 	}
 }
 

@@ -57,7 +57,7 @@ func (r Record) pod(running cri.RunningPod) (Pod, bool) {
 	case running.Source == "api" && !listed && r.Cluster != nil:
 		return Pod{Fate: leaving}, true
 	}
-	if failure, failed := r.failure(running); failed {
+	if failure, failed := r.failure(running.Name); failed {
 		if spec.Devices && failure.Reason != "NodeAffinity" {
 			return unjudged(running, "it uses a device, and no device plugin reaches the sandbox"), true
 		}
@@ -91,13 +91,13 @@ func (r Record) listed(running cri.RunningPod) (apiproxy.Pod, bool) {
 	return apiproxy.Pod{}, false
 }
 
-func (r Record) failure(running cri.RunningPod) (apiproxy.Failure, bool) {
+func (r Record) failure(pod string) (apiproxy.Failure, bool) {
 	if r.Cluster != nil {
-		if failure, failed := r.Cluster.Failed[running.Name]; failed {
+		if failure, failed := r.Cluster.Failed[pod]; failed {
 			return failure, true
 		}
 	}
-	why, denied := r.Log.denied[running.Name]
+	why, denied := r.Log.denied[pod]
 	return why, denied
 }
 
