@@ -7,6 +7,7 @@ import (
 
 	"kubelet-switch/switcher/internal/atomicfile"
 	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/fullsandbox"
 	"kubelet-switch/switcher/internal/guard"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/policy"
@@ -25,6 +26,9 @@ var (
 func Reenter() error {
 	if len(os.Args) > 0 && os.Args[0] == sandbox.Name {
 		return sandbox.Enter()
+	}
+	if len(os.Args) > 0 && os.Args[0] == fullsandbox.Name {
+		return fullsandbox.Enter()
 	}
 	return nil
 }

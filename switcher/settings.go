@@ -25,6 +25,7 @@ type Settings struct {
 	Kubeconfig string
 	Timeout    time.Duration
 	Soak       time.Duration
+	Rehearsal  string
 	Drain      bool
 	Fix        bool
 	NoRestart  bool
@@ -36,7 +37,7 @@ type Settings struct {
 
 // unattended returns the options of a hook. NoRestart is a person's habit, and would keep a hook from a repair.
 func (s Settings) unattended(progress func(string)) Options {
-	return Options{Kubeconfig: s.Kubeconfig, Timeout: s.Timeout, Soak: s.Soak, Drain: s.Drain, Fix: s.Fix, Unattended: true, Progress: progress}
+	return Options{Kubeconfig: s.Kubeconfig, Timeout: s.Timeout, Soak: s.Soak, Rehearsal: s.Rehearsal, Drain: s.Drain, Fix: s.Fix, Unattended: true, Progress: progress}
 }
 
 // ReadSettings returns all that is valid even with an error, so that a hook can go on.
@@ -88,7 +89,7 @@ func ReadSettings(root string) (Settings, error) {
 	return s, nil
 }
 
-var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "SOAK", "DRAIN", "FIX", "NO_RESTART"}
+var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "SOAK", "REHEARSAL", "DRAIN", "FIX", "NO_RESTART"}
 
 // set leaves a setting as it is if the value is empty or wrong.
 func (s *Settings) set(name, value string) error {
@@ -110,6 +111,11 @@ func (s *Settings) set(name, value string) error {
 			return fmt.Errorf("%q is not a time such as 90s or 5m", value)
 		}
 		s.Timeout = d
+	case "REHEARSAL":
+		if !isRehearsal(strings.ToLower(value)) {
+			return fmt.Errorf("%q is not full or config", value)
+		}
+		s.Rehearsal = strings.ToLower(value)
 	case "SOAK":
 		d, err := time.ParseDuration(value)
 		if err != nil || d < 0 {

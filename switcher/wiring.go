@@ -11,12 +11,14 @@ import (
 
 	"kubelet-switch/switcher/internal/engine"
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/fullrehearsal"
 	"kubelet-switch/switcher/internal/guard"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/policy"
 	"kubelet-switch/switcher/internal/report"
 	"kubelet-switch/switcher/internal/sandbox"
@@ -58,6 +60,8 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 	}
 	if o.Root != "" {
 		e.Observer.Version = inventory.Sandboxed(limit)
+	} else {
+		e.Observer.RunFully = fullrehearsal.Run
 	}
 	return e
 }
@@ -106,6 +110,9 @@ func validate(o Options) ([]Server, error) {
 			return nil, usage("--ignore: there is no finding %q", id)
 		}
 	}
+	if o.Rehearsal != "" && !isRehearsal(o.Rehearsal) {
+		return nil, usage("--rehearsal: %q is not full or config", o.Rehearsal)
+	}
 	if o.Soak < 0 {
 		return nil, usage("--soak can't be less than zero")
 	}
@@ -121,6 +128,10 @@ func validate(o Options) ([]Server, error) {
 		servers = append(servers, Server{Version: "v" + strings.TrimPrefix(text, "v"), Minor: v.Minor})
 	}
 	return servers, nil
+}
+
+func isRehearsal(text string) bool {
+	return text == string(plan.FullRehearsal) || text == string(plan.ConfigRehearsal)
 }
 
 func usage(format string, args ...any) error {

@@ -132,6 +132,7 @@ func (o *output) verdict(v switcher.Verdict) {
 	if v.OK {
 		o.diff(v.Diff)
 	}
+	o.prediction(v)
 	switch {
 	case !v.OK:
 		o.line("The switch would be refused. Nothing was changed.")
@@ -141,6 +142,18 @@ func (o *output) verdict(v switcher.Verdict) {
 		o.line("kubelet %s passes the checks. A switch would restart the kubelet. Nothing was changed.", v.Target)
 	default:
 		o.line("kubelet %s passes the checks. A switch would only select it, since %s. Nothing was changed.", v.Target, v.NoRestart)
+	}
+}
+
+func (o *output) prediction(v switcher.Verdict) {
+	switch p := v.Pods; {
+	case p == nil:
+	case len(p.Restarted)+len(p.Rejected)+len(p.Unjudged) > 0:
+		o.line("pods, as rehearsed: %s", p)
+	case p.Kept == 1:
+		o.line("The one pod keeps running.")
+	case p.Kept > 1:
+		o.line("All %d pods keep running.", p.Kept)
 	}
 }
 

@@ -26,6 +26,8 @@ type Cluster interface {
 type Seen struct {
 	// Unreadable says why the Node or its pods are not known.
 	Unreadable string
+	// Unauthorized means that the server does not accept the credential.
+	Unauthorized bool
 	// NoNode means that the cluster does not have the Node.
 	NoNode bool
 	Pods   []Pod
@@ -68,7 +70,7 @@ func New(ctx context.Context, cluster Cluster, nodeName string) *Proxy {
 	wg.Wait()
 	for _, err := range []error{nodeErr, podsErr} {
 		if err != nil {
-			p.seen.Unreadable = err.Error()
+			p.seen.Unreadable, p.seen.Unauthorized = err.Error(), statusOf(err) == http.StatusUnauthorized
 		}
 	}
 	return p

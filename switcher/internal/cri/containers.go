@@ -2,7 +2,6 @@ package cri
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,16 +24,11 @@ type Container struct {
 func Containers(ctx context.Context, socket string) ([]Container, error) {
 	client := dialer(socket, true)
 	defer client.CloseIdleConnections()
-	api := V1
-	sandboxes, err := call(ctx, client, api, "ListPodSandbox", nil)
-	if errors.Is(err, errUnimplemented) {
-		api = V1alpha2
-		sandboxes, err = call(ctx, client, api, "ListPodSandbox", nil)
-	}
+	sandboxes, err := callEither(ctx, client, "RuntimeService/ListPodSandbox", nil)
 	if err != nil {
 		return nil, err
 	}
-	containers, err := call(ctx, client, api, "ListContainers", nil)
+	containers, err := callEither(ctx, client, "RuntimeService/ListContainers", nil)
 	if err != nil {
 		return nil, err
 	}

@@ -91,6 +91,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 		return resultOf(p.Verdict, r)
 	}
 	if !p.Changed {
+		p.Pods = nil // a result tells what happened to them, not what would
 		e.NoteProven(st, n)
 		e.accept(ctx, st)
 		return Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}, nil
@@ -117,7 +118,12 @@ func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules p
 	e.Observer.Ask(ctx, &n, observe.Questions{Versions: plan.Involved(n, g), Servers: e.Servers, Node: e.Workload, Pods: e.Workload, Host: true})
 	choice := plan.Choose(n, rules, g)
 	target, back := e.Observer.Rehearse(ctx, &n, choice.Target, choice.Back)
-	return n, plan.Switch(n, rules, choice, target, back), ctx.Err()
+	p := plan.Switch(n, rules, choice, target, back)
+	if plan.WantsFull(n, rules, target, p) {
+		target.Full = e.Observer.RehearseFully(ctx, n, target, back, p.Record.Checkpoints.Replace)
+		p = plan.Switch(n, rules, choice, target, back)
+	}
+	return n, p, ctx.Err()
 }
 
 // NoteProven records the selected kubelet as proven, if it runs well.

@@ -37,13 +37,17 @@ const (
 	Start           ID = "start"
 	Unverified      ID = "unverified"
 	Unstable        ID = "unstable"
+	PodRejected     ID = "pod-rejected"
+	PodRestart      ID = "pod-restart"
+	NewPod          ID = "new-pod"
+	Allocatable     ID = "allocatable"
 )
 
 // IDs lists every id.
 var IDs = []ID{
 	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
 	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
-	Start, Unverified, Unstable,
+	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable,
 }
 
 // Ignorable is false where going on is impossible, not merely unwise.

@@ -2,9 +2,9 @@ package fullrehearsal
 
 import (
 	"bytes"
-	"io"
 	"sync"
 
+	"kubelet-switch/switcher/internal/fullsandbox"
 	"kubelet-switch/switcher/internal/judge"
 )
 
@@ -13,25 +13,24 @@ const maxLine = 256 << 10
 
 // output cuts what a kubelet prints into lines for the judge.
 type output struct {
-	copy io.Writer
 	mu   sync.Mutex
 	log  judge.Log
 	line []byte
 }
 
 func (o *output) Write(data []byte) (int, error) {
-	if o.copy != nil {
-		_, _ = o.copy.Write(data) // the judge has its own
-	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for part := range bytes.Lines(data) {
 		part, complete := bytes.CutSuffix(part, []byte("\n"))
 		o.line = append(o.line, part[:min(len(part), maxLine-len(o.line))]...)
-		if complete {
-			o.log.Add(string(o.line))
-			o.line = o.line[:0]
+		if !complete {
+			continue
 		}
+		if !bytes.HasPrefix(o.line, []byte(fullsandbox.Name+": ")) { // the sandbox's own last word
+			o.log.Add(string(o.line))
+		}
+		o.line = o.line[:0]
 	}
 	return len(data), nil
 }

@@ -5,7 +5,6 @@ package fullrehearsal
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"kubelet-switch/switcher/internal/judge"
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/service"
 )
 
 const (
@@ -27,8 +27,12 @@ const (
 	grace = 30 * time.Second
 )
 
-// ErrUnavailable means that the kubelet was not started.
-var ErrUnavailable = fullsandbox.ErrUnavailable
+var (
+	// ErrUnavailable means that the kubelet was not started.
+	ErrUnavailable = fullsandbox.ErrUnavailable
+	// ErrNotHere comes with it on a node where none can be.
+	ErrNotHere = fullsandbox.ErrNotHere
+)
 
 // Spec is one rehearsal.
 type Spec struct {
@@ -42,15 +46,10 @@ type Spec struct {
 	Checkpoints map[string][]byte
 	// Socket is the runtime's.
 	Socket string
-	// Driver is the cgroup driver that the kubelet would use.
-	Driver string
 	// Cluster is nil for a kubelet that has none. NodeName is the Node that its credential is for.
 	Cluster  apiproxy.Cluster
 	NodeName string
-	Systemd  fullsandbox.Systemd
 	Limit    time.Duration
-	// Output gets the kubelet's own, if set.
-	Output io.Writer
 }
 
 // Run returns ErrUnavailable, or the error of ctx, or what the kubelet would do.
@@ -69,7 +68,9 @@ func Run(ctx context.Context, spec Spec) (judge.Outcome, error) {
 	if ctx.Err() != nil {
 		return judge.Outcome{}, ctx.Err()
 	}
-	return r.conclude(ctx)
+	outcome, err := r.conclude(ctx)
+	outcome.Taken = takenPorts(spec)
+	return outcome, err
 }
 
 // rehearsal is a kubelet that has been started.
@@ -86,7 +87,7 @@ func start(ctx context.Context, spec Spec) (*rehearsal, error) {
 	if err := fullsandbox.Possible(); err != nil {
 		return nil, unavailable(err)
 	}
-	r := &rehearsal{Spec: spec, output: &output{copy: spec.Output}, runtime: criproxy.New()}
+	r := &rehearsal{Spec: spec, output: &output{}, runtime: criproxy.New()}
 	// The runtime first: a pod that starts in between is then not taken for one that the cluster has lost.
 	running, err := cri.RunningPods(ctx, spec.Socket)
 	if err != nil {
@@ -100,11 +101,16 @@ func start(ctx context.Context, spec Spec) (*rehearsal, error) {
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	view, err := newView(spec, identity)
+	view, err := newView(spec, identity, driver(ctx, spec))
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	r.sandbox, err = fullsandbox.Start(ctx, spec.Systemd, view, r.output)
+	systemd, err := service.Connect()
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	defer systemd.Close()
+	r.sandbox, err = fullsandbox.Start(ctx, systemd, view, r.output)
 	if err != nil {
 		return nil, err
 	}

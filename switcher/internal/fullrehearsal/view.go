@@ -38,7 +38,7 @@ type view struct {
 	lock fs.FileInfo
 }
 
-func newView(spec Spec, id identity) (fullsandbox.Spec, error) {
+func newView(spec Spec, id identity, driver string) (fullsandbox.Spec, error) {
 	l := spec.Launch
 	v := &view{of: spec, Spec: fullsandbox.Spec{
 		Program: spec.Program, Args: arguments(l), Env: environment(l), Dir: l.Abs("."),
@@ -51,7 +51,7 @@ func newView(spec Spec, id identity) (fullsandbox.Spec, error) {
 		v.lock, _ = spec.Roots.Stat(lock) // one that isn't there can't be opened
 	}
 	var cgroupErr, addressErr error
-	v.Cgroups, cgroupErr = cgroups(paths.Cgroups, l, spec.Driver)
+	v.Cgroups, cgroupErr = cgroups(paths.Cgroups, l, driver)
 	v.Addresses, addressErr = addresses(values(l))
 	if err := errors.Join(cgroupErr, addressErr, v.addFolders(), v.addSysctls()); err != nil {
 		return fullsandbox.Spec{}, err

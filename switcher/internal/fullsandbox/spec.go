@@ -17,8 +17,12 @@ const Name = "kubelet-switch-rehearsal"
 // User is the uid and gid of the program. It lies in a range that systemd gives to nobody.
 const User = 65521
 
-// ErrUnavailable means that the program was not started.
-var ErrUnavailable = errors.New("the sandbox can't be set up")
+var (
+	// ErrUnavailable means that the program was not started.
+	ErrUnavailable = errors.New("the sandbox can't be set up")
+	// ErrNotHere comes with it where no sandbox is to be expected.
+	ErrNotHere = errors.New("it needs root and cgroup v2")
+)
 
 // Spec is what to run, and what it sees beside the node's read-only files. /run and /tmp are always private.
 type Spec struct {

@@ -95,12 +95,9 @@ func (s *Sandbox) start(ctx context.Context, systemd Systemd, spec Spec, output 
 
 // Possible says why no sandbox can be made here, as far as that is known without trying.
 func Possible() error {
-	if os.Geteuid() != 0 {
-		return errors.New("it needs root")
-	}
 	var fs unix.Statfs_t
-	if unix.Statfs(paths.Cgroups, &fs) != nil || fs.Type != unix.CGROUP2_SUPER_MAGIC {
-		return errors.New("it needs cgroup v2")
+	if os.Geteuid() != 0 || unix.Statfs(paths.Cgroups, &fs) != nil || fs.Type != unix.CGROUP2_SUPER_MAGIC {
+		return ErrNotHere
 	}
 	return nil
 }

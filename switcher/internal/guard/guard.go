@@ -56,6 +56,7 @@ func (g Guard) repair(ctx context.Context, r policy.Reaction, was kubever.Minor,
 		// It is the operator's own choice, so no check stands in its way.
 		o := g.Options
 		o.Force, o.Drain, o.Fix, o.Soak, o.NoRestart = true, false, false, 0, n.Runs(r.PutBack)
+		o.Rehearsal = string(plan.ConfigRehearsal)
 		_, err = try(r.PutBack, o, "")
 		return err
 	}

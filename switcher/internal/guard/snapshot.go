@@ -105,13 +105,14 @@ func (g Guard) selectInSnapshot(target kubever.Minor) error {
 	return nil
 }
 
-// veto fails a snapshot in which no kubelet passes. What can't be judged counts as passing.
+// veto fails a snapshot in which no kubelet passes. What can't be judged counts as passing, and
+// so does a kubelet that runs but harms a pod.
 func (g Guard) veto(ctx context.Context, d policy.Disk) error {
 	if _, err := g.look(); err != nil {
 		return err
 	}
 	lenient := g.Options
-	lenient.Ignore = []string{string(finding.APIUnreachable), string(finding.Rehearsal)}
+	lenient.Ignore = []string{string(finding.APIUnreachable), string(finding.Rehearsal), string(finding.PodRejected), string(finding.PodRestart), string(finding.NewPod)}
 	var reasons []string
 	for _, k := range slices.Backward(d.Minors()) {
 		why, err := g.refusal(ctx, k, lenient)

@@ -1,5 +1,5 @@
-// Package judge turns what a rehearsed kubelet said and tried into a prediction, and that into findings.
-// It is pure. What the sandbox may have caused is never held against the kubelet.
+// Package judge turns what a rehearsed kubelet said and tried into a prediction, and finds the setting that
+// an error names. It is pure. What the sandbox may have caused is never held against the kubelet.
 package judge
 
 import (
@@ -13,6 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/criproxy"
 	"kubelet-switch/switcher/internal/kubelog"
+	"kubelet-switch/switcher/internal/launch"
 )
 
 // End says why a rehearsal is over.
@@ -42,7 +43,7 @@ type Record struct {
 	ManifestsChanged bool
 }
 
-// Outcome is what a kubelet would do to the node. If Death or Doubt is set, nothing else is.
+// Outcome is what a kubelet would do to the node. With Death, Doubt or OtherNode, nothing is known of the pods.
 type Outcome struct {
 	// Death is the error that it dies of as it starts.
 	Death string
@@ -51,16 +52,27 @@ type Outcome struct {
 	// OtherNode is the Node that it takes itself for, if that is not this one.
 	OtherNode string
 	// NewPod says why a new pod could not start.
-	NewPod  string
-	Pods    []Pod
-	Shrinks []Shrink
+	NewPod string
+	// NewPodUntried means that the rehearsal ended before the kubelet had got to the new pod.
+	NewPodUntried bool
+	Pods          []Pod
+	Shrinks       []Shrink
+	// Unauthorized is the API server's refusal of the node's credential.
+	Unauthorized string
+	// Taken are its ports that others hold. It is for the caller to find out.
+	Taken []Taken
+}
+
+type Taken struct {
+	launch.Port
+	Holder string
 }
 
 // Shrink is a resource of which the Node would offer less.
 type Shrink struct{ Resource, From, To string }
 
 // sandboxErrors are what a kubelet meets in the sandbox, and as root on the host does not.
-var sandboxErrors = []string{"read-only file system", "operation not permitted", "permission denied", "network is unreachable"}
+var sandboxErrors = []string{"read-only file system", "operation not permitted", "permission denied", "network is unreachable", "not in a rehearsal"}
 
 func fromSandbox(text string) bool {
 	return slices.ContainsFunc(sandboxErrors, func(e string) bool { return strings.Contains(strings.ToLower(text), e) })
@@ -87,12 +99,16 @@ func Judge(r Record) (o Outcome, pending int) {
 			o.Pods = append(o.Pods, pod)
 		}
 	}
+	if r.Cluster != nil && r.Cluster.Unauthorized {
+		o.Unauthorized = r.Cluster.Unreadable
+	}
 	if r.Cluster == nil || r.Cluster.Unreadable != "" {
 		return o, pending
 	}
 	var known bool
 	o.NewPod, known = r.newPod()
 	if !known {
+		o.NewPodUntried = true
 		pending++
 	}
 	if !r.Cluster.Reported && !r.Cluster.NoNode {
@@ -123,9 +139,11 @@ func (r Record) newPod() (fault string, known bool) {
 	case failed:
 		return failure.Message, true
 	case stuck != "" && !fromSandbox(stuck):
-		return stuck, true
+		// The cause follows the last mention of the pod, whose name would only puzzle.
+		parts := strings.Split(stuck, apiproxy.NewPodUID)
+		return strings.Trim(parts[len(parts)-1], `)\": `), true
 	}
-	return "", stuck != ""
+	return "", false
 }
 
 // shrinks looks only at what the kubelet itself measures: no device plugin reaches the sandbox.

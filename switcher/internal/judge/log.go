@@ -18,6 +18,11 @@ const Verbosity = "3"
 // keptLines bounds the memory for a kubelet that never stops talking.
 const keptLines = 2000
 
+// harmlessErrors are logged by every rehearsed kubelet, and must not be taken for the cause of its death.
+var harmlessErrors = []string{
+	"running with insufficient permissions", "Skipping pod synchronization", "RuntimeConfig from runtime service failed", "container with oom score",
+}
+
 // Log is what matters of a kubelet's output. A line that isn't understood leaves a pod unjudged.
 type Log struct {
 	// Started means that it is past all that ends a kubelet as it starts.
@@ -60,7 +65,7 @@ var pattern = sync.OnceValue(func() patterns {
 		volume:      regexp.MustCompile(`MountVolume\.\w+ failed for volume .*\(UID: \\?"([\w-]+)\\?"\) : (.*)`),
 		denial:      regexp.MustCompile(` reason="([^"]*)" message=("(?:[^"\\]|\\.)*")`),
 		warning:     regexp.MustCompile(` object="([^"]+)".* type="Warning"`),
-		chatter:     regexp.MustCompile(`^[IW]\d{4} `),
+		chatter:     regexp.MustCompile(`^[IW]\d{4} |^Flag --|` + strings.Join(harmlessErrors, "|")),
 	}
 })
 

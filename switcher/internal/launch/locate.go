@@ -18,7 +18,7 @@ func (u Unit) Locate(disk Unit) (located Unit, stale bool) {
 	located.Dir.Source, located.Type.Source, located.conditions = disk.Dir.Source, disk.Type.Source, disk.conditions
 	stale = u.differs(disk)
 	if !stale {
-		located.faults = disk.faults
+		located.faults, located.before = disk.faults, disk.before
 	}
 	return located, stale
 }

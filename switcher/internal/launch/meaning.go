@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 
+	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
 )
 
@@ -16,6 +17,11 @@ func (l Launch) KubeletDir() string { return l.Path("root-dir", "", paths.Kubele
 // Endpoint returns where the kubelet looks for its runtime.
 func (l Launch) Endpoint() string {
 	return l.Get("container-runtime-endpoint", "containerRuntimeEndpoint").Or("unix://" + paths.ContainerdSocket)
+}
+
+// UsesDocker reports whether a kubelet would use its built-in Docker support, which 1.24 dropped (KEP-2221).
+func (l Launch) UsesDocker(k kubever.Minor) bool {
+	return k.Before(kubever.V1(24)) && l.Get("container-runtime", "").Or("docker") == "docker"
 }
 
 // Healthz returns the URL of the kubelet's health, or nothing if that is turned off.

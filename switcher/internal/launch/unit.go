@@ -24,6 +24,7 @@ type Unit struct {
 	Dir           Arg
 	Type, Restart Arg
 
+	before     []Arg    // the first word of each ExecStartPre
 	conditions []string // ConditionPathExists
 	// faults are lines for which systemd refuses the whole unit.
 	faults []finding.Finding

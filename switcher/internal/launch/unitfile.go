@@ -71,6 +71,9 @@ func (r *unitReader) set(key string, value Arg) {
 			r.Commands, r.noCommandAt = nil, value.Source
 		}
 		r.addCommands(value)
+	case "[Service]ExecStartPre":
+		words := closedWords(value)
+		r.before = appendOrReset(r.before, value, words[:min(1, len(words))]...)
 	case "[Service]Environment":
 		r.Environment = appendOrReset(r.Environment, value, closedWords(value)...)
 	case "[Service]UnsetEnvironment":

@@ -41,6 +41,8 @@ type Observer struct {
 	// Version and Run start the node's kubelets: for their version, and for a rehearsal.
 	Version inventory.Asker
 	Run     rehearsal.Runner
+	// RunFully is nil where the kubelets have no node to see.
+	RunFully FullRunner
 
 	// Limit is the time that one run of a kubelet may take.
 	Limit    time.Duration

@@ -29,6 +29,8 @@ type Rehearsed struct {
 	Start
 	Launch launch.Launch
 	Said   fix.Result
+	// Full is nil if no full rehearsal was wanted.
+	Full *Full
 }
 
 // Rehearse asks the target and the way back side by side. It adds each file that it would fix to n.Files.

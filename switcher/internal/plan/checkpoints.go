@@ -44,10 +44,14 @@ func (d *draft) planOldCheckpoints() {
 // planCheckpoints sets aside those that no kubelet can start on, if --drain --fix allow it.
 func (d *draft) planCheckpoints() {
 	d.checkpoints.Dir, d.checkpoints.SetAside = d.target.Launch.KubeletDir(), d.rules.Drain && d.rules.Fix
-	for _, f := range StaleCheckpoints(d.node, d.target.Launch) {
-		if d.checkpoints.Replace[f.File] != nil {
-			continue
+	// The copies that a rollback brings back take the place of stale ones, but the rehearsal has seen those copies.
+	stale := slices.DeleteFunc(StaleCheckpoints(d.node, d.target.Launch), func(f finding.Finding) bool { return d.checkpoints.Replace[f.File] != nil })
+	for _, f := range d.badCheckpoints() {
+		if !slices.ContainsFunc(stale, func(known finding.Finding) bool { return known.File == f.File }) {
+			stale = append(stale, f)
 		}
+	}
+	for _, f := range stale {
 		switch {
 		case !d.checkpoints.SetAside:
 			d.add(f.WithHint(finding.ToSetAside(d.rules.Drain, d.rules.Fix)))

@@ -74,7 +74,7 @@ func (d *draft) refuseUnproven() {
 		return
 	}
 	for i, f := range d.Findings {
-		if f.ID == finding.Rehearsal || f.ID == finding.Unverified {
+		if f.Severity == finding.Warning && (f.ID == finding.Rehearsal || f.ID == finding.Unverified) {
 			d.Findings[i].Severity = finding.Error
 		}
 	}

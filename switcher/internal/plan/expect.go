@@ -50,11 +50,19 @@ func (d *draft) expect() state.Expect {
 		if c.Static && n.Now.Sub(c.Created) >= service.StableAfter {
 			e.StaticContainers = append(e.StaticContainers, c.Name)
 		}
-		if hashChanges(d.From, d.Target) {
+		if d.mayRestart(path.Dir(c.Name)) {
 			e.Replaced = append(e.Replaced, path.Dir(c.Name))
 		}
 	}
 	return e
+}
+
+// mayRestart goes by the full rehearsal, as far as that has judged the pod.
+func (d *draft) mayRestart(pod string) bool {
+	if d.Pods == nil || slices.Contains(d.Pods.Unjudged, pod) {
+		return hashChanges(d.From, d.Target)
+	}
+	return slices.Contains(d.Pods.Restarted, pod)
 }
 
 // Listed is containers as a record keeps them. It is nil for nil, which means unknown.

@@ -26,8 +26,6 @@ var (
 	driverFromRuntimeSince = kubever.V1(31)
 	// Source: KEP-2040, and https://kubernetes.io/docs/concepts/architecture/cri/
 	criV1Since, criV1OnlySince = kubever.V1(23), kubever.V1(26)
-	// Source: KEP-2221.
-	noDockershimSince = kubever.V1(24)
 	// In-tree providers are off unless DisableCloudProviders=false, and then gone. Source: KEP-2395, and
 	// https://kubernetes.io/blog/2023/12/14/cloud-provider-integration-changes/
 	cloudProvidersOffSince, noCloudProvidersSince = kubever.V1(29), kubever.V1(31)
@@ -80,7 +78,7 @@ func certificate(n observe.Node) []finding.Finding {
 }
 
 func runtime(n observe.Node, k kubever.Minor, l launch.Launch) []finding.Finding {
-	if k.Before(noDockershimSince) && l.Get("container-runtime", "").Or("docker") == "docker" {
+	if l.UsesDocker(k) {
 		if n.Host.Docker {
 			return nil
 		}
@@ -112,6 +110,19 @@ func runtime(n observe.Node, k kubever.Minor, l launch.Launch) []finding.Finding
 			At(driver.Source).WithHint("set cgroupDriver: " + r.Driver)}
 	}
 	return nil
+}
+
+// crioMinor warns of a pairing that CRI-O doesn't support: each of its minors is made for the same of Kubernetes.
+func crioMinor(n observe.Node, k kubever.Minor) []finding.Finding {
+	if n.Runtime == nil {
+		return nil
+	}
+	text, isCRIO := strings.CutPrefix(n.Runtime.Name, "cri-o ")
+	version, err := kubever.Parse(text)
+	if !isCRIO || err != nil || version.Minor == k {
+		return nil
+	}
+	return []finding.Finding{finding.Runtime.Warning(fmt.Sprintf("CRI-O %s is made for kubelet %s, not %s", text, version.Minor, k)).WithHint("install CRI-O " + k.String())}
 }
 
 func cloudProvider(k kubever.Minor, l launch.Launch) []finding.Finding {

@@ -25,6 +25,7 @@ type Rules struct {
 	Unattended bool
 	Timeout    time.Duration
 	Soak       time.Duration
+	Rehearsal  Rehearsal
 }
 
 // Verdict is all that the checks say of a switch, and what it would do.
@@ -40,8 +41,10 @@ type Verdict struct {
 	NoRestart string `json:"noRestart,omitempty"`
 	// Diff is the change to the files, in unified form.
 	Diff string `json:"diff"`
-	// Pods says what the restart did to them. It is nil if that is not known.
+	// Pods says what a start of the target would do to them, or after a switch what it did. It is nil if that is not known.
 	Pods *state.Pods `json:"pods"`
+	// Rehearsal is the one that the findings rest on, if there was one.
+	Rehearsal Rehearsal `json:"rehearsal,omitempty"`
 }
 
 // Plan is a verdict, and the record that carries it out. The record lacks only who asked.
@@ -64,7 +67,7 @@ type draft struct {
 
 func (d *draft) add(found ...finding.Finding) { d.Findings = append(d.Findings, found...) }
 
-var hintIsToIgnore = []finding.ID{finding.UnmanagedPod, finding.LocalData, finding.FailedBefore}
+var hintIsToIgnore = []finding.ID{finding.UnmanagedPod, finding.LocalData, finding.FailedBefore, finding.PodRejected}
 
 // Switch judges a choice by what its two kubelets said in their rehearsals.
 func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearsed) Plan {
@@ -78,6 +81,7 @@ func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearse
 		d.planFiles()
 		d.planRestart()
 		d.checkStart()
+		d.addFull()
 		if c.rollback {
 			d.planOldCheckpoints()
 		}
@@ -132,6 +136,7 @@ func (d *draft) checkStart() {
 		return
 	}
 	d.add(unsaid(n, d.target)...)
+	d.add(crioMinor(n, d.Target)...)
 	d.add(Labels(n, d.target.Said.DroppedLabels())...)
 	if !d.Changed || !n.Kubelets.Usable(d.Target) {
 		return
@@ -144,11 +149,13 @@ func (d *draft) checkStart() {
 	d.add(WayBack(n, d.Target, d.faultsOfTheWayBack())...)
 	if d.rules.Drain && d.Restart {
 		d.add(Drain(n)...)
-	} else {
+	} else if !d.predicted() {
 		d.add(Workload(n, d.Target, d.rules.Drain)...)
 	}
-	if d.Restart {
+	if d.Restart && !d.predicted() {
 		d.add(restartsAll(n, d.Target)...)
+	}
+	if d.Restart {
 		d.addUnverified()
 	}
 }
