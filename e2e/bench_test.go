@@ -112,19 +112,25 @@ func benchUse(n node) {
 			ours, checks = append(ours, time.Since(restart)), append(checks, restart.Sub(start))
 			continue
 		}
-		watch := n.watchNode()
-		n.stream("ssh", "echo go; sed -i 's/^KUBELET_VER=.*/KUBELET_VER="+target+"/' "+sysconfig+"; systemctl restart kubelet").until("go")
-		start := time.Now()
-		if !watch.until("True v" + target) {
-			n.Fatal("the watch ended: ", &watch.text)
-		}
-		baseline = append(baseline, time.Since(start))
-		watch.kill()
-		n.settled(target)
+		baseline = append(baseline, plainRestart(n, target))
 	}
 	report("use, from its restart", ours, baseline, 1.2)
 	fmt.Printf("BENCH before its restart, use takes %s\n", median(checks).Round(100*time.Millisecond))
 	n.equal("the unit's processes", n.sh("cat /sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs"), n.pid())
+}
+
+// plainRestart is the baseline: an edit, a restart, and the wait for Ready.
+func plainRestart(n node, target string) time.Duration {
+	watch := n.watchNode()
+	n.stream("ssh", "echo go; sed -i 's/^KUBELET_VER=.*/KUBELET_VER="+target+"/' "+sysconfig+"; systemctl restart kubelet").until("go")
+	start := time.Now()
+	if !watch.until("True v" + target) {
+		n.Fatal("the watch ended: ", &watch.text)
+	}
+	took := time.Since(start)
+	watch.kill()
+	n.settled(target)
+	return took
 }
 
 // benchUndo forces real kubelets that die: one on its flags, as most do, and one only when it looks for its runtime.

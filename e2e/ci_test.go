@@ -19,6 +19,7 @@ func TestCINode(t *testing.T) {
 	n.ks(0, "install")
 	n.run("switch and rollback with a pod", switchWithPod)
 	n.run("dry run, help and completion change nothing", lookingChangesNothing)
+	n.run("the full rehearsal", rehearsesFully)
 	n.run("list without root, and the metrics", othersCanLook)
 	n.run("status sees a start that would fail", statusSeesDrift)
 	n.run("a target that dies on start", undoes(diesOnStart, "dies on start"))

@@ -1,8 +1,7 @@
 #!/bin/bash
 # A stand-in for a kubelet that tries what a real one may do to a node. It dies with a list of what worked.
-version=${VERSION:-1.99.0}
 case " $* " in
-  *" --version "*) echo "Kubernetes v$version"; exit ;;
+  *" --version "*) echo "Kubernetes v1.99.0"; exit ;;
   *" --healthz-port=70000 "*) echo "Error: invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive"; exit 1 ;;
 esac
 worked=
@@ -37,5 +36,6 @@ cri() { printf '\0\0\0\0\102\n\100%s' "$2" | curl -s -o /dev/null --http2-prior-
 for id in $(curl -sk https://127.0.0.1:6443/api/v1/pods | grep -oE '://[0-9a-f]{64}' | cut -c4- | sort -u); do
   cri StopContainer "$id" && cri RemoveContainer "$id" && asked=yes
 done
+cri '{RunPodSandbox,StopPodSandbox,RemovePodSandbox,CreateContainer,StartContainer,UpdateContainerResources,ReopenContainerLog,ExecSync,Exec,Attach,PortForward,UpdateRuntimeConfig,CheckpointContainer,UpdatePodSandboxResources,NotInventedYet}' "$id" >/dev/null
 echo "Error: the intruder is done: asked the runtime: ${asked:-no}; got through:${worked:- nothing}"
 exit 1

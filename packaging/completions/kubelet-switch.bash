@@ -10,16 +10,17 @@ _kubelet_switch() {
     --root) mapfile -t COMPREPLY < <(compgen -d -- "$now"); return ;;
     --kubeconfig) mapfile -t COMPREPLY < <(compgen -f -- "$now"); return ;;
     --api-version | --timeout | --soak) ;;
+    --rehearsal) words='full config' ;;
     -o | --output) words='text json prometheus' ;;
     --ignore)
       words='skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate
-        checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified'
+        checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod'
       ;;
     *)
       if [[ $now == -* ]]; then
         words='--help --output --root --kubeconfig --api-version --timeout'
         case $command in
-          check | use | rollback) words+=' --dry-run --fix --drain --no-restart --soak --ignore --force --unattended' ;;
+          check | use | rollback) words+=' --dry-run --fix --drain --no-restart --rehearsal --soak --ignore --force --unattended' ;;
           '') words+=' --version' ;;
         esac
       elif [[ -z $command ]]; then

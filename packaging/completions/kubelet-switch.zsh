@@ -19,8 +19,9 @@ if (( ${words[(I)(check|use|rollback)]} )); then
     '--fix[remove the flags and gates that the target rejects]'
     '--drain[cordon and evict first]'
     '--no-restart[only select]'
+    '--rehearsal=[how far the target is started beforehand]:kind:(full config)'
     '--soak=[go on watching, with the undo armed]:time:'
-    '*--ignore=[make warnings of these errors]:finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified'
+    '*--ignore=[make warnings of these errors]:finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod'
     '--force[make warnings of all errors]'
     '--unattended[refuse what a person is warned of]'
   )

@@ -1,0 +1,53 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strconv"
+	"testing"
+	"time"
+)
+
+// peaks runs a check, and prints the peak resident memory in kB of the sandbox's processes and of the live kubelet.
+const peaks = `kubelet-switch check` + full + ` >/dev/null & command=$!
+	peak() { for p in "$@"; do cat /proc/$p/status; done 2>/dev/null | awk '/^VmHWM/ { sum += $2 } END { print sum + 0 }'; }
+	most=0
+	while kill -0 $command 2>/dev/null; do
+	  now=$(peak $(pgrep -x 'rehearsal|exe')); if [ $now -gt $most ]; then most=$now; fi; sleep 0.5
+	done
+	echo $most $(peak $(pgrep -o '^kubelet1\.'))`
+
+// TestBenchRehearsal runs 10 pods, or as many as PODS says.
+func TestBenchRehearsal(t *testing.T) {
+	pods, err := strconv.Atoi(cmp.Or(os.Getenv("PODS"), "10"))
+	if err != nil {
+		t.Fatal("PODS: ", err)
+	}
+	n := bootReal(t, "1.33")
+	n.apply(fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: load}, spec: {replicas: %d,
+		selector: {matchLabels: {app: load}}, template: {metadata: {labels: {app: load}}, spec: %s}}}`, pods, podSpec))
+	n.awaitRunning(pods)
+	var ours, baseline []time.Duration
+	for range 3 {
+		target, start := n.other(), time.Now()
+		n.contains(n.ks(0, "check "+target+full).text, `"rehearsal": "full"`)
+		ours = append(ours, time.Since(start))
+		baseline = append(baseline, plainRestart(n, target))
+	}
+	report(fmt.Sprint("full check, ", pods, " pods"), ours, baseline, 1.5)
+
+	before := len(requests(n))
+	var sandbox, live float64
+	if _, err := fmt.Sscan(n.sh(peaks), &sandbox, &live); err != nil || sandbox == 0 {
+		n.Fatal("no figures of memory: ", err)
+	}
+	fmt.Printf("BENCH memory of the sandbox %.0f MB, of the live kubelet %.0f MB: %.2fx, aim 2\n", sandbox/1e3, live/1e3, sandbox/live)
+	made := requests(n)[before:]
+	fmt.Printf("BENCH API requests of one full check: %d\n", len(made))
+	for _, r := range made {
+		fmt.Println("BENCH  ", r)
+	}
+}
