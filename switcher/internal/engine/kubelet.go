@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"path"
+	"strings"
 
 	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/cri"
@@ -80,15 +81,20 @@ func (k kubelet) pods(ctx context.Context, e state.Expect) ([]apiserver.Pod, err
 	return client.Pods(ctx)
 }
 
-// whyDown asks the cluster, and else the kubelet's log: the pod may be the cluster's.
+// whyDown asks both the cluster and the kubelet's log. The pod may be the cluster's own, and its status
+// may show only the back-off that follows the fault.
 func (k kubelet) whyDown(ctx context.Context, e state.Expect, pod, invocation string) string {
+	var reasons []string
 	pods, _ := k.pods(ctx, e)
 	for _, p := range pods {
 		if p.String() == pod && verify.Why(p) != "" {
-			return verify.Why(p)
+			reasons = append(reasons, verify.Why(p))
 		}
 	}
-	return k.Observer.Systemd.LastError(invocation, path.Base(pod))
+	if logged := k.Observer.Systemd.LastError(invocation, path.Base(pod)); logged != "" {
+		reasons = append(reasons, "the kubelet's last error on it: "+logged)
+	}
+	return strings.Join(reasons, "; ")
 }
 
 // Verify returns once the wanted kubelet has proven itself, or failed to.

@@ -7,13 +7,13 @@ import (
 
 // LastError returns the gravest of the last errors in a kubelet's log, or nothing. What the kubelet itself
 // marks as routine never counts; a line with no mark may be the loader's, and does. With about, only a
-// line that holds that text counts.
+// line that holds that text counts, and not a back-off, which only follows from the error before it.
 func LastError(log, about string) string {
 	var kept strings.Builder
 	keep := true
 	for line := range strings.Lines(log) {
 		if line[0] != '\t' && line[0] != ' ' { // else it goes with the line before
-			keep = !routine(line) && strings.Contains(line, about)
+			keep = !routine(line) && (about == "" || strings.Contains(line, about) && !strings.Contains(line, "BackOff"))
 		}
 		if keep {
 			kept.WriteString(line)

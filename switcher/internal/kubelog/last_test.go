@@ -1,6 +1,9 @@
 package kubelog
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestLastErrorIsAnError(t *testing.T) {
 	const (
@@ -13,6 +16,7 @@ func TestLastErrorIsAnError(t *testing.T) {
 		{info, "", ""},
 		{ofPod + other + info, "", "Failed: later"},
 		{ofPod + other + info, "ns/etcd", "Error syncing pod: ErrImageNeverPull"},
+		{ofPod + strings.Replace(ofPod, "ErrImageNeverPull", "CrashLoopBackOff", 1), "ns/etcd", "Error syncing pod: ErrImageNeverPull"},
 		{"kubelet: no such file\n", "", "kubelet: no such file"},
 	} {
 		if got := LastError(c.log, c.about); got != c.want {

@@ -22,7 +22,7 @@ func (s *Switch) prove(ctx context.Context) error {
 	err := s.bringUp(ctx, want, replaced, func() error { return s.reach(state.Verifying) })
 	failure, failed := errors.AsType[*verify.Failure](err)
 	if failed {
-		r.Failed = failure.Invocation
+		r.Failed, r.Explained = failure.Invocation, failure.Down != "" // a kubelet that is well has no last error to add
 	}
 	switch {
 	case (failed || err == nil) && !s.Kubelet.Installed(r.To):

@@ -226,6 +226,7 @@ func (v *verifier) expired(soaking bool) *Failure {
 func (v *verifier) podsDown(ctx context.Context, soaking bool) *Failure {
 	f := v.expired(soaking)
 	f.Down = "the static pod " + v.waiting.down + " is down: " + cmp.Or(v.WhyDown(ctx, v.waiting.down, f.Invocation), "see journalctl -u kubelet")
+	f.Reason += "; " + f.Down
 	return f
 }
 
