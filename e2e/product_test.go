@@ -102,11 +102,11 @@ func (n node) last() entry {
 	return history[len(history)-1]
 }
 
-// idle waits until no worker and no boot unit runs.
+// idle waits until no worker and no boot unit runs. The jobs come first, since one may become a unit between the two looks.
 func (n node) idle() {
 	n.Helper()
 	n.await("the switch to end", func() bool {
-		out, code := n.try("systemctl list-units --plain --no-legend --state=active,activating,deactivating 'kubelet-switch*.service'; systemctl list-jobs --no-legend 'kubelet*'")
+		out, code := n.try("systemctl list-jobs --no-legend 'kubelet*'; systemctl list-units --plain --no-legend --state=active,activating,deactivating 'kubelet-switch*.service'")
 		return code == 0 && !strings.Contains(out, "kubelet")
 	})
 }
