@@ -22,17 +22,10 @@ type Container struct {
 // Containers lists the running containers by name. The runtime is asked, not the cluster: a pod's status
 // can be stale, and the API server may be one of them.
 func Containers(ctx context.Context, socket string) ([]Container, error) {
-	client := dialer(socket, true)
-	defer client.CloseIdleConnections()
-	sandboxes, err := callEither(ctx, client, "RuntimeService/ListPodSandbox", nil)
+	sandboxes, containers, err := list(ctx, socket)
 	if err != nil {
 		return nil, err
 	}
-	containers, err := callEither(ctx, client, "RuntimeService/ListContainers", nil)
-	if err != nil {
-		return nil, err
-	}
-	const containerRunning = 1
 	pods, running := readyPods(sandboxes), []Container{}
 	for _, c := range containers.all(1) {
 		pod, ready := pods[c.text(2)]
@@ -47,6 +40,21 @@ func Containers(ctx context.Context, socket string) ([]Container, error) {
 	}
 	slices.SortFunc(running, func(a, b Container) int { return strings.Compare(a.Name, b.Name) })
 	return running, nil
+}
+
+// containerRunning is the state of a listed container that runs.
+const containerRunning = 1
+
+// list returns all of the runtime's sandboxes and containers.
+func list(ctx context.Context, socket string) (sandboxes, containers message, err error) {
+	client := dialer(socket, true)
+	defer client.CloseIdleConnections()
+	sandboxes, err = callEither(ctx, client, "RuntimeService/ListPodSandbox", nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	containers, err = callEither(ctx, client, "RuntimeService/ListContainers", nil)
+	return sandboxes, containers, err
 }
 
 type pod struct {

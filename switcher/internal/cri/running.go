@@ -24,17 +24,10 @@ type RunningContainer struct{ ID, Name string }
 
 // RunningPods lists the kubelet's pods, by name.
 func RunningPods(ctx context.Context, socket string) ([]RunningPod, error) {
-	client := dialer(socket, true)
-	defer client.CloseIdleConnections()
-	sandboxes, err := callEither(ctx, client, "RuntimeService/ListPodSandbox", nil)
+	sandboxes, containers, err := list(ctx, socket)
 	if err != nil {
 		return nil, err
 	}
-	containers, err := callEither(ctx, client, "RuntimeService/ListContainers", nil)
-	if err != nil {
-		return nil, err
-	}
-	const containerRunning = 1
 	running := map[string][]RunningContainer{}
 	for _, c := range containers.all(1) {
 		if c.number(6) == containerRunning {
