@@ -12,7 +12,7 @@ import (
 )
 
 // peaks runs a check, and prints the peak resident memory in kB of the sandbox's processes and of the live kubelet.
-const peaks = `kubelet-switch check` + full + ` >/dev/null & command=$!
+const peaks = `kubelet-switch check` + patient + ` >/dev/null & command=$!
 	peak() { for p in "$@"; do cat /proc/$p/status; done 2>/dev/null | awk '/^VmHWM/ { sum += $2 } END { print sum + 0 }'; }
 	most=0
 	while kill -0 $command 2>/dev/null; do
@@ -33,7 +33,7 @@ func TestBenchRehearsal(t *testing.T) {
 	var ours, baseline []time.Duration
 	for range 3 {
 		target, start := n.other(), time.Now()
-		n.contains(n.ks(0, "check "+target+full).text, `"rehearsal": "full"`)
+		n.contains(n.ks(0, "check "+target+patient).text, `"rehearsal": "full"`)
 		ours = append(ours, time.Since(start))
 		baseline = append(baseline, plainRestart(n, target))
 	}

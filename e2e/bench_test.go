@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -158,13 +159,16 @@ func benchUndo(n node) {
 	report("no kubelet, dies late", failed["1.23"], baseline, 1.5)
 }
 
+// bounded are the lists that do not grow with the cluster.
+var bounded = regexp.MustCompile("node1|/csidrivers|/runtimeclasses")
+
 func countRequests(n node) {
 	before := len(requests(n))
 	n.ks(0, "use "+n.other())
 	made := requests(n)[before:]
 	fmt.Printf("BENCH API requests of one switch: %d\n", len(made))
 	for _, r := range made {
-		if fmt.Println("BENCH  ", r); (strings.HasPrefix(r, "list") || strings.HasPrefix(r, "watch")) && !strings.Contains(r, "node1") {
+		if fmt.Println("BENCH  ", r); (strings.HasPrefix(r, "list") || strings.HasPrefix(r, "watch")) && !bounded.MatchString(r) {
 			n.Error("this is about more than the node: ", r)
 		}
 	}

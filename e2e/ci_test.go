@@ -45,7 +45,9 @@ func TestCIKubic(t *testing.T) {
 	n.finds(n.ks(3, "use 1.21"), "error", "skew", "too new")
 	n.equal("the file", n.sh(file), before)
 	n.equal("the kubelet", n.pid(), pid)
-	n.equal("the outcome", n.ks(0, "use 1.20").Outcome, "switched")
+	d := n.ks(0, "use 1.20")
+	n.equal("the outcome", d.Outcome, "switched")
+	n.finds(d, "info", "rehearsal", "cgroup v2")
 	n.on("1.20")
 }
 
@@ -62,7 +64,7 @@ func switchWithPod(n node) {
 	undisturbed := n.pod("bystander", podSpec)
 	before := n.sh("cat " + sysconfig)
 	d := n.ks(0, "use 1.34")
-	n.finds(d, "warning", "workload", "default/bystander")
+	n.contains(d.text, `"rehearsal": "full"`)
 	n.equal("the pods", fmt.Sprint(d.Pods), "&{1 [] [] []}")
 	n.on("1.34")
 	undisturbed()

@@ -58,6 +58,10 @@ func jobSwitches(n node) {
 	n.equal("what the host has of ours", n.sh("find /usr/bin /usr/local/bin -name 'kubelet-switch*'"), "")
 	condition, logs := n.job("1.34")
 	n.contains(condition+logs, "Complete", "Switched from 1.33 to 1.34")
+	if strings.Contains(logs, "[rehearsal]") || strings.Contains(logs, "Only its configuration") {
+		n.Fatal("there was no full rehearsal:\n", logs)
+	}
+	n.Log(logs)
 	n.on("1.34")
 	n.equal("the annotations", n.annotation("selected")+" "+n.annotation("last-outcome"), "1.34 switched")
 	n.contains(n.annotation("installed"), "1.33,1.34")

@@ -201,7 +201,7 @@ func (n node) awaitOn(minor string) {
 func (n node) start(minor string) {
 	n.Helper()
 	if !n.isOn(minor) {
-		n.ks(0, "use --force "+minor)
+		n.ks(0, "use --force --rehearsal config "+minor)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	full = " --rehearsal full --timeout 5m"
+	patient = " --timeout 5m"
 	// leftovers prints the processes, units and cgroups of rehearsals.
 	leftovers = `pgrep -a -x 'rehearsal|exe' || true; systemctl list-units --all --plain --no-legend 'kubelet-switch-rehearsal*'
 		find /sys/fs/cgroup -maxdepth 2 -name 'kubelet-switch-rehearsal*'`
@@ -43,13 +43,13 @@ func rehearsesFully(n node) {
 	n.start("1.33")
 	undisturbed := n.pod("bystander", podSpec)
 	pid, asked := n.pid(), len(requests(n))
-	d := n.ks(0, "check 1.34"+full)
+	d := n.ks(0, "check 1.34"+patient)
 	n.contains(d.text, `"rehearsal": "full"`)
 	n.equal("the pods", fmt.Sprint(d.Pods), "&{1 [] [] []}")
 
 	n.keep(config)
 	n.sh(appendConfig(`containerLogMaxSize: 10MB\n`))
-	f := n.finds(n.ks(3, "check"+full), "error", "start", `"10MB"`, "would not survive a reboot")
+	f := n.finds(n.ks(3, "check"+patient), "error", "start", `"10MB"`, "would not survive a reboot")
 	n.equal("its place", fmt.Sprint(f.File, ":", f.Line), config+":"+n.sh("wc -l <"+config))
 
 	n.onlyReads(asked)
@@ -76,7 +76,7 @@ func (c startCase) check(n node) {
 	if out, code := n.try(c.Setup + "\n:"); code != 0 {
 		n.Fatal("the set-up failed: ", out)
 	}
-	command := "check " + c.Kubelet + " --api-version " + c.Kubelet + full
+	command := "check " + c.Kubelet + " --api-version " + c.Kubelet + patient
 	switch c.Expect {
 	case "lives":
 		n.contains(n.ks(0, command).text, `"rehearsal": "full"`)
@@ -100,7 +100,7 @@ func TestFullStartCases(t *testing.T) {
 			n.keep(sysconfig, config)
 			n.write(sysconfig, "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=\""+c.Args+"\"\n")
 			n.write(config, n.sh("cat "+config)+"\n"+c.Config)
-			d, _ := n.ksAny("check " + c.Kubelet + " --api-version " + c.Kubelet + full)
+			d, _ := n.ksAny("check " + c.Kubelet + " --api-version " + c.Kubelet + patient)
 			c.judge(n, d)
 		})
 	}
@@ -134,9 +134,7 @@ func TestFullPrediction(t *testing.T) {
 	for _, move := range [][2]string{{"1.30", "1.31"}, {"1.33", "1.34"}, {"1.34", "1.34"}} {
 		from, to := move[0], move[1]
 		n.run(from+" to "+to, func(n node) {
-			if !n.isOn(from) {
-				n.ks(0, "use --force "+from)
-			}
+			n.start(from)
 			n.kubectl("label node node1 fits=yes")
 			n.pod("picky", strings.Replace(podSpec, "{", `{nodeSelector: {fits: "yes"}, `, 1))
 			n.awaitRunning(10)
@@ -144,9 +142,9 @@ func TestFullPrediction(t *testing.T) {
 			if from == to { // a new file, as a patch update leaves one
 				n.sh("cp /usr/bin/kubelet" + to + " /usr/bin/new; mv /usr/bin/new /usr/bin/kubelet" + to)
 			}
-			predicted := n.ks(3, "check "+to+" --ignore skew"+full)
+			predicted := n.ks(3, "check "+to+" --ignore skew"+patient)
 			n.finds(predicted, "error", "pod-rejected", "default/picky")
-			observed := n.ks(0, "use "+to+" --ignore skew,pod-rejected"+full)
+			observed := n.ks(0, "use "+to+" --ignore skew,pod-rejected"+patient)
 			n.equal("the pods", fmt.Sprint(observed.Pods), fmt.Sprint(predicted.Pods))
 		})
 	}
@@ -166,7 +164,7 @@ func TestFullRehearsalChangesNothing(t *testing.T) {
 	before, asked := state(), len(requests(n))
 	victims := []string{"", "$command", "$(pgrep -x exe)", "$(pgrep -x rehearsal)"}
 	for round := range 20 {
-		script := "kubelet-switch check 1.34" + full + " >/dev/null 2>&1 & command=$!\n"
+		script := "kubelet-switch check 1.34" + patient + " >/dev/null 2>&1 & command=$!\n"
 		if victim := victims[round%len(victims)]; victim != "" {
 			script += fmt.Sprintf("until pgrep -x exe >/dev/null || ! kill -0 $command; do sleep 0.1; done; sleep %.1f; kill -KILL %s\n", 10*rand.Float64(), victim)
 		}
@@ -175,7 +173,7 @@ func TestFullRehearsalChangesNothing(t *testing.T) {
 		n.await("the sandbox to be gone", func() bool { return n.sh(leftovers) == "" })
 	}
 	n.lab("put", "testdata/intruder.sh", "/usr/bin/kubelet1.99")
-	n.finds(n.ks(3, "check 1.99 --api-version 1.99"+full), "error", "start", "asked the runtime: yes; got through: nothing")
+	n.finds(n.ks(3, "check 1.99 --api-version 1.99"+patient), "error", "start", "asked the runtime: yes; got through: nothing")
 	n.equal("the node", state(), before)
 	n.equal("the label", n.get("node node1", "{.metadata.labels.intruded}"), "")
 	n.onlyReads(asked)

@@ -129,7 +129,8 @@ func staticCPUManager(n node) {
 	undisturbed()
 
 	n.sh(`sed -i 's/"checksum":[0-9]*/"checksum":1/' ` + checkpoint)
-	n.equal("the file named", n.finds(n.ks(5, "use 1.33"), "error", "checkpoint").File, checkpoint)
+	n.equal("the file named", n.finds(n.ks(3, "use 1.33"), "error", "checkpoint").File, checkpoint)
+	n.equal("the file named", n.finds(n.ks(5, "use --rehearsal config 1.33"), "error", "checkpoint").File, checkpoint)
 	n.kubectl("delete pod pinned --force")
 	n.finds(n.ks(0, "use 1.33 --drain --fix"), "warning", "checkpoint")
 	n.on("1.33")

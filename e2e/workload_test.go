@@ -38,7 +38,8 @@ func podsAreCompared(n node) {
 	n.kubectl("label node node1 fits-")
 	n.keep(config)
 	n.sh(appendConfig(`systemReserved: {cpu: 100m}\n`))
-	d := n.ks(0, "use 1.34")
+	d := n.ks(0, "use 1.34 --ignore pod-rejected")
+	n.finds(d, "warning", "allocatable", "cpu from 2 to 1900m")
 	n.equal("the pods", fmt.Sprint(d.Pods), "&{1 [default/static-node1] [default/misfit] []}")
 	n.finds(d, "warning", "workload", "default/misfit", "NodeAffinity")
 	for _, told := range []string{n.events("KubeletSwitched"), n.sh("kubelet-switch history")} {
@@ -106,7 +107,7 @@ func statusSeesDeaths(n node) {
 
 // busyNode leaves the product so little of the processor that a real kubelet's --version takes over 10 s.
 func busyNode(n node) {
-	check := "rm -f /var/cache/kubelet-switch/*; systemd-run -q --scope -p CPUQuota=12% kubelet-switch check --api-version 1.34 " + n.other()
+	check := "rm -f /var/cache/kubelet-switch/*; systemd-run -q --scope -p CPUQuota=12% kubelet-switch check --rehearsal config --api-version 1.34 " + n.other()
 	out, _ := n.try(check + " --timeout 10s")
 	n.contains(out, "gave no answer to --version in 10s", "a longer --timeout")
 	n.contains(n.sh(check+" 2>&1"), "waiting for a kubelet's --version", "passes the checks")
@@ -134,11 +135,11 @@ func drainNamesEvicted(n node) {
 }
 
 func everyContainerRestarts(n node) {
-	n.ks(0, "use --force 1.30")
+	n.start("1.30")
 	n.pod("slow", slowPodSpec)
 	n.Cleanup(func() { n.kubectl("delete pod slow --force") })
 	d := n.ks(0, "use 1.31")
-	n.finds(d, "warning", "workload", "every container restarts")
+	n.finds(d, "warning", "pod-restart", "default/slow/c")
 	n.equal("the pods", fmt.Sprint(d.Pods), "&{0 [default/"+n.get("pods -l app=agent", "{.items[*].metadata.name}")+" default/slow] [] []}")
 }
 
@@ -147,7 +148,9 @@ func staticPodIsLost(n node) {
 	n.sh("ctr -n k8s.io images tag localhost/pause:1 localhost/gone:1")
 	n.staticPod("etcd", strings.Replace(slowPodSpec, `"localhost/pause:1"`, `"localhost/gone:1", imagePullPolicy: Never`, 1))
 	n.sh("ctr -n k8s.io images rm localhost/gone:1; systemctl restart containerd") // it remembers the name until then
-	d := n.ks(5, "use --timeout 45s "+map[bool]string{true: "1.33", false: "1.34"}[from == "1.34"])
+	target := map[bool]string{true: "1.33", false: "1.34"}[from == "1.34"]
+	n.finds(n.ks(3, "check "+target), "error", "pod-restart", "localhost/gone:1", "would be lost")
+	d := n.ks(5, "use --rehearsal config --timeout 45s "+target)
 	n.Log(d.Reason)
 	n.contains(d.Reason, "kubelet "+from+" runs again, but the static pod default/etcd-node1 is down", "ErrImageNeverPull")
 	n.contains(d.Running, "v"+from)

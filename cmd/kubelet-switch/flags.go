@@ -35,7 +35,7 @@ func switchFlags() []cli.Flag {
 		toggle("fix", "remove the flags and gates that the target rejects, where that is harmless"),
 		toggle("drain", "cordon and evict before the switch, and uncordon after it"),
 		toggle("no-restart", "only select; the change waits for the kubelet's next start"),
-		&cli.StringFlag{Name: "rehearsal", Usage: "`KIND` full really starts the target in a sandbox, and says what becomes of each pod", DefaultText: "config"},
+		&cli.StringFlag{Name: "rehearsal", Usage: "`KIND` full really starts the target in a sandbox; config stops it after validation", DefaultText: "full"},
 		&cli.DurationFlag{Name: "soak", Usage: "go on watching the verified kubelet for `TIME`, and undo if it fails", DefaultText: "0"},
 		&cli.StringSliceFlag{Name: "ignore", Usage: "make warnings of the errors with the ids `ID[,ID]`"},
 		toggle("force", "make warnings of all errors that may be ignored"),

@@ -147,6 +147,8 @@ func (o *output) verdict(v switcher.Verdict) {
 
 func (o *output) prediction(v switcher.Verdict) {
 	switch p := v.Pods; {
+	case v.OK && v.Rehearsal == "config":
+		o.line("Only its configuration was rehearsed.")
 	case p == nil:
 	case len(p.Restarted)+len(p.Rejected)+len(p.Unjudged) > 0:
 		o.line("pods, as rehearsed: %s", p)

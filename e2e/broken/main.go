@@ -1,5 +1,6 @@
 // Command broken is a stand-in for a kubelet that passes every check and then dies, which no real one does
 // on demand. It takes its version from its name. As kubelet1.31 it answers healthz for some seconds first.
+// In a full rehearsal it has a real kubelet take its place.
 package main
 
 import (
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -24,6 +26,13 @@ func main() {
 		fmt.Printf("Kubernetes v%s.99\n", minor)
 	case slices.Contains(os.Args, "--healthz-port=70000"):
 		fail("invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive")
+	case os.Getuid() != 0:
+		for _, real := range []string{"1.33", "1.34"} {
+			if real != minor {
+				_ = syscall.Exec("/usr/bin/kubelet"+real, os.Args, os.Environ()) // the next may be there
+			}
+		}
+		fail("the stand-in finds no real kubelet")
 	case minor == "1.31":
 		time.AfterFunc(4*time.Second, func() { fail("the stand-in dies after it has answered healthz") })
 		fail(fmt.Sprint(http.ListenAndServe("127.0.0.1:10248", http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))))

@@ -35,15 +35,17 @@ spec:
   # Covers every attempt: check, drain, switch and undo.
   jobActiveDeadlineSecs: 1800
   # Runs before the drain, so a node that would be refused keeps its pods.
+  # With --drain it judges only the pods that the drain leaves.
   prepare:
     # Without a tag, the controller would use the kubelet's version as the tag.
     image: localhost/kubelet-switch:0.1.0
-    args: [check, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended]
+    args: [check, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended, --drain]
     securityContext:
       privileged: true
   drain:
     timeout: 10m
-    # A pod with an emptyDir stops the drain. Set true to let that data go.
+    # A pod with an emptyDir stops the drain. To let that data go, set true,
+    # and add --ignore=local-data to the check.
     deleteEmptydirData: false
   upgrade:
     image: localhost/kubelet-switch:0.1.0

@@ -71,6 +71,9 @@ func TestPlansCheckThenDrainThenSwitch(t *testing.T) {
 				Args:            []string{verb, "$(" + versionVariable + ")", "--unattended"},
 				SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 			}
+			if verb == "check" {
+				want.Args = append(want.Args, "--drain")
+			}
 			if !reflect.DeepEqual(got, want) {
 				t.Errorf("%s:\n got %+v\nwant %+v", verb, got, want)
 			}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"kubelet-switch/switcher/internal/apiproxy"
+	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/engine"
 	"kubelet-switch/switcher/internal/fullrehearsal"
 	"kubelet-switch/switcher/internal/judge"
@@ -32,7 +33,6 @@ func fully(m *machine, run standIn) *engine.Engine {
 
 // checkFully returns the plan, and its verdict as JSON.
 func checkFully(m *machine, version string, o options, run standIn) (plan.Plan, string) {
-	o.Rehearsal = "full"
 	_, p, err := fully(m, run).Plan(m.T.Context(), m.State(), plan.Goal{Version: version}, engine.Rules(o))
 	if err != nil {
 		m.T.Fatal(err)
@@ -40,15 +40,19 @@ func checkFully(m *machine, version string, o options, run standIn) (plan.Plan, 
 	return p, testnode.JSON(m, p.Verdict)
 }
 
-func TestFullRehearsalIsAskedFor(t *testing.T) {
+func TestFullRehearsalIsTheDefault(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		e := fully(m, always(judge.Outcome{Death: "it was started"}))
-		for rehearsal, want := range map[string]string{"": `"rehearsal":"config"`, "config": `"ok":true`, "full": "it was started"} {
+		for rehearsal, want := range map[string]string{"": "it was started", "config": `"rehearsal":"config"`, "full": "it was started"} {
 			_, p, _ := e.Plan(m.T.Context(), m.State(), plan.Goal{Version: "1.34"}, engine.Rules(options{Rehearsal: rehearsal}))
 			m.Says(testnode.JSON(m, p.Verdict), want)
 		}
 		_, told := checkFully(m, "1.35", options{}, always(judge.Outcome{Death: "it was started"}))
 		m.Says(told, `"id":"skew"`, `"rehearsal":"config"`, "!it was started")
+		result, err := e.Use(m.T.Context(), testnode.Job("1.33", options{}))
+		if err != nil || result.Outcome != state.Unchanged {
+			t.Errorf("a switch with nothing to do: %v, %+v", err, result)
+		}
 	})
 }
 
@@ -67,9 +71,41 @@ func TestDeathInTheFullRehearsal(t *testing.T) {
 			return dies(spec)
 		})
 		m.Says(told, `"id":"start"`, "!either")
-		result, err := fully(m, dies).Use(m.T.Context(), testnode.Job("1.34", options{Rehearsal: "full"}))
+		result, err := fully(m, dies).Use(m.T.Context(), testnode.Job("1.34", options{}))
 		if err != nil || result.Outcome != state.Refused || len(m.Started) > 0 {
 			t.Errorf("%v, %+v, started %v", err, result, m.Started)
+		}
+	})
+}
+
+// oldRuntime serves the kubelets from before 1.23.
+type oldRuntime struct{ *machine }
+
+func (oldRuntime) Runtime(context.Context, string) *cri.Runtime {
+	return &cri.Runtime{APIs: []string{cri.V1alpha2}}
+}
+
+func TestKubeletFromBeforeCgroupV2(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		m.Install("1.18", 8)
+		m.Write("/etc/sysconfig/kubelet", "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=--container-runtime=remote\n")
+		e := fully(m, always(judge.Outcome{Death: "failed to get rootfs info"}))
+		e.Observer.Host = oldRuntime{m}
+		_, p, _ := e.Plan(m.T.Context(), m.State(), plan.Goal{Version: "1.18"}, engine.Rules(options{Ignore: []string{"skew"}}))
+		m.Says(testnode.JSON(m, p.Verdict), `"id":"cgroup","severity":"error"`, "can't run on cgroup v2")
+	})
+}
+
+func TestFaultThatIsThereAlready(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		m.Write("/etc/sysconfig/kubelet", "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=--old=1\n")
+		m.Kubelets["1.34"] = testnode.Kubelet{Lacks: "--old"}
+		_, told := checkFully(m, "1.34", options{}, always(judge.Outcome{}))
+		m.Says(told, `"id":"flag"`, "!reboot")
+		m.Kubelets["1.33"] = testnode.Kubelet{Lacks: "--old"}
+		for _, version := range []string{"1.34", ""} {
+			_, told = checkFully(m, version, options{}, always(judge.Outcome{}))
+			m.Says(told, `"id":"flag"`, "would not survive a reboot")
 		}
 	})
 }
@@ -86,7 +122,7 @@ func TestCheckpointIsFoundBeforehand(t *testing.T) {
 		}
 		_, told := checkFully(m, "1.34", options{}, run)
 		m.Says(told, `"ok":false`, `"id":"checkpoint"`, "is corrupted", "add --drain --fix", `!"id":"start"`)
-		result, err := fully(m, run).Use(m.T.Context(), testnode.Job("1.34", options{Rehearsal: "full", Drain: true, Fix: true}))
+		result, err := fully(m, run).Use(m.T.Context(), testnode.Job("1.34", options{Drain: true, Fix: true}))
 		if err != nil || result.Outcome != state.Switched || m.Roots.Exists(file) {
 			t.Errorf("%v, %+v", err, result)
 		}
@@ -167,7 +203,7 @@ func TestWhatTheSandboxHides(t *testing.T) {
 		m.Write(paths.Kubeconfig, "")
 		e := fully(m, always(judge.Outcome{}))
 		e.Servers, e.Workload = []kubever.Server{{Version: "v1.34.3", Minor: kubever.V1(34)}}, false
-		_, p, _ := e.Plan(m.T.Context(), m.State(), plan.Goal{}, engine.Rules(options{Rehearsal: "full"}))
+		_, p, _ := e.Plan(m.T.Context(), m.State(), plan.Goal{}, engine.Rules(options{}))
 		m.Says(testnode.JSON(m, p.Verdict), `"ok":false`, `"id":"certificate"`, "no current context")
 	})
 }

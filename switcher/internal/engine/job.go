@@ -35,7 +35,7 @@ type Options struct {
 	Timeout time.Duration
 	// Soak is how long to go on watching a verified kubelet, with the undo armed.
 	Soak time.Duration
-	// Rehearsal is "full" or "config". Empty means the default, which is config.
+	// Rehearsal is "full" or "config". Empty means full.
 	Rehearsal string
 	// Progress hears of each step.
 	Progress func(step string) `json:"-"`
@@ -44,7 +44,7 @@ type Options struct {
 // Rules are the options that bear on a plan.
 func Rules(o Options) plan.Rules {
 	rules := plan.Rules{NoRestart: o.NoRestart, Drain: o.Drain, Fix: o.Fix, Unattended: o.Unattended, Timeout: cmp.Or(o.Timeout, phases.DefaultTimeout), Soak: o.Soak}
-	rules.Rehearsal = cmp.Or(plan.Rehearsal(o.Rehearsal), plan.DefaultRehearsal)
+	rules.Rehearsal = cmp.Or(plan.Rehearsal(o.Rehearsal), plan.FullRehearsal)
 	for _, id := range o.Ignore {
 		rules.Waived = append(rules.Waived, finding.ID(id))
 	}

@@ -75,7 +75,9 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	}
 
 	e.Progress("checking")
-	n, p, err := e.Plan(ctx, st, j.Goal, Rules(j.Options))
+	rules := Rules(j.Options)
+	rules.Acts = true
+	n, p, err := e.Plan(ctx, st, j.Goal, rules)
 	if err != nil {
 		return e.unlessBegun(j, err)
 	}
@@ -119,7 +121,7 @@ func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules p
 	choice := plan.Choose(n, rules, g)
 	target, back := e.Observer.Rehearse(ctx, &n, choice.Target, choice.Back)
 	p := plan.Switch(n, rules, choice, target, back)
-	if plan.WantsFull(n, rules, target, p) {
+	if e.Observer.RunFully != nil && plan.WantsFull(n, rules, target, p) {
 		target.Full = e.Observer.RehearseFully(ctx, n, target, back, p.Record.Checkpoints.Replace)
 		p = plan.Switch(n, rules, choice, target, back)
 	}

@@ -52,8 +52,15 @@ type Spec struct {
 	Limit    time.Duration
 }
 
-// Run returns ErrUnavailable, or the error of ctx, or what the kubelet would do.
+// Run returns ErrUnavailable, or the error of ctx, or what the kubelet would do. The ports that others hold
+// are told in any case.
 func Run(ctx context.Context, spec Spec) (judge.Outcome, error) {
+	outcome, err := run(ctx, spec)
+	outcome.Taken = takenPorts(spec)
+	return outcome, err
+}
+
+func run(ctx context.Context, spec Spec) (judge.Outcome, error) {
 	limited, cancel := context.WithTimeout(ctx, spec.Limit)
 	defer cancel()
 	r, err := start(limited, spec)
@@ -68,9 +75,7 @@ func Run(ctx context.Context, spec Spec) (judge.Outcome, error) {
 	if ctx.Err() != nil {
 		return judge.Outcome{}, ctx.Err()
 	}
-	outcome, err := r.conclude(ctx)
-	outcome.Taken = takenPorts(spec)
-	return outcome, err
+	return r.conclude(ctx)
 }
 
 // rehearsal is a kubelet that has been started.

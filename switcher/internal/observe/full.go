@@ -54,10 +54,7 @@ func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehea
 
 func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoints map[string][]byte) *Full {
 	socket, local := cri.Socket(r.Launch.Endpoint())
-	switch {
-	case o.RunFully == nil:
-		return &Full{NotRun: "this is not the running system", NotHere: true}
-	case !local || r.Launch.UsesDocker(r.Minor):
+	if !local || r.Launch.UsesDocker(r.Minor) {
 		return &Full{NotRun: "it needs a CRI runtime on a Unix socket", NotHere: true}
 	}
 	k, _ := n.Kubelets.Find(r.Minor)

@@ -89,7 +89,6 @@ func start(minor int, edits ...edit) []finding.Finding {
 func TestCgroupVersion(t *testing.T) {
 	v1 := func(n *observe.Node) { n.Host.CgroupVersion = 1 }
 	expect(t, start(19))
-	expect(t, start(18), "error cgroup v2")
 	expect(t, start(18, v1))
 	expect(t, start(34, v1))
 	expect(t, start(35, v1), "error cgroup v1")

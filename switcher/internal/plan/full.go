@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/judge"
 	"kubelet-switch/switcher/internal/kubelog"
+	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/observe"
 )
 
@@ -20,14 +22,16 @@ const (
 	ConfigRehearsal Rehearsal = "config"
 	// FullRehearsal lets it go all the way, in a sandbox.
 	FullRehearsal Rehearsal = "full"
-
-	DefaultRehearsal = ConfigRehearsal
 )
 
+// Every full rehearsal is on cgroup v2, which kubelets know from this release on. Source: KEP-2254.
+var cgroupV2Since = kubever.V1(19)
+
 // WantsFull reports whether a plan is to be made again with a full rehearsal. A kubelet that is known to die,
-// or a switch that is refused anyway, is not worth the node's time.
+// or a switch that is refused anyway, is not worth the node's time. Nor is a switch that has nothing to do.
 func WantsFull(n observe.Node, rules Rules, target observe.Rehearsed, p Plan) bool {
-	return rules.Rehearsal == FullRehearsal && target.Rehearse && p.OK && finding.OK(append(complaints(target), unsaid(n, target)...))
+	matters := p.Changed || !rules.Acts
+	return rules.Rehearsal == FullRehearsal && target.Rehearse && p.OK && matters && finding.OK(append(complaints(target), unsaid(n, target)...))
 }
 
 // predicted reports whether the full rehearsal came as far as the pods.
@@ -75,9 +79,39 @@ func (d *draft) addStart(full *observe.Full) {
 	}
 	message := fmt.Sprintf("kubelet %s dies as it starts: %s", d.Target, kubelog.Short(full.Death))
 	if full.CurrentToo {
-		message += fmt.Sprintf("; the current kubelet %s can't start again either, so this node would not survive a reboot", d.back.Minor)
+		message += d.thereAlready()
 	}
-	d.add(judge.Subject(full.Death).Error(message).At(d.blame(full.Death)).WithHint("correct what it names"))
+	f := judge.Subject(full.Death).Error(message).At(d.blame(full.Death)).WithHint("correct what it names")
+	if d.Target.Before(cgroupV2Since) { // its own words don't say so
+		f = finding.Cgroup.Error(fmt.Sprintf("kubelet %s can't run on cgroup v2, which this node uses: %s", d.Target, kubelog.Short(full.Death))).
+			WithHint("choose " + cgroupV2Since.String() + " or newer, or boot with systemd.unified_cgroup_hierarchy=0")
+	}
+	d.add(f)
+}
+
+func (d *draft) thereAlready() string {
+	return fmt.Sprintf("; the current kubelet %s can't start again either, so this node would not survive a reboot", d.back.Minor)
+}
+
+// markOldFaults says which of the target's faults, found without a full rehearsal, the running kubelet has too.
+func (d *draft) markOldFaults() {
+	current := d.back
+	if current.Minor == d.Target && len(d.target.Edits) == 0 {
+		current = d.target
+	}
+	if !current.Rehearse || !d.node.Runs(current.Minor) {
+		return
+	}
+	old := append(complaints(current), unsaid(d.node, current)...)
+	for i, f := range d.Findings {
+		same := func(o finding.Finding) bool {
+			return o.Severity == finding.Error && o.ID == f.ID && o.Source == f.Source &&
+				o.Message == strings.ReplaceAll(f.Message, d.Target.String(), current.Minor.String())
+		}
+		if f.Severity == finding.Error && !slices.Contains(d.rules.Waived, f.ID) && slices.ContainsFunc(old, same) {
+			d.Findings[i].Message += d.thereAlready()
+		}
+	}
 }
 
 func (d *draft) blame(said string) finding.Source {

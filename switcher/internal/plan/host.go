@@ -14,10 +14,8 @@ import (
 	"kubelet-switch/switcher/internal/paths"
 )
 
-// The boundaries that no rehearsal shows. Each is the first release that behaves the new way.
+// The boundaries that the config rehearsal does not show. Each is the first release that behaves the new way.
 var (
-	// Source: KEP-2254; on cgroup v2, 1.18 dies of "failed to get rootfs info".
-	cgroupV2Since = kubever.V1(19)
 	// The setting failCgroupV1 exists. Source: KEP-4569.
 	failCgroupV1Since = kubever.V1(31)
 	// failCgroupV1 is on by default. Source: KEP-5573.
@@ -33,7 +31,8 @@ var (
 	noOpenStackSince, noAWSSince = kubever.V1(26), kubever.V1(27)
 )
 
-// Start holds the checks of what a kubelet finds out only after it has touched the host.
+// Start holds the checks of what a kubelet finds out only after it has touched the host. They are all
+// that a tree, or a node on cgroup v1, has in place of the full rehearsal.
 func Start(n observe.Node, k kubever.Minor, l launch.Launch) []finding.Finding {
 	found := slices.Concat(l.Problems, reserved(n, l), cloudProvider(k, l))
 	if n.Host != nil {
@@ -44,11 +43,7 @@ func Start(n observe.Node, k kubever.Minor, l launch.Launch) []finding.Finding {
 
 func cgroupVersion(n observe.Node, k kubever.Minor, l launch.Launch) []finding.Finding {
 	fail := l.Get("fail-cgroupv1", "failCgroupV1")
-	switch {
-	case n.Host.CgroupVersion == 2 && k.Before(cgroupV2Since):
-		return []finding.Finding{finding.Cgroup.Error(fmt.Sprintf("kubelet %s can't run on cgroup v2, which this node uses", k)).
-			WithHint("choose " + cgroupV2Since.String() + " or newer, or boot with systemd.unified_cgroup_hierarchy=0")}
-	case n.Host.CgroupVersion == 1 && !k.Before(failCgroupV1Since) && fail.Bool(!k.Before(noCgroupV1Since)):
+	if n.Host.CgroupVersion == 1 && !k.Before(failCgroupV1Since) && fail.Bool(!k.Before(noCgroupV1Since)) {
 		return []finding.Finding{finding.Cgroup.Error(fmt.Sprintf("kubelet %s refuses cgroup v1, which this node uses", k)).At(fail.Source).
 			WithHint("boot with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false")}
 	}

@@ -26,6 +26,8 @@ type Rules struct {
 	Timeout    time.Duration
 	Soak       time.Duration
 	Rehearsal  Rehearsal
+	// Acts means that the plan is to be carried out, not only looked at.
+	Acts bool
 }
 
 // Verdict is all that the checks say of a switch, and what it would do.
@@ -81,6 +83,7 @@ func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearse
 		d.planFiles()
 		d.planRestart()
 		d.checkStart()
+		d.markOldFaults()
 		d.addFull()
 		if c.rollback {
 			d.planOldCheckpoints()
