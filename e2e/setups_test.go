@@ -33,7 +33,7 @@ topologyManagerPolicy: best-effort
 	},
 	{
 		name: "addresses, a lock, JSON logs and logind",
-		args: "--node-ip=192.0.2.10 --cloud-provider=external --lock-file=/run/lock/kubelet.lock --exit-on-lock-contention --register-with-taints=a=b:NoSchedule",
+		args: "--cloud-provider=external --lock-file=/run/lock/kubelet.lock --exit-on-lock-contention --register-with-taints=a=b:NoSchedule",
 		config: `address: 192.0.2.10
 readOnlyPort: 10255
 logging: {format: json}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/judge"
@@ -105,8 +104,7 @@ func (d *draft) markOldFaults() {
 	old := append(complaints(current), unsaid(d.node, current)...)
 	for i, f := range d.Findings {
 		same := func(o finding.Finding) bool {
-			return o.Severity == finding.Error && o.ID == f.ID && o.Source == f.Source &&
-				o.Message == strings.ReplaceAll(f.Message, d.Target.String(), current.Minor.String())
+			return o.Severity == finding.Error && o.ID == f.ID && o.Source == f.Source
 		}
 		if f.Severity == finding.Error && !slices.Contains(d.rules.Waived, f.ID) && slices.ContainsFunc(old, same) {
 			d.Findings[i].Message += d.thereAlready()
