@@ -64,6 +64,9 @@ func (r *reader) read(output string) (again bool) {
 	// One pass, longest first, so that config.d/… is not taken for config.
 	var files []string
 	for i, c := range slices.Backward(r.left.Configs) {
+		if !c.DropIn {
+			files = append(files, dropInDir, r.left.Path("config-dir", "", dropInDir))
+		}
 		files = append(files, copyOf(i, c), c.Path)
 	}
 	entries := kubelog.Parse(strings.NewReplacer(files...).Replace(output))
