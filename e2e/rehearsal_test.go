@@ -66,6 +66,7 @@ func (c startCase) check(n node) {
 		args += " --container-runtime=remote"
 	}
 	if !n.isOn(c.From) {
+		n.sh("systemctl stop kubelet kubepods.slice") // 1.21 dies on the slices of a later one
 		n.restartOn(c.From, args)
 	}
 	n.Cleanup(func() { n.sh("systemctl start kubelet"); n.settled(c.From) })
