@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"kubelet-switch/switcher/internal/apiproxy"
 	"kubelet-switch/switcher/internal/cri"
@@ -145,6 +146,19 @@ func TestPrediction(t *testing.T) {
 		p, told := checkFully(m, "1.34", options{Drain: true, Unattended: true, Ignore: []string{"unmanaged-pod"}}, run)
 		m.Says(told, `"ok":true`, `"restarted":["default/etcd"],"rejected":[]`)
 		m.Says(fmt.Sprint(p.Record.Expect.Replaced), "[default/etcd]")
+	})
+}
+
+func TestWhatIsForeseenIsWaitedFor(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		m.AddPod(testnode.Pod{Name: "web", Grace: time.Second})
+		m.AddPod(testnode.Pod{Name: "misfit", Grace: time.Second})
+		m.Kubelets["1.34"] = testnode.Kubelet{Remakes: true, Rejects: "misfit", Late: time.Minute}
+		e := fully(m, always(judge.Outcome{Pods: []judge.Pod{
+			{Name: "default/misfit", Fate: judge.Rejected}, {Name: "default/web", Fate: judge.Restarted, Containers: []judge.Container{{Name: "c"}}},
+		}}))
+		result, _ := e.Use(m.T.Context(), testnode.Job("1.34", options{Ignore: []string{"pod-rejected"}}))
+		m.Says(testnode.JSON(m, result), `"pods":{"kept":0,"restarted":["default/web"],"rejected":["default/misfit"],"unjudged":[]}`)
 	})
 }
 

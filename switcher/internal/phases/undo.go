@@ -159,6 +159,7 @@ func (s *Switch) restore(ctx context.Context) error {
 		return fmt.Errorf("there is no kubelet to go back to: %w", err)
 	}
 	want := verify.Want{Minor: back, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
+	want.Expect.Foreseen = nil // that is of the target
 	return s.bringUp(ctx, want, s.savedCheckpoints, func() error {
 		s.explain()
 		_ = s.Store.Save(s.State) // a power cut would take the journal's last lines with it

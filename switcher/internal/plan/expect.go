@@ -44,7 +44,7 @@ func (d *draft) expect() state.Expect {
 		e.Kubeconfig, e.NodeUnknown = n.Cluster.Kubeconfig, true
 	}
 	e.Socket, _ = cri.Socket(d.target.Launch.Endpoint())
-	e.Containers = Listed(n.Containers)
+	e.Containers, e.Foreseen = Listed(n.Containers), d.foreseen()
 	for _, c := range n.Containers {
 		// One that has only just started may be crash-looping.
 		if c.Static && n.Now.Sub(c.Created) >= service.StableAfter {

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -100,4 +101,23 @@ func (d *draft) addShrinks(shrinks []judge.Shrink) {
 	if len(parts) > 0 {
 		d.add(finding.Allocatable.Warning("the Node's allocatable would shrink: " + strings.Join(parts, ", ")).WithHint("see that the pods' requests still fit"))
 	}
+}
+
+// foreseen returns the containers that the target is to stop, and whether it starts each again.
+func (d *draft) foreseen() map[string]bool {
+	if d.Pods == nil {
+		return nil
+	}
+	stopped := map[string]bool{}
+	for _, pod := range d.target.Full.Pods {
+		for _, c := range pod.Containers {
+			stopped[pod.Name+"/"+c.Name] = true
+		}
+	}
+	for _, c := range d.node.Containers {
+		if slices.Contains(d.Pods.Rejected, path.Dir(c.Name)) {
+			stopped[c.Name] = false
+		}
+	}
+	return stopped
 }

@@ -190,6 +190,8 @@ type Expect struct {
 	Containers []Container `json:"containers,omitzero"`
 	// Replaced are the pods that are expected to restart, so an old container of theirs proves nothing at first.
 	Replaced []string `json:"replaced,omitempty"`
+	// Foreseen are the containers that the target stopped in its full rehearsal, and whether it starts each again.
+	Foreseen map[string]bool `json:"foreseen,omitempty"`
 	// Allocatable is the Node's from before the switch.
 	Allocatable map[string]string `json:"allocatable,omitempty"`
 	// NodeUnknown means that the Node could not be read before, so a kubelet may pass without it.
@@ -200,7 +202,7 @@ type Expect struct {
 func (st *State) Conclude() {
 	r := st.Current
 	st.Current, st.Last = nil, r
-	r.Expect.Containers, r.Expect.Replaced = nil, nil // large, and of no more use
+	r.Expect.Containers, r.Expect.Replaced, r.Expect.Foreseen = nil, nil, nil // large, and of no more use
 	if r.Runs.Version != "" && (r.Outcome == Switched || r.Outcome == RolledBack) {
 		st.Proven = r.Runs
 	}

@@ -28,6 +28,8 @@ type Kubelet struct {
 	NeverReady bool
 	// Remakes means that it restarts the containers of another minor. Each does so for static pods.
 	Remakes bool
+	// Late is how long it takes to get to its pods.
+	Late time.Duration
 	// Rejects is a pod that it throws off.
 	Rejects string
 	// OwnCheckpoint means that it dies on that of another minor.
@@ -114,8 +116,8 @@ func (m *Machine) start() {
 	}
 	p.later(2*time.Second, func() {
 		m.API.NoNode, m.API.node = false, nodeStatus{version: p.version, memory: cmp.Or(k.Memory, "4Gi"), heartbeat: time.Now()}
-		m.syncPods(p, k)
 	})
+	p.later(2*time.Second+k.Late, func() { m.syncPods(p, k) })
 	p.later(12*time.Second, func() { m.API.node.ready, m.API.node.heartbeat = !k.NeverReady, time.Now() })
 }
 

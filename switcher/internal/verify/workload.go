@@ -89,9 +89,15 @@ func (w *workload) restarting(now time.Time, running map[string]cri.Container) (
 		if !runs && w.firstMissed[before.Name].IsZero() {
 			w.firstMissed[before.Name] = now
 		}
+		// A busy kubelet may be minutes late with what it is known to do.
+		comesBack, foreseen := w.want.Expect.Foreseen[before.Name]
 		switch {
+		case !runs && comesBack:
+			early = early || now.Sub(w.firstMissed[before.Name]) < w.want.Timeout
 		case !runs:
 			early = early || now.Sub(w.firstMissed[before.Name]) < w.margin
+		case foreseen && c.ID == before.ID:
+			early = early || now.Sub(w.calm) < min(c.Grace, w.want.Timeout)+w.want.Timeout
 		case slices.Contains(w.want.Expect.Replaced, path.Dir(before.Name)):
 			early = early || w.mayBeStopping(now, c)
 		}
