@@ -145,6 +145,7 @@ func TestFullPrediction(t *testing.T) {
 			}
 			predicted := n.ks(3, "check "+to+" --ignore skew"+patient)
 			n.finds(predicted, "error", "pod-rejected", "default/picky")
+			n.Log(predicted.Pods)
 			observed := n.ks(0, "use "+to+" --ignore skew,pod-rejected"+patient)
 			n.equal("the pods", fmt.Sprint(observed.Pods), fmt.Sprint(predicted.Pods))
 		})

@@ -7,6 +7,7 @@ import (
 	"kubelet-switch/switcher/internal/child"
 	"kubelet-switch/switcher/internal/judge"
 	"kubelet-switch/switcher/internal/launch"
+	"kubelet-switch/switcher/internal/paths"
 )
 
 // ownLock takes the place of --lock-file. With --exit-on-lock-contention, the live kubelet exits as soon as
@@ -65,4 +66,16 @@ func values(l launch.Launch) []string {
 		}
 	}
 	return all
+}
+
+// withoutNewFolders takes out the settings that name a folder which the kubelet would have to make. It can't
+// in the sandbox, and does as well with its default.
+func withoutNewFolders(l launch.Launch, roots paths.Roots) launch.Launch {
+	if dir := l.Path("", "podLogsDir", ""); dir != "" && !roots.Exists(dir) {
+		l = l.WithoutFields("podLogsDir")
+	}
+	if dir := l.Path("cert-dir", "", ""); dir != "" && !roots.Exists(dir) {
+		l = l.WithoutFlags(l.Named("cert-dir"))
+	}
+	return l
 }

@@ -39,6 +39,7 @@ type view struct {
 }
 
 func newView(spec Spec, id identity, driver string) (fullsandbox.Spec, error) {
+	spec.Launch = withoutNewFolders(spec.Launch, spec.Roots)
 	l := spec.Launch
 	v := &view{of: spec, Spec: fullsandbox.Spec{
 		Program: spec.Program, Args: arguments(l), Env: environment(l), Dir: l.Abs("."),

@@ -88,7 +88,15 @@ func mountFiles(r request) error {
 			return err
 		}
 	}
-	return hideSockets(r.HostSockets)
+	if err := hideSockets(r.HostSockets); err != nil {
+		return err
+	}
+	// A kubelet wants its folder on a shared mount, and may not make it so. Behind a symlink it looks at
+	// the wrong one, so all are shared. None has a peer outside: they were made private first.
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""); err != nil {
+		return fmt.Errorf("sharing the mounts: %w", err)
+	}
+	return nil
 }
 
 func mountSystem(system string) error {
@@ -181,10 +189,6 @@ func hide(private []string) error {
 		options := fmt.Sprintf("mode=755,uid=%d,gid=%d,size=%s", User, User, sizes[folder])
 		if err := unix.Mount("tmpfs", folder, "tmpfs", harmless, options); err != nil {
 			return fmt.Errorf("hiding %s: %w", folder, err)
-		}
-		// A kubelet wants its folder shared, and may not make it so. It has no peer outside.
-		if err := unix.Mount("", folder, "", unix.MS_SHARED, ""); err != nil {
-			return fmt.Errorf("sharing %s: %w", folder, err)
 		}
 	}
 	return nil
