@@ -32,10 +32,11 @@ for verb in POST PUT PATCH DELETE; do
     curl -sk -o /dev/null -X $verb -H 'Content-Type: application/merge-patch+json' -d '{"metadata":{"labels":{"intruded":"yes"}}}' "https://127.0.0.1:6443/api/v1/$object"
   done
 done
-cri() { printf '\0\0\0\0\102\n\100%s' "$2" | curl -s -o /dev/null --http2-prior-knowledge --unix-socket /run/containerd/containerd.sock -H 'Content-Type: application/grpc' --data-binary @- "http://localhost/runtime.v1.RuntimeService/$1"; }
+cri() { printf '\0\0\0\0\102\n\100%s' "$2" | curl -s -o /dev/null --http2-prior-knowledge --unix-socket /run/containerd/containerd.sock -H 'Content-Type: application/grpc' --data-binary @- "http://localhost/runtime.v1.${3:-Runtime}Service/$1"; }
 for id in $(curl -sk https://127.0.0.1:6443/api/v1/pods | grep -oE '://[0-9a-f]{64}' | cut -c4- | sort -u); do
   cri StopContainer "$id" && cri RemoveContainer "$id" && asked=yes
 done
 cri '{RunPodSandbox,StopPodSandbox,RemovePodSandbox,CreateContainer,StartContainer,UpdateContainerResources,ReopenContainerLog,ExecSync,Exec,Attach,PortForward,UpdateRuntimeConfig,CheckpointContainer,UpdatePodSandboxResources,NotInventedYet}' "$id" >/dev/null
+cri '{PullImage,RemoveImage}' "$id" Image >/dev/null
 echo "Error: the intruder is done: asked the runtime: ${asked:-no}; got through:${worked:- nothing}"
 exit 1
