@@ -20,21 +20,32 @@ const peaks = `kubelet-switch check` + patient + ` >/dev/null & command=$!
 	done
 	echo $most $(peak $(pgrep -o '^kubelet1\.'))`
 
-// TestBenchRehearsal runs 10 pods, or as many as PODS says.
+// TestBenchRehearsal runs 10 pods, and then 100 or as many as PODS says.
 func TestBenchRehearsal(t *testing.T) {
-	pods, err := strconv.Atoi(cmp.Or(os.Getenv("PODS"), "10"))
+	many, err := strconv.Atoi(cmp.Or(os.Getenv("PODS"), "100"))
 	if err != nil {
 		t.Fatal("PODS: ", err)
 	}
 	n := bootReal(t, "1.33")
-	n.apply(fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: load}, spec: {replicas: %d,
-		selector: {matchLabels: {app: load}}, template: {metadata: {labels: {app: load}}, spec: %s}}}`, pods, podSpec))
-	n.awaitRunning(pods)
+	n.kubectl("create deployment load --image localhost/pause:1 --replicas 0")
+	pods := 0
+	for _, wanted := range []int{10, many} {
+		for pods < wanted { // a few at a time, or the runtime's calls time out
+			pods = min(pods+5, wanted)
+			n.kubectl(fmt.Sprint("scale deployment load --replicas ", pods))
+			n.awaitRunning(pods)
+		}
+		benchRehearsal(n, pods)
+	}
+}
+
+func benchRehearsal(n node, pods int) {
 	var ours, baseline []time.Duration
 	for range 3 {
 		target, start := n.other(), time.Now()
-		n.contains(n.ks(0, "check "+target+patient).text, `"rehearsal": "full"`)
+		d := n.ks(0, "check "+target+patient)
 		ours = append(ours, time.Since(start))
+		n.equal("the pods", fmt.Sprint(d.Pods), fmt.Sprint("&{", pods, " [] [] []}"))
 		baseline = append(baseline, plainRestart(n, target))
 	}
 	report(fmt.Sprint("full check, ", pods, " pods"), ours, baseline, 1.5)
