@@ -3,7 +3,7 @@ NAME    := kubelet-switch-$(VERSION)
 ARCHES  := amd64 arm64
 BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w'
 UNITS   := $(DESTDIR)/usr/lib/systemd/system
-SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh packaging/hooks/* packaging/completions/kubelet-switch.bash
+SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh $(filter-out %.conf,$(wildcard packaging/hooks/*)) packaging/completions/kubelet-switch.bash
 # Runs the real-node tests that match a pattern. RUN=pattern narrows any of these targets.
 e2e      = e2e/lab/prepare && go test -tags e2e -count=1 -timeout 0 -v ./e2e -run '$(or $(RUN),$(1))'
 
@@ -31,9 +31,12 @@ demo: build
 install: build
 	install -Dm755 bin/kubelet-switch $(DESTDIR)/usr/bin/kubelet-switch
 	install -Dm644 -t $(UNITS) systemd/kubelet-switch-*
-	install -d $(UNITS)/multi-user.target.wants $(UNITS)/timers.target.wants
+	install -d $(UNITS)/multi-user.target.wants $(UNITS)/timers.target.wants $(UNITS)/paths.target.wants $(UNITS)/kubelet.service.wants
 	ln -sf ../kubelet-switch-boot.service $(UNITS)/multi-user.target.wants/
 	ln -sf ../kubelet-switch-notice.timer $(UNITS)/timers.target.wants/
+	ln -sf ../kubelet-switch-update.path $(UNITS)/paths.target.wants/
+	ln -sf ../kubelet-switch-hold.service $(UNITS)/kubelet.service.wants/
+	install -Dm644 packaging/hooks/apply.conf $(DESTDIR)/usr/lib/tmpfiles.d/kubelet-switch.conf
 	install -Dm755 packaging/hooks/zypp $(DESTDIR)/usr/lib/zypp/plugins/commit/kubelet-switch
 	install -Dm755 packaging/hooks/tukit $(DESTDIR)/usr/lib/tukit/plugins/kubelet-switch
 	install -Dm755 packaging/hooks/health-checker $(DESTDIR)/usr/libexec/health-checker/kubelet-switch

@@ -123,7 +123,7 @@ var hostFaults = map[string]hostFault{
 		id: "flag", names: "aws", says: "aws",
 		cause: "sed -i 's/=\"/&--cloud-provider=aws /' /var/lib/kubelet/kubeadm-flags.env", heal: "sed -i 's/--cloud-provider=aws //' /var/lib/kubelet/kubeadm-flags.env",
 	},
-	"the runtime is down": {id: "runtime", names: "does not answer", says: "containerd.sock", cause: "systemctl stop containerd", heal: "systemctl start containerd"},
+	"the runtime is down": {id: "runtime", names: "does not answer", says: "containerd.sock", cause: "systemctl -q mask --runtime --now containerd", heal: "systemctl -q unmask --runtime containerd; systemctl start containerd"},
 	"no Docker":           {id: "runtime", names: "Docker", says: "ocker", target: "1.23"},
 	"cgroup v2": {
 		id: "cgroup", names: "cgroup v2", says: "failed to get rootfs info", target: "1.18",

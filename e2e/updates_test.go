@@ -5,6 +5,8 @@ package e2e
 import (
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -30,7 +32,7 @@ func repository(n node, full bool) string {
 		args := []string{"--quiet", "-bb", "testdata/kubernetes.spec"}
 		for name, value := range map[string]string{
 			"_topdir": n.TempDir(), "_rpmdir": dir, "minor": minor, "patch": patch, "build_number": build, "program": program,
-			"loader": path("lab/guest/usr/bin/kubelet"), "unit": path("../systemd/kubelet.service"),
+			"loader": path("lab/guest/usr/bin/kubelet"), "unit": path("testdata/kubelet.service"),
 		} {
 			args = append(args, "--define", name+" "+value)
 		}
@@ -61,7 +63,9 @@ func bootPackaged(t *testing.T, full bool) node {
 		zypper -q addrepo --no-gpgcheck dir:/media/repo lab`)
 	n.write("/etc/rpm/macros", rpmMacros)
 	n.zypper("in base-system kubernetes1.32-kubelet=1.32.3-1 kubernetes1.32-kubelet-common=1.32.3-1")
-	n.sh("systemctl restart kubelet")
+	n.write("/etc/systemd/system/kubelet.service.d/tell.conf", "[Service]\nExecStartPre=/bin/echo starts kubelet v${KUBELET_VER}\n")
+	// As on openSUSE, only the kubelet's unit starts the runtime.
+	n.sh("systemctl -q disable containerd; systemctl restart kubelet")
 	n.settled("1.32")
 	return n
 }
@@ -82,10 +86,41 @@ func (n node) lastIs(want string) {
 	n.equal("the last switch", strings.Join([]string{last.Trigger, last.To, last.Outcome}, " "), want)
 }
 
+// journal returns a function that reads what is logged from now on, across boots.
+func (n node) journal(filter string) func() string {
+	cursor := n.sh("systemd-cat echo from here; journalctl --sync; journalctl -q -n 1 --show-cursor | sed -n 's/^-- cursor: //p'")
+	// With a filter, --after-cursor passes over the first entry that matches.
+	return func() string { return n.sh("journalctl -o cat --cursor '" + cursor + "' " + filter) }
+}
+
+var kubeletStart = regexp.MustCompile(`(?:starts kubelet |"Kubelet version" kubeletVersion=")v(1\.\d+)`)
+
+// starts returns a function that fails unless, from now on, one minor was started and no other. The journal has
+// that both from the unit and from each kubelet.
+func (n node) starts(minor string) (only func()) {
+	journal := n.journal("-u kubelet")
+	return func() {
+		n.Helper()
+		n.settled(minor)
+		var minors []string
+		for _, match := range kubeletStart.FindAllStringSubmatch(journal(), -1) {
+			minors = append(minors, match[1])
+		}
+		n.equal("the minors that were started", strings.Join(slices.Compact(minors), " "), minor)
+	}
+}
+
+// hideFault adds one that only a full rehearsal finds, until the test ends.
+func (n node) hideFault() {
+	n.keep(config)
+	n.sh("echo 'containerLogMaxSize: 10MB' >>" + config)
+}
+
 func TestCIUpdates(t *testing.T) {
 	n := bootPackaged(t, false)
 	n.zypper("in kubelet-switch")
 	n.run("notify", notifies)
+	n.run("a package overwrites the selection", func(n node) { holds(n, "zypper -n in kubernetes1.32-kubelet-common=1.32.3-2") })
 	n.run("the selected kubelet is removed", replacesRemoved)
 }
 
@@ -95,6 +130,8 @@ func TestFullUpdates(t *testing.T) {
 	n.run("follow", follows)
 	n.run("a patch update", patchUpdate)
 	n.run("a package overwrites the selection", putsBack)
+	n.run("zypper is killed", outlivesZypper)
+	n.run("the power is cut", outlivesPowerCut)
 	n.run("nothing fails zypper", zypperGoesOn)
 	n.run("our packages", swapsPackages)
 	n.run("from the tarball, and from a clone", installsElsewhere)
@@ -121,7 +158,13 @@ func replacesRemoved(n node) {
 
 func follows(n node) {
 	n.policy("follow")
-	n.zypper("in kubernetes1.33-kubelet=1.33.4-1")
+	n.run("is rehearsed fully", func(n node) {
+		n.hideFault()
+		n.zypper("in kubernetes1.33-kubelet=1.33.4-2")
+		n.lastIs("update 1.33 refused")
+		n.contains(n.last().Error, "dies as it starts", "10MB")
+	})
+	n.zypper("in --oldpackage kubernetes1.33-kubelet=1.33.4-1")
 	n.on("1.33")
 	n.lastIs("update 1.33 switched")
 	pid := n.pid()
@@ -145,21 +188,58 @@ func patchUpdate(n node) {
 	n.ks(0, "status")
 }
 
+// holds runs a command that overwrites the selection and restarts the unit, on a node that is on 1.33.
+func holds(n node, command string) {
+	n.Helper()
+	before, only := n.sh("cat "+sysconfig), n.starts("1.33")
+	n.sh(command)
+	n.holdEnds()
+	only()
+	n.equal("the file and the unit", n.sh("cat "+sysconfig+"; systemctl is-enabled kubelet"), before+"\nenabled")
+}
+
+func (n node) holdEnds() {
+	n.Helper()
+	n.await("the hold to end", func() bool {
+		_, code := n.try("test -e /var/lib/kubelet-switch/transaction.json")
+		return code == 1
+	})
+	n.idle()
+}
+
 func putsBack(n node) {
 	n.policy("notify")
-	for _, change := range []string{
-		"kubernetes1.32-kubelet-common=1.32.3-2",
-		"-- kubernetes1.34-kubelet-common=1.34.3-1 -kubernetes1.32-kubelet-common",
-		"kubernetes1.34-kubelet-common=1.34.3-2",
-	} {
-		before, pid := n.sh("cat "+sysconfig), n.pid()
-		n.zypper("in " + change)
-		n.settled("1.33")
-		n.equal("the file and the unit", n.sh("cat "+sysconfig+"; systemctl is-enabled kubelet"), before+"\nenabled")
-		if n.pid() == pid || n.last().Trigger != "update" {
-			n.Fatal("the package did not restart the unit: ", change)
-		}
+	holds(n, "zypper -n in kubernetes1.32-kubelet-common=1.32.3-2")
+	n.lastIs("update 1.33 selected")
+	holds(n, "zypper -n in -- kubernetes1.34-kubelet-common=1.34.3-1 -kubernetes1.32-kubelet-common")
+	holds(n, "rpm -U $(find /media/repo -name 'kubernetes1.34-kubelet-common-1.34.3-2*')")
+	// This one brings the shell loader back over ours.
+	n.ks(0, "install")
+	holds(n, "zypper -n in --oldpackage kubernetes1.34-kubelet-common=1.34.3-1")
+}
+
+// outlivesZypper kills it once the selection is overwritten. rpm goes on, and restarts the unit.
+func outlivesZypper(n node) {
+	n.Cleanup(func() { n.sh("rm -f /run/mishap") })
+	for i, victims := range []string{"$zypper", "$zypper $(pgrep -P $zypper -x kubelet-switch)"} {
+		n.write("/run/mishap", "zypper=$(cat /run/zypp.pid); kill -9 "+victims+"; sleep 5; sed -i s/^KUBELET_VER=.*/KUBELET_VER=1.34/ "+sysconfig)
+		holds(n, "! zypper -n in --oldpackage kubernetes1.34-kubelet-common=1.34.3-"+[]string{"2", "1"}[i])
 	}
+	// Nothing holds an operator's own edit any more.
+	n.restartOn("1.32", "-v=2")
+	n.restartOn("1.33", "-v=2")
+}
+
+func outlivesPowerCut(n node) {
+	n.write("/run/mishap", "journalctl --sync; sync; touch /run/overwritten; sleep 600")
+	only := n.starts("1.33")
+	n.sh("zypper -n in kubernetes1.34-kubelet-common=1.34.3-2 >/dev/null 2>&1 & until test -e /run/overwritten; do sleep 1; done")
+	n.equal("the selection", n.selected(), "1.34")
+	n.powerCycle()
+	n.holdEnds()
+	only()
+	n.zypper("in --force kubernetes1.34-kubelet-common=1.34.3-2")
+	n.settled("1.33")
 }
 
 func zypperGoesOn(n node) {
@@ -192,6 +272,10 @@ func swapsPackages(n node) {
 	const ours, theirs = "kubelet-switch-loader", "kubernetes1.34-kubelet-common"
 	step("in -- "+ours+"=0.1.0-1 -"+theirs, ours, "enabled")
 	n.equal("the unit's main process", n.sh("systemctl show -P MainPID kubelet"), n.pid())
+	n.sh("sync")
+	n.powerCycle() // our unit must start the runtime
+	n.idle()
+	n.settled("1.33")
 	pid := n.pid()
 	step("up kubelet-switch "+ours, ours, "enabled")
 	n.equal("the kubelet after our upgrade", n.pid()+n.sh("rpm -q --qf ' %{RELEASE}' kubelet-switch "+ours), pid+"2 2")

@@ -24,6 +24,7 @@ hooks guard updates by zypper and transactional-update, and the boot after them.
 %package loader
 Summary:        The kubelet's loader and unit
 Requires:       %{name} = %{version}
+Requires:       cri-runtime
 Provides:       kubernetes-kubelet-common = %{version}
 Conflicts:      kubernetes-kubelet-common
 
@@ -42,6 +43,8 @@ GOFLAGS=-mod=vendor GOPROXY=off GOTOOLCHAIN=local make install DESTDIR=%{buildro
 ln -s kubelet-switch %{buildroot}/usr/bin/kubelet
 install -m644 systemd/kubelet.service %{buildroot}%{units}
 install -Dm644 systemd/tmpfiles.conf %{buildroot}/usr/lib/tmpfiles.d/kubelet.conf
+install -d %{buildroot}%{units}/kubelet.service.d %{buildroot}/usr/sbin
+ln -s service %{buildroot}/usr/sbin/rckubelet
 
 %post
 %if %{defined fillup_only}
@@ -50,10 +53,13 @@ install -Dm644 systemd/tmpfiles.conf %{buildroot}/usr/lib/tmpfiles.d/kubelet.con
 [ -e /etc/sysconfig/kubelet-switch ] || install -Dm644 /usr/share/fillup-templates/sysconfig.kubelet-switch /etc/sysconfig/kubelet-switch
 %endif
 [ "$1" -gt 1 ] || install -Dm644 /dev/null %{unguarded} || :
-[ ! -d /run/systemd/system ] || { systemctl daemon-reload && systemctl start --no-block kubelet-switch-notice.timer; } || :
+[ ! -d /run/systemd/system ] || { systemctl daemon-reload && systemctl start --no-block kubelet-switch-notice.timer kubelet-switch-update.path; } || :
+[ ! -d /run/systemd/system ] || systemd-tmpfiles --create /usr/lib/tmpfiles.d/kubelet-switch.conf || :
 
 %preun
-[ "$1" -gt 0 ] || systemctl -q disable --now kubelet-switch-notice.timer kubelet-switch-metrics.timer 2>/dev/null || :
+# Where a drop-in has the unit start our loader, the unit must be given back first.
+[ "$1" -gt 0 ] || [ ! -e /etc/systemd/system/kubelet.service.d/zz-kubelet-switch.conf ] || kubelet-switch uninstall || exit 1
+[ "$1" -gt 0 ] || systemctl -q disable --now kubelet-switch-notice.timer kubelet-switch-metrics.timer kubelet-switch-update.path 2>/dev/null || :
 
 %postun
 [ "$1" -gt 0 ] || rm -f /run/motd.d/kubelet-switch
@@ -64,9 +70,27 @@ install -Dm644 systemd/tmpfiles.conf %{buildroot}/usr/lib/tmpfiles.d/kubelet.con
 cat >/dev/null
 /usr/bin/kubelet-switch hook rpm || :
 
+# This runs before the script that overwrites KUBELET_VER, under plain rpm too.
+%filetriggerin -P 1000000 -- /usr/share/fillup-templates/sysconfig.kubelet-kubernetes
+cat >/dev/null
+/usr/bin/kubelet-switch hook rpm hold || :
+
+%pre loader
+%if %{defined service_add_pre}
+%service_add_pre kubelet.service
+%endif
+:
+
 %post loader
-systemd-tmpfiles --create /usr/lib/tmpfiles.d/kubelet.conf 2>/dev/null || :
-[ ! -d /run/systemd/system ] || systemctl daemon-reload || :
+%if %{defined service_add_post}
+%service_add_post kubelet.service
+%endif
+if [ -d /run/systemd/system ]; then
+    systemd-tmpfiles --create /usr/lib/tmpfiles.d/kubelet.conf || :
+    systemctl daemon-reload || :
+    # Pod networks and the runtimes need these. kubeadm's package has them loaded from the next boot on.
+    [ "$1" -gt 1 ] || modprobe -qa br_netfilter overlay || :
+fi
 
 %posttrans loader
 # The package that this replaces has disabled the unit. The zypper hook puts that right; if it came in
@@ -81,8 +105,9 @@ fi
 %doc README.md docs
 /usr/bin/kubelet-switch
 %{units}/kubelet-switch-*
-%dir %{units}/*.target.wants
-%{units}/*.target.wants/kubelet-switch-*
+%dir %{units}/*.wants
+%{units}/*.wants/kubelet-switch-*
+/usr/lib/tmpfiles.d/kubelet-switch.conf
 %dir /usr/lib/zypp
 %dir /usr/lib/zypp/plugins
 %dir /usr/lib/zypp/plugins/commit
@@ -99,7 +124,9 @@ fi
 # The kubeadm package owns the drop-in itself.
 %doc systemd/kubelet.service.d/10-kubeadm.conf
 /usr/bin/kubelet
+/usr/sbin/rckubelet
 %{units}/kubelet.service
+%dir %{units}/kubelet.service.d
 /usr/lib/tmpfiles.d/kubelet.conf
 
 %changelog

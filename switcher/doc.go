@@ -13,10 +13,15 @@
 //	kubelet                     Load                        Install
 //	status                      Status                      Install: the timer of the login notice
 //	hook metrics FILE           Status, WriteMetrics        Install: the metrics timer
-//	hook zypp                   BeginUpdate, Update.End     Install
+//	hook zypp                   UpdatedSnapshot,            Install
+//	                            BeginUpdate, Update.End
+//	hook hold                   Hold                        Install
+//	hook settle                 Settle                      Install
 //	hook tukit STAGE DIR ID     FinalizeSnapshot            Install
 //	hook health-checker check   BootVerdict                 Install
 //	hook rpm                    UpdateHint                  the RPM
+//	hook rpm hold               HoldFromScript              the RPM
 //
-// In a container with HostVariable set, it calls EnterHost before any verb.
+// In a container with HostVariable set, it calls EnterHost before any verb. To work in the shell of a new OS
+// snapshot, it calls EnterSnapshot before a verb that has no Root.
 package switcher

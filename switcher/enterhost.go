@@ -36,9 +36,15 @@ func enterHost(dir string) error {
 	if ours, _ := os.Readlink("/proc/self/ns/pid"); ours != theirs {
 		return errors.New("the host's processes can't be seen")
 	}
-	// Everything is opened first: after the move, the container's paths are gone.
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, HostVariable+"=") || strings.HasPrefix(v, "PATH=") })
+	return execIn([]string{namespaces + "/uts", namespaces + "/ipc", namespaces + "/net", namespaces + "/cgroup", namespaces + "/mnt"}, append(env, child.SystemPath))
+}
+
+// execIn starts this program again in other namespaces. That of mounts also sets the root.
+func execIn(namespaces, env []string) error {
+	// Everything is opened first: after the move, these paths are gone.
 	var fds []int
-	for _, file := range []string{"/proc/self/exe", namespaces + "/uts", namespaces + "/ipc", namespaces + "/net", namespaces + "/cgroup", namespaces + "/mnt"} {
+	for _, file := range append([]string{"/proc/self/exe"}, namespaces...) {
 		fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return fmt.Errorf("open %s: %w", file, err)
@@ -55,6 +61,5 @@ func enterHost(dir string) error {
 			return err
 		}
 	}
-	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, HostVariable+"=") || strings.HasPrefix(v, "PATH=") })
-	return unix.Exec("/proc/self/fd/"+strconv.Itoa(fds[0]), os.Args, append(env, child.SystemPath))
+	return unix.Exec("/proc/self/fd/"+strconv.Itoa(fds[0]), os.Args, env)
 }

@@ -3,6 +3,7 @@ package switcher
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 
 	"kubelet-switch/switcher/internal/atomicfile"
@@ -12,6 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/policy"
 	"kubelet-switch/switcher/internal/sandbox"
+	"kubelet-switch/switcher/internal/service"
 )
 
 var (
@@ -66,7 +68,8 @@ func Boot(ctx context.Context, s Settings, progress func(string)) error {
 	return g.Boot(ctx)
 }
 
-// BootVerdict waits for Boot, and fails only on a snapshot's first boot, when a kubelet ran before and none can now.
+// BootVerdict waits for Boot. It fails on each boot of a new snapshot until a kubelet has run on it, if one
+// ran before.
 func BootVerdict(ctx context.Context) error {
 	g := guardOf(Options{}, policy.Off, "/")
 	release := connect(g.Engine)
@@ -75,30 +78,62 @@ func BootVerdict(ctx context.Context) error {
 }
 
 // Update is a package transaction that has begun.
-type Update struct {
-	guard      guard.Guard
-	found      policy.Transaction
-	inSnapshot bool
-}
+type Update struct{ end func(context.Context) error }
 
-// BeginUpdate notes what is installed and selected. snapshot is the folder of the OS snapshot that the
-// transaction writes to, if it does. It runs no kubelet, and sends no request.
+// BeginUpdate notes what is installed and selected, and holds the selection until End. snapshot is the folder
+// of the OS snapshot that the transaction writes to, if it does. It runs no kubelet, and sends no request.
 func BeginUpdate(s Settings, snapshot string) *Update {
 	g := guardOf(s.unattended(nil), s.OnUpdate, cmp.Or(snapshot, "/"))
-	return &Update{g, g.BeginUpdate(), snapshot != ""}
+	if snapshot != "" {
+		found := g.BeginUpdateInSnapshot()
+		return &Update{func(ctx context.Context) error { return g.EndUpdateInSnapshot(ctx, found) }}
+	}
+	update := g.BeginUpdate(context.Background())
+	return &Update{func(ctx context.Context) error {
+		defer update.Close()
+		t, concerns, err := update.End(ctx)
+		if !concerns {
+			return err
+		}
+		release := connect(g.Engine)
+		defer release()
+		return errors.Join(err, g.HandOver(ctx, t))
+	}}
 }
 
 // End applies the policy. On the running system it hands that to a worker, and doesn't wait.
-func (u *Update) End(ctx context.Context) error {
-	if !u.guard.Concerns(u.found) {
-		return nil
+func (u *Update) End(ctx context.Context) error { return u.end(ctx) }
+
+// UpdatedSnapshot returns the snapshot for BeginUpdate. It may start this program again, as EnterSnapshot does.
+// With an error the snapshot is not guarded, and the journal says so.
+func UpdatedSnapshot() (string, error) {
+	err := EnterSnapshot()
+	var dir string
+	if err == nil {
+		dir, err = openSnapshot()
 	}
-	if u.inSnapshot {
-		return u.guard.EndUpdateInSnapshot(ctx, u.found)
+	if err != nil {
+		service.Log(true, Printable(err.Error()), nil)
 	}
-	release := connect(u.guard.Engine)
+	return dir, err
+}
+
+// Hold puts back a selection that a package has overwritten. systemd calls it before it starts the kubelet.
+func Hold(ctx context.Context) error { return guardOf(Options{}, policy.Off, "/").Hold(ctx) }
+
+// HoldFromScript holds the selection from a package's script, if no BeginUpdate does. Settle ends that.
+func HoldFromScript(ctx context.Context, s Settings) {
+	if service.Booted() && isLive(Options{}) {
+		guardOf(Options{}, s.OnUpdate, "/").HoldFromScript(ctx)
+	}
+}
+
+// Settle ends a package transaction that nobody watches, and judges a snapshot that has gone live with no boot.
+func Settle(ctx context.Context, s Settings, progress func(string)) error {
+	g := guardOf(s.unattended(progress), s.OnUpdate, "/")
+	release := connect(g.Engine)
 	defer release()
-	return u.guard.EndUpdate(ctx, u.found)
+	return errors.Join(g.EndAbandoned(ctx), g.Applied(ctx))
 }
 
 // UpdateHint is what to say in the package manager's output when a kubelet is installed. It may be empty.
@@ -107,7 +142,10 @@ func UpdateHint(s Settings) string { return guardOf(Options{}, s.OnUpdate, "/").
 // FinalizeSnapshot applies the policy to a snapshot that is about to be closed, by how it differs from
 // the running system.
 func FinalizeSnapshot(ctx context.Context, s Settings, dir string) error {
-	return guardOf(s.unattended(nil), s.OnUpdate, dir).FinalizeSnapshot(ctx, guardOf(Options{}, s.OnUpdate, "/"), s.Veto)
+	live := guardOf(s.unattended(nil), s.OnUpdate, "/")
+	release := connect(live.Engine)
+	defer release()
+	return guardOf(s.unattended(nil), s.OnUpdate, dir).FinalizeSnapshot(ctx, live, s.Veto)
 }
 
 // WriteMetrics replaces a file for node_exporter, which never sees half of it.

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/guard"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/report"
 	"kubelet-switch/switcher/internal/service"
@@ -33,7 +34,7 @@ func List(ctx context.Context, o Options) (Listing, error) {
 func Status(ctx context.Context, o Options) (Report, error) {
 	return on(o, func(e *engine.Engine) (Report, error) {
 		r, err := report.Status(ctx, e.Observer, e.Servers)
-		if err == nil && o.Root == "" && e.Servers == nil && reporter(e).HasNotice() {
+		if err == nil && isLive(o) && e.Servers == nil && reporter(e).HasNotice() {
 			reporter(e).WriteNotice(r)
 		}
 		return r, err
@@ -100,6 +101,8 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 		switch {
 		case live && os.Geteuid() != 0:
 			return Result{}, &Error{ID: "permission", Message: "a switch needs root; to look only, run: kubelet-switch check"}
+		case live && !isLive(j.Options):
+			return guard.Guard{Engine: e, Reporter: reporter(e), Options: j.Options}.UseInSnapshot(ctx, j.Goal)
 		case !live || !service.Booted():
 			return e.Use(ctx, j)
 		case e.Systemd.Present() != nil:

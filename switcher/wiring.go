@@ -28,7 +28,8 @@ import (
 
 // This file alone knows whether a node is the running system, a tree or a snapshot.
 
-// open returns the engine of the running system, or of the tree that the options name.
+// open returns the engine of the tree that the options name, else of the snapshot that is being made, else of
+// the running system.
 func open(o Options) (e *engine.Engine, release func(), err error) {
 	servers, err := validate(o)
 	if err != nil {
@@ -38,17 +39,27 @@ func open(o Options) (e *engine.Engine, release func(), err error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	if o.Root == "" && !isLive(o) {
+		if roots.System, err = openSnapshot(); err != nil {
+			return nil, nil, err
+		}
+	}
 	e, release = offline(o, roots), func() {}
 	e.Servers = servers
-	if o.Root == "" {
+	if isLive(o) {
 		release = connect(e)
 	}
 	return e, release, nil
 }
 
+func isLive(o Options) bool { return o.Root == "" && !layout.InTransaction() }
+
 // offline returns the engine of files from which nothing runs. Making it costs no time.
 func offline(o Options, roots paths.Roots) *engine.Engine {
 	absent := service.Absent{Why: errors.New("this is not the running system")}
+	if roots.System != roots.Data {
+		absent.Why = errors.New("this OS snapshot is not booted yet")
+	}
 	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: report.Silent{}, Self: "/proc/self/exe", Progress: o.Progress}
 	if e.Progress == nil {
 		e.Progress = func(string) {}

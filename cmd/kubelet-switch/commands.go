@@ -31,7 +31,7 @@ func commands() []command {
 		{name: "history", usage: "show past switches and refusals", do: history},
 		{name: "install", usage: "put the loader, the hooks and the units in place without a package", do: install},
 		{name: "uninstall", usage: "bring the old loader back", do: uninstall},
-		{name: "hook", args: "zypp|tukit|health-checker|boot|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook},
+		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook},
 	}
 }
 
@@ -110,6 +110,11 @@ func (cmd command) run(c *cli.Context, out *output) (int, error) {
 	}
 	if err := this.configure(c, cmd); err != nil {
 		return 0, err
+	}
+	if cmd.name != "hook" && this.options.Root == "" {
+		if err := switcher.EnterSnapshot(); err != nil {
+			return 0, err
+		}
 	}
 	ctx := context.Background()
 	// The first Ctrl-C asks for an undo. A second only stops the waiting for it.

@@ -11,8 +11,12 @@ import (
 	"kubelet-switch/switcher"
 )
 
-// replyLimit is below the 30 s that libzypp gives a plugin.
-const replyLimit = 25 * time.Second
+const (
+	// replyLimit is below the 30 s that libzypp gives a plugin.
+	replyLimit = 25 * time.Second
+	// abortLimit is for an rpm that goes on after zypper was killed.
+	abortLimit = time.Hour
+)
 
 func hook(ctx context.Context, c *call) (int, error) {
 	name, args := c.args[0], c.args[1:]
@@ -26,11 +30,14 @@ func hook(ctx context.Context, c *call) (int, error) {
 	case name == "health-checker" && len(args) == 1 && args[0] == "check":
 		return c.objection(switcher.BootVerdict(ctx), exitRefused), nil
 	case name == "boot" && len(args) == 0:
-		err := switcher.Boot(ctx, c.settings, c.out.progress)
-		if errors.Is(err, switcher.ErrNoKubelet) {
-			return c.objection(err, exitLost), nil
-		}
-		return exitOK, err
+		return c.kubeletOrNone(switcher.Boot(ctx, c.settings, c.out.progress))
+	case name == "settle" && len(args) == 0:
+		return c.kubeletOrNone(switcher.Settle(ctx, c.settings, c.out.progress))
+	case name == "hold" && len(args) == 0:
+		return exitOK, switcher.Hold(ctx)
+	case name == "rpm" && len(args) == 1 && args[0] == "hold":
+		switcher.HoldFromScript(ctx, c.settings)
+		return exitOK, nil
 	case name == "rpm" && len(args) == 0:
 		if hint := switcher.UpdateHint(c.settings); hint != "" {
 			c.out.line("%s", hint)
@@ -47,7 +54,14 @@ func hook(ctx context.Context, c *call) (int, error) {
 		defer stop()
 		return exitOK, switcher.Work(ctx, args[0])
 	}
-	return 0, usageError("the hooks are: zypp, tukit STAGE..., health-checker check|stop, boot, rpm, metrics FILE")
+	return 0, usageError("the hooks are: zypp, tukit STAGE..., health-checker check|stop, boot, hold, settle, rpm [hold], metrics FILE")
+}
+
+func (c *call) kubeletOrNone(err error) (int, error) {
+	if errors.Is(err, switcher.ErrNoKubelet) {
+		return c.objection(err, exitLost), nil
+	}
+	return exitOK, err
 }
 
 // objection prints a verdict against the node, if there is one.
@@ -61,27 +75,30 @@ func (c *call) objection(err error, code int) int {
 
 // zyppHook never fails: whatever goes wrong goes to stderr, which libzypp logs.
 func zyppHook(ctx context.Context, c *call) (int, error) {
-	var snapshot string
-	if os.Getenv("TRANSACTIONAL_UPDATE") != "" {
-		// If zypper itself runs in the snapshot, as under `transactional-update shell`, that folder is its root.
-		if snapshot = os.Getenv("TRANSACTIONAL_UPDATE_ROOT"); !isFolder(snapshot) {
-			snapshot = "/"
+	snapshot, unguarded := switcher.UpdatedSnapshot()
+	if unguarded != nil {
+		c.out.warn(unguarded.Error())
+	}
+	// What ends zypper must not end this too: the end of the input follows.
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGHUP, syscall.SIGPIPE)
+	var update *switcher.Update
+	begin := func() {
+		if update == nil && unguarded == nil {
+			update = switcher.BeginUpdate(c.settings, snapshot)
 		}
 	}
-	var update *switcher.Update
-	begin := func() { update = switcher.BeginUpdate(c.settings, snapshot) }
-	end := func() {
+	end := func(limit time.Duration) {
 		if ended := update; ended != nil {
 			update = nil
-			if err := inTime(ctx, replyLimit, ended.End); err != nil {
+			if err := inTime(ctx, limit, ended.End); err != nil {
 				c.out.warn(err.Error())
 			}
 		}
 	}
-	if err := serve(os.Stdin, os.Stdout, begin, end); err != nil {
+	if err := serve(os.Stdin, os.Stdout, begin, func() { end(replyLimit) }); err != nil {
 		c.out.warn(err.Error())
 	}
-	end() // a commit that was aborted may have changed the disk too
+	end(abortLimit) // a commit that was aborted may have changed the disk too
 	return exitOK, nil
 }
 

@@ -1,10 +1,11 @@
-# Tells rpm that the guest has a shell, since it knows nothing of Debian's packages.
+# Tells rpm that the guest has a shell and a runtime, since it knows nothing of Debian's packages.
 Name:     base-system
 Version:  1
 Release:  1
 Summary:  The guest's own programs
 License:  Apache-2.0
 Provides: /bin/sh
+Provides: cri-runtime
 
 %description
 The guest's own programs.

@@ -26,10 +26,12 @@ Its loader and unit.
 install -D %{program} %{buildroot}/usr/bin/kubelet%{minor}
 install -D %{loader} %{buildroot}/usr/bin/kubelet
 install -Dm644 %{unit} %{buildroot}/usr/lib/systemd/system/kubelet.service
-install -Dm644 /dev/null %{buildroot}/usr/share/fillup-templates/sysconfig.kubelet-kubernetes%{minor}
+echo KUBELET_VER=%{minor} | install -Dm644 /dev/stdin %{buildroot}/usr/share/fillup-templates/sysconfig.kubelet-kubernetes%{minor}
 
 %post common
 sed -i 's/^KUBELET_VER=.*/KUBELET_VER=%{minor}/' /etc/sysconfig/kubelet
+# A test may cut the transaction short here.
+[ ! -e /run/mishap ] || sh /run/mishap
 
 %preun common
 [ "$1" -gt 0 ] || systemctl -q disable kubelet

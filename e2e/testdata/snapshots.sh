@@ -1,17 +1,26 @@
 #!/bin/bash
-# Stands in for transactional-update 5, which Debian lacks, on real btrfs and with real zypper.
+# Stands in for transactional-update 5 and later, which Debian lacks, on real btrfs and with real zypper.
 #   snapshots.sh setup              make the next boot's root a read-only snapshot; /var, /root and /run are shared
-#   snapshots.sh update ZYPPER-ARGS update a new snapshot, and make it the default unless a plugin fails
+#   snapshots.sh update ZYPPER-ARGS update a new snapshot from outside it, and make it the default
+#   snapshots.sh run SCRIPT         the same, with a shell script within it
+#   snapshots.sh apply              make the default snapshot live, and restart nothing
+#   snapshots.sh soft-reboot        the same, but restart the kubelet and the boot unit: systemd 252 has no soft reboot
 #   snapshots.sh rollback           make the running snapshot the default again
+# NO_PLUGIN leaves zypper's plugin out, and NO_TUKIT those of tukit. With OVERLAY the new /etc is as in version 4,
+# and can't be booted.
 set -euo pipefail
+
+running=$(findmnt -n -o FSROOT -T /usr | tail -n 1)
+running=${running%/usr}
 
 # /etc is a subvolume within the snapshot, and so stays writable.
 snapshot() { # NUMBER
   dir=/.snapshots/$1/snapshot
   mkdir "/.snapshots/$1"
-  btrfs -q subvolume snapshot / "$dir"
+  btrfs -q subvolume snapshot "$running" "$dir"
   rm -rf "${dir:?}/etc"
   subvolume /etc "$dir/etc"
+  rm -rf "$dir/etc/etc.syncpoint"
 }
 
 subvolume() { # FROM TO
@@ -24,6 +33,47 @@ close() {
   btrfs subvolume set-default "$dir"
   sync
 }
+
+# tukit mounts the snapshot a second time, in a namespace of its own. It has the node's /var/log, but not its /var/lib.
+open() {
+  number=$(($(find /.snapshots -mindepth 1 -maxdepth 1 | wc -l) + 1))
+  snapshot $number
+  mounted=$(mktemp -d /tmp/transactional-update-XXXXXX)
+  mount --bind "$dir" "$mounted"
+  if [[ -v OVERLAY ]]; then
+    local layer=/var/lib/overlay/$number
+    mkdir -p "$layer"/{etc,work}
+    rm -r "$dir/etc/sysconfig"
+    mount -t overlay -o "lowerdir=/etc,upperdir=$layer/etc,workdir=$layer/work" overlay "$mounted/etc"
+  else
+    cp -a /etc "/tmp/syncpoint$number"
+    mv "/tmp/syncpoint$number" "$dir/etc/etc.syncpoint"
+  fi
+  for d in dev proc sys media var/log .snapshots; do mount --rbind "/$d" "$mounted/$d"; done
+  for d in run tmp var/lib/kubelet var/lib/kubelet-switch; do mount -m -t tmpfs tmpfs "$mounted/$d"; done
+  within=(env TRANSACTIONAL_UPDATE=true "TRANSACTIONAL_UPDATE_ROOT=$dir")
+}
+
+# A snapshot that a plugin fails is taken for one with no change.
+finalize() {
+  for plugin in /usr/lib/tukit/plugins/*; do
+    [[ ! -v NO_TUKIT ]] || break
+    "$plugin" execute-post "$mounted" $number
+    "$plugin" finalize-pre "$mounted" $number || exit 0
+  done
+  close
+}
+
+go_live() {
+  dir=$(btrfs subvolume get-default / | grep -o '[0-9]*/snapshot$')
+  rm -rf "/.snapshots/$dir/etc/etc.syncpoint"
+  for d in usr etc; do mount --bind "/.snapshots/$dir/$d" "/$d"; done
+  systemctl daemon-reexec
+}
+
+if [[ $1 =~ ^(update|run)$ && ! -v UNSHARED ]]; then
+  UNSHARED=1 exec unshare -m "$0" "$@"
+fi
 
 case $1 in
   setup)
@@ -40,23 +90,28 @@ case $1 in
     close
     ;;
   update)
-    number=$(($(find /.snapshots -mindepth 1 -maxdepth 1 | wc -l) + 1))
-    snapshot $number
-    cp -a /etc "/tmp/syncpoint$number"
-    mv "/tmp/syncpoint$number" "$dir/etc/etc.syncpoint"
-    export TRANSACTIONAL_UPDATE=true TRANSACTIONAL_UPDATE_ROOT=$dir
+    open
     # Debian's libzypp loads no plugin under -R, so the frames of a newer one are sent from here.
-    coproc PLUGIN { /usr/lib/zypp/plugins/commit/kubelet-switch; }
+    coproc PLUGIN { "${within[@]}" /usr/lib/zypp/plugins/commit/kubelet-switch; }
     frame() { printf '%s\ncontent-length:2\n\n{}\0' "$1" >&"${PLUGIN[1]}"; read -r -d '' -t 30 -u "${PLUGIN[0]}"; }
     [[ -v NO_PLUGIN ]] || frame COMMITBEGIN
-    # shellcheck disable=SC2016
-    unshare -m sh -ec 'for d in dev proc sys media; do mount --rbind /$d "$0/$d"; done; zypper -n -R "$0" "$@"' "$dir" "${@:2}"
+    "${within[@]}" zypper -n -R "$mounted" "${@:2}"
     [[ -v NO_PLUGIN ]] || frame COMMITEND
-    for plugin in /usr/lib/tukit/plugins/*; do
-      "$plugin" execute-post "$dir" $number
-      "$plugin" finalize-pre "$dir" $number
-    done
-    close
+    frame _DISCONNECT
+    finalize
     ;;
-  rollback) btrfs subvolume set-default / ;;
+  run)
+    open
+    "${within[@]}" chroot "$mounted" unshare -m sh -ec "$2"
+    finalize
+    ;;
+  apply)
+    go_live
+    systemd-tmpfiles --create || true # some of Debian's entries want a writable /
+    ;;
+  soft-reboot)
+    go_live
+    systemctl restart --no-block kubelet kubelet-switch-boot
+    ;;
+  rollback) btrfs subvolume set-default "$running" ;;
 esac

@@ -30,3 +30,11 @@ groups:
         annotations:
           summary: The last switch on {{ $labels.instance }} failed and was undone.
           description: Run `kubelet-switch history` on the node for the reason.
+
+      - alert: KubeletUpdateVetoed
+        expr: kubelet_switch_update_vetoed == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: The last OS update on {{ $labels.instance }} was vetoed.
+          description: It had no usable kubelet, and the node gets no OS updates until one has. Run `kubelet-switch status` on the node.

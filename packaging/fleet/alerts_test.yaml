@@ -80,3 +80,22 @@ tests:
       - alertname: KubeletSwitchUndone
         eval_time: 15m
         exp_alerts: []
+
+  - name: an OS update was vetoed
+    interval: 1m
+    input_series:
+      - series: kubelet_switch_update_vetoed{instance="healthy"}
+        values: 0x20
+      - series: kubelet_switch_update_vetoed{instance="vetoed"}
+        values: 0x4 1x9 0x5
+    alert_rule_test:
+      - alertname: KubeletUpdateVetoed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: vetoed, severity: warning}
+            exp_annotations:
+              summary: The last OS update on vetoed was vetoed.
+              description: It had no usable kubelet, and the node gets no OS updates until one has. Run `kubelet-switch status` on the node.
+      - alertname: KubeletUpdateVetoed
+        eval_time: 15m
+        exp_alerts: []

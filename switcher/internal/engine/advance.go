@@ -36,8 +36,13 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
 		Workload: o.Workload, Announce: e.Report.Announce, Progress: e.Progress, Boot: o.Host.BootID(), Resumed: resumed,
 	}
-	if _, err := s.Advance(ctx); err != nil {
+	r, err := s.Advance(ctx)
+	if err != nil {
 		return err
+	}
+	if booted := o.Host.BootedSnapshot(); booted > st.Snapshot && r.Outcome != state.Failed && r.Runs.Version != "" {
+		st.Snapshot = booted
+		_ = e.Store.Save(st) // the next boot finds it out again
 	}
 	e.Report.ReviseNotice(context.WithoutCancel(ctx))
 	return nil

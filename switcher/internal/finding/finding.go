@@ -41,13 +41,14 @@ const (
 	PodRestart      ID = "pod-restart"
 	NewPod          ID = "new-pod"
 	Allocatable     ID = "allocatable"
+	Veto            ID = "veto"
 )
 
 // IDs lists every id.
 var IDs = []ID{
 	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
 	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
-	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable,
+	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable, Veto,
 }
 
 // Ignorable is false where going on is impossible, not merely unwise.

@@ -10,17 +10,13 @@ import (
 
 	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/observe"
-	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/policy"
 	"kubelet-switch/switcher/internal/state"
-	"kubelet-switch/switcher/internal/units"
 	"kubelet-switch/switcher/internal/verify"
 )
-
-// verdictFile is empty if this boot may stay, and otherwise says why not.
-const verdictFile = paths.Run + "/boot-verdict"
 
 // Boot ends a switch that a power cut left, verifies a selection that is not the proven one, and falls
 // back if the kubelet can't run. It tries once, and an absent API server is no failure.
@@ -39,20 +35,15 @@ func (g Guard) Boot(ctx context.Context) error {
 		return err
 	}
 	booted := g.Observer.Host.BootedSnapshot()
-	ranBefore, firstBoot := !st.Proven.Minor.IsZero(), booted > st.Snapshot
-	err = g.proveBoot(ctx, st, firstBoot)
-	var verdict []byte
-	if errors.Is(err, ErrNoKubelet) && ranBefore && firstBoot {
-		verdict = []byte(err.Error())
-	}
-	// The verdict first: if this process is killed between the two, the next still sees a first boot.
-	_ = g.Observer.Disk().Write(verdictFile, verdict, 0o644)
-	if firstBoot {
+	err = g.proveBoot(ctx, st, booted > st.Snapshot)
+	g.giveVerdict(verdictOn(booted, st, err))
+	// A snapshot that fails stays new: it may be booted again before the OS is rolled back.
+	if err == nil && booted > st.Snapshot {
 		st.Snapshot = booted
 		_ = g.Store.Save(st)
 	}
 	g.TidyAfterBoot(ctx, st)
-	if g.Policy != policy.Off || st.Last != nil && st.Last.Cause != "" {
+	if g.Policy != policy.Off || g.Reporter.HasVeto() || st.Last != nil && st.Last.Cause != "" {
 		g.Reporter.PostNotice(ctx)
 	}
 	return err
@@ -76,7 +67,7 @@ func (g Guard) awaitRuntime(ctx context.Context) {
 }
 
 // proveBoot is nil if the boot ends on a kubelet that runs, or none is meant to.
-func (g Guard) proveBoot(ctx context.Context, st *state.State, firstBoot bool) error {
+func (g Guard) proveBoot(ctx context.Context, st *state.State, newSnapshot bool) error {
 	n, err := g.Observer.Node(st)
 	if err != nil || n.Idle() {
 		return err
@@ -86,15 +77,12 @@ func (g Guard) proveBoot(ctx context.Context, st *state.State, firstBoot bool) e
 	n.Kubelets.Remember(g.Observer.Roots)
 	n.Cluster.Kubeconfig = g.Observer.Credential(n.Launch, n.Joined)
 	selected, _ := n.Kubelets.Find(n.Selected)
-	if n.Selected.IsZero() {
-		return g.fallBack(ctx, n, proven, n.Unselected.Summary())
-	}
-	if !n.Kubelets.Usable(n.Selected) {
-		return g.fallBack(ctx, n, proven, "kubelet "+n.Selected.String()+" "+cmp.Or(selected.Problem, "is not installed"))
+	if why := unusable(n); why != "" {
+		return g.fallBack(ctx, n, proven.Minor, why, "boot")
 	}
 	// A new OS may break the same kubelet. That it doesn't is not worth a line of history.
 	isProven := proven == state.Proven{Minor: n.Selected, Version: selected.Version}
-	if isProven && (!firstBoot || g.runsWell(ctx, n)) {
+	if isProven && (!newSnapshot || g.runsWell(ctx, n)) {
 		return nil
 	}
 	r, j := plan.Adopt(n, g.timeout()), engine.NewJob(g.Options, plan.Goal{}, "boot")
@@ -110,7 +98,19 @@ func (g Guard) proveBoot(ctx context.Context, st *state.State, firstBoot bool) e
 	if proven.Minor.IsZero() || was.Version == proven.Version {
 		return fmt.Errorf("%w: %s", ErrNoKubelet, r.Error)
 	}
-	return g.fallBack(ctx, n, proven, r.Error)
+	return g.fallBack(ctx, n, proven.Minor, r.Error, "boot")
+}
+
+// unusable says why the selected kubelet can't even be started, or nothing.
+func unusable(n observe.Node) string {
+	if n.Selected.IsZero() {
+		return n.Unselected.Summary()
+	}
+	if n.Kubelets.Usable(n.Selected) {
+		return ""
+	}
+	selected, _ := n.Kubelets.Find(n.Selected)
+	return "kubelet " + n.Selected.String() + " " + cmp.Or(selected.Problem, "is not installed")
 }
 
 func (g Guard) runsWell(ctx context.Context, n observe.Node) bool {
@@ -119,8 +119,8 @@ func (g Guard) runsWell(ctx context.Context, n observe.Node) bool {
 }
 
 // fallBack switches to the kubelet that is nearest to the proven one. why says what is wrong with the selected.
-func (g Guard) fallBack(ctx context.Context, n observe.Node, proven state.Proven, why string) error {
-	anchor := cmp.Or(proven.Minor, n.Selected)
+func (g Guard) fallBack(ctx context.Context, n observe.Node, proven kubever.Minor, why, trigger string) error {
+	anchor := cmp.Or(proven, n.Selected)
 	if anchor.IsZero() {
 		return fmt.Errorf("%w: %s", ErrNoKubelet, why)
 	}
@@ -128,25 +128,9 @@ func (g Guard) fallBack(ctx context.Context, n observe.Node, proven state.Proven
 	if n.Kubelets.Usable(anchor) && !n.Kubelets.Usable(n.Selected) {
 		candidates = slices.Insert(candidates, 0, anchor)
 	}
-	done, err := g.replace(ctx, anchor, candidates, why, g.switching(ctx, "boot"))
+	done, err := g.replace(ctx, anchor, candidates, why, g.switching(ctx, trigger))
 	if done || err != nil {
 		return err
 	}
 	return fmt.Errorf("%w: %s; and no other passes the checks", ErrNoKubelet, why)
-}
-
-// BootVerdict waits for Boot, and fails only on a snapshot's first boot, when a kubelet ran before and none can now.
-func (g Guard) BootVerdict(ctx context.Context) error {
-	const patience = 15 * time.Minute // a switch, its undo and a replacement
-	for deadline := time.Now().Add(patience); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(time.Second) {
-		busy, _ := g.Systemd.Busy(units.Boot) // not knowing must not roll the OS back
-		verdict, err := g.Observer.Roots.Read(verdictFile)
-		if len(verdict) > 0 {
-			return errors.New(string(verdict))
-		}
-		if err == nil || !busy {
-			break
-		}
-	}
-	return nil
 }

@@ -3,6 +3,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/engine"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/policy"
@@ -46,20 +48,32 @@ func (g Guard) switching(ctx context.Context, trigger string) attempt {
 // look reads the files and the unit, for a decision that needs no record.
 func (g Guard) look() (observe.Node, error) { return g.Observer.Node(&state.State{}) }
 
-// repair undoes what a transaction did to the selection, which was this.
-func (g Guard) repair(ctx context.Context, r policy.Reaction, was kubever.Minor, try attempt) error {
-	if !r.PutBack.IsZero() {
-		n, err := g.look()
-		if err != nil {
-			return err
-		}
-		// It is the operator's own choice, so no check stands in its way.
-		o := g.Options
-		o.Force, o.Drain, o.Fix, o.Soak, o.NoRestart = true, false, false, 0, n.Runs(r.PutBack)
-		o.Rehearsal = string(plan.ConfigRehearsal)
-		_, err = try(r.PutBack, o, "")
+// write selects a kubelet, and does nothing else.
+func (g Guard) write(target kubever.Minor) error {
+	n, err := g.look()
+	if err != nil {
 		return err
 	}
+	change, why := plan.Selection(n, target)
+	if change == nil {
+		return errors.New(why.Summary())
+	}
+	return g.Observer.Disk().Apply(*change)
+}
+
+func (g Guard) overwriters() layout.Overwriters {
+	return g.Observer.Layout.Overwriters(g.Observer.Roots)
+}
+
+// tell has the journal and the notice at login say what status says.
+func (g Guard) tell(ctx context.Context) {
+	for _, f := range g.Reporter.PostNotice(ctx) {
+		g.Reporter.Log(f.Severity == finding.Error, f.Summary()+"; "+cmp.Or(f.Hint, "see: kubelet-switch status"))
+	}
+}
+
+// replaceGone finds a kubelet in place of the selected one, which was this, if a transaction has removed it.
+func (g Guard) replaceGone(ctx context.Context, r policy.Reaction, was kubever.Minor, try attempt) error {
 	if !r.Gone {
 		return nil
 	}

@@ -1,15 +1,14 @@
 package guard
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/files"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/launch"
@@ -19,44 +18,63 @@ import (
 	"kubelet-switch/switcher/internal/units"
 )
 
-// ErrVeto means that nobody should reboot into a snapshot. It comes only if the settings ask for it.
-var ErrVeto = errors.New("the new snapshot has no usable kubelet")
+// SnapshotUpdate is a package transaction in a snapshot, as it found that.
+type SnapshotUpdate struct {
+	before policy.Disk
+	chosen bool
+}
+
+// BeginUpdateInSnapshot notes what is installed, and what is meant to be selected.
+func (g Guard) BeginUpdateInSnapshot() SnapshotUpdate {
+	before, meant := g.packaged(), g.intent()
+	before.Selected = meant.Selected
+	return SnapshotUpdate{before, meant.Chosen}
+}
 
 // EndUpdateInSnapshot applies the policy to a transaction in this snapshot.
-func (g Guard) EndUpdateInSnapshot(ctx context.Context, t policy.Transaction) error {
-	return g.reactInSnapshot(ctx, policy.React(t.Policy, t.Before, g.packaged()), t.Before.Selected)
+func (g Guard) EndUpdateInSnapshot(ctx context.Context, u SnapshotUpdate) error {
+	return g.reactInSnapshot(ctx, u)
 }
 
 // FinalizeSnapshot applies the policy to this snapshot as it is closed, by how it differs from the running system.
 func (g Guard) FinalizeSnapshot(ctx context.Context, live Guard, veto bool) error {
-	before, after := live.packaged(), g.packaged()
-	was := before.Selected
-	// Only a package overwrites the selection, or disables the unit. Any other difference is meant.
-	byPackage := !maps.Equal(live.overwriters(), g.overwriters())
-	_, kept := after.Kubelets[after.Selected]
-	if kept && !byPackage {
-		before.Selected = after.Selected
+	before, after, meant := live.packaged(), g.packaged(), g.intent()
+	u := SnapshotUpdate{before: before}
+	if after.Has(meant.Selected) || !after.Has(before.Selected) {
+		u.before.Selected, u.chosen = meant.Selected, meant.Chosen
 	}
-	before.Enabled = before.Enabled && byPackage
-	err := g.reactInSnapshot(ctx, policy.React(g.Policy, before, after), was)
+	// Only a package that came or went unseen has disabled the unit. Otherwise that is meant.
+	u.before.Enabled = before.Enabled && !maps.Equal(g.lastIntent().Overwriters, meant.Overwriters)
+	err := g.reactInSnapshot(ctx, u)
+	var vetoed error
 	n, lookErr := live.look()
-	if !veto || lookErr != nil || !n.Joined || maps.Equal(before.Kubelets, after.Kubelets) {
-		return err
+	if veto && lookErr == nil && n.Joined && !maps.Equal(before.Kubelets, after.Kubelets) {
+		vetoed = g.veto(ctx, after)
 	}
-	return errors.Join(err, g.veto(ctx, after))
+	live.tellVeto(ctx, vetoed)
+	return errors.Join(err, vetoed)
 }
 
-func (g Guard) overwriters() map[string]int64 { return g.Observer.Layout.Overwriters(g.Observer.Roots) }
-
-// reactInSnapshot writes nothing but the snapshot's selection, and restarts nothing: /var belongs to the
-// running system, and the boot unit verifies.
-func (g Guard) reactInSnapshot(ctx context.Context, r policy.Reaction, was kubever.Minor) error {
+// reactInSnapshot writes only to the snapshot, and restarts nothing: /var belongs to the running system, and
+// the boot unit verifies. What takes no time comes first, so that the rest may be cut short.
+func (g Guard) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
+	if g.Policy == policy.Off {
+		return nil
+	}
+	was := u.before.Selected
 	var errs []error
+	// Even one that is gone: the boot then checks a replacement, and starts none unchecked.
+	if selected, _ := g.Observer.Selected(); !was.IsZero() && selected != was {
+		errs = append(errs, g.selectInSnapshot(was, u.chosen))
+	} else {
+		errs = append(errs, g.noteIntent(selected, u.chosen))
+	}
+	r := policy.React(g.Policy, u.before, g.packaged())
 	if r.Enable {
 		errs = append(errs, units.Enable(g.Observer.Disk(), launch.UnitName))
 	}
-	errs = append(errs, g.repair(ctx, r, was, g.selecting(ctx)))
-	if r.Follow {
+	errs = append(errs, g.replaceGone(ctx, r, was, g.selecting(ctx)))
+	if r.Follow && (r.Gone || !u.chosen) {
 		errs = append(errs, g.follow(g.selecting(ctx)))
 	}
 	err := errors.Join(errs...)
@@ -69,15 +87,15 @@ func (g Guard) reactInSnapshot(ctx context.Context, r policy.Reaction, was kubev
 // selecting checks and selects, in place of a switch.
 func (g Guard) selecting(ctx context.Context) attempt {
 	return func(target kubever.Minor, o engine.Options, _ string) (state.Outcome, error) {
-		// What is forced needs no checks, and so no time.
-		if !o.Force {
-			why, err := g.refusal(ctx, target, o)
-			if err != nil || why != "" {
-				g.Reporter.Log(true, fmt.Sprintf("the new snapshot does not select kubelet %s: %s", target, why))
-				return state.Refused, err
-			}
+		why, err := g.refusal(ctx, target, o)
+		if err != nil {
+			return state.Refused, fmt.Errorf("kubelet %s was not judged: %w", target, err)
 		}
-		return state.Selected, g.selectInSnapshot(target)
+		if why != "" {
+			g.Reporter.Log(true, fmt.Sprintf("the new snapshot does not select kubelet %s: %s", target, why))
+			return state.Refused, nil
+		}
+		return state.Selected, g.selectInSnapshot(target, false)
 	}
 }
 
@@ -89,37 +107,42 @@ func (g Guard) refusal(ctx context.Context, target kubever.Minor, o engine.Optio
 	return first.Summary(), err
 }
 
-func (g Guard) selectInSnapshot(target kubever.Minor) error {
-	n, err := g.look()
-	if err != nil {
-		return err
-	}
-	change, why := plan.Selection(n, target)
-	if change == nil {
-		return errors.New(why.Summary())
-	}
-	if err := g.Observer.Disk().Apply(*change); err != nil {
+func (g Guard) selectInSnapshot(target kubever.Minor, chosen bool) error {
+	if err := g.write(target); err != nil {
 		return err
 	}
 	g.Reporter.Log(false, fmt.Sprintf("the new snapshot selects kubelet %s", target))
-	return nil
+	return g.noteIntent(target, chosen)
 }
 
-// veto fails a snapshot in which no kubelet passes. What can't be judged counts as passing, and
-// so does a kubelet that runs but harms a pod.
-func (g Guard) veto(ctx context.Context, d policy.Disk) error {
-	if _, err := g.look(); err != nil {
-		return err
+// UseInSnapshot checks and selects for an operator, whose choice then stands. The running system hears nothing
+// of it: the snapshot may yet be thrown away.
+func (g Guard) UseInSnapshot(ctx context.Context, goal plan.Goal) (engine.Result, error) {
+	_, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(g.Options))
+	if err != nil {
+		return engine.Result{}, err
 	}
-	lenient := g.Options
-	lenient.Ignore = []string{string(finding.APIUnreachable), string(finding.Rehearsal), string(finding.PodRejected), string(finding.PodRestart), string(finding.NewPod)}
-	var reasons []string
-	for _, k := range slices.Backward(d.Minors()) {
-		why, err := g.refusal(ctx, k, lenient)
-		if err != nil || why == "" {
-			return err
+	result := engine.Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}
+	result.Pods = nil // a result tells what happened to them, not what would
+	if first, refused := finding.FirstError(p.Findings); refused {
+		result.Outcome, result.Reason = state.Refused, string(first.ID)+": "+first.Summary()
+		return result, nil
+	}
+	changes := slices.DeleteFunc(p.Record.Changes, func(c state.Change) bool { return files.Same(c.Before, c.After) })
+	for _, c := range changes {
+		own, _ := g.Observer.Roots.Resolve(c.Path)
+		if live, _ := g.liveRoots().Resolve(c.Path); own == live {
+			return engine.Result{}, fmt.Errorf("this would change %s, which a new snapshot shares with the running system; nothing was changed: make this switch after the reboot", c.Path)
 		}
-		reasons = append(reasons, why)
 	}
-	return fmt.Errorf("%w: %s", ErrVeto, cmp.Or(strings.Join(reasons, "; "), "none is installed"))
+	for _, c := range changes {
+		if err := g.Observer.Disk().Apply(c); err != nil {
+			return engine.Result{}, err
+		}
+	}
+	if p.Changed {
+		p.Record.Outcome = state.Selected
+		result.Outcome, result.Findings = state.Selected, p.Record.Told()
+	}
+	return result, g.noteIntent(p.Target, true)
 }

@@ -1,37 +1,72 @@
 package guard
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"kubelet-switch/switcher/internal/engine"
-	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/policy"
-	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/units"
 )
 
+// Update is a package transaction on the running system, whose selection is held until Close.
+type Update struct {
+	guard   Guard
+	found   hold
+	release func()
+}
+
 // BeginUpdate notes what is installed and selected. It runs no kubelet, and asks neither systemd nor the cluster.
-func (g Guard) BeginUpdate() policy.Transaction {
+func (g Guard) BeginUpdate(ctx context.Context) *Update {
+	const patience = 10 * time.Second // for EndAbandoned, and well within what the package manager waits
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	u := &Update{guard: g, release: func() {}}
+	// Without the lock the hold counts as abandoned, which still keeps a package's selection out.
+	if release, err := g.Store.LockTransaction(limited); err == nil {
+		u.release = release
+	}
 	disk := g.Observer.Disk()
 	_ = disk.Remove(paths.Unguarded)
-	return policy.Transaction{Policy: g.Policy, Before: g.packaged(), Active: units.Active(disk, launch.UnitName), LastSwitch: lastSwitch(g.Store.Peek())}
+	t := policy.Transaction{Before: g.packaged(), Active: units.Active(disk, launch.UnitName), LastSwitch: lastSwitch(g.Store.Peek())}
+	// One that was never ended becomes part of this one.
+	if earlier, ok := g.readHold(); ok {
+		var err error
+		if t, err = g.putBack(ctx, earlier, false); err != nil {
+			g.Reporter.Log(true, err.Error())
+		}
+	}
+	t.Policy = g.Policy
+	u.found = hold{t, g.overwriters()}
+	g.writeHold(u.found)
+	return u
 }
 
-// Concerns reports whether a transaction has left anything to look into. It is as cheap as BeginUpdate.
-func (g Guard) Concerns(t policy.Transaction) bool {
-	return t.Policy != policy.Off && !g.packaged().Equal(t.Before)
+// End puts the selection back, and returns what is left to look into, if anything. It is as cheap as BeginUpdate.
+func (u *Update) End(ctx context.Context) (t policy.Transaction, concerns bool, err error) {
+	g := u.guard
+	g.awaitInstaller(ctx)
+	concerns = u.found.Policy != policy.Off && !g.packaged().Equal(u.found.Before)
+	t, err = g.putBack(ctx, u.found, true)
+	return t, concerns, err
 }
 
-// EndUpdate hands a transaction to a worker, and doesn't wait. Without systemd it does the work itself.
-func (g Guard) EndUpdate(ctx context.Context, t policy.Transaction) error {
+// Close ends the hold.
+func (u *Update) Close() {
+	_ = u.guard.Observer.Disk().Remove(holdFile) // one that stays counts as abandoned
+	u.release()
+}
+
+// HandOver gives a transaction that has ended to a worker, and doesn't wait. Without systemd it does the work itself.
+func (g Guard) HandOver(ctx context.Context, t policy.Transaction) error {
 	j := engine.NewJob(g.Options, plan.Goal{}, "update")
 	j.Update = &t
 	if g.Systemd.Present() != nil {
@@ -71,16 +106,14 @@ func (g Guard) react(ctx context.Context, j engine.Job) error {
 	if r.Enable {
 		errs = append(errs, units.Enable(g.Observer.Disk(), launch.UnitName), g.Systemd.Reload())
 	}
-	errs = append(errs, g.repair(ctx, r, t.Before.Selected, try))
+	errs = append(errs, g.restore(r, t, try), g.replaceGone(ctx, r, t.Before.Selected, try))
 	if r.Enable && t.Active {
 		errs = append(errs, g.Systemd.Start(launch.UnitName))
 	}
 	if r.Follow {
 		errs = append(errs, g.follow(try))
 	}
-	for _, f := range g.Reporter.PostNotice(ctx) {
-		g.Reporter.Log(f.Severity == finding.Error, f.Summary()+"; "+cmp.Or(f.Hint, "see: kubelet-switch status"))
-	}
+	g.tell(ctx)
 	if n, err := g.Observer.Node(st); err == nil && st.Proven.Minor.IsZero() {
 		g.NoteProven(st, n)
 	}
@@ -88,25 +121,22 @@ func (g Guard) react(ctx context.Context, j engine.Job) error {
 	return errors.Join(errs...)
 }
 
-// chosen is the operator's selection: the one from before the transaction, or that of a switch in the middle of it.
-func chosen(t policy.Transaction, st *state.State) kubever.Minor {
-	if st.Last == nil || st.Last.ID == t.LastSwitch {
-		return t.Before.Selected
+// restore is for where the hold has failed: the selection is still a package's, or its kubelet was started.
+func (g Guard) restore(r policy.Reaction, t policy.Transaction, try attempt) error {
+	n, err := g.look()
+	if err != nil {
+		return err
 	}
-	switch st.Last.Outcome {
-	case state.Switched, state.Selected:
-		return st.Last.To
-	case state.RolledBack:
-		return cmp.Or(st.Last.Runs.Minor, t.Before.Selected)
+	started := !t.Overwritten.IsZero() && (n.Unit.Process.Minor == t.Overwritten || n.Unit.State == service.Failing)
+	if r.PutBack.IsZero() && (!started || !n.Kubelets.Usable(t.Before.Selected)) {
+		return nil
 	}
-	return t.Before.Selected
-}
-
-func lastSwitch(st *state.State) string {
-	if st.Last == nil {
-		return ""
-	}
-	return st.Last.ID
+	// It is the operator's own choice, so no check stands in its way.
+	o := g.Options
+	o.Force, o.Drain, o.Fix, o.Soak, o.NoRestart = true, false, false, 0, n.Runs(t.Before.Selected)
+	o.Rehearsal = string(plan.ConfigRehearsal)
+	_, err = try(t.Before.Selected, o, "")
+	return err
 }
 
 // packaged reads all that a package can change. It leaves devices out, since each snapshot has its own.

@@ -1,24 +1,17 @@
 package guard_test
 
 import (
-	"errors"
-	"os"
 	"strings"
 	"testing"
 
 	"kubelet-switch/switcher/internal/engine"
-	"kubelet-switch/switcher/internal/guard"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/policy"
 	"kubelet-switch/switcher/internal/state"
-	"kubelet-switch/switcher/internal/testnode"
 	"kubelet-switch/switcher/internal/testtree"
 )
 
-const (
-	enabled  = paths.AdminUnits + "/multi-user.target.wants/kubelet.service"
-	template = "/usr/share/fillup-templates/sysconfig.kubelet-kubernetes1.34"
-)
+const enabled = paths.AdminUnits + "/multi-user.target.wants/kubelet.service"
 
 func installs(minor string, patch int) func(*machine) {
 	return func(m *machine) { m.Install(minor, patch) }
@@ -27,11 +20,13 @@ func installs(minor string, patch int) func(*machine) {
 // update is a transaction, and all that follows it.
 func update(m *machine, p policy.Policy, c changes) {
 	g := m.Guard(p)
-	found := g.BeginUpdate()
+	u := g.BeginUpdate(m.T.Context())
 	c.make(m)
-	if g.Concerns(found) {
-		testtree.Must(m.T, g.EndUpdate(m.T.Context(), found))
+	t, concerns, err := u.End(m.T.Context())
+	if testtree.Must(m.T, err); concerns {
+		testtree.Must(m.T, g.HandOver(m.T.Context(), t))
 	}
+	u.Close()
 	m.AwaitWorkers()
 }
 
@@ -50,7 +45,7 @@ func TestPolicies(t *testing.T) {
 		"a newer one, with no API server": {changes{installs("1.34", 0), apiAway}, end{"", "not judged"}, end{"update 1.34 refused", "not judged"}},
 		"a patch update":                  {changes{installs("1.33", 1)}, end{"", "the old binary still runs"}, end{"update 1.33 switched", ""}},
 		"an overwritten selection":        {changes{selects("1.32")}, end{"update 1.33 selected", ""}, end{"update 1.33 selected", ""}},
-		"overwritten and restarted":       {changes{selects("1.32"), (*machine).RestartByHand}, end{"update 1.33 switched", ""}, end{"update 1.33 switched", ""}},
+		"overwritten and restarted":       {changes{selects("1.32"), (*machine).RestartByHand}, end{"update 1.33 selected", ""}, end{"update 1.33 selected", ""}},
 		"no kubelet is left":              {changes{removes("1.32", "1.33")}, end{"", "1.33 is not installed"}, end{"", "1.33 is not installed"}},
 	} {
 		for p, want := range map[policy.Policy]end{policy.Off: {}, policy.Notify: c.notify, policy.Follow: c.follow} {
@@ -100,48 +95,4 @@ func TestUpdateHint(t *testing.T) {
 		m.Says(m.Guard(policy.Notify).UpdateHint(), "1.32, 1.33, 1.34, 1.35", "stays on its kubelet")
 		m.Says(m.Guard(policy.Follow).UpdateHint(), "follows")
 	})
-}
-
-func TestSnapshot(t *testing.T) {
-	const gone = ""
-	for name, c := range map[string]struct {
-		policy policy.Policy
-		files  testtree.Files
-		// selects is what the plugin of the package manager leaves, and finally that of the snapshot's closing.
-		selects, finally string
-		vetoed           bool
-	}{
-		"notify":                   {policy.Notify, nil, "1.33", "1.33", false},
-		"follow":                   {policy.Follow, testtree.Files{testtree.Loader + "1.34": "v1.34.10"}, "1.34", "1.34", false},
-		"a package's selection":    {policy.Notify, testtree.Files{testtree.Sysconfig: "KUBELET_VER=1.34\n", template: "new"}, "1.33", "1.33", false},
-		"an operator's selection":  {policy.Notify, testtree.Files{testtree.Sysconfig: "KUBELET_VER=1.34\n"}, "1.33", "1.34", false},
-		"the selected one is gone": {policy.Notify, testtree.Files{testtree.Loader + "1.33": gone}, "1.34", "1.34", false},
-		"none passes":              {policy.Notify, testtree.Files{testtree.Loader + "1.32": gone, testtree.Loader + "1.33": gone, testtree.Loader + "1.34": gone}, "1.33", "1.33", true},
-	} {
-		for _, closing := range []bool{false, true} {
-			proven(t, name, func(m *machine) {
-				before := m.Read(testtree.Sysconfig) + m.Read(paths.State+"/state.json")
-				g := m.NewSnapshot(c.policy)
-				found, tree := g.BeginUpdate(), paths.Under(g.Observer.Roots.System)
-				testtree.Write(m.T, tree, c.files)
-				for file, content := range c.files {
-					if content == gone {
-						testtree.Must(m.T, os.Remove(tree.System+file))
-					}
-				}
-				var err error
-				want := c.selects
-				if closing {
-					want, err = c.finally, g.FinalizeSnapshot(m.T.Context(), m.Guard(c.policy), true)
-				} else {
-					err = g.EndUpdateInSnapshot(m.T.Context(), found)
-				}
-				if errors.Is(err, guard.ErrVeto) != (c.vetoed && closing) || errors.Is(err, guard.ErrNoKubelet) != c.vetoed {
-					m.T.Errorf("closing %t: %v", closing, err)
-				}
-				m.Equal(testtree.Read(m.T, tree, testtree.Sysconfig), "KUBELET_VER="+want+"\n")
-				m.Equal(m.Read(testtree.Sysconfig)+m.Read(paths.State+"/state.json")+strings.Join(m.Started, "")+testnode.JSON(m, m.API.Events), before+"null")
-			})
-		}
-	}
 }

@@ -35,9 +35,9 @@ func IDOf(info fs.FileInfo) FileID {
 	return FileID{st.Dev, st.Ino, st.Size, st.Ctim.Nano()}
 }
 
-// SameFile ignores the content.
+// SameFile ignores the content. A snapshot's untouched copy of a file is the same file, on a device of its own.
 func (id FileID) SameFile(o FileID) bool {
-	return id.Inode != 0 && id.Device == o.Device && id.Inode == o.Inode
+	return id.Inode != 0 && id.Inode == o.Inode && (id.Device == o.Device || id.Ctime == o.Ctime && id.Size == o.Size)
 }
 
 // Kubelet is one installed binary.

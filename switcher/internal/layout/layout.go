@@ -37,8 +37,8 @@ type Layout interface {
 	Names
 	// Kubelets lists them in version order, without running any.
 	Kubelets(paths.Roots) (inventory.Kubelets, error)
-	// Overwriters tells, by name and time of installation, the packages whose scripts write the selection.
-	Overwriters(paths.Roots) map[string]int64
+	// Overwriters are the packages whose scripts write the selection.
+	Overwriters(paths.Roots) Overwriters
 	// BootedSnapshot is larger than the id of any older OS snapshot, and 0 if the system has none.
 	BootedSnapshot() uint64
 	// PendingSnapshot is nil if the next boot uses the running system.

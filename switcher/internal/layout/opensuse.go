@@ -3,9 +3,7 @@ package layout
 import (
 	"cmp"
 	"errors"
-	"path"
 	"slices"
-	"strings"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/inventory"
@@ -15,10 +13,9 @@ import (
 )
 
 const (
-	binDir          = "/usr/bin"
-	loader          = "/usr/bin/kubelet"
-	sysconfigFile   = "/etc/sysconfig/kubelet"
-	fillupTemplates = "/usr/share/fillup-templates"
+	binDir        = "/usr/bin"
+	loader        = "/usr/bin/kubelet"
+	sysconfigFile = "/etc/sysconfig/kubelet"
 )
 
 // openSUSE has its kubelets side by side as /usr/bin/kubelet1.X. /usr/bin/kubelet runs the one that
@@ -74,6 +71,7 @@ func (openSUSE) Hooks() []Hook {
 		{"zypp", "/usr/lib/zypp/plugins/commit/kubelet-switch", "/usr/bin/zypper"},
 		{"tukit", "/usr/lib/tukit/plugins/kubelet-switch", "/usr/sbin/tukit"},
 		{"health-checker", "/usr/libexec/health-checker/kubelet-switch", "/usr/sbin/health-checker"},
+		{"apply.conf", "/usr/lib/tmpfiles.d/kubelet-switch.conf", "/usr/sbin/transactional-update"},
 	}
 }
 
@@ -90,19 +88,4 @@ func (l openSUSE) Kubelets(roots paths.Roots) (inventory.Kubelets, error) {
 	}
 	slices.SortFunc(kubelets, func(a, b inventory.Kubelet) int { return a.Minor.Compare(b.Minor) })
 	return kubelets, nil
-}
-
-// Overwriters knows such a package by its fillup template.
-func (openSUSE) Overwriters(roots paths.Roots) map[string]int64 {
-	found := map[string]int64{}
-	names, _ := roots.List(fillupTemplates)
-	for _, name := range names {
-		if !strings.HasPrefix(name, "sysconfig.kubelet") || name == "sysconfig.kubelet-switch" {
-			continue
-		}
-		if info, err := roots.Stat(path.Join(fillupTemplates, name)); err == nil {
-			found[name] = inventory.IDOf(info).Ctime
-		}
-	}
-	return found
 }

@@ -56,8 +56,10 @@ func (l Live) MissingHooks() []string {
 			missing = append(missing, h.Path)
 		}
 	}
-	if !units.Enabled(files.Disk{Roots: paths.Host}, units.Boot) {
-		missing = append(missing, units.Boot)
+	for _, unit := range []string{units.Boot, units.Hold, units.UpdatePath} {
+		if !units.Enabled(files.Disk{Roots: paths.Host}, unit) {
+			missing = append(missing, unit)
+		}
 	}
 	return missing
 }

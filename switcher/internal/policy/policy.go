@@ -38,7 +38,8 @@ func (d Disk) Minors() []kubever.Minor {
 	return slices.SortedFunc(maps.Keys(d.Kubelets), kubever.Minor.Compare)
 }
 
-func (d Disk) has(m kubever.Minor) bool {
+// Has reports whether a kubelet is installed.
+func (d Disk) Has(m kubever.Minor) bool {
 	_, ok := d.Kubelets[m]
 	return ok
 }
@@ -67,9 +68,9 @@ func React(p Policy, before, after Disk) Reaction {
 	}
 	switch {
 	case before.Selected.IsZero():
-	case after.has(before.Selected) && after.Selected != before.Selected:
+	case after.Has(before.Selected) && after.Selected != before.Selected:
 		r.PutBack = before.Selected
-	case !after.has(before.Selected) && (before.has(before.Selected) || !after.has(after.Selected)):
+	case !after.Has(before.Selected) && (before.Has(before.Selected) || !after.Has(after.Selected)):
 		r.Gone, r.Replacements = true, Nearest(before.Selected, after.Minors())
 	}
 	return r
@@ -92,4 +93,6 @@ type Transaction struct {
 	Active bool
 	// LastSwitch tells a switch of ours in mid-transaction from a package script's edit.
 	LastSwitch string
+	// Overwritten is what a package had selected when the transaction ended, before that was taken back.
+	Overwritten kubever.Minor `json:",omitzero"`
 }

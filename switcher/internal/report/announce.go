@@ -59,9 +59,5 @@ func (rep Reporter) Announce(r *state.Record) {
 		"ID": r.ID, "USER": r.User, "TRIGGER": r.Trigger, "FROM": r.From.String(), "TO": r.To.String(),
 		"OUTCOME": string(r.Outcome), "IGNORED": strings.Join(ignored, ","), "ERROR": r.Error,
 	})
-	const longest = 1000 // an API server may refuse a longer message
-	event := apiserver.Event{ID: r.ID, Reason: eventReasons[r.Outcome], Message: strings.ToValidUTF8(message[:min(len(message), longest)], ""), Warning: bad}
-	if err := rep.queue(event); err != nil {
-		rep.Log(true, "the cluster will not be told: "+err.Error())
-	}
+	rep.queue(apiserver.Event{ID: r.ID, Reason: eventReasons[r.Outcome], Message: message, Warning: bad})
 }

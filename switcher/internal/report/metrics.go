@@ -42,6 +42,9 @@ func Metrics(r Report) string {
 	if r.Last != nil {
 		gauge("last_switch_timestamp_seconds", "When the last switch began.", fmt.Sprint(" ", r.Last.Time.Unix()))
 	}
+	if r.Vetoed != nil {
+		gauge("update_vetoed", "Whether the last OS update was vetoed.", truth[*r.Vetoed])
+	}
 	count := map[string]int{}
 	for _, f := range r.Findings {
 		count[string(f.Severity)]++

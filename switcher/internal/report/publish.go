@@ -18,12 +18,16 @@ import (
 // eventQueue holds a file for each Event that the cluster has yet to take.
 const eventQueue = paths.Run + "/events"
 
-func (rep Reporter) queue(e apiserver.Event) error {
+func (rep Reporter) queue(e apiserver.Event) {
+	const longest = 1000 // an API server may refuse a longer message
+	e.Message = strings.ToValidUTF8(e.Message[:min(len(e.Message), longest)], "")
 	data, err := json.Marshal(e)
-	if err != nil {
-		return err
+	if err == nil {
+		err = rep.Observer.Disk().Write(path.Join(eventQueue, e.ID+".json"), data, 0o600)
 	}
-	return rep.Observer.Disk().Write(path.Join(eventQueue, e.ID+".json"), data, 0o600)
+	if err != nil {
+		rep.Log(true, "the cluster will not be told: "+err.Error())
+	}
 }
 
 // Publish has the Node say what is selected and installed, and sends the Events that wait. It is false

@@ -27,6 +27,8 @@ type Report struct {
 	Waiting  bool         `json:"waiting"`
 	Last     *state.Entry `json:"lastSwitch"`
 	UnderWay *UnderWay    `json:"underWay"`
+	// Vetoed means that the last OS update was failed; nil when unknown.
+	Vetoed *bool `json:"vetoed"`
 	// OK is false if the selected kubelet is missing, outside the skew, not what runs, unstable, or could not start again.
 	OK       bool              `json:"ok"`
 	Findings []finding.Finding `json:"findings"`
@@ -89,6 +91,9 @@ func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) 
 	if !n.Selected.IsZero() {
 		found = append(found, asWarnings(plan.Pending(n, n.Selected))...)
 	}
+	var veto []finding.Finding
+	r.Vetoed, veto = vetoed(o.Roots)
+	found = append(found, veto...)
 	found = append(found, unguarded(o.Host.MissingHooks())...)
 	r.Findings = finding.Waive(found, nil)
 	r.OK = finding.OK(found)

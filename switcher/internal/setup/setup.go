@@ -126,7 +126,9 @@ func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
 		e.Observer.Probe(ctx, &n, n.Selected)
 		e.NoteProven(st, n)
 	}
-	done.warn(e.Systemd.Start(units.NoticeTimer), "run: systemctl start "+units.NoticeTimer)
+	for _, unit := range []string{units.NoticeTimer, units.UpdatePath} {
+		done.warn(e.Systemd.Start(unit), "run: systemctl start "+unit)
+	}
 	return done, nil
 }
 
@@ -158,7 +160,7 @@ func (w *work) putUnits(program string) {
 			w.put(path.Join(paths.AdminUnits, unit), systemd.Unit(unit, program), 0o644)
 		}
 	}
-	for _, unit := range []string{units.Boot, units.NoticeTimer} {
+	for _, unit := range units.Always {
 		if !units.Enabled(w.disk, unit) {
 			w.add(units.Link(paths.AdminUnits, unit), func() error { return units.Enable(w.disk, unit) })
 		}

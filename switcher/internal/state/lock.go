@@ -18,6 +18,9 @@ import (
 // The lock lies in /run, so a full /var doesn't keep an undo from it. The kernel frees it with its holder.
 const lockFile = paths.Run + "/lock"
 
+// transactionLock is held by whoever watches a package transaction. systemd tells when it is closed.
+const transactionLock = paths.Run + "/transaction"
+
 // LockedError means that another process is switching.
 type LockedError struct{ Holder string }
 
@@ -27,7 +30,19 @@ func (e *LockedError) Error() string {
 
 // Lock takes the one lock, and leaves word of who holds it. With wait, it waits until ctx ends.
 func (s Store) Lock(ctx context.Context, holder string, wait bool) (unlock func(), err error) {
-	path, err := s.Roots.Resolve(lockFile)
+	return s.lock(ctx, lockFile, holder, wait)
+}
+
+// LockTransaction waits until ctx ends. It keeps no switch out.
+func (s Store) LockTransaction(ctx context.Context) (unlock func(), err error) {
+	return s.lock(ctx, transactionLock, "a package transaction", true)
+}
+
+// InTransaction reports whether LockTransaction is held.
+func (s Store) InTransaction() bool { return s.held(transactionLock) != nil }
+
+func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock func(), err error) {
+	path, err := s.Roots.Resolve(file)
 	if err == nil {
 		err = atomicfile.MakeDir(filepath.Dir(path))
 	}
@@ -65,8 +80,10 @@ func (s Store) Lock(ctx context.Context, holder string, wait bool) (unlock func(
 }
 
 // Held returns a *LockedError if the lock is held. It does not take it.
-func (s Store) Held() error {
-	path, _ := s.Roots.Resolve(lockFile)
+func (s Store) Held() error { return s.held(lockFile) }
+
+func (s Store) held(file string) error {
+	path, _ := s.Roots.Resolve(file)
 	if f, err := os.Open(path); err == nil {
 		defer f.Close()
 		if lock := (unix.Flock_t{Type: unix.F_WRLCK}); unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK {

@@ -26,7 +26,7 @@ type State struct {
 	Failures map[kubever.Minor]Failure `json:"failures,omitempty"`
 	// Cordoned means that a cordon of ours may still stand.
 	Cordoned bool `json:"cordoned,omitempty"`
-	// Snapshot is the newest OS snapshot that has been booted.
+	// Snapshot is the newest OS snapshot on which a kubelet has run, or none was meant to.
 	Snapshot uint64 `json:"snapshot,omitempty"`
 }
 

@@ -11,8 +11,10 @@ import (
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/policy"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/testtree"
+	"kubelet-switch/switcher/internal/units"
 )
 
 // unitState is kubelet.service.
@@ -28,6 +30,7 @@ type unitState struct {
 func (m *Machine) Reboot() {
 	m.Remove(paths.Run)
 	m.Remove(paths.Notice)
+	m.hold()
 	m.locked(func() {
 		m.stop()
 		m.boots++
@@ -36,8 +39,28 @@ func (m *Machine) Reboot() {
 	})
 }
 
+// SoftReboot keeps /run, and starts the unit and the boot unit.
+func (m *Machine) SoftReboot() {
+	m.RestartByHand()
+	m.locked(func() { m.workers[units.Boot] = true })
+	time.AfterFunc(time.Second, func() {
+		_ = m.Guard(policy.Notify).Boot(context.Background()) // its verdict tells
+		m.locked(func() { delete(m.workers, units.Boot) })
+	})
+}
+
+// hold is the unit that systemd runs before the kubelet's, unless SystemdFails has "Hold".
+func (m *Machine) hold() {
+	if m.SystemdFails["Hold"] == nil {
+		testtree.Must(m.T, m.Guard(policy.Off).Hold(context.Background()))
+	}
+	selected := m.selected().String()
+	m.locked(func() { m.Ran = append(m.Ran, selected) })
+}
+
 // RestartByHand is someone else's systemctl restart.
 func (m *Machine) RestartByHand() {
+	m.hold()
 	m.locked(func() {
 		m.unit.deaths = nil
 		m.start()

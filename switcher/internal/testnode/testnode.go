@@ -52,6 +52,8 @@ type Machine struct {
 
 	// Started lists the minor of each start of the unit that we asked for. Journal and Steps are what we said.
 	Started, Journal, Steps []string
+	// Ran lists what was selected at each start that anyone asked for.
+	Ran []string
 	// FoundCheckpoint is what Checkpoint held at the last start.
 	FoundCheckpoint string
 	Rehearsals      int

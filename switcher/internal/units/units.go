@@ -6,6 +6,7 @@ import (
 	"path"
 
 	"kubelet-switch/switcher/internal/files"
+	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/paths"
 )
 
@@ -13,15 +14,25 @@ import (
 const (
 	Boot        = "kubelet-switch-boot.service"
 	NoticeTimer = "kubelet-switch-notice.timer"
+	Hold        = "kubelet-switch-hold.service"
+	UpdatePath  = "kubelet-switch-update.path"
 	// Resume stands in for Boot during a switch on a node where that is not installed.
 	Resume = "kubelet-switch-resume.service"
 )
 
+// Always are those that an installation enables.
+var Always = []string{Boot, NoticeTimer, Hold, UpdatePath}
+
 // Link is the link that enables a unit.
 func Link(dir, unit string) string {
 	target := "multi-user.target"
-	if path.Ext(unit) == ".timer" {
+	switch {
+	case unit == Hold:
+		target = launch.UnitName
+	case path.Ext(unit) == ".timer":
 		target = "timers.target"
+	case path.Ext(unit) == ".path":
+		target = "paths.target"
 	}
 	return path.Join(dir, target+".wants", unit)
 }

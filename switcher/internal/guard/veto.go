@@ -1,0 +1,58 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/policy"
+)
+
+// ErrVeto means that nobody should reboot into a snapshot. It comes only if the settings ask for it.
+var ErrVeto = errors.New("the new snapshot has no usable kubelet")
+
+// lenient are the options that ask only whether a kubelet can run. What can't be judged counts as passing, and
+// so does a kubelet that runs but harms a pod.
+func (g Guard) lenient() engine.Options {
+	o := g.Options
+	o.Ignore = []string{string(finding.APIUnreachable), string(finding.Rehearsal), string(finding.PodRejected), string(finding.PodRestart), string(finding.NewPod)}
+	return o
+}
+
+// veto fails a snapshot in which no kubelet passes.
+func (g Guard) veto(ctx context.Context, d policy.Disk) error {
+	if _, err := g.look(); err != nil {
+		return err
+	}
+	var reasons []string
+	for _, k := range slices.Backward(d.Minors()) {
+		why, err := g.refusal(ctx, k, g.lenient())
+		if err != nil || why == "" {
+			return err
+		}
+		reasons = append(reasons, why)
+	}
+	return fmt.Errorf("%w: %s", ErrVeto, cmp.Or(strings.Join(reasons, "; "), "none is installed"))
+}
+
+// tellVeto has the running system speak of a veto, since transactional-update takes one for "no change".
+// With none it takes the last one back.
+func (g Guard) tellVeto(ctx context.Context, veto error) {
+	if !errors.Is(veto, ErrVeto) {
+		g.Reporter.LiftVeto(ctx)
+		return
+	}
+	j := engine.NewJob(g.Options, plan.Goal{}, "update")
+	g.Reporter.Veto(ctx, j.ID, veto.Error())
+	// Whoever else holds the lock sends the Event as they end.
+	if unlock, err := g.Lock(ctx, j, false); err == nil {
+		defer unlock()
+		g.Tidy(ctx, g.Store.Peek())
+	}
+}
