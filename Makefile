@@ -3,11 +3,18 @@ NAME    := kubelet-switch-$(VERSION)
 ARCHES  := amd64 arm64
 BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w'
 UNITS   := $(DESTDIR)/usr/lib/systemd/system
-SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh $(filter-out %.conf,$(wildcard packaging/hooks/*)) packaging/completions/kubelet-switch.bash
+SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh $(filter-out %.conf,$(wildcard packaging/hooks/*)) packaging/deb/p* packaging/completions/kubelet-switch.bash
 # Runs the real-node tests that match a pattern. RUN=pattern narrows any of these targets.
 e2e      = e2e/lab/prepare && go test -tags e2e -count=1 -timeout 0 -v ./e2e -run '$(or $(RUN),$(1))'
 
-.PHONY: build test lint demo install e2e e2e-full soak bench node rpm dist image clean
+define manuals
+install -Dm644 -t $(1)/usr/share/man/man8 packaging/kubelet-switch.8
+install -Dm644 packaging/completions/kubelet-switch.bash $(1)/usr/share/bash-completion/completions/kubelet-switch
+install -Dm644 packaging/completions/kubelet-switch.zsh $(1)/usr/share/zsh/site-functions/_kubelet-switch
+install -Dm644 -t $(1)/usr/share/fish/vendor_completions.d packaging/completions/kubelet-switch.fish
+endef
+
+.PHONY: build test lint demo install e2e e2e-full soak bench node rpm deb dist image clean
 .NOTPARALLEL:
 
 build:
@@ -41,10 +48,7 @@ install: build
 	install -Dm755 packaging/hooks/tukit $(DESTDIR)/usr/lib/tukit/plugins/kubelet-switch
 	install -Dm755 packaging/hooks/health-checker $(DESTDIR)/usr/libexec/health-checker/kubelet-switch
 	install -Dm644 -t $(DESTDIR)/usr/share/fillup-templates packaging/sysconfig.kubelet-switch
-	install -Dm644 -t $(DESTDIR)/usr/share/man/man8 packaging/kubelet-switch.8
-	install -Dm644 packaging/completions/kubelet-switch.bash $(DESTDIR)/usr/share/bash-completion/completions/kubelet-switch
-	install -Dm644 packaging/completions/kubelet-switch.zsh $(DESTDIR)/usr/share/zsh/site-functions/_kubelet-switch
-	install -Dm644 -t $(DESTDIR)/usr/share/fish/vendor_completions.d packaging/completions/kubelet-switch.fish
+	$(call manuals,$(DESTDIR))
 
 e2e: build
 	$(call e2e,^TestCI)
@@ -78,10 +82,24 @@ dist/linux-%/kubelet-switch: FORCE
 	GOOS=linux GOARCH=$* $(BUILD) -o $@ ./cmd/kubelet-switch
 FORCE:
 
+deb: $(ARCHES:%=dist/kubelet-switch_$(VERSION)_%.deb)
+
+# The units and apt's hook depend on the node, so the package's scripts have `install` write them.
+dist/kubelet-switch_$(VERSION)_%.deb: dist/linux-%/kubelet-switch
+	rm -rf dist/deb
+	install -Dm755 -t dist/deb/usr/bin $<
+	$(call manuals,dist/deb)
+	install -Dm644 -t dist/deb/usr/share/doc/kubelet-switch README.md docs/* packaging/sysconfig.kubelet-switch
+	install -m644 LICENSE dist/deb/usr/share/doc/kubelet-switch/copyright
+	install -Dm755 -t dist/deb/DEBIAN packaging/deb/postinst packaging/deb/prerm
+	sed 's/@VERSION@/$(VERSION)/; s/@ARCH@/$*/' packaging/deb/control >dist/deb/DEBIAN/control
+	dpkg-deb -Zgzip --root-owner-group --build dist/deb $@
+	rm -r dist/deb
+
 dist: $(ARCHES:%=dist/linux-%/kubelet-switch)
 	for arch in $(ARCHES); do \
 	  tar -czf dist/$(NAME)-linux-$$arch.tar.gz --owner=0 --group=0 --transform 's,^,$(NAME)/,' LICENSE README.md docs \
-	    -C packaging kubelet-switch.8 sysconfig.kubelet-switch completions -C ../dist/linux-$$arch kubelet-switch || exit; \
+	    -C packaging kubelet-switch.8 sysconfig.kubelet-switch flatcar.bu completions -C ../dist/linux-$$arch kubelet-switch || exit; \
 	done
 	cd dist && sha256sum $(ARCHES:%=$(NAME)-linux-%.tar.gz) >SHA256SUMS
 

@@ -1,5 +1,5 @@
 // Command demo plays the story of a stale KUBELET_VER on a temporary tree. The program that it is given
-// is the real one; the kubelets and the API server are stand-ins.
+// is the real one; the kubelets, the mirror and the API server are stand-ins.
 package main
 
 import (
@@ -24,7 +24,11 @@ var story = []struct {
 	{"A kubelet newer than the API server is refused.", "kubelet-switch use 1.20", 3},
 	{"1.19 passes. On a real node this also restarts it, verifies it, and undoes a failure.", "kubelet-switch use 1.19", 0},
 	{"The loader now runs 1.19.", "kubelet --version", 0},
-	{"Both attempts are on record.", "kubelet-switch history", 0},
+	{"A newer patch is out, and no package has it. add downloads it into the store, and checks it.", "kubelet-switch add 1.19", 0},
+	{"The two patches stand side by side.", "kubelet-switch list", 0},
+	{"A minor means its newest patch.", "kubelet-switch use 1.19", 0},
+	{"And there is a way back.", "kubelet-switch rollback", 0},
+	{"Each attempt is on record.", "kubelet-switch history", 0},
 }
 
 func main() {
@@ -51,14 +55,19 @@ func play(args []string) (err error) {
 	if err := standin.Kubelets(root, "v1.18.8", "v1.19.4", "v1.20.3"); err != nil {
 		return err
 	}
+	mirror, err := standin.Mirror(filepath.Join(root, "mirror"), "v1.19.16")
+	if err != nil {
+		return err
+	}
+	defer mirror.Close()
 	fmt.Printf("The node is the tree under %s. Its kubelets (1.18, 1.19, 1.20) are stand-in\n", root)
-	fmt.Println("scripts, and its API server (v1.19.4) is a stand-in on loopback.")
+	fmt.Println("scripts, and its API server (v1.19.4) and mirror are stand-ins on loopback.")
 	programs := map[string]string{"kubelet-switch": args[0], "kubelet": filepath.Join(root, "usr/bin/kubelet")}
 	for _, step := range story {
 		fmt.Printf("\n# %s\n$ %s\n", step.comment, step.command)
 		words := strings.Fields(step.command)
 		cmd := exec.Command(programs[words[0]], words[1:]...)
-		cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stdout, append(os.Environ(), "KUBELET_SWITCH_ROOT="+root)
+		cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stdout, append(os.Environ(), "KUBELET_SWITCH_ROOT="+root, "KUBELET_SWITCH_MIRROR="+mirror.URL)
 		if err := cmd.Run(); cmd.ProcessState.ExitCode() != step.exit {
 			return errors.Join(fmt.Errorf("%s did not exit with %d", step.command, step.exit), err)
 		}

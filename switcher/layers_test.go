@@ -9,7 +9,7 @@ import (
 )
 
 // layers go from the bottom up. Every other package under internal is a leaf, below them all.
-var layers = []string{"layout", "observe", "plan", "report", "engine", "guard", "setup", "testnode"}
+var layers = []string{"layout", "observe", "plan", "report", "engine", "guard", "setup", "supply", "testnode"}
 
 func TestImportsRunDownwards(t *testing.T) {
 	out, err := exec.Command("go", "list", "-f", `{{.Name}} {{join .Imports " "}}`, "./internal/...").Output()

@@ -5,8 +5,11 @@ import (
 	"os"
 	"syscall"
 
+	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
+	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/store"
 )
 
 // LoadError is why the loader could not become a kubelet.
@@ -24,19 +27,24 @@ func Load(root string, args []string) LoadError {
 	if err != nil {
 		return LoadError{Cause: err.Error(), Installed: "none", Remedy: "unset KUBELET_SWITCH_ROOT"}
 	}
-	l := layout.Choose()
+	state.Store{Roots: roots}.AwaitRelease()
+	l := layout.OfLoader(roots)
 	selected, why := layout.Selected(l, roots, os.LookupEnv)
 	failure := LoadError{Cause: fmt.Sprintf("%s: %s", why.Source, why.Message), Remedy: why.Hint}
 	if !selected.IsZero() {
-		program, err := roots.Resolve(l.Path(selected))
+		name := layout.PathOf(l, selected)
+		program, err := roots.Resolve(name)
 		if err == nil {
 			// The name tells which kubelet runs to those who may not look at the process's file.
-			err = syscall.Exec(program, append([]string{l.Path(selected)}, args...), os.Environ())
+			err = syscall.Exec(program, append([]string{name}, args...), os.Environ())
 		}
-		failure.Cause = fmt.Sprintf("%s selects %s, and %s can't be run: %v", l.SelectionFile(), selected, l.Path(selected), err)
+		failure.Cause = fmt.Sprintf("%s selects %s, and %s can't be run: %v", l.SelectionFile(), selected, name, err)
 		failure.Remedy, failure.Missing = "select one: kubelet-switch use VERSION", true
 	}
-	kubelets, _ := l.Kubelets(roots)
+	kubelets, _ := layout.Choose(roots).Kubelets(roots)
+	stored, _ := store.Store{Roots: roots}.List()
+	kubelets = append(kubelets.Of(inventory.Package), stored...)
+	kubelets.Sort()
 	failure.Installed = kubever.Join(kubelets.Minors())
 	return failure
 }

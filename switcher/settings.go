@@ -11,8 +11,10 @@ import (
 
 	"github.com/joho/godotenv"
 
+	"kubelet-switch/switcher/internal/download"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/policy"
+	"kubelet-switch/switcher/internal/supply"
 )
 
 // SettingsPrefix begins each key of the settings file, and each environment variable.
@@ -29,6 +31,9 @@ type Settings struct {
 	Drain      bool
 	Fix        bool
 	NoRestart  bool
+	// Add and Mirror are for a person's check and use. No hook downloads anything.
+	Add    bool
+	Mirror string
 	// Force comes only from the environment, and no hook heeds it.
 	Force bool
 	// Warnings name the lines that have no effect.
@@ -67,7 +72,7 @@ func ReadSettings(root string) (Settings, error) {
 		for key, value := range values {
 			name, ours := strings.CutPrefix(key, SettingsPrefix)
 			switch {
-			case ours && slices.Contains([]string{"ROOT", "FORCE", "IGNORE", "API_VERSION"}, name):
+			case ours && slices.Contains([]string{"ROOT", "FORCE", "IGNORE", "API_VERSION", "SHA256"}, name):
 				s.Warnings = append(s.Warnings, fmt.Sprintf("%s: %s can't be set in this file, and has no effect", at, key))
 			case !ours || !slices.Contains(settingNames, name):
 				s.Warnings = append(s.Warnings, fmt.Sprintf("%s: there is no setting %s", at, key))
@@ -89,7 +94,7 @@ func ReadSettings(root string) (Settings, error) {
 	return s, nil
 }
 
-var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "SOAK", "REHEARSAL", "DRAIN", "FIX", "NO_RESTART"}
+var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "SOAK", "REHEARSAL", "DRAIN", "FIX", "NO_RESTART", "ADD", "MIRROR"}
 
 // set leaves a setting as it is if the value is empty or wrong.
 func (s *Settings) set(name, value string) error {
@@ -105,6 +110,11 @@ func (s *Settings) set(name, value string) error {
 		s.OnUpdate = p
 	case "KUBECONFIG":
 		s.Kubeconfig = value
+	case "MIRROR":
+		if !supply.IsURL(value) {
+			return fmt.Errorf("%q is not an http or https URL", download.Shown(value))
+		}
+		s.Mirror = value
 	case "TIMEOUT":
 		d, err := time.ParseDuration(value)
 		if err != nil || d <= 0 {
@@ -127,7 +137,7 @@ func (s *Settings) set(name, value string) error {
 		if !on && !slices.Contains([]string{"no", "false", "off", "0"}, strings.ToLower(value)) {
 			return fmt.Errorf("%q is not yes or no", value)
 		}
-		*map[string]*bool{"VETO": &s.Veto, "DRAIN": &s.Drain, "FIX": &s.Fix, "NO_RESTART": &s.NoRestart, "FORCE": &s.Force}[name] = on
+		*map[string]*bool{"VETO": &s.Veto, "DRAIN": &s.Drain, "FIX": &s.Fix, "NO_RESTART": &s.NoRestart, "FORCE": &s.Force, "ADD": &s.Add}[name] = on
 	}
 	return nil
 }

@@ -65,6 +65,9 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 		return Verdict{}, usage("%v", err)
 	}
 	return on(o, func(e *engine.Engine) (Verdict, error) {
+		if err := provide(ctx, e, o, g); err != nil {
+			return Verdict{}, err
+		}
 		// With the servers' versions given, only a drain is worth asking the cluster for.
 		e.Workload = e.Workload && (o.Drain || e.Servers == nil)
 		// Use would set a damaged state aside, and has the permission. It could not get past any other error.
@@ -98,9 +101,13 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 	}
 	return on(j.Options, func(e *engine.Engine) (Result, error) {
 		live := j.Options.Root == ""
-		switch {
-		case live && os.Geteuid() != 0:
+		if live && os.Geteuid() != 0 {
 			return Result{}, &Error{ID: "permission", Message: "a switch needs root; to look only, run: kubelet-switch check"}
+		}
+		if err := provide(ctx, e, j.Options, j.Goal); err != nil {
+			return Result{}, err
+		}
+		switch {
 		case live && !isLive(j.Options):
 			return guard.Guard{Engine: e, Reporter: reporter(e), Options: j.Options}.UseInSnapshot(ctx, j.Goal)
 		case !live || !service.Booted():
@@ -118,7 +125,7 @@ func Install(ctx context.Context, o Options) (Installation, error) {
 }
 
 // Uninstall brings the old loader back, and takes out the units and hooks that no package owns.
-// The binary, the settings and the history stay.
+// The binary, the settings, the history and the store stay.
 func Uninstall(ctx context.Context, o Options) (Installation, error) {
 	return on(o, func(e *engine.Engine) (Installation, error) { return setup.Uninstall(ctx, e) })
 }

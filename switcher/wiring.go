@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"kubelet-switch/switcher/internal/download"
 	"kubelet-switch/switcher/internal/engine"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/fullrehearsal"
@@ -24,6 +25,7 @@ import (
 	"kubelet-switch/switcher/internal/sandbox"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/supply"
 )
 
 // This file alone knows whether a node is the running system, a tree or a snapshot.
@@ -66,7 +68,7 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 	}
 	limit := engine.Rules(o).Timeout
 	e.Observer = &observe.Observer{
-		Roots: roots, Layout: layout.Choose(), Systemd: absent, Host: observe.Offline{},
+		Roots: roots, Layout: layout.Choose(roots), Systemd: absent, Host: observe.Offline{},
 		Version: inventory.Direct(limit), Limit: limit, Progress: e.Progress, Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Plugins: o.Root == "",
 	}
 	if o.Root != "" {
@@ -123,6 +125,12 @@ func validate(o Options) ([]Server, error) {
 	}
 	if o.Rehearsal != "" && !isRehearsal(o.Rehearsal) {
 		return nil, usage("--rehearsal: %q is not full or config", o.Rehearsal)
+	}
+	if o.Mirror != "" && !supply.IsURL(o.Mirror) {
+		return nil, usage("--mirror: %q is not an http or https URL", download.Shown(o.Mirror))
+	}
+	if o.SHA256 != "" && !supply.IsSum(o.SHA256) {
+		return nil, usage("--sha256: %.70q is not 64 hexadecimal digits", o.SHA256)
 	}
 	if o.Soak < 0 {
 		return nil, usage("--soak can't be less than zero")

@@ -18,6 +18,7 @@ type command struct {
 	name, args, usage string
 	least, most       int
 	switches          bool // takes the flags of a switch
+	fetches           bool // takes the flags of a download
 	do                func(ctx context.Context, c *call) (int, error)
 }
 
@@ -25,13 +26,15 @@ func commands() []command {
 	return []command{
 		{name: "list", usage: "show the installed kubelets, and which the version skew allows", do: list},
 		{name: "status", usage: "show what is selected and running, and what needs attention", do: status},
-		{name: "check", args: "[VERSION]", most: 1, switches: true, usage: "run all checks, and show what use would change", do: check},
-		{name: "use", args: "VERSION", least: 1, most: 1, switches: true, usage: "check, switch, restart and verify; undo on failure", do: use},
+		{name: "check", args: "[VERSION]", most: 1, switches: true, fetches: true, usage: "run all checks, and show what use would change", do: check},
+		{name: "use", args: "VERSION", least: 1, most: 1, switches: true, fetches: true, usage: "check, switch, restart and verify; undo on failure", do: use},
 		{name: "rollback", switches: true, usage: "reverse the last successful switch", do: rollback},
+		{name: "add", args: "VERSION|FILE|URL", least: 1, most: 1, fetches: true, usage: "put a kubelet into the store: a release, a binary, or that of a system extension", do: add},
+		{name: "remove", args: "VERSION", least: 1, most: 1, usage: "take a kubelet out of the store", do: remove},
 		{name: "history", usage: "show past switches and refusals", do: history},
 		{name: "install", usage: "put the loader, the hooks and the units in place without a package", do: install},
-		{name: "uninstall", usage: "bring the old loader back", do: uninstall},
-		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook},
+		{name: "uninstall", usage: "give the unit back to the distribution", do: uninstall},
+		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|system|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook},
 	}
 }
 
@@ -118,7 +121,7 @@ func (cmd command) run(c *cli.Context, out *output) (int, error) {
 	}
 	ctx := context.Background()
 	// The first Ctrl-C asks for an undo. A second only stops the waiting for it.
-	if cmd.switches {
+	if cmd.switches || cmd.fetches {
 		var stop context.CancelFunc
 		ctx, stop = signal.NotifyContext(ctx, os.Interrupt)
 		context.AfterFunc(ctx, stop)

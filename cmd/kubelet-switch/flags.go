@@ -22,7 +22,7 @@ func commonFlags() []cli.Flag {
 		&cli.StringFlag{Name: "root", Usage: "work on the tree under `DIR`, and restart nothing"},
 		&cli.StringFlag{Name: "kubeconfig", Usage: "reach the cluster with `FILE`, not with the kubelet's own credential"},
 		&cli.StringSliceFlag{Name: "api-version", Usage: "judge the skew against `V[,V]`, and ask no API server"},
-		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for a kubelet's answer, for the drain, and for health", DefaultText: "2m"},
+		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for a kubelet's or a mirror's answer, for the drain, and for health", DefaultText: "2m"},
 	}
 }
 
@@ -43,12 +43,28 @@ func switchFlags() []cli.Flag {
 	}
 }
 
+// fetchFlags begins with the one that add itself has no need of.
+func fetchFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.BoolFlag{Name: "add", Usage: "download the target first, if it is missing", DisableDefaultText: true},
+		&cli.StringFlag{Name: "mirror", Usage: "download from `URL`", DefaultText: "https://dl.k8s.io"},
+		&cli.StringFlag{Name: "sha256", Usage: "accept only a source with the checksum `HEX`"},
+	}
+}
+
 func flagsOf(cmd command) []cli.Flag {
-	if cmd.switches {
+	switch {
+	case cmd.switches && cmd.fetches:
+		return allFlags()
+	case cmd.switches:
 		return append(switchFlags(), commonFlags()...)
+	case cmd.fetches:
+		return append(fetchFlags()[1:], commonFlags()...)
 	}
 	return commonFlags()
 }
+
+func allFlags() []cli.Flag { return slices.Concat(switchFlags(), fetchFlags(), commonFlags()) }
 
 // commandLine is the arguments, sorted. The library stops reading flags at the first other word, and so
 // would take `use 1.34 --dry-run` for a real switch.
@@ -96,7 +112,7 @@ func sortArgs(args []string) commandLine {
 }
 
 func takesValue(name string) bool {
-	return slices.ContainsFunc(append(commonFlags(), switchFlags()...), func(f cli.Flag) bool {
+	return slices.ContainsFunc(allFlags(), func(f cli.Flag) bool {
 		_, toggle := f.(*cli.BoolFlag)
 		return !toggle && slices.Contains(f.Names(), name)
 	})
@@ -149,8 +165,15 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		return usageError("--timeout must be more than zero")
 	}
 	o.Timeout, o.Progress = cmp.Or(flags.Duration("timeout"), c.settings.Timeout), c.out.progress
+	if cmd.fetches {
+		o.Mirror, o.SHA256 = cmp.Or(flags.String("mirror"), c.settings.Mirror), cmp.Or(flags.String("sha256"), os.Getenv(envName("sha256")))
+		o.Add = toggle("add", c.settings.Add)
+	}
 	if !cmd.switches {
 		return nil
+	}
+	if !o.Add && (flags.IsSet("mirror") || flags.IsSet("sha256")) {
+		return usageError("--mirror and --sha256 are for a download, so they go with --add")
 	}
 	o.Ignore, o.Soak = items("ignore"), c.settings.Soak
 	o.Rehearsal = cmp.Or(flags.String("rehearsal"), c.settings.Rehearsal)

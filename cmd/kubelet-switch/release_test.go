@@ -24,6 +24,7 @@ func TestVersionIsInStep(t *testing.T) {
 	for file, want := range map[string]string{
 		"kubelet-switch.spec":           "Version:        " + version + "\n",
 		"fleet/plan-control-plane.yaml": "kubelet-switch:" + version + "\n",
+		"fleet/plan-install.yaml":       "kubelet-switch:" + version + "\n",
 		"fleet/plan-workers.yaml":       "kubelet-switch:" + version + "\n",
 	} {
 		if !strings.Contains(read(t, "../../packaging/"+file), want) {
@@ -44,7 +45,7 @@ func TestEveryCommandAndFlagIsDescribed(t *testing.T) {
 				t.Errorf("%s lacks the command %s", file, cmd.name)
 			}
 		}
-		for _, flag := range append(commonFlags(), switchFlags()...) {
+		for _, flag := range allFlags() {
 			if !strings.Contains(text, "--"+flag.Names()[0]) {
 				t.Errorf("%s lacks --%s", file, flag.Names()[0])
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -32,6 +33,7 @@ func TestScripts(t *testing.T) {
 		Dir: "../../testdata/scripts",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("KUBELET_SWITCH_ROOT", env.WorkDir)
+			env.Setenv("KUBELET_SWITCH_MIRROR", "http://127.0.0.1:1") // no script may reach the real one
 			return nil
 		},
 		Condition: func(name string) (bool, error) {
@@ -44,7 +46,10 @@ func TestScripts(t *testing.T) {
 			"kubelets": func(ts *testscript.TestScript, _ bool, versions []string) {
 				ts.Check(standin.Kubelets(ts.MkAbs("."), versions...))
 			},
-			"join": join, "exits": exits, "json": jsonHas,
+			"put": func(ts *testscript.TestScript, _ bool, args []string) { // FILE VERSION
+				ts.Check(standin.Kubelet(ts.MkAbs("."), args[0], args[1]))
+			},
+			"mirror": mirror, "join": join, "exits": exits, "json": jsonHas,
 		},
 	})
 }
@@ -56,6 +61,16 @@ func join(ts *testscript.TestScript, _ bool, args []string) {
 	if ts.Check(err); len(args) > 1 {
 		server.Close()
 	}
+}
+
+// mirror VERSION... serves those from the folder mirror, at $MIRROR.
+func mirror(ts *testscript.TestScript, _ bool, versions []string) {
+	server, err := standin.Mirror(ts.MkAbs("mirror"), versions...)
+	ts.Defer(server.Close)
+	ts.Check(err)
+	ts.Setenv("MIRROR", server.URL)
+	ts.Setenv("KUBELET_SWITCH_MIRROR", server.URL)
+	ts.Setenv("ARCH", runtime.GOARCH)
 }
 
 // exits CODE PROGRAM ARGS... is exec with an exact exit code.

@@ -44,7 +44,7 @@ func (o *output) findings(findings []switcher.Finding) {
 }
 
 func (o *output) listing(l switcher.Listing) {
-	rows := [][]string{{"", "MINOR", "VERSION", "STATE", "SKEW"}}
+	rows := [][]string{{"", "MINOR", "VERSION", "SOURCE", "STATE", "SKEW"}}
 	for _, k := range l.Kubelets {
 		var states []string
 		mark, skew := " ", cmp.Or(k.Reason, "ok")
@@ -57,14 +57,19 @@ func (o *output) listing(l switcher.Listing) {
 		if k.Allowed == nil {
 			skew = "unknown"
 		}
-		rows = append(rows, []string{mark, k.Minor.String(), cmp.Or(k.Version, "-"), strings.Join(states, ", "), skew})
+		rows = append(rows, []string{mark, k.Minor.String(), cmp.Or(k.Version, "-"), k.Source, strings.Join(states, ", "), skew})
 	}
-	if len(l.Kubelets) == 0 {
-		o.line("No kubelet is installed. To get one: %s", l.HowToGet)
-	} else {
+	if !slices.ContainsFunc(l.Kubelets, func(k switcher.Kubelet) bool { return k.Source != "package" }) {
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], 3, 4)
+		}
+	}
+	if len(l.Kubelets) > 0 {
 		o.table(rows)
+	} else if l.HowToGet != "" {
+		o.line("No kubelet is installed. To get one: %s", l.HowToGet)
 	}
-	if len(l.Findings) > 0 || !l.Latest.IsZero() {
+	if (len(l.Kubelets) > 0 || l.HowToGet != "") && (len(l.Findings) > 0 || !l.Latest.IsZero()) {
 		o.line("")
 	}
 	o.findings(l.Findings)
@@ -79,6 +84,11 @@ func (o *output) listing(l switcher.Listing) {
 
 func orNone(m switcher.Minor) string { return cmp.Or(m.String(), "none") }
 
+// build names a kubelet as exactly as it was chosen.
+func build(m switcher.Minor, pin string) string {
+	return cmp.Or(strings.TrimPrefix(pin, "v"), orNone(m))
+}
+
 func when(e switcher.Entry) string { return e.Time.Local().Format(time.DateTime) }
 
 func (o *output) report(r switcher.Report) {
@@ -91,11 +101,11 @@ func (o *output) report(r switcher.Report) {
 		servers = append(servers, fmt.Sprintf("%s (%s)", s, cmp.Or(s.Address, "as given")))
 	}
 	rows := [][]string{
-		{"Selected:", orNone(r.Selected)}, {"Running:", running}, {"Reported:", cmp.Or(r.Reported, "unknown")},
+		{"Selected:", build(r.Selected, r.Pin)}, {"Running:", running}, {"Reported:", cmp.Or(r.Reported, "unknown")},
 		{"API servers:", cmp.Or(strings.Join(servers, ", "), "unknown")}, {"Last switch:", "none"},
 	}
 	describe := func(e switcher.Entry, end string) string {
-		return fmt.Sprintf("%s to %s, %s (%s by %s, %s)", orNone(e.From), e.To, end, e.Trigger, e.User, when(e))
+		return fmt.Sprintf("%s to %s, %s (%s by %s, %s)", build(e.From, e.FromPin), build(e.To, e.Pin), end, e.Trigger, e.User, when(e))
 	}
 	if r.Last != nil {
 		rows[len(rows)-1][1] = describe(*r.Last, string(r.Last.Outcome))
@@ -133,15 +143,16 @@ func (o *output) verdict(v switcher.Verdict) {
 		o.diff(v.Diff)
 	}
 	o.prediction(v)
+	target := build(v.Target, v.Pin)
 	switch {
 	case !v.OK:
 		o.line("The switch would be refused. Nothing was changed.")
 	case !v.Changed:
-		o.line("kubelet %s passes the checks, and is selected already.", v.Target)
+		o.line("kubelet %s passes the checks, and is selected already.", target)
 	case v.Restart:
-		o.line("kubelet %s passes the checks. A switch would restart the kubelet. Nothing was changed.", v.Target)
+		o.line("kubelet %s passes the checks. A switch would restart the kubelet. Nothing was changed.", target)
 	default:
-		o.line("kubelet %s passes the checks. A switch would only select it, since %s. Nothing was changed.", v.Target, v.NoRestart)
+		o.line("kubelet %s passes the checks. A switch would only select it, since %s. Nothing was changed.", target, v.NoRestart)
 	}
 }
 
@@ -168,6 +179,7 @@ func (o *output) result(r switcher.Result) {
 	for _, effect := range (switcher.Entry{Pods: r.Pods, Allocatable: r.Allocatable}).Effects() {
 		o.line("%s", effect)
 	}
+	from, target := build(r.From, r.FromPin), build(r.Target, r.Pin)
 	switch r.Outcome {
 	case switcher.Refused:
 		if r.Changed {
@@ -177,27 +189,27 @@ func (o *output) result(r switcher.Result) {
 		}
 	case switcher.Unchanged:
 		if r.NoRestart == "" {
-			o.line("kubelet %s is selected and running already.", r.Target)
+			o.line("kubelet %s is selected and running already.", target)
 		} else {
-			o.line("kubelet %s is selected already.", r.Target)
+			o.line("kubelet %s is selected already.", target)
 		}
 	case switcher.Selected:
-		o.line("Selected kubelet %s, and did not start it: %s. The change waits for the kubelet's next start.", r.Target, cmp.Or(r.NoRestart, "no restart was asked for"))
+		o.line("Selected kubelet %s, and did not start it: %s. The change waits for the kubelet's next start.", target, cmp.Or(r.NoRestart, "no restart was asked for"))
 	case switcher.Switched:
-		if r.From == r.Target || r.From.IsZero() {
+		if r.From == r.Target && r.FromPin == r.Pin || r.From.IsZero() {
 			o.line("Restarted: kubelet %s %s.", r.Running, howItRuns(r))
 		} else {
-			o.line("Switched from %s to %s: kubelet %s %s.", r.From, r.Target, r.Running, howItRuns(r))
+			o.line("Switched from %s to %s: kubelet %s %s.", from, target, r.Running, howItRuns(r))
 		}
 	case switcher.RolledBack:
-		o.line("The switch to %s failed: %s", r.Target, r.Reason)
+		o.line("The switch to %s failed: %s", target, r.Reason)
 		if r.Running == "" {
 			o.line("It was undone.")
 		} else {
 			o.line("It was undone: kubelet %s runs again.", r.Running)
 		}
 	case switcher.Failed:
-		o.line("The switch to %s failed: %s", r.Target, r.Reason)
+		o.line("The switch to %s failed: %s", target, r.Reason)
 		if r.Running == "" {
 			o.line("No kubelet is known to run well, so this node needs a person. Read journalctl -u kubelet, fix the cause, and see: kubelet-switch status")
 		} else {
@@ -229,7 +241,7 @@ func (o *output) history(h historyDocument) {
 			why = strings.TrimSpace(fmt.Sprintf("ignored %v %s", e.Ignored, why))
 		}
 		why = strings.Join(slices.DeleteFunc(append([]string{e.Cause, why}, e.Effects()...), func(s string) bool { return s == "" }), "; ")
-		rows = append(rows, []string{when(e), e.User, e.Trigger, cmp.Or(e.From.String(), "-"), cmp.Or(e.To.String(), "-"), string(e.Outcome), why})
+		rows = append(rows, []string{when(e), e.User, e.Trigger, cmp.Or(e.Origin().String(), "-"), cmp.Or(e.Target().String(), "-"), string(e.Outcome), why})
 	}
 	o.table(rows)
 }

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"os"
@@ -14,6 +15,9 @@ import (
 	"time"
 )
 
+// version is set by the linker, for one whose name does not tell.
+var version string
+
 func main() {
 	self, _ := os.Executable()
 	minor := strings.TrimPrefix(filepath.Base(self), "kubelet")
@@ -23,7 +27,7 @@ func main() {
 	}
 	switch {
 	case slices.Contains(os.Args, "--version"):
-		fmt.Printf("Kubernetes v%s.99\n", minor)
+		fmt.Println("Kubernetes", cmp.Or(version, "v"+minor+".99"))
 	case slices.Contains(os.Args, "--healthz-port=70000"):
 		fail("invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive")
 	case os.Getuid() != 0:

@@ -1,4 +1,4 @@
-// Package standin makes a node's tree with stand-in kubelets, and a stand-in API server on loopback,
+// Package standin makes a node's tree with stand-in kubelets, and a stand-in API server and mirror on loopback,
 // for the demo and for tests that need no real node. The product never imports it.
 package standin
 
@@ -47,12 +47,22 @@ func write(root, file, text string) error {
 	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), mode))
 }
 
+func script(version string) string {
+	minor, _, _ := strings.Cut(strings.TrimPrefix(version, "v1."), ".")
+	return fmt.Sprintf(kubelet, version, minor)
+}
+
+// Kubelet puts one in place, as a new file.
+func Kubelet(root, file, version string) error {
+	return errors.Join(os.RemoveAll(filepath.Join(root, file)), write(root, file, script(version)))
+}
+
 // Kubelets installs a kubelet for each version, such as v1.19.4, beneath the shell loader. It selects the first.
 func Kubelets(root string, versions ...string) error {
 	errs := []error{write(root, "/usr/bin/kubelet", shellLoader)}
 	for i, version := range versions {
 		minor, _, _ := strings.Cut(strings.TrimPrefix(version, "v1."), ".")
-		errs = append(errs, write(root, "/usr/bin/kubelet1."+minor, fmt.Sprintf(kubelet, version, minor)))
+		errs = append(errs, Kubelet(root, "/usr/bin/kubelet1."+minor, version))
 		if i == 0 {
 			errs = append(errs, write(root, "/etc/sysconfig/kubelet", "KUBELET_VER=1."+minor+"\nKUBELET_EXTRA_ARGS=\"-v=2\"\n"))
 		}

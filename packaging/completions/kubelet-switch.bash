@@ -2,14 +2,14 @@
 # This never runs kubelet-switch, so a tab can't switch anything.
 _kubelet_switch() {
   local now=${COMP_WORDS[COMP_CWORD]} command='' words='' word
-  local commands='list status check use rollback history install uninstall'
+  local commands='list status check use rollback add remove history install uninstall'
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     [[ -z $command && " $commands " == *" $word "* ]] && command=$word
   done
   case ${COMP_WORDS[COMP_CWORD - 1]} in
     --root) mapfile -t COMPREPLY < <(compgen -d -- "$now"); return ;;
     --kubeconfig) mapfile -t COMPREPLY < <(compgen -f -- "$now"); return ;;
-    --api-version | --timeout | --soak) ;;
+    --api-version | --timeout | --soak | --mirror | --sha256) ;;
     --rehearsal) words='full config' ;;
     -o | --output) words='text json prometheus' ;;
     --ignore)
@@ -19,16 +19,21 @@ _kubelet_switch() {
     *)
       if [[ $now == -* ]]; then
         words='--help --output --root --kubeconfig --api-version --timeout'
+        [[ $command == check || $command == use ]] && words+=' --add'
+        [[ $command == check || $command == use || $command == add ]] && words+=' --mirror --sha256'
         case $command in
           check | use | rollback) words+=' --dry-run --fix --drain --no-restart --rehearsal --soak --ignore --force --unattended' ;;
           '') words+=' --version' ;;
         esac
       elif [[ -z $command ]]; then
         words=$commands
-      elif [[ $command == use || $command == check ]]; then
-        words=latest
-        for word in /usr/bin/kubelet[0-9]*; do
-          [[ $word =~ /kubelet([0-9]+\.[0-9]+)$ ]] && words+=" ${BASH_REMATCH[1]}"
+      elif [[ $command == add ]]; then
+        compopt -o filenames 2>/dev/null
+        mapfile -t COMPREPLY < <(compgen -f -- "$now"); return
+      elif [[ $command == use || $command == check || $command == remove ]]; then
+        [[ $command == remove ]] || words=latest
+        for word in /usr/bin/kubelet[0-9]* /var/lib/kubelet-switch/kubelets/v*; do
+          [[ $command != remove && $word =~ /kubelet([0-9]+\.[0-9]+)$ || $word =~ /v([0-9].*)$ ]] && words+=" ${BASH_REMATCH[1]}"
         done
       fi
       ;;

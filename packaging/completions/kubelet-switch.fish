@@ -1,10 +1,15 @@
 # This never runs kubelet-switch, so a tab can't switch anything.
-set -l commands list status check use rollback history install uninstall
+set -l commands list status check use rollback add remove history install uninstall
 set -l switches '__fish_seen_subcommand_from check use rollback'
 
 complete -c kubelet-switch -f
 complete -c kubelet-switch -n "not __fish_seen_subcommand_from $commands" -a "$commands"
 complete -c kubelet-switch -n '__fish_seen_subcommand_from check use' -a 'latest (string replace -rf "^/usr/bin/kubelet(\d+\.\d+)\$" "\$1" /usr/bin/*)'
+complete -c kubelet-switch -n '__fish_seen_subcommand_from check use remove' -a '(command ls /var/lib/kubelet-switch/kubelets 2>/dev/null | string replace -rf "^v" "")'
+complete -c kubelet-switch -n '__fish_seen_subcommand_from add' -F
+complete -c kubelet-switch -n '__fish_seen_subcommand_from check use' -l add -d 'download the target if it is missing'
+complete -c kubelet-switch -n '__fish_seen_subcommand_from check use add' -l mirror -x -d 'download from this URL'
+complete -c kubelet-switch -n '__fish_seen_subcommand_from check use add' -l sha256 -x -d 'accept only this checksum'
 complete -c kubelet-switch -l help -d 'show help'
 complete -c kubelet-switch -l version -d 'print the version'
 complete -c kubelet-switch -l output -s o -xa 'text json prometheus' -d 'output format'

@@ -2,7 +2,7 @@
 # This never runs kubelet-switch, so a tab can't switch anything.
 
 local context state state_descr line
-local -a flags installed=(/usr/bin/kubelet<->.<->(N:t))
+local -a flags installed=(/usr/bin/kubelet<->.<->(N:t)) stored=(/var/lib/kubelet-switch/kubelets/v*(N:t))
 typeset -A opt_args
 
 flags=(
@@ -26,6 +26,13 @@ if (( ${words[(I)(check|use|rollback)]} )); then
     '--unattended[refuse what a person is warned of]'
   )
 fi
+(( ${words[(I)(check|use)]} )) && flags+=('--add[download the target if it is missing]')
+(( ${words[(I)(check|use|add)]} )) && flags+=('--mirror=[download from this URL]:URL:' '--sha256=[accept only this checksum]:checksum:')
 
-_arguments $flags '--version[print the version]' '1:command:(list status check use rollback history install uninstall)' '2::version:->version' && return
-[[ $state == version && $line[1] == (use|check) ]] && compadd latest ${installed#kubelet}
+_arguments $flags '--version[print the version]' '1:command:(list status check use rollback add remove history install uninstall)' '2::version:->version' && return
+[[ $state == version ]] || return
+case $line[1] in
+  use | check) compadd latest ${installed#kubelet} ${stored#v} ;;
+  remove) compadd ${stored#v} ;;
+  add) _files ;;
+esac

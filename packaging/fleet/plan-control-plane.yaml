@@ -34,7 +34,7 @@ spec:
   prepare:
     # Without a tag, the controller would use the kubelet's version as the tag.
     image: localhost/kubelet-switch:0.1.0
-    args: [check, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended, --drain]
+    args: [check, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended, --add, --drain]
     securityContext:
       privileged: true
   drain:
@@ -44,6 +44,6 @@ spec:
     deleteEmptydirData: false
   upgrade:
     image: localhost/kubelet-switch:0.1.0
-    args: [use, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended]
+    args: [use, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended, --add]
     securityContext:
       privileged: true

@@ -68,7 +68,7 @@ func TestPlansCheckThenDrainThenSwitch(t *testing.T) {
 		for verb, got := range map[string]upgradev1.ContainerSpec{"check": *spec.Prepare, "use": *spec.Upgrade} {
 			want := upgradev1.ContainerSpec{
 				Image:           spec.Upgrade.Image,
-				Args:            []string{verb, "$(" + versionVariable + ")", "--unattended"},
+				Args:            []string{verb, "$(" + versionVariable + ")", "--unattended", "--add"},
 				SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 			}
 			if verb == "check" {
@@ -79,6 +79,14 @@ func TestPlansCheckThenDrainThenSwitch(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestInstallPlanDisturbsNoPod(t *testing.T) {
+	install, workers := decode[upgradev1.Plan](t, "plan-install.yaml").Spec, decode[upgradev1.Plan](t, workersFile).Spec
+	want := upgradev1.ContainerSpec{Image: workers.Upgrade.Image, Args: []string{"install"}, SecurityContext: workers.Upgrade.SecurityContext}
+	if !reflect.DeepEqual(install.Upgrade, &want) || install.Drain != nil || install.Cordon || want.Image != "localhost/kubelet-switch:"+install.Version {
+		t.Errorf("%+v", install)
+	}
 }
 
 func TestAFailureStopsTheRollout(t *testing.T) {

@@ -32,6 +32,7 @@ func (e *Engine) Run(ctx context.Context, st *state.State, r *state.Record) erro
 // advance takes st.Current to its end. The command, the worker, the boot and the hooks all come here.
 func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) error {
 	o := e.Observer
+	defer e.releaseLoader()
 	s := phases.Switch{
 		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
 		Workload: o.Workload, Announce: e.Report.Announce, Progress: e.Progress, Boot: o.Host.BootID(), Resumed: resumed,

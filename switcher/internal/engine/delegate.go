@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -74,12 +75,12 @@ func (e *Engine) placeWorker() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var mount unix.Statfs_t
-	if unix.Statfs(filepath.Dir(worker), &mount) == nil && mount.Flags&unix.ST_NOEXEC != 0 {
-		if !holdsSelf(paths.Program) {
-			return "", fmt.Errorf("%s is mounted noexec, so this binary must be installed as %s", paths.State, paths.Program)
+	if e.Observer.Roots.NoExec(paths.State) {
+		i := slices.IndexFunc(paths.Programs, holdsSelf)
+		if i < 0 {
+			return "", fmt.Errorf("%s is mounted noexec, so this binary must be installed first: run kubelet-switch install", paths.State)
 		}
-		return paths.Program, nil
+		return paths.Programs[i], nil
 	}
 	if holdsSelf(paths.Worker) {
 		return paths.Worker, nil

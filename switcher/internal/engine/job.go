@@ -37,6 +37,9 @@ type Options struct {
 	Soak time.Duration
 	// Rehearsal is "full" or "config". Empty means full.
 	Rehearsal string
+	// Add fetches a target that is missing, from Mirror if that is set. SHA256 is the only checksum to accept.
+	Add            bool
+	Mirror, SHA256 string
 	// Progress hears of each step.
 	Progress func(step string) `json:"-"`
 }

@@ -19,28 +19,44 @@ import (
 // kubelet is kubelet.service, as the phases need it.
 type kubelet struct{ *Engine }
 
-func (k kubelet) Selected() (kubever.Minor, error) { return k.Observer.Selected() }
+func (k kubelet) Selected() (kubever.Build, error) { return k.Observer.Selection() }
 
-func (k kubelet) Stop() error { return k.Systemd.Stop() }
+// Stop keeps the kubelet down until Restart, even if systemd starts the unit again.
+func (k kubelet) Stop() (err error) {
+	k.releaseLoader()
+	if k.held, err = k.Store.HoldLoader(); err != nil {
+		return err
+	}
+	return k.Systemd.Stop()
+}
 
-func (k kubelet) Restart() error { return k.Systemd.Restart() }
+func (k kubelet) Restart() error {
+	k.releaseLoader()
+	return k.Systemd.Restart()
+}
+
+func (e *Engine) releaseLoader() {
+	if e.held != nil {
+		e.held()
+		e.held = nil
+	}
+}
 
 func (k kubelet) LastError(invocation string) string {
 	return k.Observer.Systemd.LastError(invocation, "")
 }
 
 func (k kubelet) Status() (service.Status, error) {
-	kubelets, err := k.Observer.Layout.Kubelets(k.Observer.Roots)
+	kubelets, _, err := k.Observer.Kubelets()
 	if err != nil {
 		return service.Status{}, err
 	}
 	return k.Observer.Systemd.Status(kubelets)
 }
 
-func (k kubelet) Installed(m kubever.Minor) bool { return k.binary(m).Problem == "" }
-
-func (k kubelet) binary(m kubever.Minor) inventory.Kubelet {
-	return inventory.Stat(k.Observer.Roots, m, k.Observer.Layout.Path(m))
+func (k kubelet) Installed(b kubever.Build) bool {
+	kubelets, _, _ := k.Observer.Kubelets() // what can't be listed is not there
+	return kubelets.Has(b)
 }
 
 func (k kubelet) Containers(ctx context.Context, e state.Expect) ([]state.Container, error) {
@@ -100,8 +116,9 @@ func (k kubelet) whyDown(ctx context.Context, e state.Expect, pod, invocation st
 // Verify returns once the wanted kubelet has proven itself, or failed to.
 func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Proof, error) {
 	o, k := e.Observer, kubelet{e}
-	binary := inventory.Kubelets{k.binary(want.Minor)}
-	binary.Recall(o.Roots)
+	kubelets, _, _ := o.Kubelets() // the minor must do then
+	wanted, _ := kubelets.Get(want.Build())
+	binary := inventory.Kubelets{wanted}
 	binary.Probe(ctx, o.Version, want.Minor)
 	probes := verify.Probes{
 		Status: k.Status, Follow: o.Host.Follow, Healthz: o.Host.Healthz, Version: binary[0].Version, Progress: e.Progress,

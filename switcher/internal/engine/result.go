@@ -87,7 +87,7 @@ func (e *Engine) ended(st *state.State, id string) *state.Record {
 
 // recalled is the result of a switch that another process has planned.
 func recalled(r *state.Record) (Result, error) {
-	return resultOf(plan.Verdict{Target: r.To, From: r.From, Restart: r.Restart}, r)
+	return resultOf(plan.Verdict{Target: r.To, From: r.From, Pin: r.Pin, FromPin: r.FromPin, Restart: r.Restart}, r)
 }
 
 // Error is why a verb could not run. Nothing has changed.

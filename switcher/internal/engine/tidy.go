@@ -31,6 +31,7 @@ func (e *Engine) tidy(ctx context.Context, st *state.State, mayBeCordoned bool) 
 	if err == nil {
 		e.sweep(n)
 	}
+	e.KeepWayBack(context.WithoutCancel(ctx), st)
 	if e.Systemd.Present() != nil {
 		e.Report.Publish()
 		return

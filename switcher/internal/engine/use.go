@@ -22,6 +22,7 @@ type Systemd interface {
 	Stop() error
 	Reload() error
 	Start(unit string) error
+	Retire(unit string)
 	Busy(unit string) (bool, error)
 	StartWorker(unit string, command []string) error
 	StartRetries(command []string) error
@@ -52,6 +53,7 @@ type Engine struct {
 
 	locked bool
 	state  *state.State // while locked, once recovered
+	held   func()       // releases the loader, while the kubelet must stay down
 }
 
 // Use is a switch, from the lock to its outcome. Cancelling ctx asks for an undo.
@@ -75,6 +77,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	}
 
 	e.Progress("checking")
+	e.KeepWayBack(ctx, st)
 	rules := Rules(j.Options)
 	rules.Acts = true
 	n, p, err := e.Plan(ctx, st, j.Goal, rules)
@@ -91,6 +94,9 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 		_ = e.Store.Append(r.Entry) // the refusal stands without its record
 		e.Report.Announce(r)
 		return resultOf(p.Verdict, r)
+	}
+	if err := e.storeSystem(n, r); err != nil {
+		return e.unlessBegun(j, err)
 	}
 	if !p.Changed {
 		p.Pods = nil // a result tells what happened to them, not what would

@@ -71,7 +71,7 @@ func (g Guard) proveApplied(ctx context.Context, st *state.State) error {
 	if n.Running() == n.Selected {
 		return g.proveRunning(ctx, n)
 	}
-	j := engine.NewJob(g.Options, plan.Goal{Version: n.Selected.String()}, "apply")
+	j := engine.NewJob(g.Options, plan.Goal{Version: n.Selected.String(), AsWritten: true}, "apply")
 	result, err := g.Use(ctx, j)
 	switch {
 	case err != nil, result.OK, result.Outcome == state.RolledBack:

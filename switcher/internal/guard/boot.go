@@ -114,7 +114,7 @@ func unusable(n observe.Node) string {
 }
 
 func (g Guard) runsWell(ctx context.Context, n observe.Node) bool {
-	_, err := g.Verify(ctx, verify.Want{Minor: n.Selected, Expect: plan.AtBoot(n), Timeout: g.timeout(), APIMayBeAway: true})
+	_, err := g.Verify(ctx, verify.Want{Minor: n.Selected, Pin: n.Pin, Expect: plan.AtBoot(n), Timeout: g.timeout(), APIMayBeAway: true})
 	return err == nil
 }
 

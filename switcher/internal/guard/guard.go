@@ -38,7 +38,8 @@ type attempt func(target kubever.Minor, o engine.Options, cause string) (state.O
 // switching makes real switches. The caller holds the lock.
 func (g Guard) switching(ctx context.Context, trigger string) attempt {
 	return func(target kubever.Minor, o engine.Options, cause string) (state.Outcome, error) {
-		j := engine.NewJob(o, plan.Goal{Version: target.String()}, trigger)
+		// Only a selection that is put back is forced, and that must not move to another patch.
+		j := engine.NewJob(o, plan.Goal{Version: target.String(), AsWritten: o.Force}, trigger)
 		j.Cause = cause
 		result, err := g.Use(ctx, j)
 		return result.Outcome, err
@@ -48,8 +49,16 @@ func (g Guard) switching(ctx context.Context, trigger string) attempt {
 // look reads the files and the unit, for a decision that needs no record.
 func (g Guard) look() (observe.Node, error) { return g.Observer.Node(&state.State{}) }
 
-// write selects a kubelet, and does nothing else.
+// write puts a minor back, with the pin that the file has for it, and does nothing else.
 func (g Guard) write(target kubever.Minor) error {
+	n, err := g.look()
+	if err != nil {
+		return err
+	}
+	return g.writeBuild(plan.AsWritten(n, target))
+}
+
+func (g Guard) writeBuild(target kubever.Build) error {
 	n, err := g.look()
 	if err != nil {
 		return err
@@ -91,7 +100,7 @@ func (g Guard) replace(ctx context.Context, gone kubever.Minor, candidates []kub
 	if err != nil {
 		return false, err
 	}
-	g.Observer.Ask(ctx, &n, observe.Questions{})
+	g.Observer.Ask(ctx, &n, observe.Questions{Versions: []kubever.Minor{gone}})
 	o := g.Options
 	o.Drain, o.Soak = false, 0
 	if n.Cluster.Unreachable != "" || len(n.Cluster.Unasked) > 0 {
@@ -99,7 +108,7 @@ func (g Guard) replace(ctx context.Context, gone kubever.Minor, candidates []kub
 		newer := func(k kubever.Minor) int { return max(0, k.Compare(gone)) }
 		candidates = slices.SortedStableFunc(slices.Values(candidates), func(a, b kubever.Minor) int { return newer(a) - newer(b) })
 	}
-	for _, k := range candidates {
+	for _, k := range withStored(n, gone, candidates) {
 		outcome, err := try(k, o, cause)
 		if err != nil || outcome == state.Switched || outcome == state.Selected || outcome == state.Unchanged {
 			return err == nil, err
@@ -114,8 +123,8 @@ func (g Guard) follow(try attempt) error {
 	if err != nil || n.Selected.IsZero() || !n.Joined {
 		return err
 	}
-	for _, k := range slices.Backward(n.Kubelets.Minors()) {
-		if n.Selected.Before(k) || k == n.Selected && n.Unit.Process.Replaced {
+	for _, k := range slices.Backward(distributed(n)) {
+		if n.Selected.Before(k) || k == n.Selected && (n.Unit.Process.Replaced || n.Pin != "") {
 			if outcome, err := try(k, g.Options, ""); err != nil || outcome != state.Refused {
 				return err
 			}

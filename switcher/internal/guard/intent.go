@@ -30,7 +30,7 @@ func (g Guard) liveRoots() paths.Roots { return paths.Under(g.Observer.Roots.Dat
 
 func (g Guard) liveSelection() kubever.Minor {
 	selected, _ := layout.Selected(g.Observer.Layout, g.liveRoots(), g.Observer.Launch().LookupEnv)
-	return selected
+	return selected.Minor
 }
 
 // lastIntent is what we last saw in this snapshot. If we saw nothing, it is still the running system's.

@@ -65,7 +65,7 @@ func (g Guard) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
 	var errs []error
 	// Even one that is gone: the boot then checks a replacement, and starts none unchecked.
 	if selected, _ := g.Observer.Selected(); !was.IsZero() && selected != was {
-		errs = append(errs, g.selectInSnapshot(was, u.chosen))
+		errs = append(errs, g.selectedInSnapshot(was, u.chosen, g.write(was)))
 	} else {
 		errs = append(errs, g.noteIntent(selected, u.chosen))
 	}
@@ -87,7 +87,7 @@ func (g Guard) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
 // selecting checks and selects, in place of a switch.
 func (g Guard) selecting(ctx context.Context) attempt {
 	return func(target kubever.Minor, o engine.Options, _ string) (state.Outcome, error) {
-		why, err := g.refusal(ctx, target, o)
+		build, why, err := g.judge(ctx, plan.Goal{Version: target.String()}, o)
 		if err != nil {
 			return state.Refused, fmt.Errorf("kubelet %s was not judged: %w", target, err)
 		}
@@ -95,20 +95,27 @@ func (g Guard) selecting(ctx context.Context) attempt {
 			g.Reporter.Log(true, fmt.Sprintf("the new snapshot does not select kubelet %s: %s", target, why))
 			return state.Refused, nil
 		}
-		return state.Selected, g.selectInSnapshot(target, false)
+		return state.Selected, g.selectedInSnapshot(target, false, g.writeBuild(build))
 	}
 }
 
 // refusal returns the first error that the checks find with a kubelet, or nothing.
 func (g Guard) refusal(ctx context.Context, target kubever.Minor, o engine.Options) (string, error) {
-	o.Drain, o.Fix = false, false
-	_, p, err := g.Plan(ctx, g.Store.Peek(), plan.Goal{Version: target.String()}, engine.Rules(o))
-	first, _ := finding.FirstError(p.Findings)
-	return first.Summary(), err
+	_, why, err := g.judge(ctx, plan.Goal{Version: target.String(), AsWritten: true}, o)
+	return why, err
 }
 
-func (g Guard) selectInSnapshot(target kubever.Minor, chosen bool) error {
-	if err := g.write(target); err != nil {
+// judge is refusal for any goal, with the build that it leads to.
+func (g Guard) judge(ctx context.Context, goal plan.Goal, o engine.Options) (kubever.Build, string, error) {
+	o.Drain, o.Fix = false, false
+	_, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(o))
+	first, _ := finding.FirstError(p.Findings)
+	return kubever.Build{Minor: p.Target, Pin: p.Pin}, first.Summary(), err
+}
+
+// selectedInSnapshot tells of a selection, unless writing it has failed.
+func (g Guard) selectedInSnapshot(target kubever.Minor, chosen bool, err error) error {
+	if err != nil {
 		return err
 	}
 	g.Reporter.Log(false, fmt.Sprintf("the new snapshot selects kubelet %s", target))

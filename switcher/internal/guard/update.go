@@ -10,6 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/launch"
+	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/policy"
@@ -143,10 +144,15 @@ func (g Guard) restore(r policy.Reaction, t policy.Transaction, try attempt) err
 func (g Guard) packaged() policy.Disk {
 	o := g.Observer
 	d := policy.Disk{Kubelets: map[kubever.Minor]inventory.FileID{}, Enabled: units.Enabled(o.Disk(), launch.UnitName)}
-	kubelets, _ := o.Layout.Kubelets(o.Roots)
+	kubelets, _, _ := o.Kubelets()
+	selection, _ := o.Disk().Read(o.Layout.SelectionFile())
 	for _, k := range kubelets {
-		k.ID.Device = 0
-		d.Kubelets[k.Minor] = k.ID
+		// Of the store, only the pinned build stands for its minor.
+		_, taken := d.Kubelets[k.Minor]
+		if k.Source != inventory.Store || !taken && k.Build() == layout.Pin(selection) && o.Control().Pins {
+			k.ID.Device = 0
+			d.Kubelets[k.Minor] = k.ID
+		}
 	}
 	d.Selected, _ = o.Selected()
 	if info, err := o.Disk().Entry(o.Layout.Loader()); err == nil {

@@ -1,10 +1,12 @@
 package inventory
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os/exec"
+	"regexp"
 	"strings"
 	"time"
 
@@ -33,14 +35,25 @@ func Direct(limit time.Duration) Asker {
 	}
 }
 
-// Sandboxed asks programs that are not the node's own. Where no sandbox can be made it is Direct.
-func Sandboxed(limit time.Duration) Asker {
+// Confined asks a program that has never run here, and only in the sandbox.
+func Confined(limit time.Duration) Asker {
 	return func(ctx context.Context, program string) (string, error) {
 		out, err := sandbox.Exec(ctx, sandbox.Spec{Program: program, Args: []string{"--version"}, Env: askEnv}, limit)
 		if errors.Is(err, sandbox.ErrUnavailable) {
-			return Direct(limit)(ctx, program)
+			return "", fmt.Errorf("was not run, since %w", err)
 		}
 		return answer(out, err, limit)
+	}
+}
+
+// Sandboxed asks a tree's programs. Where no sandbox can be made it is Direct.
+func Sandboxed(limit time.Duration) Asker {
+	return func(ctx context.Context, program string) (string, error) {
+		version, err := Confined(limit)(ctx, program)
+		if errors.Is(err, sandbox.ErrUnavailable) {
+			return Direct(limit)(ctx, program)
+		}
+		return version, err
 	}
 }
 
@@ -63,4 +76,11 @@ func answer(out string, err error, limit time.Duration) (string, error) {
 		}
 	}
 	return "", fmt.Errorf("is not a kubelet: --version printed %.60q", strings.TrimSpace(out))
+}
+
+// IsWrapper reports whether a file's first bytes are those of a script that leaves the version to another
+// program. A copy of it would not be a copy of the kubelet.
+func IsWrapper(head []byte) bool {
+	tellsIt, _ := regexp.Match(`(?m)^[^#\n]*Kubernetes v1\.\d+\.\d`, head)
+	return bytes.HasPrefix(head, []byte("#!")) && !tellsIt
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 
 	"kubelet-switch/switcher/internal/atomicfile"
-	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
 )
 
@@ -14,8 +13,9 @@ const cacheFormat = 1
 
 // cache holds only good answers: a failure may be a passing one.
 type cache struct {
-	Format   int                      `json:"format"`
-	Kubelets map[kubever.Minor]cached `json:"kubelets"`
+	Format int `json:"format"`
+	// Kubelets has a package under its minor, and any other under its path.
+	Kubelets map[string]cached `json:"kubelets"`
 }
 
 type cached struct {
@@ -23,7 +23,14 @@ type cached struct {
 	Version string `json:"version"`
 }
 
-func readCache(roots paths.Roots) map[kubever.Minor]cached {
+func (k Kubelet) cacheKey() string {
+	if k.Source == Package {
+		return k.Minor.String()
+	}
+	return k.Path
+}
+
+func readCache(roots paths.Roots) map[string]cached {
 	var c cache
 	if data, err := roots.Read(paths.Cache); err != nil || json.Unmarshal(data, &c) != nil || c.Format != cacheFormat {
 		return nil
@@ -35,9 +42,10 @@ func readCache(roots paths.Roots) map[kubever.Minor]cached {
 func (ks Kubelets) Recall(roots paths.Roots) {
 	known := readCache(roots)
 	for i, k := range ks {
-		if c, ok := known[k.Minor]; ok && k.Problem == "" && c.FileID == k.ID {
-			if v, err := kubever.Parse(c.Version); err == nil && v.Minor == k.Minor {
-				ks[i].Version = c.Version
+		if c, ok := known[k.cacheKey()]; ok && k.Problem == "" && c.FileID == k.ID {
+			k.accept(c.Version, nil)
+			if k.Problem == "" {
+				ks[i] = k
 			}
 		}
 	}
@@ -45,10 +53,10 @@ func (ks Kubelets) Recall(roots paths.Roots) {
 
 // Remember stores the versions, if it can: without the cache only time is lost.
 func (ks Kubelets) Remember(roots paths.Roots) {
-	c := cache{cacheFormat, map[kubever.Minor]cached{}}
+	c := cache{cacheFormat, map[string]cached{}}
 	for _, k := range ks {
 		if k.Version != "" && k.Problem == "" {
-			c.Kubelets[k.Minor] = cached{k.ID, k.Version}
+			c.Kubelets[k.cacheKey()] = cached{k.ID, k.Version}
 		}
 	}
 	if maps.Equal(c.Kubelets, readCache(roots)) {

@@ -3,6 +3,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,13 +43,18 @@ func (id FileID) SameFile(o FileID) bool {
 
 // Kubelet is one installed binary.
 type Kubelet struct {
-	Minor    kubever.Minor
-	Path     string // on the node
-	Resolved string // on this machine
-	ID       FileID
-	Modified time.Time
-	Version  string // as it reports it; empty until probed
-	Problem  string // why it can't be used
+	Minor kubever.Minor
+	// Pin is the version under which it is, or would be, in the store. A package has none.
+	Pin    string
+	Source Source
+	// Kept marks a copy in the store that nobody asked for. Aside marks one that its minor does not stand for.
+	Kept, Aside bool
+	Path        string // on the node
+	Resolved    string // on this machine
+	ID          FileID
+	Modified    time.Time
+	Version     string // as it reports it; empty until probed
+	Problem     string // why it can't be used
 	// Silent means that Problem is only that it gave no answer in time.
 	Silent bool
 }
@@ -56,13 +62,14 @@ type Kubelet struct {
 // Kubelets are in version order.
 type Kubelets []Kubelet
 
-func (ks Kubelets) Find(m kubever.Minor) (Kubelet, bool) {
+// Find returns the kubelet that a minor stands for: see Mark.
+func (ks Kubelets) Find(m kubever.Minor) (found Kubelet, ok bool) {
 	for _, k := range ks {
-		if k.Minor == m {
-			return k, true
+		if k.Minor == m && !k.Aside && (!ok || k.Problem == "") {
+			found, ok = k, true
 		}
 	}
-	return Kubelet{}, false
+	return found, ok
 }
 
 // Usable reports whether m is installed, with no known problem.
@@ -71,22 +78,32 @@ func (ks Kubelets) Usable(m kubever.Minor) bool {
 	return ok && k.Problem == ""
 }
 
+// Minors leaves out those of which there is only a kept copy.
 func (ks Kubelets) Minors() []kubever.Minor {
-	minors := make([]kubever.Minor, len(ks))
-	for i, k := range ks {
-		minors[i] = k.Minor
+	minors := []kubever.Minor{}
+	for _, k := range ks {
+		if k.Offered() {
+			minors = append(minors, k.Minor)
+		}
 	}
-	return minors
+	return slices.Compact(minors)
 }
 
 // Stat looks at one kubelet without running it.
 func Stat(roots paths.Roots, m kubever.Minor, path string) Kubelet {
-	k := Kubelet{Minor: m, Path: path}
-	var info fs.FileInfo
-	var err error
-	if k.Resolved, err = roots.Resolve(k.Path); err == nil {
-		info, err = os.Stat(k.Resolved)
+	resolved, err := roots.Resolve(path)
+	k := Open(m, resolved)
+	k.Path = path
+	if err != nil {
+		k.Problem = "can't run: " + cause(err)
 	}
+	return k
+}
+
+// Open is Stat for a path on this machine.
+func Open(m kubever.Minor, file string) Kubelet {
+	k := Kubelet{Minor: m, Source: Package, Path: file, Resolved: file}
+	info, err := os.Stat(file)
 	switch {
 	case err != nil:
 		k.Problem = "can't run: " + cause(err)
@@ -123,8 +140,11 @@ func (k *Kubelet) accept(version string, err error) {
 		return
 	}
 	k.Version = version
-	if v, err := kubever.Parse(version); err != nil || v.Minor != k.Minor {
-		k.Problem = fmt.Sprintf("reports %s, which is not %s", version, k.Minor)
+	if k.Source == System { // only its answer tells what it is
+		k.Minor, k.Pin = kubever.Pinned(version).Minor, kubever.Pinned(version).Pin
+	}
+	if v, err := kubever.Parse(version); err != nil || v.Minor != k.Minor || k.Pin != "" && version != k.Pin {
+		k.Problem = fmt.Sprintf("reports %s, which is not %s", version, cmp.Or(k.Build().String(), "a full version"))
 	}
 }
 

@@ -12,7 +12,7 @@ func (u Unit) Locate(disk Unit) (located Unit, stale bool) {
 	located.Commands = slices.Clone(u.Commands)
 	for i := range min(len(u.Commands), len(disk.Commands)) {
 		written := disk.Commands[i]
-		located.Commands[i] = Command{locate(u.Commands[i].Words, written.Words), written.literal}
+		located.Commands[i] = Command{Words: locate(u.Commands[i].Words, written.Words), literal: written.literal}
 	}
 	located.Environment = locate(u.Environment, disk.Environment)
 	located.Dir.Source, located.Type.Source, located.conditions = disk.Dir.Source, disk.Type.Source, disk.conditions

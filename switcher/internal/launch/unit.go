@@ -35,6 +35,8 @@ type Command struct {
 	Words []Arg // the program first
 	// literal is the prefix ":", which turns variables off.
 	literal bool
+	// written is its line, before specifiers.
+	written string
 }
 
 type EnvFile struct {

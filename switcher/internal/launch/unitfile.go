@@ -62,6 +62,7 @@ func (a Arg) trimmed() Arg {
 }
 
 func (r *unitReader) set(key string, value Arg) {
+	written := value.Text
 	value = withSpecifiers(value)
 	switch key {
 	case "[Unit]ConditionPathExists":
@@ -70,7 +71,11 @@ func (r *unitReader) set(key string, value Arg) {
 		if value.Text == "" {
 			r.Commands, r.noCommandAt = nil, value.Source
 		}
+		earlier := len(r.Commands)
 		r.addCommands(value)
+		if len(r.Commands) == earlier+1 {
+			r.Commands[earlier].written = written
+		}
 	case "[Service]ExecStartPre":
 		words := closedWords(value)
 		r.before = appendOrReset(r.before, value, words[:min(1, len(words))]...)
@@ -148,7 +153,7 @@ func (r *unitReader) addCommand(words []Arg) {
 	if strings.Contains(prefixes, "@") && len(words) > 1 {
 		words = slices.Delete(words, 1, 2) // argv[0]
 	}
-	r.Commands = append(r.Commands, Command{words, strings.Contains(prefixes, ":")})
+	r.Commands = append(r.Commands, Command{Words: words, literal: strings.Contains(prefixes, ":")})
 }
 
 // specifier knows those that don't depend on the running system. Any other stays as it is written.

@@ -11,7 +11,9 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/store"
 	"kubelet-switch/switcher/internal/sysconfig"
 )
 
@@ -19,15 +21,15 @@ import (
 type Names interface {
 	// Loader is the program that the kubelet's unit starts.
 	Loader() string
-	// Path is where the kubelet of a minor is installed.
+	// Path is where the distribution installs the kubelet of a minor.
 	Path(kubever.Minor) string
-	// SelectionFile holds the selection, and the operator's extra arguments.
+	// SelectionFile holds the selection. The operator may keep more in it.
 	SelectionFile() string
 	// Selects reads the selection file's content. The finding says why that selects none.
-	Selects(data []byte, env Env) (kubever.Minor, finding.Finding)
-	// Select returns the content with a minor selected. The finding says why that is nil.
-	Select(data []byte, minor kubever.Minor) ([]byte, finding.Finding)
-	// Command is what an operator types for a task.
+	Selects(data []byte, env Env) (kubever.Build, finding.Finding)
+	// Select returns the content with a build selected. The finding says why that is nil.
+	Select(data []byte, b kubever.Build) ([]byte, finding.Finding)
+	// Command is what an operator types for a task. It is empty for one that such a node never needs.
 	Command(Task, kubever.Minor) string
 	Hooks() []Hook
 }
@@ -35,7 +37,11 @@ type Names interface {
 // Layout is one kind of node.
 type Layout interface {
 	Names
-	// Kubelets lists them in version order, without running any.
+	// Unit reads kubelet.service from its files.
+	Unit(paths.Roots) (launch.Unit, error)
+	// Control tells what follows from the program that the unit starts.
+	Control(paths.Roots, launch.Program) Control
+	// Kubelets lists the distribution's in version order, without running any.
 	Kubelets(paths.Roots) (inventory.Kubelets, error)
 	// Overwriters are the packages whose scripts write the selection.
 	Overwriters(paths.Roots) Overwriters
@@ -43,14 +49,25 @@ type Layout interface {
 	BootedSnapshot() uint64
 	// PendingSnapshot is nil if the next boot uses the running system.
 	PendingSnapshot() *Pending
-	// InstallLoader returns the steps that have the unit start paths.Program, or why it must not.
+	// Places are where this program may be installed, the best first.
+	Places(paths.Roots) []string
+	// Watchers are the units that InstallLoader enables.
+	Watchers() []string
+	// InstallLoader returns the steps that have the unit start this program, or why it must not.
 	InstallLoader(context.Context, files.Disk, Selection, inventory.Asker) ([]Step, []finding.Finding)
 	// RemoveLoader returns the steps that bring the distribution's own way back, or why they can't.
 	RemoveLoader(files.Disk, Selection) ([]Step, []finding.Finding)
 }
 
-// Choose returns the layout of a node.
-func Choose() Layout { return openSUSE{} }
+// Control is how far a selection has a say in what the unit starts.
+type Control struct {
+	// Pins means that the loader can start a stored build.
+	Pins bool
+	// Own means that the unit starts the distribution's one kubelet itself, which thus is the selected one.
+	Own bool
+	// Refusal says why the unit can't be taken over, and Stale that it has changed since it was. Either may be zero.
+	Refusal, Stale finding.Finding
+}
 
 // Env looks into the environment that the loader starts with.
 type Env = sysconfig.Env
@@ -81,25 +98,42 @@ type Step struct {
 
 // Selection is what our loader would start.
 type Selection struct {
-	Minor kubever.Minor
-	// Unselected says why Minor is none.
+	Build kubever.Build
+	// Unselected says why Build is none.
 	Unselected finding.Finding
 	Usable     bool
 	Env        Env
+	// Own is as in Control.
+	Own bool
+	// Without is the distribution's kubelet that the unit would start without our loader, if there is one.
+	Without inventory.Kubelet
+	// Program is where this program is installed.
+	Program string
 }
 
 // Selected returns the selected kubelet, or why there is none.
-func Selected(l Names, roots paths.Roots, env Env) (kubever.Minor, finding.Finding) {
+func Selected(l Names, roots paths.Roots, env Env) (kubever.Build, finding.Finding) {
 	data, err := roots.Read(l.SelectionFile())
 	missing := errors.Is(err, fs.ErrNotExist)
 	if err != nil && !missing {
-		return kubever.Minor{}, Unreadable(l, err)
+		return kubever.Build{}, Unreadable(l, err)
 	}
 	selected, why := l.Selects(data, env)
 	if selected.IsZero() && missing {
 		why.Message += ": the file does not exist"
 	}
 	return selected, why
+}
+
+// Pin returns the stored build that a selection file names, whether or not that counts just now.
+func Pin(data []byte) kubever.Build { return sysconfig.Pin(data) }
+
+// PathOf is the file that the loader runs for a build.
+func PathOf(l Names, b kubever.Build) string {
+	if b.Pin != "" {
+		return store.Path(b.Pin)
+	}
+	return l.Path(b.Minor)
 }
 
 // Unreadable is the finding for a selection file that is of no use.

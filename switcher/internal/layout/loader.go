@@ -31,6 +31,10 @@ func (openSUSE) InstallLoader(ctx context.Context, d files.Disk, s Selection, as
 	if !d.Has(loader) {
 		return []Step{link}, nil
 	}
+	if data, _ := d.Read(sysconfigFile); Pin(data).Minor == s.Build.Minor && !s.Build.IsZero() && Pin(data).Pin != s.Without.Version && s.Without.Version != "" {
+		return nil, []finding.Finding{finding.Sysconfig.Error(fmt.Sprintf("%s starts kubelet %s, and the new loader would start %s from the store", loader, s.Without.Version, Pin(data))).
+			At(finding.Source{File: sysconfigFile}).WithHint("remove the line that sets " + sysconfig.PinKey)}
+	}
 	if found := disagreement(ctx, d, s, ask); found != nil {
 		return nil, found
 	}
@@ -44,7 +48,7 @@ func disagreement(ctx context.Context, d files.Disk, s Selection, ask inventory.
 	if strings.HasPrefix(string(script), "#!") && strings.Contains(string(script), sysconfig.Key) {
 		data, _ := d.Read(sysconfigFile)
 		value, known := sysconfig.ShellValue(data, s.Env)
-		if !known && s.Minor.IsZero() {
+		if !known && s.Build.Minor.IsZero() {
 			return []finding.Finding{s.Unselected}
 		}
 		if d.Roots.Exists(loader + value) {
@@ -61,7 +65,7 @@ func disagreement(ctx context.Context, d files.Disk, s Selection, ask inventory.
 	}
 	picks := "none"
 	if s.Usable {
-		picks = s.Minor.String()
+		picks = s.Build.Minor.String()
 	}
 	// If the old one starts none, nothing can get worse.
 	if old == "" || old == picks {
@@ -71,18 +75,21 @@ func disagreement(ctx context.Context, d files.Disk, s Selection, ask inventory.
 		At(finding.Source{File: sysconfigFile}).WithHint(fmt.Sprintf("see that %s%s is installed, and that the file says %s=%[2]s", loader, old, sysconfig.Key))}
 }
 
-func (openSUSE) RemoveLoader(d files.Disk, s Selection) (steps []Step, found []finding.Finding) {
+func (l openSUSE) RemoveLoader(d files.Disk, s Selection) (steps []Step, found []finding.Finding) {
 	ours, saved := loaderIsOurs(d), d.Has(savedLoader)
 	if ours && !saved {
 		return nil, []finding.Finding{finding.Config.Error("there is no old loader to bring back, and without " + loader + " no kubelet starts").
-			WithHint("install openSUSE's in its place: zypper install " + kubeletPackage(s.Minor) + "-common")}
+			WithHint("install openSUSE's in its place: zypper install " + kubeletPackage(s.Build.Minor) + "-common")}
+	}
+	if found := wouldChange(l, s); ours && s.Usable && found != nil {
+		return nil, found
 	}
 	// The old loader must read the same kubelet from the file as ours does.
 	data, _ := d.Read(sysconfigFile)
 	value, _ := sysconfig.ShellValue(data, s.Env)
-	if ours && !s.Minor.IsZero() && value != s.Minor.String() {
+	if ours && !s.Build.Minor.IsZero() && value != s.Build.Minor.String() {
 		steps = append(steps, Step{sysconfigFile, func() error {
-			plain, err := sysconfig.Set(data, s.Minor)
+			plain, err := sysconfig.Set(data, s.Build.Minor)
 			if err != nil {
 				return err
 			}

@@ -1,13 +1,14 @@
 package layout
 
 import (
+	"bytes"
 	"cmp"
-	"errors"
 	"slices"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/sysconfig"
 )
@@ -28,29 +29,31 @@ func (openSUSE) Path(m kubever.Minor) string { return loader + m.String() }
 
 func (openSUSE) SelectionFile() string { return sysconfigFile }
 
-func (l openSUSE) Selects(data []byte, env Env) (kubever.Minor, finding.Finding) {
-	selected, err := sysconfig.Selected(data, env)
-	return selected, l.fault(err)
+func (l openSUSE) Selects(data []byte, env Env) (kubever.Build, finding.Finding) {
+	selected, err := sysconfig.Selection(data, env)
+	return selected, fault(l, err)
 }
 
-func (l openSUSE) Select(data []byte, minor kubever.Minor) ([]byte, finding.Finding) {
-	edited, err := sysconfig.Set(data, minor)
-	return edited, l.fault(err)
+func (l openSUSE) Select(data []byte, b kubever.Build) ([]byte, finding.Finding) {
+	edited, err := sysconfig.Select(data, b)
+	return edited, fault(l, err)
 }
 
-func (l openSUSE) fault(err error) finding.Finding {
-	if err == nil {
-		return finding.Finding{}
-	}
-	f := Unreadable(l, err)
-	if e, ok := errors.AsType[*sysconfig.Error](err); ok {
-		f.Message, f.Line = e.Cause, e.Line
-		if e.Editable {
-			f.Hint = "select a kubelet: kubelet-switch use VERSION"
-		}
-	}
-	return f
+func (openSUSE) Unit(roots paths.Roots) (launch.Unit, error) {
+	return launch.ReadUnit(roots, loader, sysconfigFile)
 }
+
+// Control knows openSUSE's own loader by its being a script.
+func (openSUSE) Control(roots paths.Roots, program launch.Program) Control {
+	if program.Kind != launch.Loader {
+		program.Path = loader
+	}
+	return Control{Pins: !bytes.HasPrefix(head(roots, program.Path), []byte("#!"))}
+}
+
+func (openSUSE) Places(paths.Roots) []string { return []string{paths.Program} }
+
+func (openSUSE) Watchers() []string { return nil }
 
 func kubeletPackage(m kubever.Minor) string {
 	return "kubernetes" + cmp.Or(m.String(), "1.X") + "-kubelet"

@@ -8,7 +8,7 @@ import (
 )
 
 func TestOnlyKubeletsAreListedInVersionOrder(t *testing.T) {
-	kubelets, err := Choose().Kubelets(testtree.New(t, testtree.Files{
+	kubelets, err := OpenSUSE().Kubelets(testtree.New(t, testtree.Files{
 		loader: "", loader + "-switch": "", loader + "1.19.rpmsave": "", loader + "1.9": "", loader + "1.10": "-> /none", loader + "1.20/x": "",
 	}))
 	testtree.Must(t, err)

@@ -28,10 +28,10 @@ func (o *Observer) Drift(ctx context.Context, n *Node) *Rehearsed {
 	}
 	if written, err := o.writtenUnit(); n.StaleUnit && err == nil { // the next boot goes by the files
 		n.Definition, n.Launch = written, launch.Resolve(o.Roots, written)
-		n.Program = launch.Identify(o.Roots, n.Launch.Program.Text, o.Layout.Loader())
+		n.Program = o.program(n.Launch)
 	}
 	o.askHost(ctx, n)
-	return new(o.rehearse(ctx, *n, Start{Minor: n.Selected, Rehearse: n.Program.Kind != launch.Wrapper}))
+	return new(o.rehearse(ctx, *n, Start{Minor: n.Selected, Pin: n.Pin, Rehearse: n.Control.Own || n.Program.Kind != launch.Wrapper}))
 }
 
 func (o *Observer) changedSinceStart(n Node) bool {

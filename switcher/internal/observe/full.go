@@ -36,17 +36,17 @@ type Full struct {
 // RehearseFully starts the target with these checkpoints replaced, or with nil left out. If that fails it
 // also starts the way back, to tell whether the fault is there already.
 func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehearsed, checkpoints map[string][]byte) *Full {
-	o.Progress("rehearsing kubelet " + target.Minor.String())
+	o.Progress("rehearsing kubelet " + target.Build().String())
 	full := o.startFully(ctx, n, target, checkpoints)
 	full.MissingBefore = n.Definition.MissingBefore(o.Roots)
 	if full.Death == "" && full.NewPod == "" {
 		return full
 	}
 	if !back.Rehearse {
-		full.CurrentToo = back.Minor == target.Minor && len(target.Edits) == 0
+		full.CurrentToo = back.Build() == target.Build() && len(target.Edits) == 0
 		return full
 	}
-	o.Progress("rehearsing kubelet " + back.Minor.String())
+	o.Progress("rehearsing kubelet " + back.Build().String())
 	current := o.startFully(ctx, n, back, nil)
 	full.CurrentToo = full.Death != "" && current.Death != "" || full.NewPod != "" && current.NewPod != ""
 	return full
@@ -57,7 +57,7 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 	if !local || r.Launch.UsesDocker(r.Minor) {
 		return &Full{NotRun: "it needs a CRI runtime on a Unix socket", NotHere: true}
 	}
-	k, _ := n.Kubelets.Find(r.Minor)
+	k, _ := n.Kubelets.Get(r.Build())
 	spec := fullrehearsal.Spec{Program: k.Resolved, Launch: r.Launch, Roots: o.Roots, Socket: socket, Limit: o.Limit, Checkpoints: map[string][]byte{}}
 	maps.Copy(spec.Checkpoints, checkpoints)
 	// The kubelet's own credential, whatever --kubeconfig says.

@@ -21,7 +21,11 @@ type Node struct {
 	Now      time.Time
 	Layout   layout.Names
 	Kubelets inventory.Kubelets
+	// System is the distribution's one kubelet, on a node that has only one. It may be of no use.
+	System   inventory.Kubelet
 	Selected kubever.Minor
+	// Pin is the selected stored build, if the selection is one.
+	Pin string
 	// Unselected says why Selected is none.
 	Unselected finding.Finding
 	// Joined is true too for a standalone kubelet, which has no cluster to wait for.
@@ -31,6 +35,7 @@ type Node struct {
 	Launch     launch.Launch
 	// Program is what the unit starts.
 	Program launch.Program
+	Control layout.Control
 	// StaleUnit means that the unit's files have changed since systemd read them.
 	StaleUnit bool
 	Unit      service.Status
@@ -83,27 +88,68 @@ func (n Node) Current() kubever.Minor {
 	return cmp.Or(n.Running(), n.Selected)
 }
 
+// Selection is the selected build.
+func (n Node) Selection() kubever.Build { return kubever.Build{Minor: n.Selected, Pin: n.Pin} }
+
+// Written is the stored build that the selection file names, even if that does not count just now.
+func (n Node) Written() kubever.Build { return layout.Pin(n.Files[n.Layout.SelectionFile()]) }
+
+// CurrentBuild is Current, down to the binary.
+func (n Node) CurrentBuild() kubever.Build {
+	running := n.Unit.Process.Build()
+	switch {
+	case n.Running().IsZero() || n.RunsBuild(n.Selection()):
+		return n.Selection()
+	case !n.Control.Pins && !n.Control.Own:
+		running.Pin = ""
+	}
+	return running
+}
+
+// ProvenBuild is the last kubelet that ran well: our copy of it, if the distribution's is no longer the same.
+func (n Node) ProvenBuild() kubever.Build {
+	proven := n.State.Proven
+	stored, kept := n.Kubelets.Get(kubever.Pinned(proven.Version))
+	own, installed := n.Kubelets.Get(kubever.Build{Minor: proven.Minor})
+	same := installed && (own.Twin(stored) || !stored.Kept && own.Version == proven.Version)
+	if kept && (n.Control.Pins && !same || stored.Build() == n.Selection()) {
+		return stored.Build()
+	}
+	return kubever.Build{Minor: proven.Minor}
+}
+
 // WayBack is where an undo goes: to what runs well, else to the last proven kubelet. What the file says
 // comes last, since that may be the very fault. It is none if none of them is installed.
-func (n Node) WayBack() kubever.Minor {
-	candidates := []kubever.Minor{n.State.Proven.Minor, n.Current(), n.Selected}
-	if n.Unit.State == service.Unknown || n.Unit.State == service.Running && n.Unit.Process.Stable {
-		candidates = append([]kubever.Minor{n.Current()}, candidates...)
+func (n Node) WayBack() kubever.Build {
+	current := n.CurrentBuild()
+	candidates := []kubever.Build{n.ProvenBuild(), current, n.Selection()}
+	// A binary that was replaced may have been kept only as the proven one.
+	lost := n.Unit.Process.Replaced && current.Pin == "" && n.ProvenBuild().Minor == current.Minor
+	if n.Unit.State == service.Unknown || n.Unit.State == service.Running && n.Unit.Process.Stable && !lost {
+		candidates = append([]kubever.Build{current}, candidates...)
 	}
-	for _, m := range candidates {
-		if n.Kubelets.Usable(m) {
-			return m
+	for _, b := range candidates {
+		if n.Kubelets.Has(b) {
+			return b
 		}
 	}
-	return kubever.Minor{}
+	return kubever.Build{}
 }
 
 // Down reports whether the node is known to have no working kubelet.
 func (n Node) Down() bool { return n.Unit.State == service.Stopped || n.Unit.State == service.Failing }
 
-// Runs reports whether the installed binary of m is the running one.
+// Runs reports whether an installed binary of m is the running one: the selected one, if that is of m.
 func (n Node) Runs(m kubever.Minor) bool {
+	if m == n.Selected {
+		return n.RunsBuild(n.Selection())
+	}
 	return n.Unit.State == service.Running && n.Unit.Process.Minor == m && !n.Unit.Process.Replaced
+}
+
+// RunsBuild reports whether the binary of a build is the running one.
+func (n Node) RunsBuild(b kubever.Build) bool {
+	return n.Unit.State == service.Running && n.Unit.Process.Is(b)
 }
 
 // Running is the kubelet that runs well, if there is one.

@@ -56,18 +56,18 @@ type Observer struct {
 	Transport http.RoundTripper
 
 	clients map[string]*apiserver.Client // by kubeconfig
+	system  inventory.Kubelet            // as it last answered
 }
 
 // Disk is the node's files.
 func (o *Observer) Disk() files.Disk { return files.Disk{Roots: o.Roots} }
 
-// Node reads what is cheap: the files and the unit. It runs no kubelet, and sends no request.
+// Node reads what is cheap: the files and the unit. It sends no request, and runs a kubelet only as Kubelets does.
 func (o *Observer) Node(st *state.State) (n Node, err error) {
 	n = Node{Now: time.Now(), Layout: o.Layout, State: st, Files: map[string][]byte{}}
-	if n.Kubelets, err = o.Layout.Kubelets(o.Roots); err != nil {
+	if n.Kubelets, n.System, err = o.Kubelets(); err != nil {
 		return n, err
 	}
-	n.Kubelets.Recall(o.Roots)
 	selection := o.Layout.SelectionFile()
 	n.Files[selection], n.SelectionErr = o.Disk().Read(selection)
 	if errors.Is(n.SelectionErr, fs.ErrPermission) {
@@ -85,8 +85,12 @@ func (o *Observer) Node(st *state.State) (n Node, err error) {
 		return n, err
 	}
 	n.Launch = launch.Resolve(o.Roots, n.Definition)
-	n.Selected, n.Unselected = layout.Selected(o.Layout, o.Roots, n.Launch.LookupEnv)
-	n.Program = launch.Identify(o.Roots, n.Launch.Program.Text, o.Layout.Loader())
+	n.Program = o.program(n.Launch)
+	n.Control = o.Layout.Control(o.Roots, n.Program)
+	selected, why := o.selection(n.Launch, n.Control, n.System)
+	n.Selected, n.Pin, n.Unselected = selected.Minor, selected.Pin, why
+	n.Kubelets.Mark(selected, n.Control.Pins)
+	o.nameProcess(&n)
 	n.Joined = n.Launch.Standalone ||
 		o.Roots.Exists(n.Launch.Path("config", "", paths.KubeletConfig)) || o.Roots.Exists(n.Launch.Path("kubeconfig", "", paths.Kubeconfig))
 	return n, nil
@@ -99,9 +103,7 @@ func (o *Observer) readFile(n *Node, file string) {
 	}
 }
 
-func (o *Observer) writtenUnit() (launch.Unit, error) {
-	return launch.ReadUnit(o.Roots, o.Layout.Loader(), o.Layout.SelectionFile())
-}
+func (o *Observer) writtenUnit() (launch.Unit, error) { return o.Layout.Unit(o.Roots) }
 
 // definition is the unit that systemd has loaded, else the one on disk. stale means that the two differ.
 func (o *Observer) definition() (unit launch.Unit, stale bool, err error) {
@@ -121,15 +123,6 @@ func (o *Observer) definition() (unit launch.Unit, stale bool, err error) {
 func (o *Observer) Launch() launch.Launch {
 	unit, _ := o.writtenUnit() // one that can't be read gives the kubelet's defaults
 	return launch.Resolve(o.Roots, unit)
-}
-
-// Selected reads the selection by the files alone.
-func (o *Observer) Selected() (kubever.Minor, error) {
-	selected, why := layout.Selected(o.Layout, o.Roots, o.Launch().LookupEnv)
-	if selected.IsZero() {
-		return selected, errors.New(why.Summary())
-	}
-	return selected, nil
 }
 
 // Questions are what to find out beyond the files and the unit.
@@ -233,9 +226,10 @@ func (o *Observer) Probe(ctx context.Context, n *Node, minors ...kubever.Minor) 
 		slow = true
 	}
 	for i, k := range n.Kubelets {
-		if k.Silent && n.Runs(k.Minor) { // that it runs is proof enough
+		if k.Silent && n.RunsBuild(k.Build()) { // that it runs is proof enough
 			n.Kubelets[i].Problem, n.Kubelets[i].Silent = "", false
 		}
 	}
+	n.Kubelets.Sort()
 	return slow
 }

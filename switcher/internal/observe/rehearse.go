@@ -17,12 +17,15 @@ type Edits map[string][]byte
 // Start is a start of a kubelet that a switch would make.
 type Start struct {
 	Minor kubever.Minor
+	Pin   string
 	Edits Edits
 	// Rehearse is false if the kubelet can't or need not be asked.
 	Rehearse bool
 	// Fix allows edits that take out what it rejects.
 	Fix bool
 }
+
+func (s Start) Build() kubever.Build { return kubever.Build{Minor: s.Minor, Pin: s.Pin} }
 
 // Rehearsed is a start, and what the kubelet said of it. Its Edits include the fixes.
 type Rehearsed struct {
@@ -46,8 +49,8 @@ func (o *Observer) Rehearse(ctx context.Context, n *Node, target, back Start) (o
 }
 
 func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed {
-	k, _ := n.Kubelets.Find(start.Minor)
-	current, _ := n.Kubelets.Find(n.WayBack())
+	k, _ := n.Kubelets.Get(start.Build())
+	current, _ := n.Kubelets.Get(n.WayBack())
 	stage := rehearsal.Stage{Run: o.Run, Limit: o.Limit}
 	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: n.Definition, GateDefault: stage.GateDefaults(ctx, current)}
 	input.Rehearse = func(l launch.Launch) rehearsal.Outcome {

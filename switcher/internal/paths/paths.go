@@ -35,15 +35,22 @@ const (
 
 // Ours.
 const (
-	Program   = "/usr/bin/kubelet-switch"
-	Settings  = "/etc/sysconfig/kubelet-switch"
-	State     = "/var/lib/kubelet-switch"
-	Worker    = "/var/lib/kubelet-switch/worker"
-	Cache     = "/var/cache/kubelet-switch/inventory.json"
-	Run       = "/run/kubelet-switch"
-	Unguarded = "/run/kubelet-switch/unguarded" // see the RPM spec
-	Notice    = "/run/motd.d/kubelet-switch"
+	Program  = "/usr/bin/kubelet-switch"
+	Settings = "/etc/sysconfig/kubelet-switch"
+	State    = "/var/lib/kubelet-switch"
+	Worker   = "/var/lib/kubelet-switch/worker"
+	Store    = "/var/lib/kubelet-switch/kubelets"
+	// OtherStore is what Store links to where /var is mounted noexec.
+	OtherStore = "/opt/kubelet-switch/kubelets"
+	Seen       = "/var/lib/kubelet-switch/system"
+	Cache      = "/var/cache/kubelet-switch/inventory.json"
+	Run        = "/run/kubelet-switch"
+	Unguarded  = "/run/kubelet-switch/unguarded" // see the RPM spec
+	Notice     = "/run/motd.d/kubelet-switch"
 )
+
+// Programs are the places where install may put this program, the best first.
+var Programs = []string{Program, "/usr/local/bin/kubelet-switch", "/opt/bin/kubelet-switch", State + "/bin/kubelet-switch"}
 
 // UnitDirs is systemd's search path for units, the strongest first.
 var UnitDirs = []string{

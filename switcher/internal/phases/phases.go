@@ -43,11 +43,11 @@ type Disk interface {
 
 // Kubelet is the unit, and what it runs.
 type Kubelet interface {
-	Selected() (kubever.Minor, error)
+	Selected() (kubever.Build, error)
 	Status() (service.Status, error)
 	Stop() error
 	Restart() error
-	Installed(kubever.Minor) bool
+	Installed(kubever.Build) bool
 	Verify(context.Context, verify.Want) (verify.Proof, error)
 	// Containers lists those that run. Tally compares them with those from before.
 	Containers(context.Context, state.Expect) ([]state.Container, error)
@@ -133,8 +133,8 @@ func (s *Switch) resume() {
 	case r.Phase == state.Undoing:
 	case r.Resumes > maxResumes:
 		s.fail(errors.New("the switch was cut short too often"), true)
-	case (r.Phase == state.Written || r.Phase == state.Verifying) && selected != r.To:
-		s.fail(fmt.Errorf("the switch was cut short, and %s is no longer selected", r.To), true)
+	case (r.Phase == state.Written || r.Phase == state.Verifying) && selected != r.Target():
+		s.fail(fmt.Errorf("the switch was cut short, and %s is no longer selected", r.Target()), true)
 	}
 }
 

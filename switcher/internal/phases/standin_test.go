@@ -161,7 +161,10 @@ func (n *node) PutCheckpoint(path string, data []byte) error {
 	return n.step("PutCheckpoint", func() error { return n.disk.PutCheckpoint(path, data) })
 }
 
-func (n *node) Selected() (kubever.Minor, error) { return ask(n, "Selected", n.selected) }
+func (n *node) Selected() (kubever.Build, error) {
+	minor, err := ask(n, "Selected", n.selected)
+	return kubever.Build{Minor: minor}, err
+}
 
 func (n *node) Status() (service.Status, error) {
 	return ask(n, "Status", func() (service.Status, error) { return n.status, nil })
@@ -176,7 +179,7 @@ func (n *node) Stop() error {
 
 func (n *node) Restart() error { return n.step("Restart", func() error { n.start(); return nil }) }
 
-func (n *node) Installed(kubever.Minor) bool { return true }
+func (n *node) Installed(kubever.Build) bool { return true }
 
 func (n *node) Staged(c state.Change) bool { return n.disk.Staged(c) }
 

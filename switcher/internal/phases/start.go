@@ -15,7 +15,7 @@ import (
 func (s *Switch) prove(ctx context.Context) error {
 	r := s.r
 	want := verify.Want{
-		Minor: r.To, Not: r.Original, Expect: r.Expect, Timeout: r.Timeout, Soak: r.Soak,
+		Minor: r.To, Pin: r.Pin, Not: r.Original, Expect: r.Expect, Timeout: r.Timeout, Soak: r.Soak,
 		APIMayBeAway: r.Started || r.Boot != s.Boot || r.Expect.NodeUnknown,
 	}
 	replaced := func() map[string][]byte { return r.Checkpoints.Replace }
@@ -25,8 +25,8 @@ func (s *Switch) prove(ctx context.Context) error {
 		r.Failed, r.Explained = failure.Invocation, failure.Down != "" // a kubelet that is well has no last error to add
 	}
 	switch {
-	case (failed || err == nil) && !s.Kubelet.Installed(r.To):
-		return fmt.Errorf("kubelet %s was removed in mid-switch", r.To)
+	case (failed || err == nil) && !s.Kubelet.Installed(r.Target()):
+		return fmt.Errorf("kubelet %s was removed in mid-switch", r.Target())
 	case err == nil:
 		s.tally(ctx)
 		s.end(state.Switched)
@@ -42,7 +42,7 @@ func (s *Switch) prove(ctx context.Context) error {
 // have died only because its runtime was not yet there.
 func (s *Switch) bringUp(ctx context.Context, want verify.Want, checkpoints func() map[string][]byte, started func() error) error {
 	status, err := s.Kubelet.Status()
-	up := status.Starting || status.Process.Minor == want.Minor && !status.Process.Replaced
+	up := status.Starting || status.Process.Is(want.Build())
 	if s.adopt && err == nil && up && status.Invocation != want.Not {
 		err := s.verify(ctx, want)
 		if failure, ok := errors.AsType[*verify.Failure](err); !ok || failure.TimedOut {
@@ -50,7 +50,7 @@ func (s *Switch) bringUp(ctx context.Context, want verify.Want, checkpoints func
 		}
 	}
 	s.adopt, want.Not = false, status.Invocation
-	s.Progress("restarting with kubelet " + want.Minor.String())
+	s.Progress("restarting with kubelet " + want.Build().String())
 	// Whatever became of the checkpoints, the unit is not left stopped.
 	checkpointErr := retry(func() error { return s.putCheckpoints(checkpoints) })
 	if err := errors.Join(s.Kubelet.Restart(), started()); err != nil {

@@ -19,7 +19,7 @@ func (s *Switch) fail(cause error, blameless bool) {
 	s.r.Error, s.r.Blameless = cause.Error(), blameless
 	if s.r.Failed == "" && s.r.Restart {
 		// After a crash the unit may run the old kubelet again, which the undo can keep.
-		if status, _ := s.Kubelet.Status(); !s.Resumed || status.Process.Minor == s.r.To {
+		if status, _ := s.Kubelet.Status(); !s.Resumed || status.Process.Is(s.r.Target()) {
 			s.r.Failed = status.Invocation
 		}
 	}
@@ -103,16 +103,16 @@ func (s *Switch) undo(ctx context.Context) error {
 }
 
 // lostWayBack returns the kubelet that an undo needs, if that is gone while the target is selected and runs.
-func (s *Switch) lostWayBack() kubever.Minor {
+func (s *Switch) lostWayBack() kubever.Build {
 	r := s.r
-	back := cmp.Or(r.Back, r.From)
-	if !r.Restart || back.IsZero() || back == r.To || s.Kubelet.Installed(back) {
-		return kubever.Minor{}
+	back := cmp.Or(kubever.Build{Minor: r.Back, Pin: r.BackPin}, r.Origin())
+	if !r.Restart || back.IsZero() || back == r.Target() || s.Kubelet.Installed(back) {
+		return kubever.Build{}
 	}
 	selected, _ := s.Kubelet.Selected()
 	status, _ := s.Kubelet.Status()
-	if selected != r.To || status.Process.Minor != r.To {
-		return kubever.Minor{}
+	if selected != r.Target() || status.Process.Minor != r.To {
+		return kubever.Build{}
 	}
 	return back
 }
@@ -121,8 +121,8 @@ func (s *Switch) lostWayBack() kubever.Minor {
 func (s *Switch) stay(ctx context.Context, why string) {
 	r := s.r
 	s.Progress(why)
-	want := verify.Want{Minor: r.To, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
-	well := r.Blameless && s.Kubelet.Installed(r.To) && s.verify(ctx, want) == nil
+	want := verify.Want{Minor: r.To, Pin: r.Pin, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
+	well := r.Blameless && s.Kubelet.Installed(r.Target()) && s.verify(ctx, want) == nil
 	s.tally(ctx)
 	if !well {
 		r.Error += "; " + why
@@ -158,7 +158,7 @@ func (s *Switch) restore(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("there is no kubelet to go back to: %w", err)
 	}
-	want := verify.Want{Minor: back, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
+	want := verify.Want{Minor: back.Minor, Pin: back.Pin, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
 	want.Expect.Foreseen = nil // that is of the target
 	return s.bringUp(ctx, want, s.savedCheckpoints, func() error {
 		s.explain()

@@ -21,7 +21,7 @@ import (
 func (d *draft) planFiles() {
 	n := d.node
 	// A spelling that only the shell loader trips over is fixed once it may be why the kubelet is down.
-	after, why := selecting(n, d.target.Edits, d.Target, n.Down())
+	after, why := selecting(n, d.target.Edits, d.target.Build(), n.Down())
 	if after == nil {
 		d.add(why)
 		return
@@ -45,8 +45,8 @@ func (d *draft) planFiles() {
 }
 
 // Selection is the one change that selects a kubelet. The finding says why there is none.
-func Selection(n observe.Node, minor kubever.Minor) (*state.Change, finding.Finding) {
-	after, why := selecting(n, nil, minor, false)
+func Selection(n observe.Node, target kubever.Build) (*state.Change, finding.Finding) {
+	after, why := selecting(n, nil, target, false)
 	if after == nil {
 		return nil, why
 	}
@@ -60,9 +60,9 @@ func content(n observe.Node, edits observe.Edits, file string) []byte {
 	return n.Files[file]
 }
 
-// selecting adds the selection of minor to edits, or returns nil and why. A file that selects it already
+// selecting adds the selection of a build to edits, or returns nil and why. A file that selects it already
 // is written again only with rewrite.
-func selecting(n observe.Node, edits observe.Edits, minor kubever.Minor, rewrite bool) (observe.Edits, finding.Finding) {
+func selecting(n observe.Node, edits observe.Edits, b kubever.Build, rewrite bool) (observe.Edits, finding.Finding) {
 	if n.SelectionErr != nil {
 		return nil, layout.Unreadable(n.Layout, n.SelectionErr)
 	}
@@ -70,10 +70,13 @@ func selecting(n observe.Node, edits observe.Edits, minor kubever.Minor, rewrite
 	out := observe.Edits{}
 	maps.Copy(out, edits)
 	selected, _ := n.Layout.Selects(content(n, edits, file), n.Launch.LookupEnv)
-	if selected == minor && !rewrite {
+	if !n.Control.Pins {
+		selected.Pin = ""
+	}
+	if n.Control.Own || selected == b && !rewrite {
 		return out, finding.Finding{}
 	}
-	data, why := n.Layout.Select(content(n, edits, file), minor)
+	data, why := n.Layout.Select(content(n, edits, file), b)
 	if data == nil {
 		return nil, why
 	}
@@ -115,9 +118,9 @@ func reversed(n observe.Node, r *state.Record) (edits observe.Edits, found []fin
 }
 
 // wayBackEdits take back the fixes of a selection that has not yet been started: they were made for it.
-func wayBackEdits(n observe.Node, target kubever.Minor) observe.Edits {
+func wayBackEdits(n observe.Node, target kubever.Build) observe.Edits {
 	r := n.State.Reversible
-	if r == nil || !r.Fixed || r.Outcome != state.Selected || r.To != target || r.From != n.WayBack() || n.State.Proven.Minor == target {
+	if r == nil || !r.Fixed || r.Outcome != state.Selected || r.Target() != target || r.From != n.WayBack().Minor || n.ProvenBuild() == target {
 		return nil
 	}
 	edits, _ := reversed(n, r)
@@ -125,20 +128,24 @@ func wayBackEdits(n observe.Node, target kubever.Minor) observe.Edits {
 }
 
 // lastSwitchReversed returns the kubelet from before the last switch, and the edits that take its fixes back.
-func lastSwitchReversed(n observe.Node, unattended bool) (target kubever.Minor, edits observe.Edits, found []finding.Finding) {
+func lastSwitchReversed(n observe.Node, unattended bool) (target kubever.Build, edits observe.Edits, found []finding.Finding) {
 	r := n.State.Reversible
 	if r == nil {
 		return target, nil, []finding.Finding{finding.Rollback.Error("there is no switch to reverse").WithHint("name the kubelet: kubelet-switch use VERSION")}
+	}
+	target = r.Origin()
+	if kept := kubever.Pinned(r.FromVersion); !n.Kubelets.Has(target) && n.Kubelets.Has(kept) && n.Control.Pins {
+		target = kept
 	}
 	if r.Fixed {
 		edits, found = reversed(n, r)
 	}
 	if r.Trigger == RollbackTrigger {
-		f := finding.Rollback.Warning(fmt.Sprintf("the last switch was a rollback itself, so this one goes forward again, to %s", r.From))
+		f := finding.Rollback.Warning(fmt.Sprintf("the last switch was a rollback itself, so this one goes forward again, to %s", target))
 		if unattended {
-			f = f.As(finding.Error).WithHint("if that is meant, run: kubelet-switch use " + r.From.String())
+			f = f.As(finding.Error).WithHint("if that is meant, run: kubelet-switch use " + target.String())
 		}
 		found = append(found, f)
 	}
-	return r.From, edits, found
+	return target, edits, found
 }

@@ -32,7 +32,7 @@ type edit func(*observe.Node)
 // node runs 1.33 well, beneath a 1.34 API server.
 func node(edits ...edit) observe.Node {
 	n := observe.Node{
-		Layout: layout.Choose(), Now: time.Unix(2e9, 0), Selected: v(33), Joined: true, State: &state.State{Proven: state.Proven{Minor: v(33)}},
+		Layout: layout.OpenSUSE(), Now: time.Unix(2e9, 0), Selected: v(33), Joined: true, State: &state.State{Proven: state.Proven{Minor: v(33)}},
 		Unit:    service.Status{State: service.Running, Process: service.Process{Minor: v(33), Stable: true}},
 		Cluster: observe.Cluster{Servers: []kubever.Server{server(34)}, Node: &apiserver.NodeStatus{}, Expiry: time.Unix(3e9, 0)},
 		Launch:  launch.Launch{Program: launch.Arg{Text: "/usr/bin/kubelet"}},
@@ -166,12 +166,18 @@ func TestReserved(t *testing.T) {
 }
 
 func TestInstalled(t *testing.T) {
-	expect(t, Installed(node(), kubever.Version{Minor: v(34)}))
-	expect(t, Installed(node(), kubever.Version{Minor: v(34), Patch: 4, HasPatch: true}))
-	expect(t, Installed(node(), kubever.Version{Minor: v(34), HasPatch: true}), "error not-installed v1.34.4")
-	expect(t, Installed(node(), kubever.Version{Minor: v(3)}), "error not-installed 1.32, 1.33")
-	expect(t, Installed(node(broken(34)), kubever.Version{Minor: v(34)}), "error binary hangs")
+	picked := func(n observe.Node, version string) []finding.Finding {
+		_, found := pick(n, version)
+		return found
+	}
+	expect(t, picked(node(), "1.34"))
+	expect(t, picked(node(), "1.34.4"))
+	expect(t, picked(node(), "1.34.0"), "error not-installed v1.34.4")
+	expect(t, picked(node(), "1.3"), "error not-installed 1.32, 1.33")
+	expect(t, picked(node(broken(34)), "1.34"), "error binary hangs")
 }
+
+func packaged(minor int) kubever.Build { return kubever.Build{Minor: v(minor)} }
 
 func TestLatest(t *testing.T) {
 	latest := func(want string, edits ...edit) []finding.Finding {
@@ -206,13 +212,13 @@ func TestSkew(t *testing.T) {
 
 func TestPending(t *testing.T) {
 	pending := func(overrides bool) observe.Node {
-		return observe.Node{Layout: layout.Choose(), Pending: &layout.Pending{Number: "7", Kubelets: []kubever.Minor{v(33), v(34)}, Overrides: overrides, Selected: v(33)}}
+		return observe.Node{Layout: layout.OpenSUSE(), Pending: &layout.Pending{Number: "7", Kubelets: []kubever.Minor{v(33), v(34)}, Overrides: overrides, Selected: v(33)}}
 	}
-	expect(t, Pending(node(), v(34)))
-	expect(t, Pending(pending(false), v(34)))
-	expect(t, Pending(pending(false), v(32)), "error pending-snapshot no /usr/bin/kubelet1.32")
-	expect(t, Pending(pending(true), v(33)))
-	expect(t, Pending(pending(true), v(34)), "error pending-snapshot selects 1.33")
+	expect(t, Pending(node(), packaged(34)))
+	expect(t, Pending(pending(false), packaged(34)))
+	expect(t, Pending(pending(false), packaged(32)), "error pending-snapshot no /usr/bin/kubelet1.32")
+	expect(t, Pending(pending(true), packaged(33)))
+	expect(t, Pending(pending(true), packaged(34)), "error pending-snapshot selects 1.33")
 }
 
 func TestFailedBefore(t *testing.T) {
@@ -236,14 +242,14 @@ func TestWayBack(t *testing.T) {
 		"the proven one":          {node(edited, proven32, down), 32},
 		"the file, last":          {node(edited, proven32, down, broken(32)), 35},
 	} {
-		if got := c.node.WayBack(); got != v(c.want) {
+		if got := c.node.WayBack(); got != packaged(c.want) {
 			t.Errorf("%s: got %s", name, got)
 		}
 	}
-	expect(t, WayBack(node(), v(34), []finding.Finding{finding.Flag.Warning("deprecated")}))
-	expect(t, WayBack(node(), v(34), []finding.Finding{finding.Swap.Error("swap is on")}), "warning rollback 1.33 could not start again: swap is on")
-	expect(t, WayBack(node(broken(33)), v(34), nil), "warning rollback no kubelet")
-	expect(t, WayBack(node(func(n *observe.Node) { n.Unit.Process.Replaced = true }), v(33), nil), "warning rollback replaced")
+	expect(t, WayBack(node(), packaged(34), []finding.Finding{finding.Flag.Warning("deprecated")}))
+	expect(t, WayBack(node(), packaged(34), []finding.Finding{finding.Swap.Error("swap is on")}), "warning rollback 1.33 could not start again: swap is on")
+	expect(t, WayBack(node(broken(33)), packaged(34), nil), "warning rollback no kubelet")
+	expect(t, WayBack(node(func(n *observe.Node) { n.Unit.Process.Replaced = true }), packaged(33), nil), "warning rollback replaced")
 }
 
 func TestPods(t *testing.T) {

@@ -19,14 +19,22 @@ const RollbackTrigger = "rollback"
 type Goal struct {
 	Version  string
 	Rollback bool
+	// AsWritten takes a minor for the build that the selection file has for it, not for its newest.
+	AsWritten bool `json:",omitempty"`
 }
+
+// Text is the version without the name that it may begin with.
+func (g Goal) Text() string { return strings.TrimPrefix(g.Version, "kubelet") }
+
+// IsLatest is true of the goal that only the API servers can tell.
+func (g Goal) IsLatest() bool { return g.Version == latest }
 
 // Named returns the version that the goal names, if it names one.
 func (g Goal) Named() (kubever.Version, error) {
 	if g.Version == "" || g.Version == latest {
 		return kubever.Version{}, nil
 	}
-	v, err := kubever.Parse(strings.TrimPrefix(g.Version, "kubelet"))
+	v, err := kubever.Parse(g.Text())
 	if err != nil {
 		return v, fmt.Errorf("%q is not a version such as 1.33, v1.33, kubelet1.33, 1.33.4 or latest", g.Version)
 	}
@@ -55,26 +63,38 @@ type Choice struct {
 
 // Choose works out the target of a goal, and the way back from it.
 func Choose(n observe.Node, rules Rules, g Goal) Choice {
-	want, _ := g.Named()
 	c := Choice{rollback: g.Rollback}
+	var target kubever.Build
+	var faults []finding.Finding
+	named, _ := g.Named()
 	switch {
-	case g.Rollback:
-		want.Minor, c.Target.Edits, c.findings = lastSwitchReversed(n, rules.Unattended)
-	case g.Version == latest:
-		want.Minor, c.findings = Latest(n)
-	case g.Version == "" && n.Selected.IsZero():
+	case n.Selected.IsZero() && (n.Control.Own || g == Goal{}):
 		c.findings = []finding.Finding{n.Unselected}
+	case g.Rollback:
+		target, c.Target.Edits, c.findings = lastSwitchReversed(n, rules.Unattended)
+		faults = Installed(n, target)
+	case g.Version == latest:
+		target.Minor, c.findings = Latest(n)
+		if !target.IsZero() {
+			target, faults = pick(n, target.String())
+		}
 	case g.Version == "":
-		want.Minor = n.Selected
+		target, faults = n.Selection(), Installed(n, n.Selection())
+	case g.AsWritten:
+		target = AsWritten(n, named.Minor)
+		faults = Installed(n, target)
+	default:
+		target, faults = pick(n, g.Text())
 	}
-	if want.Minor.IsZero() {
+	if target.IsZero() {
 		return c
 	}
 	unit, rehearsable := Unit(n)
-	c.findings = slices.Concat(c.findings, Installed(n, want), unit)
-	c.Target.Minor, c.Target.Fix = want.Minor, rules.Fix
-	c.Target.Rehearse = n.Joined && rehearsable && n.Kubelets.Usable(want.Minor)
-	c.Back = observe.Start{Minor: n.WayBack(), Edits: wayBackEdits(n, want.Minor)}
-	c.Back.Rehearse = c.Target.Rehearse && !c.Back.Minor.IsZero() && c.Back.Minor != want.Minor
+	c.findings = slices.Concat(c.findings, faults, startable(n, target), unit)
+	c.Target.Minor, c.Target.Pin, c.Target.Fix = target.Minor, target.Pin, rules.Fix
+	c.Target.Rehearse = n.Joined && rehearsable && n.Kubelets.Has(target)
+	back := n.WayBack()
+	c.Back = observe.Start{Minor: back.Minor, Pin: back.Pin, Edits: wayBackEdits(n, target)}
+	c.Back.Rehearse = c.Target.Rehearse && !back.IsZero() && back != target
 	return c
 }

@@ -24,7 +24,7 @@ func (d *draft) addComplaints() {
 }
 
 func complaints(r observe.Rehearsed) []finding.Finding {
-	return r.Said.Remaining(fmt.Sprintf("kubelet-switch use %s --fix", r.Minor))
+	return r.Said.Remaining(fmt.Sprintf("kubelet-switch use %s --fix", r.Build()))
 }
 
 func fixes(r observe.Rehearsed) []string {

@@ -89,16 +89,16 @@ func (d *draft) addStart(full *observe.Full) {
 }
 
 func (d *draft) thereAlready() string {
-	return fmt.Sprintf("; the current kubelet %s can't start again either, so this node would not survive a reboot", d.back.Minor)
+	return fmt.Sprintf("; the current kubelet %s can't start again either, so this node would not survive a reboot", d.back.Build())
 }
 
 // markOldFaults says which of the target's faults, found without a full rehearsal, the running kubelet has too.
 func (d *draft) markOldFaults() {
 	current := d.back
-	if current.Minor == d.Target && len(d.target.Edits) == 0 {
+	if current.Build() == d.target.Build() && len(d.target.Edits) == 0 {
 		current = d.target
 	}
-	if !current.Rehearse || !d.node.Runs(current.Minor) {
+	if !current.Rehearse || !d.node.RunsBuild(current.Build()) {
 		return
 	}
 	old := append(complaints(current), unsaid(d.node, current)...)

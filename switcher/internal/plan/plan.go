@@ -32,8 +32,11 @@ type Rules struct {
 
 // Verdict is all that the checks say of a switch, and what it would do.
 type Verdict struct {
-	Target   kubever.Minor     `json:"target"`
-	From     kubever.Minor     `json:"from"`
+	Target kubever.Minor `json:"target"`
+	From   kubever.Minor `json:"from"`
+	// Pin and FromPin are the full versions of Target and From, if those are no packages of their minors.
+	Pin      string            `json:"pin,omitempty"`
+	FromPin  string            `json:"fromPin,omitempty"`
 	OK       bool              `json:"ok"`
 	Findings []finding.Finding `json:"findings"`
 	// Changed says whether the switch does anything.
@@ -74,12 +77,12 @@ var hintIsToIgnore = []finding.ID{finding.UnmanagedPod, finding.LocalData, findi
 // Switch judges a choice by what its two kubelets said in their rehearsals.
 func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearsed) Plan {
 	d := draft{node: n, rules: rules, target: target, back: back}
-	d.Target, d.From = target.Minor, n.Current()
+	d.Target, d.Pin, d.From, d.FromPin = target.Minor, target.Pin, n.Current(), n.CurrentBuild().Pin
 	d.add(c.findings...)
 	if !d.Target.IsZero() {
 		d.add(Skew(n, d.Target, rules.Unattended)...)
 		d.addComplaints()
-		d.add(Pending(n, d.Target)...)
+		d.add(Pending(n, target.Build())...)
 		d.planFiles()
 		d.planRestart()
 		d.checkStart()
@@ -105,9 +108,10 @@ func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearse
 // Adopt makes a switch of what the boot has started, so that it is verified, recorded and undone like any other.
 func Adopt(n observe.Node, timeout time.Duration) *state.Record {
 	n.Unit = service.Status{State: service.Failing} // nothing has run well in this boot yet
-	d := draft{node: n, rules: Rules{Timeout: timeout}, fingerprint: fingerprint(n, n.Selected, n.Launch)}
+	d := draft{node: n, rules: Rules{Timeout: timeout}, fingerprint: fingerprint(n, n.Selection(), n.Launch)}
 	d.Target, d.From, d.Restart, d.Findings = n.Selected, n.State.Proven.Minor, true, []finding.Finding{}
-	d.back.Edits, d.checkpoints.Dir = wayBackEdits(n, n.Selected), n.Launch.KubeletDir()
+	d.target.Minor, d.target.Pin, d.Pin, d.FromPin = n.Selected, n.Pin, n.Pin, n.ProvenBuild().Pin
+	d.back.Edits, d.checkpoints.Dir = wayBackEdits(n, n.Selection()), n.Launch.KubeletDir()
 	d.planFiles()
 	r := d.record()
 	r.Started, r.Expect = true, AtBoot(n)
@@ -127,7 +131,7 @@ func (d *draft) planRestart() {
 	case d.rules.NoRestart:
 		d.NoRestart = "no restart was asked for"
 	default:
-		d.Restart = d.Changed || !n.Runs(d.Target)
+		d.Restart = d.Changed || !n.RunsBuild(d.target.Build())
 		d.Changed = d.Restart
 	}
 }
@@ -141,15 +145,15 @@ func (d *draft) checkStart() {
 	d.add(unsaid(n, d.target)...)
 	d.add(crioMinor(n, d.Target)...)
 	d.add(Labels(n, d.target.Said.DroppedLabels())...)
-	if !d.Changed || !n.Kubelets.Usable(d.Target) {
+	if !d.Changed || !n.Kubelets.Has(d.target.Build()) {
 		return
 	}
 	if d.Restart {
 		d.add(Restartable(n)...)
 	}
-	d.fingerprint = fingerprint(n, d.Target, d.target.Launch)
+	d.fingerprint = fingerprint(n, d.target.Build(), d.target.Launch)
 	d.add(FailedBefore(n, d.Target, d.fingerprint, d.rules.Unattended)...)
-	d.add(WayBack(n, d.Target, d.faultsOfTheWayBack())...)
+	d.add(WayBack(n, d.target.Build(), d.faultsOfTheWayBack())...)
 	if d.rules.Drain && d.Restart {
 		d.add(Drain(n)...)
 	} else if !d.predicted() {
@@ -165,18 +169,19 @@ func (d *draft) checkStart() {
 
 // fingerprint changes with the binary, its arguments or its configuration. It holds no inode, so that it
 // is the same in every OS snapshot.
-func fingerprint(n observe.Node, target kubever.Minor, l launch.Launch) string {
-	k, _ := n.Kubelets.Find(target)
+func fingerprint(n observe.Node, target kubever.Build, l launch.Launch) string {
+	k, _ := n.Kubelets.Get(target)
 	return l.Digest(append(launch.Texts(l.Args), fmt.Sprint(k.Version, k.ID.Size, k.Modified.UnixNano())))
 }
 
 func (d *draft) record() *state.Record {
 	n := d.node
-	target, _ := n.Kubelets.Find(d.Target)
+	target, _ := n.Kubelets.Get(d.target.Build())
+	origin, _ := n.Kubelets.Get(kubever.Build{Minor: d.From, Pin: d.FromPin})
 	r := &state.Record{
-		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, Ignored: []finding.ID{}},
+		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, FromPin: d.FromPin, Pin: d.Pin, Ignored: []finding.ID{}},
 		Phase: state.Prepared, Findings: d.Findings, Wordings: d.wordings, Changes: d.changes, Fixed: len(d.target.Edits) > 0 || len(d.changes) > 1,
-		Restart: d.Restart, Back: n.WayBack(), Fix: d.rules.Fix, Timeout: d.rules.Timeout, Soak: d.rules.Soak, Version: target.Version, Fingerprint: d.fingerprint,
+		Restart: d.Restart, Back: n.WayBack().Minor, BackPin: n.WayBack().Pin, FromVersion: origin.Version, Fix: d.rules.Fix, Timeout: d.rules.Timeout, Soak: d.rules.Soak, Version: target.Version, Fingerprint: d.fingerprint,
 		Checkpoints: d.checkpoints, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig,
 	}
 	if earlier := n.State.Reversible; earlier != nil && earlier.Outcome == state.Selected && earlier.To == d.Target && earlier.From == d.From {

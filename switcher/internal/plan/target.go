@@ -8,37 +8,15 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/finding"
-	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/observe"
 )
 
-// Installed checks that the wanted kubelet is there and runs.
-func Installed(n observe.Node, want kubever.Version) []finding.Finding {
-	k, ok := n.Kubelets.Find(want.Minor)
-	if !ok {
-		return []finding.Finding{finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not installed; installed: %s", want.Minor, kubever.Join(n.Kubelets.Minors()))).
-			WithHint("install it: " + n.Layout.Command(layout.InstallKubelet, want.Minor))}
-	}
-	if k.Silent {
-		return []finding.Finding{finding.Binary.Error(k.Path + " " + k.Problem).WithHint(inventory.BusyHint)}
-	}
-	if k.Problem != "" {
-		return []finding.Finding{finding.Binary.Error(k.Path + " " + k.Problem).
-			WithHint("install it again: " + n.Layout.Command(layout.ReinstallKubelet, want.Minor))}
-	}
-	if have, _ := kubever.Parse(k.Version); want.HasPatch && k.Version != "" && have.Patch != want.Patch {
-		return []finding.Finding{finding.NotInstalled.Error(fmt.Sprintf("kubelet %s.%d is not installed; %s is %s", want.Minor, want.Patch, k.Path, k.Version)).
-			WithHint(fmt.Sprintf("update the package, or ask for %s", want.Minor))}
-	}
-	return nil
-}
-
 // Newest returns the newest usable kubelet that the skew allows and that is no older than the selected.
 func Newest(n observe.Node) (kubever.Minor, bool) {
 	for _, k := range slices.Backward(n.Kubelets) {
-		if k.Problem == "" && !k.Minor.Before(n.Selected) && len(n.Cluster.Servers) > 0 {
+		if k.Problem == "" && k.Offered() && !k.Minor.Before(n.Selected) && len(n.Cluster.Servers) > 0 {
 			if verdict, _ := kubever.Judge(k.Minor, n.Cluster.Servers); verdict == kubever.OK {
 				return k.Minor, true
 			}
@@ -103,12 +81,12 @@ func Skew(n observe.Node, target kubever.Minor, unattended bool) []finding.Findi
 }
 
 // Pending refuses a switch that the next boot would lose.
-func Pending(n observe.Node, target kubever.Minor) []finding.Finding {
-	p := n.Pending
+func Pending(n observe.Node, b kubever.Build) []finding.Finding {
+	p, target := n.Pending, b.Minor
 	switch {
 	case p == nil:
 		return nil
-	case !slices.Contains(p.Kubelets, target):
+	case b.Pin == "" && !slices.Contains(p.Kubelets, target): // the store lies in /var, which all snapshots share
 		return []finding.Finding{finding.PendingSnapshot.Error(fmt.Sprintf("the next boot uses snapshot %s, which has no %s", p.Number, n.Layout.Path(target))).
 			WithHint("reboot first, or add it: " + n.Layout.Command(layout.AddToSnapshot, target))}
 	case p.Overrides && p.Selected != target:
@@ -133,7 +111,7 @@ func FailedBefore(n observe.Node, target kubever.Minor, fingerprint string, unat
 }
 
 // WayBack warns if an undo would not help. found is what the checks say of that kubelet.
-func WayBack(n observe.Node, target kubever.Minor, found []finding.Finding) []finding.Finding {
+func WayBack(n observe.Node, target kubever.Build, found []finding.Finding) []finding.Finding {
 	back := n.WayBack()
 	warn := func(why string) []finding.Finding {
 		return []finding.Finding{finding.Rollback.Warning("there is no way back if " + target.String() + " fails: " + why)}
@@ -147,7 +125,7 @@ func WayBack(n observe.Node, target kubever.Minor, found []finding.Finding) []fi
 	switch {
 	case back.IsZero():
 		return warn("no kubelet that ran here before is installed")
-	case back == target && n.Unit.Process.Replaced && n.Unit.Process.Minor == target:
+	case back == target && n.Unit.Process.Replaced && n.Unit.Process.Minor == target.Minor && !n.RunsBuild(target):
 		return warn("the binary that runs now has been replaced")
 	case back != target && len(reasons) > 0:
 		return warn(fmt.Sprintf("kubelet %s could not start again: %s", back, strings.Join(reasons, "; ")))

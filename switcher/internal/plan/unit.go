@@ -16,6 +16,12 @@ func Unit(n observe.Node) (found []finding.Finding, rehearsable bool) {
 		found = append(found, finding.Config.Warning("the files of kubelet.service have changed since systemd read them; what it has loaded is checked").
 			WithHint("run systemctl daemon-reload, and check again"))
 	}
+	if n.Control.Stale.ID != "" {
+		found = append(found, n.Control.Stale)
+	}
+	if n.Control.Own { // Begin tells of that
+		return found, true
+	}
 	program, at, loader := n.Program.Path, n.Launch.Program.Source, n.Layout.Loader()
 	starts, hint := "kubelet.service starts "+program, "have it start "+loader
 	if program == loader {

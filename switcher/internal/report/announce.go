@@ -37,7 +37,7 @@ var eventReasons = map[state.Outcome]string{
 }
 
 func describe(r *state.Record) (message string, bad bool) {
-	message = fmt.Sprintf("kubelet %s to %s (%s by %s): %s", cmp.Or(r.From.String(), "none"), cmp.Or(r.To.String(), "none"), r.Trigger, r.User, r.Outcome)
+	message = fmt.Sprintf("kubelet %s to %s (%s by %s): %s", cmp.Or(r.Origin().String(), "none"), cmp.Or(r.Target().String(), "none"), r.Trigger, r.User, r.Outcome)
 	if r.Error != "" {
 		message += ": " + kubelog.Short(r.Error)
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/plan"
@@ -58,11 +59,17 @@ func remedy(n observe.Node) string {
 	return ""
 }
 
+// missing says why the selected kubelet can't run. The loader does not take the system's in place of its copy.
+func missing(n observe.Node) []finding.Finding {
+	n.Kubelets = slices.DeleteFunc(slices.Clone(n.Kubelets), func(k inventory.Kubelet) bool { return k.Aside && k.Build() == n.Selection() })
+	return plan.Installed(n, n.Selection())
+}
+
 func selectedFindings(n observe.Node) []finding.Finding {
 	if n.Selected.IsZero() {
 		return []finding.Finding{n.Unselected}
 	}
-	found := plan.Installed(n, kubever.Version{Minor: n.Selected})
+	found := missing(n)
 	if len(found) > 0 && remedy(n) != "" {
 		found[0].Hint += "; or run: " + remedy(n)
 	}
@@ -94,7 +101,7 @@ func newerFindings(n observe.Node) []finding.Finding {
 	}
 	// Of those beyond, the next is the one that an operator waits for.
 	for _, k := range n.Kubelets {
-		if k.Problem == "" && cmp.Or(allowed, n.Selected).Before(k.Minor) && n.Joined {
+		if k.Problem == "" && k.Offered() && cmp.Or(allowed, n.Selected).Before(k.Minor) && n.Joined {
 			reason := "not judged, with no API server to ask"
 			if len(n.Cluster.Servers) > 0 {
 				_, reason = kubever.Judge(k.Minor, n.Cluster.Servers)

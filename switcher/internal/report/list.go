@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/observe"
@@ -21,18 +22,20 @@ type Listing struct {
 	Latest kubever.Minor `json:"latest"`
 	// Findings say why no kubelet is selected, or why the skew is not known.
 	Findings []finding.Finding `json:"findings"`
-	// HowToGet is the command that installs a kubelet on this node.
+	// HowToGet is the command that installs a kubelet on this node. It is empty if that is not what the node lacks.
 	HowToGet string `json:"-"`
 }
 
 // Kubelet is one installed binary. Running and Allowed are nil when unknown.
 type Kubelet struct {
-	Minor    kubever.Minor `json:"minor"`
-	Version  string        `json:"version"`
-	Path     string        `json:"path"`
-	Selected bool          `json:"selected"`
-	Running  *bool         `json:"running"`
-	Allowed  *bool         `json:"allowed"`
+	Minor   kubever.Minor `json:"minor"`
+	Version string        `json:"version"`
+	Path    string        `json:"path"`
+	// Source is package, system or store.
+	Source   string `json:"source"`
+	Selected bool   `json:"selected"`
+	Running  *bool  `json:"running"`
+	Allowed  *bool  `json:"allowed"`
 	// Reason says why Allowed is not true.
 	Reason string `json:"reason"`
 }
@@ -44,16 +47,23 @@ func List(ctx context.Context, o *observe.Observer, servers []kubever.Server) (L
 		return Listing{}, err
 	}
 	l := Listing{Kubelets: []Kubelet{}, APIServers: append([]kubever.Server{}, n.Cluster.Servers...), Latest: newer(n), Findings: unjudged(n)}
-	l.HowToGet = n.Layout.Command(layout.InstallKubelet, kubever.Minor{})
+	if !n.Control.Own || n.Unselected.ID == finding.NotInstalled {
+		l.HowToGet = n.Layout.Command(layout.InstallKubelet, kubever.Minor{})
+	}
+	l.Findings = append(l.Findings, controlFindings(n)...)
+	l.Findings = append(l.Findings, oldPatch(n)...)
 	if n.Selected.IsZero() {
 		l.Findings = append(l.Findings, n.Unselected)
 	} else if _, installed := n.Kubelets.Find(n.Selected); !installed {
-		l.Findings = append(l.Findings, plan.Installed(n, kubever.Version{Minor: n.Selected})...)
+		l.Findings = append(l.Findings, missing(n)...)
 	}
 	for _, k := range n.Kubelets {
-		row := Kubelet{Minor: k.Minor, Version: k.Version, Path: k.Path, Selected: k.Minor == n.Selected}
+		if repeats(n, k) {
+			continue
+		}
+		row := Kubelet{Minor: k.Minor, Version: cmp.Or(k.Version, k.Pin), Path: k.Path, Source: string(k.Source), Selected: k.Build() == n.Selection()}
 		if n.Unit.State != service.Unknown {
-			row.Running = new(n.Running() == k.Minor)
+			row.Running = new(!n.Running().IsZero() && n.CurrentBuild() == k.Build())
 		}
 		switch {
 		case k.Silent:
@@ -71,13 +81,29 @@ func List(ctx context.Context, o *observe.Observer, servers []kubever.Server) (L
 	return l, nil
 }
 
+// repeats is true of a kubelet that another row stands for: of a copy and its original, one is enough.
+func repeats(n observe.Node, k inventory.Kubelet) bool {
+	stored, _ := n.Kubelets.Get(k.Build())
+	packaged, _ := n.Kubelets.Get(kubever.Build{Minor: k.Minor})
+	mereCopy := stored.Kept && stored.Problem == ""
+	switch {
+	case k.Source == inventory.System:
+		return stored.Source == inventory.Store && !mereCopy
+	case k.Pin != "" && k.Pin == n.System.Pin:
+		return mereCopy
+	}
+	return mereCopy && k.Twin(packaged) && k.Build() != n.Selection() && k.Build() != n.CurrentBuild()
+}
+
 // survey observes the node with the version of every kubelet, and the cluster.
 func survey(ctx context.Context, o *observe.Observer, st *state.State, q observe.Questions) (observe.Node, error) {
 	n, err := o.Node(st)
 	if err != nil {
 		return n, err
 	}
-	q.Versions = n.Kubelets.Minors()
+	for _, k := range n.Kubelets {
+		q.Versions = append(q.Versions, k.Minor)
+	}
 	o.Ask(ctx, &n, q)
 	n.Kubelets.Remember(o.Roots)
 	return n, ctx.Err()

@@ -15,6 +15,8 @@ import (
 // Report is the state of a node.
 type Report struct {
 	Selected kubever.Minor `json:"selected"`
+	// Pin is the selected kubelet's full version, if that is no package of its minor.
+	Pin string `json:"pin,omitempty"`
 	// Running is nil when unknown, and the zero kubever.Minor when no kubelet runs well.
 	Running *kubever.Minor `json:"running"`
 	// Reported is the version that the Node shows.
@@ -57,8 +59,8 @@ func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) 
 		return Report{}, err
 	}
 	r := Report{
-		Selected: n.Selected, Installed: n.Kubelets.Minors(), APIServers: append([]kubever.Server{}, n.Cluster.Servers...),
-		Waiting: !n.Joined, doubtful: n.Unit.Process.Replaced,
+		Selected: n.Selected, Pin: n.Pin, Installed: n.Kubelets.Minors(), APIServers: append([]kubever.Server{}, n.Cluster.Servers...),
+		Waiting: !n.Joined, doubtful: n.Unit.Process.Replaced && !n.Runs(n.Selected),
 	}
 	if n.Unit.State != service.Unknown {
 		r.Running = new(n.Running())
@@ -72,7 +74,7 @@ func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) 
 	if st.Last != nil {
 		r.Last = &st.Last.Entry
 	}
-	found := slices.Concat(selectedFindings(n), unjudged(n), newerFindings(n), leftovers(n, store.Held() == nil), unreadable(stateErr))
+	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), oldPatch(n), newerFindings(n), leftovers(n, store.Held() == nil), unreadable(stateErr))
 	if st.Current != nil {
 		r.UnderWay = &UnderWay{st.Current.Entry, string(st.Current.Phase)}
 	}
@@ -89,12 +91,14 @@ func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) 
 	}
 	n.Pending = o.Host.PendingSnapshot()
 	if !n.Selected.IsZero() {
-		found = append(found, asWarnings(plan.Pending(n, n.Selected))...)
+		found = append(found, asWarnings(plan.Pending(n, n.Selection()))...)
+	}
+	if !n.Control.Own {
+		found = append(found, unguarded(o.Host.MissingHooks())...)
 	}
 	var veto []finding.Finding
 	r.Vetoed, veto = vetoed(o.Roots)
 	found = append(found, veto...)
-	found = append(found, unguarded(o.Host.MissingHooks())...)
 	r.Findings = finding.Waive(found, nil)
 	r.OK = finding.OK(found)
 	return r, nil

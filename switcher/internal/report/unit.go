@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -14,9 +15,12 @@ func unitFindings(n observe.Node, systemd observe.Systemd) []finding.Finding {
 	if !n.Joined || n.Unit.State == service.Unknown {
 		return nil
 	}
-	use := "to restart it, with all checks: kubelet-switch use " + n.Selected.String()
+	use := "to restart it, with all checks: kubelet-switch use " + n.Selection().String()
 	if forbidden(n, n.Selected) {
 		use = "see which kubelets the skew allows: kubelet-switch list"
+	}
+	if n.Control.Own && n.Unit.Process.Replaced {
+		use = "to keep the running one: kubelet-switch install; or " + use
 	}
 	var f finding.Finding
 	process, deaths := n.Unit.Process, recentDeaths(n, systemd)
@@ -32,9 +36,11 @@ func unitFindings(n observe.Node, systemd observe.Systemd) []finding.Finding {
 		return nil
 	case n.Unit.State == service.Stopped:
 		f = finding.Binary.Error("no kubelet runs: kubelet.service is stopped").WithHint("run: systemctl start kubelet")
-	case process.Minor != n.Selected:
-		f = finding.Binary.Error(fmt.Sprintf("kubelet %s runs, but %s is selected", process.Minor, n.Selected)).WithHint(use)
-	case process.Replaced && n.Kubelets.Usable(n.Selected):
+	case n.Runs(n.Selected):
+		return nil
+	case process.Minor != n.Selected || !process.Replaced:
+		f = finding.Binary.Error(fmt.Sprintf("kubelet %s runs, but %s is selected", cmp.Or(process.Build().String(), "of an unknown version"), n.Selection())).WithHint(use)
+	case n.Kubelets.Usable(n.Selected):
 		k, _ := n.Kubelets.Find(n.Selected)
 		f = finding.Binary.Error(fmt.Sprintf("%s was updated to %s, and the old binary still runs", k.Path, k.Version)).WithHint(use)
 	default:
@@ -47,7 +53,7 @@ func dying(n observe.Node, f finding.Finding, said string) finding.Finding {
 	if said != "" {
 		f.Message += "; its last error: " + said
 	}
-	if back := n.State.Proven.Minor; back != n.Selected && n.Kubelets.Usable(back) && !forbidden(n, back) {
+	if back := n.ProvenBuild(); back != n.Selection() && n.Kubelets.Has(back) && !forbidden(n, back.Minor) {
 		return f.WithHint("go back to the last that ran well: kubelet-switch use " + back.String())
 	}
 	return f.WithHint("see why: kubelet-switch check, and journalctl -u kubelet")

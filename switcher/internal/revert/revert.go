@@ -34,6 +34,7 @@ func Apply(path string, undo, after, current []byte) (result []byte, left []stri
 	} else {
 		f.revertVariables(undo, after)
 		f.revertSelection(undo, after)
+		f.revertPin(undo, after)
 	}
 	// One step may have made another provable, which must not wait for a second call.
 	if f.left != nil && !bytes.Equal(f.data, current) {

@@ -47,6 +47,24 @@ func (f *file) revertSelection(undo, after []byte) {
 	f.data = result
 }
 
+// revertPin leaves the pin of a selection that someone else has made.
+func (f *file) revertPin(undo, after []byte) {
+	want, ours, now := sysconfig.Pin(undo), sysconfig.Pin(after), sysconfig.Pin(f.data)
+	if want == ours || now == want {
+		return
+	}
+	if now != ours || selected(f.data) != selected(undo) {
+		f.leave(sysconfig.PinKey, changed)
+		return
+	}
+	result, err := sysconfig.SetPin(f.data, want.Pin)
+	if err != nil || !sameExcept(sysconfig.PinKey, launch.Variables(f.data), launch.Variables(result)) {
+		f.leave(sysconfig.PinKey, unproved)
+		return
+	}
+	f.data = result
+}
+
 // lineOnlyIn returns the last line that names the selection in a and is not in b, or "".
 func lineOnlyIn(a, b []byte) string {
 	lines := func(data []byte) []string {

@@ -22,7 +22,7 @@ type edit struct {
 func (f *file) revertVariables(undo, after []byte) {
 	e := edit{launch.Variables(undo), launch.Variables(after), undo, after}
 	for _, name := range keysOf(e.undo, e.after) {
-		if name != sysconfig.Key && e.undo[name].Value != e.after[name].Value {
+		if name != sysconfig.Key && name != sysconfig.PinKey && e.undo[name].Value != e.after[name].Value {
 			f.revertVariable(name, e)
 		}
 	}

@@ -16,6 +16,7 @@ func (Absent) StopRetries() error                   { return nil }
 func (a Absent) StartRetries([]string) error        { return a.Why }
 func (Absent) Reload() error                        { return nil }
 func (Absent) Start(string) error                   { return nil }
+func (Absent) Retire(string)                        {}
 func (Absent) Busy(string) (bool, error)            { return false, nil }
 func (a Absent) Restart() error                     { return a.Why }
 func (a Absent) Stop() error                        { return a.Why }

@@ -2,6 +2,7 @@ package service
 
 import (
 	"bytes"
+	"io/fs"
 	"os"
 	"path"
 	"strconv"
@@ -13,20 +14,41 @@ import (
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/store"
 )
 
 // Process is a running kubelet.
 type Process struct {
 	PID   int
 	Minor kubever.Minor
-	// Replaced means that its binary is no longer the installed one of that minor.
-	Replaced bool
+	// Replaced means that its binary is no longer installed, and Stored that it was started from the store.
+	Replaced, Stored bool
+	// Pin is the stored build that it is, or whose original it is.
+	Pin string
+	// Exe leads to its binary, even to one that was replaced.
+	Exe string
 	// Stable means that it had been up for StableAfter when it was found.
 	Stable bool
 	// Started is by the wall clock, and Args are those that it got.
 	Started time.Time
 	Args    []string
 	ticks   int64 // its start, in hundredths of a second since boot
+}
+
+// Build is what would start the same binary again, as far as any does.
+func (p Process) Build() kubever.Build {
+	if p.Stored || p.Replaced {
+		return kubever.Build{Minor: p.Minor, Pin: p.Pin}
+	}
+	return kubever.Build{Minor: p.Minor}
+}
+
+// Is reports whether it runs the binary of a build.
+func (p Process) Is(b kubever.Build) bool {
+	if b.Pin != "" {
+		return p.Pin == b.Pin
+	}
+	return p.Minor == b.Minor && !p.Replaced && !p.Stored
 }
 
 // Age is immune to a change of the clock.
@@ -89,20 +111,41 @@ func identify(pid int, kubelets inventory.Kubelets) (Process, bool) {
 	cmdline, _ := os.ReadFile(proc(pid, "cmdline"))
 	argv := strings.Split(strings.TrimSuffix(string(cmdline), "\x00"), "\x00")
 	p.Started, p.Args = time.Now().Add(-p.Age()), argv[1:]
-	named, hasName := kubever.FromName(path.Base(argv[0]))
-	exe, err := os.Stat(proc(pid, "exe"))
-	if err == nil {
-		for _, k := range kubelets {
-			// Two names may be links to one file; the one it was started by counts.
-			if k.ID.SameFile(inventory.IDOf(exe)) && (p.Minor.IsZero() || k.Minor == named) {
-				p.Minor = k.Minor
-			}
+	p.Exe = proc(pid, "exe")
+	exe, _ := os.Stat(p.Exe) // without root it can't be seen, and the name must do
+	return p.Identified(argv[0], exe, kubelets)
+}
+
+// Identified tells which of the kubelets a process is, by the name that it was started as and its file.
+// One that the system has replaced may have no minor, since only it knows its version.
+func (p Process) Identified(name string, exe fs.FileInfo, kubelets inventory.Kubelets) (Process, bool) {
+	var file inventory.Kubelet
+	named, isKubelet := kubever.FromName(path.Base(name))
+	if stored := kubever.Pinned(path.Base(path.Dir(name))); name == store.Path(stored.Pin) {
+		named, isKubelet = stored.Minor, true
+	}
+	for _, k := range kubelets {
+		isNamed := k.Path == name || k.Source != inventory.Store && path.Base(k.Path) == name
+		isKubelet = isKubelet || isNamed
+		// Two names may be links to one file; the one it was started by counts.
+		if exe == nil && isNamed || exe != nil && k.ID.SameFile(inventory.IDOf(exe)) && (file.Path == "" || isNamed) {
+			file = k
 		}
 	}
-	if p.Minor.IsZero() {
-		// Without root the executable can't be seen, and the name must do.
-		p.Minor, p.Replaced = named, err == nil
-		return p, hasName
+	p.Minor, p.Pin, p.Stored = file.Minor, file.Pin, file.Pin != ""
+	if file.Path == "" && !isKubelet {
+		return p, false
+	}
+	if file.Path == "" {
+		p.Minor, p.Replaced = named, exe != nil
+	}
+	if p.Replaced {
+		file.ID, file.Modified = inventory.IDOf(exe), exe.ModTime()
+	}
+	for _, k := range kubelets {
+		if p.Pin == "" && k.Source == inventory.Store && k.Twin(file) && (p.Minor.IsZero() || p.Minor == k.Minor) {
+			p.Minor, p.Pin = k.Minor, k.Pin
+		}
 	}
 	return p, true
 }

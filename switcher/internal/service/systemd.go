@@ -209,6 +209,14 @@ func (s *Systemd) Start(unit string) error {
 	})
 }
 
+// Retire stops a unit whose file is gone, so that it does not linger as failed. One that does is harmless.
+func (s *Systemd) Retire(unit string) {
+	_ = s.call(func(ctx context.Context) error {
+		_, err := s.conn.StopUnitContext(ctx, unit, "replace", nil)
+		return errors.Join(err, s.conn.ResetFailedUnitContext(ctx, unit))
+	})
+}
+
 // Busy reports whether a unit runs or is about to.
 func (s *Systemd) Busy(unit string) (bool, error) {
 	p := &properties{systemd: s, unit: unit}

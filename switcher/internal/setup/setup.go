@@ -5,23 +5,23 @@ package setup
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path"
 	"slices"
-
-	"golang.org/x/sys/unix"
+	"strings"
 
 	"kubelet-switch/packaging"
 	"kubelet-switch/switcher/internal/engine"
 	"kubelet-switch/switcher/internal/files"
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/state"
 	"kubelet-switch/switcher/internal/units"
 	"kubelet-switch/systemd"
 )
@@ -97,7 +97,11 @@ func (i *Installation) warn(err error, hint string) {
 }
 
 func selection(n observe.Node) layout.Selection {
-	return layout.Selection{Minor: n.Selected, Unselected: n.Unselected, Usable: n.Kubelets.Usable(n.Selected), Env: n.Launch.LookupEnv}
+	s := layout.Selection{Build: n.Selection(), Unselected: n.Unselected, Usable: n.Kubelets.Usable(n.Selected), Env: n.Launch.LookupEnv, Own: n.Control.Own, Without: n.System}
+	if packaged, ok := n.Kubelets.Get(kubever.Build{Minor: n.Selected}); ok {
+		s.Without = packaged
+	}
+	return s
 }
 
 // Install refuses a loader that would start another kubelet than the old one does.
@@ -117,41 +121,79 @@ func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
 		return Installation{}, err
 	}
 	w := work{disk: e.Observer.Disk()}
-	w.putUnits(w.putPrograms(ctx, e.Observer, n, self))
+	if n.Control.Refusal.ID != "" {
+		w.findings = []finding.Finding{n.Control.Refusal}
+		return w.do(e)
+	}
+	if !n.Written().IsZero() {
+		e.Observer.Probe(ctx, &n, n.Selected)
+	}
+	w.putUnits(w.putPrograms(ctx, e, n, self))
 	done, err := w.do(e)
 	if err != nil || !done.OK {
 		return done, err
 	}
-	if stateErr == nil && n.Runs(n.Selected) {
-		e.Observer.Probe(ctx, &n, n.Selected)
-		e.NoteProven(st, n)
+	if stateErr == nil {
+		noteWhatRuns(ctx, e, st)
 	}
-	for _, unit := range []string{units.NoticeTimer, units.UpdatePath} {
+	for _, unit := range append(e.Observer.Layout.Watchers(), units.NoticeTimer, units.UpdatePath) {
 		done.warn(e.Systemd.Start(unit), "run: systemctl start "+unit)
 	}
 	return done, nil
 }
 
+// noteWhatRuns gives the first update something to compare with, and to go back to.
+func noteWhatRuns(ctx context.Context, e *engine.Engine, st *state.State) {
+	n, err := e.Observer.Node(st)
+	if err != nil {
+		return
+	}
+	if n.Runs(n.Selected) {
+		e.Observer.Probe(ctx, &n, n.Selected)
+		e.NoteProven(st, n)
+	}
+	if e.Observer.Layout.Watchers() != nil {
+		e.NoteSystem(n)
+	}
+	e.KeepWayBack(ctx, st)
+	e.Report.ReviseNotice(ctx)
+}
+
 // putPrograms returns where the units find this program.
-func (w *work) putPrograms(ctx context.Context, o *observe.Observer, n observe.Node, self []byte) string {
-	bin := path.Dir(paths.Program)
-	resolved, _ := o.Roots.Resolve(bin)
-	if errors.Is(unix.Access(resolved, unix.W_OK), unix.EROFS) {
+func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n observe.Node, self []byte) string {
+	o, bin := e.Observer, path.Dir(paths.Program)
+	byPackage := o.Layout.Command(layout.InstallOnReadOnly, n.Selected)
+	if byPackage != "" && o.Roots.ReadOnly(bin) {
 		w.findings = append(w.findings, finding.Config.Warning(bin+" is read-only, so the loader stays as it is, and updates are not guarded").
-			WithHint("run: "+o.Layout.Command(layout.InstallOnReadOnly, n.Selected)))
+			WithHint("run: "+byPackage))
 		if o.Roots.Exists(paths.Program) {
 			return paths.Program
 		}
 		w.put(paths.Worker, self, 0o700)
 		return paths.Worker
 	}
-	w.put(paths.Program, self, 0o755)
-	steps, found := o.Layout.InstallLoader(ctx, w.disk, selection(n), o.Version)
+	s, places := selection(n), o.Layout.Places(o.Roots)
+	i := slices.IndexFunc(places, func(program string) bool {
+		there, _ := w.disk.ReadWhole(program)
+		return !o.Roots.NoExec(path.Dir(program)) && (bytes.Equal(there, self) || !o.Roots.ReadOnly(path.Dir(program)))
+	})
+	if i < 0 {
+		w.findings = append(w.findings, finding.Config.Error("each place for this program is read-only or noexec: "+strings.Join(places, ", ")).
+			WithHint("make one of their folders a link to a folder where programs may be written and run"))
+		return ""
+	}
+	s.Program = places[i]
+	w.put(s.Program, self, 0o755)
+	w.putManuals(s.Program)
+	if s.Own {
+		s.Build = w.keepOwn(ctx, e, n)
+	}
+	steps, found := o.Layout.InstallLoader(ctx, w.disk, s, o.Version)
 	w.steps, w.findings = append(w.steps, steps...), found
 	for _, h := range o.Layout.Hooks() {
 		w.put(h.Path, packaging.Hook(h.Name), 0o755)
 	}
-	return paths.Program
+	return s.Program
 }
 
 func (w *work) putUnits(program string) {
@@ -167,7 +209,7 @@ func (w *work) putUnits(program string) {
 	}
 }
 
-// Uninstall takes out only what no package owns. The binary, the settings and the history stay.
+// Uninstall takes out only what no package owns. The binary, the settings, the history and the store stay.
 func Uninstall(ctx context.Context, e *engine.Engine) (Installation, error) {
 	unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "uninstall"), false)
 	if err != nil {
@@ -179,6 +221,9 @@ func Uninstall(ctx context.Context, e *engine.Engine) (Installation, error) {
 		return Installation{}, err
 	}
 	w := work{disk: e.Observer.Disk()}
+	if n.Pin != "" {
+		e.Observer.Probe(ctx, &n, n.Selected)
+	}
 	w.steps, w.findings = e.Observer.Layout.RemoveLoader(w.disk, selection(n))
 	for _, unit := range systemd.Names() {
 		if file := path.Join(paths.AdminUnits, unit); w.disk.Has(file) {
@@ -192,5 +237,12 @@ func Uninstall(ctx context.Context, e *engine.Engine) (Installation, error) {
 		}
 	}
 	w.remove(paths.Notice)
-	return w.do(e)
+	w.removeManuals()
+	done, err := w.do(e)
+	for _, file := range done.Paths {
+		if path.Dir(file) == paths.AdminUnits && path.Ext(file) != ".service" {
+			e.Systemd.Retire(path.Base(file))
+		}
+	}
+	return done, err
 }

@@ -78,6 +78,9 @@ type Entry struct {
 	Outcome Outcome       `json:"outcome"`
 	Ignored []finding.ID  `json:"ignored"`
 	Error   string        `json:"error"`
+	// FromPin and Pin are the full versions of From and To, if those are stored builds.
+	FromPin string `json:"fromPin,omitempty"`
+	Pin     string `json:"pin,omitempty"`
 	// Cause says why nobody was asked: what was wrong with the selected kubelet.
 	Cause string `json:"cause,omitempty"`
 	// Fixes are what --fix changed, and Evicted the pods that the drain removed.
@@ -88,6 +91,10 @@ type Entry struct {
 	// Allocatable holds the Node's resources that changed.
 	Allocatable map[string]Amounts `json:"allocatable,omitempty"`
 }
+
+// Origin and Target are the builds that a switch is from and to.
+func (e Entry) Origin() kubever.Build { return kubever.Build{Minor: e.From, Pin: e.FromPin} }
+func (e Entry) Target() kubever.Build { return kubever.Build{Minor: e.To, Pin: e.Pin} }
 
 // Record is a switch, with all that it takes to finish or undo it after a crash.
 type Record struct {
@@ -100,7 +107,10 @@ type Record struct {
 	// Unwritten are the paths of the changes that had not been made when the switch turned round.
 	Unwritten []string `json:"unwritten,omitempty"`
 	// Back is the kubelet that an undo goes to.
-	Back kubever.Minor `json:"back,omitzero"`
+	Back    kubever.Minor `json:"back,omitzero"`
+	BackPin string        `json:"backPin,omitempty"`
+	// FromVersion names the copy that a rollback takes if From's package is gone.
+	FromVersion string `json:"fromVersion,omitempty"`
 	// Fix means that --fix was given.
 	Fix bool `json:"fix,omitempty"`
 	// Fixed means that Changes hold more than the selection.
@@ -206,18 +216,20 @@ func (st *State) Conclude() {
 	if r.Runs.Version != "" && (r.Outcome == Switched || r.Outcome == RolledBack) {
 		st.Proven = r.Runs
 	}
+	// The boot only tries a selection that was made before, unless it has found a patch update.
+	earlier := st.Reversible
+	confirms := r.Started && earlier != nil && earlier.To == r.To && (r.From != r.To || r.Origin() == r.Target() || earlier.Version == r.Version)
 	switch r.Outcome {
 	case Switched, Selected:
 		if r.Outcome == Switched {
 			delete(st.Failures, r.To)
 		}
-		// A restart on a patch update has nothing to reverse, and the boot only confirms a selection.
-		confirms := r.Started && st.Reversible != nil && st.Reversible.To == r.To
-		if !r.From.IsZero() && !confirms && (r.From != r.To || r.Fixed) {
+		// A restart on a patch update has nothing to reverse if no copy of the old binary was kept.
+		if !r.From.IsZero() && !confirms && (r.Origin() != r.Target() || r.Fixed) {
 			st.Reversible = r
 		}
 	case RolledBack, Failed:
-		if r.Started && st.Reversible != nil && st.Reversible.To == r.To {
+		if confirms {
 			st.Reversible = nil
 		}
 		// The first reason is the one to keep: later ones may be its consequences.

@@ -22,7 +22,7 @@ func Set(data []byte, target kubever.Minor) ([]byte, error) {
 	}
 	var out []byte
 	if v.set {
-		out = replace(data, v, target)
+		out = replace(data, v, target.String())
 	} else {
 		out = appendLine(data, Key+"="+target.String()+"\n")
 	}
@@ -35,7 +35,7 @@ func Set(data []byte, target kubever.Minor) ([]byte, error) {
 	return out, nil
 }
 
-func replace(data []byte, v value, target kubever.Minor) []byte {
+func replace(data []byte, v value, text string) []byte {
 	head, tail := data[:v.start], data[v.end:]
 	quote := ""
 	if old := bytes.TrimLeft(data[v.start:v.end], "= \t"); len(old) > 0 && (old[0] == '"' || old[0] == '\'') {
@@ -48,7 +48,7 @@ func replace(data []byte, v value, target kubever.Minor) []byte {
 	if end < 0 {
 		end = len(tail)
 	}
-	return slices.Concat(head, []byte("="+quote+target.String()+quote), bytes.TrimRight(tail[:end], "\r"), tail[end:])
+	return slices.Concat(head, []byte("="+quote+text+quote), bytes.TrimRight(tail[:end], "\r"), tail[end:])
 }
 
 func appendLine(data []byte, line string) []byte {

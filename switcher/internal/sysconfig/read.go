@@ -1,4 +1,4 @@
-// Package sysconfig reads KUBELET_VER as a shell would, without running anything, and changes it while
+// Package sysconfig reads KUBELET_VER and KUBELET_PIN as a shell would, without running anything, and changes them while
 // every other line stays byte for byte. It does no I/O.
 package sysconfig
 
@@ -45,10 +45,11 @@ func NoEnv(string) (string, bool) { return "", false }
 
 // Selected returns the kubelet that the file selects. Its error is an *Error.
 func Selected(data []byte, env Env) (kubever.Minor, error) {
-	s, err := run(data, env, true)
-	if err != nil {
-		return kubever.Minor{}, err
-	}
+	selected, err := Selection(data, env)
+	return selected.Minor, err
+}
+
+func (s *shell) selected() (kubever.Minor, error) {
 	v := s.lookup(Key)
 	text := strings.TrimSpace(strings.Trim(strings.TrimSpace(v.text), typographic))
 	switch {

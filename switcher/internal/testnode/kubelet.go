@@ -3,6 +3,7 @@ package testnode
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/launch"
+	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/sandbox"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/testtree"
@@ -39,8 +41,27 @@ type Kubelet struct {
 
 // Install puts a kubelet in place, as a new file.
 func (m *Machine) Install(minor string, patch int) {
-	m.Write("/usr/bin/new", fmt.Sprintf("v%s.%d", minor, patch))
-	testtree.Must(m.T, os.Rename(m.Roots.System+"/usr/bin/new", m.Roots.System+testtree.Loader+minor))
+	m.Put(testtree.Loader+minor, fmt.Sprintf("v%s.%d", minor, patch))
+}
+
+// Put puts a kubelet of a version anywhere, as a new file with a time of its own.
+func (m *Machine) Put(file, version string) {
+	m.Write(file+".new", version)
+	m.locked(func() { m.serial++ })
+	fresh := m.Roots.System + file + ".new"
+	testtree.Must(m.T, errors.Join(os.Chmod(fresh, 0o755), os.Chtimes(fresh, time.Time{}, time.Unix(int64(m.serial), 0)), os.Rename(fresh, m.Roots.System+file)))
+}
+
+// HaveOneKubelet makes the machine a deb node, whose unit starts 1.33 itself.
+func (m *Machine) HaveOneKubelet() {
+	for _, file := range []string{"1.32", "1.33", "1.34", "1.35"} {
+		m.Remove(testtree.Loader + file)
+	}
+	m.Remove(testtree.Sysconfig)
+	m.Write("/etc/os-release", "ID=debian\n")
+	m.Put(testtree.Loader, "v1.33.0")
+	m.Reboot()
+	m.Wait(60)
 }
 
 func (m *Machine) version(_ context.Context, program string) (string, error) {
@@ -66,8 +87,11 @@ type process struct {
 	invocation string
 	minor      kubever.Minor
 	version    string
-	args       []string
-	born       time.Time
+	// name is what it was started as, and file its binary.
+	name string
+	file *os.File
+	args []string
+	born time.Time
 	// bornOnDisk is the same moment by the real clock, which files go by.
 	bornOnDisk time.Time
 	dead       bool
@@ -94,12 +118,19 @@ func (m *Machine) start() {
 	m.stop()
 	m.serial++
 	p := &process{m: m, invocation: fmt.Sprint("invocation-", m.serial), minor: m.selected(), born: time.Now()}
-	p.version = m.Read(testtree.Loader + p.minor.String())
-	unit, err := launch.ReadUnit(m.Roots, testtree.Loader, testtree.Sysconfig)
+	o := m.Engine().Observer
+	selected, _ := o.Selection()
+	if o.Control().Own {
+		selected.Pin = ""
+	}
+	p.name = layout.PathOf(o.Layout, selected)
+	p.version = m.Read(p.name)
+	p.file, _ = os.Open(m.Roots.System + p.name)
+	unit, err := o.Layout.Unit(m.Roots)
 	testtree.Must(m.T, err)
 	p.args, p.bornOnDisk = launch.Texts(launch.Resolve(m.Roots, unit).Args), m.nextTick()
 	m.unit.process, m.unit.stopped = p, false
-	k, checkpoint := m.Kubelets[p.minor.String()], m.Read(Checkpoint)
+	k, checkpoint := cmp.Or(m.Kubelets[p.version], m.Kubelets[p.minor.String()]), m.Read(Checkpoint)
 	m.FoundCheckpoint = checkpoint
 	switch {
 	case p.version == testtree.Absent:
@@ -139,6 +170,7 @@ func (m *Machine) nextTick() time.Time {
 func (m *Machine) stop() {
 	if m.unit.process != nil {
 		m.unit.process.dead = true
+		m.unit.process.file.Close()
 	}
 	m.unit.stopped = true
 }

@@ -71,6 +71,8 @@ func (m *Machine) Present() error { return nil }
 
 func (m *Machine) Definition() (launch.Unit, error) { return launch.Unit{}, nil }
 
+func (m *Machine) Retire(string) {}
+
 func (m *Machine) Reload() error { return m.SystemdFails["Reload"] }
 
 func (m *Machine) Restart() error {
@@ -94,7 +96,7 @@ func (m *Machine) Start(unit string) error {
 	return m.SystemdFails["Start"]
 }
 
-func (m *Machine) Status(inventory.Kubelets) (s service.Status, err error) {
+func (m *Machine) Status(kubelets inventory.Kubelets) (s service.Status, err error) {
 	m.locked(func() {
 		p := m.unit.process
 		s = service.Status{State: service.Running, Invocation: p.invocation}
@@ -104,7 +106,9 @@ func (m *Machine) Status(inventory.Kubelets) (s service.Status, err error) {
 		case p.dead:
 			s.State, s.Exit = service.Failing, "exit status 1"
 		default:
-			s.Process = service.Process{PID: 1, Minor: p.minor, Stable: p.Age() >= service.StableAfter, Replaced: m.Read(testtree.Loader+p.minor.String()) != p.version}
+			exe, _ := p.file.Stat()
+			s.Process = service.Process{PID: 1, Stable: p.Age() >= service.StableAfter, Exe: fmt.Sprint("/proc/self/fd/", p.file.Fd())}
+			s.Process, _ = s.Process.Identified(p.name, exe, kubelets)
 			s.Process.Started, s.Process.Args, s.Restarts = p.bornOnDisk, p.args, len(m.unit.deaths)
 			if !s.Process.Stable && len(m.unit.deaths) > 0 {
 				s.State = service.Failing

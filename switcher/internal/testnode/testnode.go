@@ -40,7 +40,7 @@ const (
 type Machine struct {
 	T     *testing.T
 	Roots paths.Roots
-	// Kubelets says how each behaves, by minor. One that is not listed is good.
+	// Kubelets says how each behaves, by minor or by full version. One that is not listed is good.
 	Kubelets map[string]Kubelet
 	API      API
 	Pods     []*Pod
@@ -83,13 +83,14 @@ func Run(t *testing.T, test func(*Machine)) {
 		}
 		m.Reboot()
 		m.Wait(60)
+		defer m.locked(m.stop)
 		test(m)
 	})
 }
 
 // Engine is what a new process of ours would have.
 func (m *Machine) Engine() *engine.Engine {
-	o := &observe.Observer{Roots: m.Roots, Layout: layout.Choose(), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
+	o := &observe.Observer{Roots: m.Roots, Layout: layout.Choose(m.Roots), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
 	return &engine.Engine{
 		Observer: o, Systemd: m, Store: state.Store{Roots: m.Roots}, Report: m.reporter(o), Workload: true, Self: m.Roots.Data + self, Progress: m.progress,
 	}
@@ -214,15 +215,33 @@ func (m *Machine) History() string {
 }
 
 func (m *Machine) selected() kubever.Minor {
-	selected, _ := layout.Selected(layout.Choose(), m.Roots, func(string) (string, bool) { return "", false })
+	selected, _ := m.Engine().Observer.Selected()
 	return selected
 }
 
 // On fails the test unless a kubelet is selected and runs, with no switch under way.
 func (m *Machine) On(minor string) {
 	m.T.Helper()
-	status, _ := m.Status(nil)
+	kubelets, _, _ := m.Engine().Observer.Kubelets()
+	status, _ := m.Status(kubelets)
 	if m.selected().String() != minor || status.Process.Minor.String() != minor || m.State().Current != nil {
 		m.T.Fatalf("want %s: %s is selected, the unit is %+v, the history is %q, and under way is %+v", minor, m.selected(), status, m.History(), m.State().Current)
 	}
+}
+
+// Runs is the version of the kubelet that runs.
+func (m *Machine) Runs() (version string) {
+	m.locked(func() {
+		if p := m.unit.process; !p.dead {
+			version = p.version
+		}
+	})
+	return version
+}
+
+// Stored lists the store, joined by spaces.
+func (m *Machine) Stored() string {
+	names, err := m.Roots.List(paths.Store)
+	testtree.Must(m.T, err)
+	return strings.Join(names, " ")
 }

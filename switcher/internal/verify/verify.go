@@ -26,6 +26,7 @@ const (
 // Want is what must be true.
 type Want struct {
 	Minor kubever.Minor
+	Pin   string
 	// Not is an invocation of the unit that doesn't count.
 	Not    string
 	Expect state.Expect
@@ -35,6 +36,8 @@ type Want struct {
 	// APIMayBeAway passes a kubelet that is well as far as the node itself can tell.
 	APIMayBeAway bool
 }
+
+func (w Want) Build() kubever.Build { return kubever.Build{Minor: w.Minor, Pin: w.Pin} }
 
 // Proof is what was seen of a kubelet that is well.
 type Proof struct {
@@ -107,7 +110,7 @@ type verifier struct {
 }
 
 func (v *verifier) failure(what string) *Failure {
-	return &Failure{Invocation: v.status.Invocation, Reason: fmt.Sprintf("kubelet %s %s", v.want.Minor, what)}
+	return &Failure{Invocation: v.status.Invocation, Reason: fmt.Sprintf("kubelet %s %s", v.want.Build(), what)}
 }
 
 func (v *verifier) notItsFault(what string) *Failure {
@@ -144,8 +147,8 @@ func (v *verifier) find(ctx context.Context) (err error) {
 			return v.notItsFault("was not started by systemd, or was stopped at once: see systemctl status kubelet")
 		case s.Process.PID == 0:
 			return v.failure("died on start (" + s.Exit + ")")
-		case s.Process.Minor != v.want.Minor || s.Process.Replaced:
-			return v.notItsFault("is not what the unit started: it runs another binary, of " + s.Process.Minor.String())
+		case !s.Process.Is(v.want.Build()):
+			return v.notItsFault("is not what the unit started: it runs another binary, of " + cmp.Or(s.Process.Build().String(), "an unknown version"))
 		default:
 			return nil
 		}

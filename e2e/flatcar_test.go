@@ -1,0 +1,105 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+// ensureSysext stands in for Flatcar's unit of that name: systemd knows an extension's units only after a reload.
+const ensureSysext = `[Unit]
+DefaultDependencies=no
+After=systemd-sysext.service
+Before=sysinit.target
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=systemctl daemon-reload
+ExecStart=systemctl start --no-block multi-user.target
+[Install]
+WantedBy=sysinit.target
+`
+
+// bootFlatcar has the kubelet 1.33.4 in a merged extension, which makes /usr read-only. Our folder in /var is noexec.
+func bootFlatcar(t *testing.T) node {
+	host, data := node{t}, t.TempDir()
+	for version, kubelet := range map[string]string{"1.33.4": realKubelet("1.33.4"), "1.34.3": realKubelet("1.34.3"), "1.34.99": host.brokenAs("1.34.99")} {
+		host.pack("squashfs", data+"/kubernetes-v"+version+".raw", kubelet, version)
+	}
+	n := bootBare(t, data)
+	n.lab("put", product, "/root/")
+	n.write("/etc/systemd/system/ensure-sysext.service", ensureSysext)
+	n.sh(`rm /etc/os-release; printf 'ID=flatcar\nID_LIKE=coreos\nVERSION_ID=4000\n' >/etc/os-release
+		ln -s /opt/bin/kubelet-switch /usr/local/sbin/
+		mkdir -p /etc/extensions /var/lib/kubelet-switch; ln -s /media/kubernetes-v1.33.4.raw /etc/extensions/kubernetes.raw
+		echo '/var/lib/kubelet-switch /var/lib/kubelet-switch none bind,noexec' >>/etc/fstab; mount /var/lib/kubelet-switch
+		systemctl -q enable systemd-sysext ensure-sysext; systemctl restart systemd-sysext ensure-sysext
+		if touch /usr/bin/written; then exit 1; fi`)
+	n.runs("/usr/bin/kubelet", "1.33.4")
+	return n
+}
+
+func TestFullFlatcar(t *testing.T) {
+	n := bootFlatcar(t)
+	n.run("install", installsInOpt)
+	n.run("add an image, and a power cut in mid-switch", cutOnFlatcar)
+	n.run("a broken target", brokenImage)
+	n.run("Upholds", upholdsWaits)
+	n.run("the extension is updated", extensionIsUpdated)
+}
+
+func installsInOpt(n node) {
+	pid := n.mainPID()
+	n.contains(n.sh("/root/kubelet-switch install"), "/opt/bin/kubelet-switch")
+	n.equal("the kubelet, and the store", n.mainPID()+n.sh("readlink "+stored), pid+"/opt/kubelet-switch/kubelets")
+	n.contains(n.sh("kubelet-switch list"), "system  selected, running")
+}
+
+func cutOnFlatcar(n node) {
+	runtime := n.sh("systemctl show -P MainPID containerd")
+	n.ks(0, "add /media/kubernetes-v1.34.3.raw")
+	n.equal("the runtime, and the loop devices", n.sh("systemctl show -P MainPID containerd; losetup -l -n | wc -l"), runtime+"\n1")
+	s := n.reach("use 1.34", "runs; waiting")
+	n.powerCycle()
+	s.kill()
+	n.runsStored("1.34.3")
+	n.idle()
+	n.lastIs("use 1.34 switched")
+}
+
+// The checkpoint is spoilt in mid-switch, so that the undo must stop the unit that systemd upholds.
+func brokenImage(n node) {
+	const checkpoint = "/var/lib/kubelet/cpu_manager_state"
+	before := n.sh("cat " + checkpoint)
+	n.ks(0, "add /media/kubernetes-v1.34.99.raw")
+	n.write("/run/systemd/system/kubelet.service.d/spoil.conf",
+		"[Service]\nExecStartPre=-/bin/sh -c 'grep -q v1.34.99 /etc/kubelet-switch/selection && echo spoilt >"+checkpoint+"'\n")
+	n.sh("systemctl daemon-reload")
+	defer n.sh("rm -r /run/systemd/system/kubelet.service.d; systemctl daemon-reload")
+	n.contains(n.ks(4, "use 1.34"+quick).Reason, "the stand-in dies on start")
+	n.runsStored("1.34.3")
+	n.equal("the checkpoint", n.sh("cat "+checkpoint), before)
+	n.ks(0, "remove 1.34.99")
+}
+
+func upholdsWaits(n node) {
+	n.equal("what systemd starts again while a switch holds the kubelet down",
+		n.sh(`flock -o /run/kubelet-switch/hold sh -c 'systemctl stop kubelet; sleep 8; readlink /proc/$(systemctl show -P MainPID kubelet)/exe' 2>/dev/null`), "/opt/bin/kubelet-switch")
+	n.runsStored("1.34.3")
+}
+
+// As sysupdate does, this moves the link. The reboot merges the new image.
+// With the state gone the selection is unproven, so the boot unit must wait for the upheld kubelet, and verify it.
+func extensionIsUpdated(n node) {
+	n.sh("ln -sf /media/kubernetes-v1.34.99.raw /etc/extensions/kubernetes.raw; rm /var/lib/kubelet-switch/state.json; sync")
+	n.powerCycle()
+	n.runsStored("1.34.3")
+	n.await("the notice", func() bool {
+		return strings.Contains(n.sh(notice), "updated to v1.34.99, and the node stays on its older kubelet v1.34.3")
+	})
+	n.lastIs("boot 1.34 switched")
+	n.await("the policy", func() bool {
+		return strings.Contains(n.sh("journalctl -b -u kubelet-switch-system"), "is now v1.34.99")
+	})
+}

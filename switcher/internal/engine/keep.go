@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// RunningFile is the binary of the running kubelet, even if an update has replaced it. Its Problem says if there is none.
+func (e *Engine) RunningFile(ctx context.Context, n observe.Node) inventory.Kubelet {
+	p := n.Unit.Process
+	k, installed := n.Kubelets.Get(p.Build())
+	if !installed || p.Replaced {
+		k = inventory.Open(p.Minor, p.Exe)
+	}
+	file := inventory.Kubelets{k}
+	file.Probe(ctx, e.Observer.Version, p.Minor)
+	return file[0]
+}
+
+// keepRunning copies a kubelet that runs well to the store, so that an update which replaces or removes it
+// can be undone. That takes a loader which can start the copy.
+func (e *Engine) keepRunning(ctx context.Context, n observe.Node) {
+	p := n.Unit.Process
+	if !n.Control.Pins || n.Unit.State != service.Running || !p.Stable || p.Pin != "" || p.Minor.IsZero() {
+		return
+	}
+	k := e.RunningFile(ctx, n)
+	// Another build of the same version may be there: one that was added, or the way back from this very one.
+	other, taken := n.Kubelets.Get(kubever.Pinned(k.Version))
+	isWayBack := n.State.Reversible != nil && n.State.Reversible.FromPin == k.Version
+	if k.Problem != "" || taken && (!other.Kept || isWayBack || n.Pin == k.Version) {
+		return
+	}
+	e.Progress("keeping a copy of kubelet " + k.Version)
+	if err := e.Observer.Store().Keep(k); err != nil {
+		e.Progress("no copy is kept, so an update of this kubelet can't be undone: " + err.Error())
+	}
+}
+
+// KeepWayBack keeps the running kubelet, and drops the copies that are no longer needed. The caller holds the lock.
+func (e *Engine) KeepWayBack(ctx context.Context, st *state.State) {
+	if !e.Observer.Control().Pins {
+		return
+	}
+	n, err := e.Observer.Node(st)
+	if err != nil || st.Current != nil {
+		return
+	}
+	e.keepRunning(ctx, n)
+	e.Observer.Store().Sweep()
+	for _, k := range n.Kubelets {
+		if k.Kept && plan.Needed(n, k.Pin) == "" {
+			_ = e.Observer.Store().Remove(k.Pin) // the next switch tries again
+		}
+	}
+}
+
+// storeSystem gives the loader its copy of the system's kubelet, if a switch may start that.
+func (e *Engine) storeSystem(n observe.Node, r *state.Record) error {
+	k, _ := n.Kubelets.Get(n.System.Build())
+	if k.Source != inventory.System || !n.Control.Pins || k.Pin != r.Pin && k.Pin != r.BackPin {
+		return nil
+	}
+	e.Progress("copying " + k.Path + " to the store")
+	if err := e.Observer.Store().Keep(k); err != nil {
+		return fmt.Errorf("%w; nothing was changed", err)
+	}
+	return nil
+}
+
+// NoteSystem records the distribution's one kubelet and its ExecStart, and reports whether they have changed.
+func (e *Engine) NoteSystem(n observe.Node) (changed bool) {
+	k, disk := n.System, e.Observer.Disk()
+	now := fmt.Appendln(nil, k.Path, k.Version, k.ID.Size, k.Modified.Unix(), n.Control.Stale.Source)
+	seen, _ := disk.Read(paths.Seen)
+	if slices.Equal(seen, now) {
+		return false
+	}
+	_ = disk.Write(paths.Seen, now, 0o644) // at worst the policy is applied again
+	return true
+}

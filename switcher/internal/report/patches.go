@@ -1,0 +1,45 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/plan"
+)
+
+// oldPatch keeps a node from staying on an old patch in silence: no update changes a selection from the store.
+func oldPatch(n observe.Node) []finding.Finding {
+	selected, ok := n.Kubelets.Find(n.Selected)
+	if !ok || selected.Version == "" {
+		return nil
+	}
+	for _, k := range slices.Backward(n.Kubelets) {
+		order := kubever.Compare(k.Version, selected.Version)
+		rebuilt := order == 0 && k.Source == inventory.Package && selected.Kept && !k.Twin(selected)
+		if k.Minor != n.Selected || k.Problem != "" || !k.Offered() || order <= 0 && !rebuilt {
+			continue
+		}
+		use := "to move: kubelet-switch use " + kubever.Pinned(k.Version).String()
+		if k.Source == inventory.Store {
+			return []finding.Finding{finding.Binary.Info(fmt.Sprintf("the newer patch %s is in the store, and %s is selected", k.Version, selected.Version)).WithHint(use)}
+		}
+		return []finding.Finding{finding.Binary.Warning(fmt.Sprintf("%s was updated to %s, and the node stays on its older kubelet %s", k.Path, k.Version, selected.Version)).WithHint(use)}
+	}
+	return nil
+}
+
+// controlFindings tell how to begin, or what the distribution has changed since.
+func controlFindings(n observe.Node) []finding.Finding {
+	found := plan.Begin(n)
+	if n.Control.Stale.ID != "" {
+		found = append(found, n.Control.Stale)
+	}
+	if n.Control.Pins && n.System.Problem != "" {
+		found = append(found, finding.Binary.Warning("the distribution's "+n.System.Path+" "+n.System.Problem).WithHint("the node runs its own copy, and needs that one only for an uninstall"))
+	}
+	return found
+}

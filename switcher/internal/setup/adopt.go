@@ -1,0 +1,45 @@
+package setup
+
+import (
+	"context"
+	"fmt"
+
+	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/store"
+)
+
+// keepOwn stores the kubelet that a unit starts by itself, and returns it. That is the running one, if an
+// update has put another in its place: the update was never checked.
+func (w *work) keepOwn(ctx context.Context, e *engine.Engine, n observe.Node) kubever.Build {
+	k := n.System
+	if p := n.Unit.Process; n.Unit.State == service.Running && p.Pin != "" && p.Pin != k.Pin {
+		k = e.RunningFile(ctx, n)
+	}
+	own := kubever.Pinned(k.Version)
+	if k.Problem != "" || own.IsZero() {
+		return kubever.Build{}
+	}
+	stored := n.Kubelets.Of(inventory.Store)
+	stored.Probe(ctx, e.Observer.Version, own.Minor)
+	if stored.Has(own) {
+		return own
+	}
+	w.add(store.Path(own.Pin), func() error {
+		e.Progress("copying " + k.Path + " to the store")
+		if err := e.Observer.Store().Keep(k); err != nil {
+			return err
+		}
+		copied := inventory.Kubelets{inventory.Stat(w.disk.Roots, own.Minor, store.Path(own.Pin))}
+		copied.Probe(ctx, e.Observer.Version, own.Minor)
+		if copied[0].Problem != "" {
+			_ = e.Observer.Store().Remove(own.Pin) // at worst it shows as broken
+			return fmt.Errorf("a copy of %s %s", k.Path, copied[0].Problem)
+		}
+		return nil
+	})
+	return own
+}

@@ -1,0 +1,182 @@
+// Package supply puts kubelets into the store, and takes them out. Nothing is run before its checksum is
+// right, and then first in the sandbox. A failure leaves the store as it was.
+package supply
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"os"
+
+	"kubelet-switch/switcher/internal/download"
+	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/store"
+)
+
+// Stored is what Add or Remove did.
+type Stored struct {
+	OK       bool              `json:"ok"`
+	Changed  bool              `json:"changed"`
+	Findings []finding.Finding `json:"findings"`
+	Minor    kubever.Minor     `json:"minor"`
+	Version  string            `json:"version"`
+	Path     string            `json:"path"`
+	// SHA256 is that of the source, if that was read.
+	SHA256 string `json:"sha256,omitempty"`
+}
+
+func stored(pin string, changed bool) Stored {
+	return Stored{OK: true, Changed: changed, Findings: []finding.Finding{}, Minor: kubever.Pinned(pin).Minor, Version: pin, Path: store.Path(pin)}
+}
+
+// Supply serves one node.
+type Supply struct {
+	*engine.Engine
+	Client download.Client
+	// Mirror has the layout of dl.k8s.io. SHA256 is all that a source may be, if it is set.
+	Mirror, SHA256 string
+	// Ask runs a kubelet for the first time.
+	Ask inventory.Asker
+}
+
+// Add takes a version, a URL or a file.
+func (s Supply) Add(ctx context.Context, text string) (Stored, error) {
+	from, err := s.locate(ctx, text)
+	if err != nil {
+		return Stored{}, err
+	}
+	if k, usable := s.inStore(ctx, from.pin); usable && (s.SHA256 == "" || s.SHA256 == sumOf(k.Resolved)) {
+		return s.commit(ctx, from.pin, nil)
+	}
+	in, err := s.Observer.Store().Begin()
+	if err != nil {
+		return Stored{}, err
+	}
+	defer in.Discard()
+	sum, err := s.fetch(ctx, from, in.File)
+	if err != nil {
+		return Stored{}, store.Failure(err)
+	}
+	pin, err := s.examine(ctx, from, in)
+	if err != nil {
+		return Stored{}, store.Failure(err)
+	}
+	done, err := s.commit(ctx, pin, in)
+	done.SHA256 = sum
+	return done, err
+}
+
+// examine makes a program of what was fetched, and returns its version.
+func (s Supply) examine(ctx context.Context, from source, in *store.Incoming) (string, error) {
+	if err := s.unpack(in); err != nil {
+		return "", fmt.Errorf("%s: %w", from, err)
+	}
+	if err := in.Seal(); err != nil {
+		return "", err
+	}
+	s.Progress("asking it for its version, in the sandbox")
+	version, err := s.Ask(ctx, in.Name())
+	got, _ := kubever.Parse(version)
+	want, _ := kubever.Parse(from.pin)
+	switch {
+	case ctx.Err() != nil:
+		return "", ctx.Err()
+	case err != nil:
+		return "", fmt.Errorf("%s %w", from, err)
+	case kubever.Pinned(version).Pin != version:
+		return "", fmt.Errorf("%s reports %s, which is not a full version such as v1.34.3", from, version)
+	case from.pin != "" && got != want:
+		return "", fmt.Errorf("%s reports %s, which is not %s", from, version, from.pin)
+	}
+	return version, nil
+}
+
+// commit puts a kubelet in its place, unless the same is there. Either way it then counts as asked for.
+func (s Supply) commit(ctx context.Context, pin string, in *store.Incoming) (Stored, error) {
+	unlock, err := s.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{Version: pin}, "add"), true)
+	if err != nil {
+		return Stored{}, err
+	}
+	defer unlock()
+	k, usable := s.inStore(ctx, pin)
+	switch {
+	case !usable && in == nil:
+		return Stored{}, fmt.Errorf("kubelet %s was removed just now: try again", pin)
+	case !usable:
+		err = in.Commit(pin)
+	case in != nil && sumOf(in.Name()) != sumOf(k.Resolved):
+		return Stored{}, fmt.Errorf("the store has another build of %s; to replace it, first run: kubelet-switch remove %s", pin, k.Build())
+	}
+	if err != nil {
+		return Stored{}, store.Failure(err)
+	}
+	return stored(pin, !usable), s.Observer.Store().Claim(pin)
+}
+
+// inStore takes one that is only slow to answer for usable.
+func (s Supply) inStore(ctx context.Context, pin string) (k inventory.Kubelet, usable bool) {
+	all, _ := s.Observer.Store().List() // Begin reports what is wrong with the store
+	k, ok := all.Get(kubever.Pinned(pin))
+	if !ok {
+		return k, false
+	}
+	one := inventory.Kubelets{k}
+	one.Recall(s.Observer.Roots)
+	one.Probe(ctx, s.Observer.Version, k.Minor)
+	return one[0], one[0].Problem == "" || one[0].Silent
+}
+
+// sumOf is empty for a file that can't be read.
+func sumOf(file string) string {
+	f, err := os.Open(file)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, f); err != nil {
+		return ""
+	}
+	return hex.EncodeToString(hash.Sum(nil))
+}
+
+// Provide adds the target of a goal, if the node has none that works.
+func (s Supply) Provide(ctx context.Context, g plan.Goal) error {
+	n, err := s.Observer.Node(s.Store.Peek())
+	if err != nil || g.Rollback || n.Control.Refusal.ID != "" {
+		return err
+	}
+	version := g.Text()
+	if version == "" {
+		version = n.Selection().String()
+	}
+	if g.IsLatest() {
+		s.Observer.Ask(ctx, &n, observe.Questions{Servers: s.Servers})
+		version = newestAllowed(n)
+	}
+	want, err := kubever.Parse(version)
+	if err != nil {
+		return nil //nolint:nilerr // there is no target, and the checks say why
+	}
+	s.Observer.Probe(ctx, &n, want.Minor)
+	if k, ok := n.Kubelets.Pick(version); ok && (k.Problem == "" || k.Silent) {
+		return nil
+	}
+	_, err = s.Add(ctx, version)
+	return err
+}
+
+func newestAllowed(n observe.Node) string {
+	if len(n.Cluster.Servers) == 0 {
+		return ""
+	}
+	oldest, _ := kubever.Span(n.Cluster.Servers)
+	return oldest.Minor.String()
+}

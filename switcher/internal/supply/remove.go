@@ -1,0 +1,63 @@
+package supply
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/plan"
+)
+
+// Remove takes a kubelet out of the store, unless it runs, is selected, or is the way back.
+func (s Supply) Remove(ctx context.Context, version string) (Stored, error) {
+	unlock, err := s.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{Version: version}, "remove"), false)
+	if err != nil {
+		return Stored{}, err
+	}
+	defer unlock()
+	st, err := s.Store.Load()
+	if err != nil {
+		return Stored{}, fmt.Errorf("the way back is not known: %w", err)
+	}
+	n, err := s.Observer.Node(st)
+	if err != nil {
+		return Stored{}, err
+	}
+	pin, why := named(n.Kubelets, version)
+	if pin != "" && plan.Needed(n, pin) != "" {
+		why = finding.Rollback.Error(fmt.Sprintf("kubelet %s can't be removed: %s", kubever.Pinned(pin), plan.Needed(n, pin))).
+			WithHint("it can go once later switches have left it behind; see: kubelet-switch list")
+	}
+	if why.ID != "" {
+		return Stored{Findings: []finding.Finding{why}, Minor: kubever.Pinned(pin).Minor, Version: pin}, nil
+	}
+	return stored(pin, true), s.Observer.Store().Remove(pin)
+}
+
+// named returns the one stored kubelet that a version means, or why there is none.
+func named(all inventory.Kubelets, version string) (pin string, why finding.Finding) {
+	want, _ := kubever.Parse(version)
+	var fitting []string
+	for _, k := range all.Of(inventory.Store) {
+		if have, _ := kubever.Parse(k.Pin); have == want || !want.HasPatch && have.Minor == want.Minor {
+			fitting = append(fitting, k.Pin)
+		}
+	}
+	other, installed := all.Pick(version)
+	switch exact := kubever.Pinned(version).Pin; {
+	case slices.Contains(fitting, exact):
+		return exact, why
+	case len(fitting) == 1:
+		return fitting[0], why
+	case len(fitting) > 1:
+		return "", finding.NotInstalled.Error(fmt.Sprintf("the store has several of %s: %s", version, strings.Join(fitting, ", "))).WithHint("name one by its full version")
+	case installed:
+		return "", finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store: %s is the distribution's", version, other.Path)).WithHint("remove it with the tool that installed it")
+	}
+	return "", finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store", version)).WithHint("see what is: kubelet-switch list")
+}

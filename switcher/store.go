@@ -1,0 +1,70 @@
+package switcher
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/download"
+	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/inventory"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/supply"
+)
+
+// Stored is what Add or Remove did.
+type Stored = supply.Stored
+
+func supplyOf(e *engine.Engine, o Options) supply.Supply {
+	limit := engine.Rules(o).Timeout
+	s := supply.Supply{
+		Engine: e, Client: download.Client{Patience: limit, Pause: time.Second, Progress: e.Progress},
+		Mirror: o.Mirror, SHA256: strings.ToLower(o.SHA256), Ask: inventory.Confined(limit),
+	}
+	if o.Root != "" {
+		s.Ask = e.Observer.Version
+	}
+	return s
+}
+
+// Add puts a kubelet into the store. source is a version, or the file or URL of a kubelet or a system extension.
+func Add(ctx context.Context, o Options, source string) (Stored, error) {
+	return on(o, func(e *engine.Engine) (Stored, error) {
+		done, err := supplyOf(e, o).Add(ctx, source)
+		return done, notAdded(err)
+	})
+}
+
+// provide is the option Add. It runs in the caller's process, which alone has the caller's proxy variables.
+func provide(ctx context.Context, e *engine.Engine, o Options, g plan.Goal) error {
+	if !o.Add {
+		return nil
+	}
+	return notAdded(supplyOf(e, o).Provide(ctx, g))
+}
+
+func notAdded(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w; nothing was added", err)
+}
+
+// Remove takes a kubelet out of the store. It refuses one that runs, is selected, or is the way back.
+func Remove(ctx context.Context, o Options, version string) (Stored, error) {
+	g := plan.Goal{Version: version}
+	if named, err := g.Named(); err != nil || named.Minor.IsZero() {
+		return Stored{}, usage("%q is not a version such as 1.34 or 1.34.3", version)
+	}
+	return on(o, func(e *engine.Engine) (Stored, error) { return supplyOf(e, o).Remove(ctx, g.Text()) })
+}
+
+// SystemUpdate applies the update policy if apt, dnf or a system extension has changed the node's one kubelet.
+// It doesn't wait for a switch, and returns a line for the package manager's output, which may be empty.
+func SystemUpdate(ctx context.Context, s Settings) (string, error) {
+	g := guardOf(s.unattended(nil), s.OnUpdate, "/")
+	release := connect(g.Engine)
+	defer release()
+	return g.SystemUpdate(ctx)
+}
