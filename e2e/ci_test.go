@@ -27,6 +27,7 @@ func TestCINode(t *testing.T) {
 	n.run("the command is killed", func(n node) { n.round(killCommand, "1.34", "restarting", 0) })
 	n.run("the worker is killed", func(n node) { n.round(killWorker, diesLater, "restarting", 0) })
 	n.run("the power is cut", func(n node) { n.round(cutPower, diesLater, "restarting", 0) })
+	n.run("a restart on a bad edit", restartUndoesBadEdit)
 	n.run("a drain", drains)
 	n.run("a removed flag is fixed", fixesRemovedFlag)
 	n.run("swap, both ways", hostFaults["swap"].bothWays)

@@ -4,6 +4,7 @@ import (
 	"kubelet-switch/switcher/internal/engine"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/report"
 	"kubelet-switch/switcher/internal/setup"
@@ -35,6 +36,10 @@ type (
 	Entry = state.Entry
 	// Pods says what a switch does to the running pods.
 	Pods = state.Pods
+	// Difference is a setting that has changed since the last good configuration.
+	Difference = launch.Difference
+	// Restored is a file that was taken back to that configuration.
+	Restored = state.Restored
 	// Amounts are a resource's quantity before and after a switch.
 	Amounts = state.Amounts
 	// Outcome is how a switch ended.

@@ -60,6 +60,11 @@ func CheckRollback(ctx context.Context, o Options) (Verdict, error) {
 	return check(ctx, o, plan.Goal{Rollback: true})
 }
 
+// CheckRestart is Restart without the change.
+func CheckRestart(ctx context.Context, o Options) (Verdict, error) {
+	return check(ctx, o, plan.Goal{Restart: true})
+}
+
 func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 	if _, err := g.Named(); err != nil {
 		return Verdict{}, usage("%v", err)
@@ -92,6 +97,12 @@ func Use(ctx context.Context, o Options, version string) (Result, error) {
 // Rollback reverses the last successful switch and its fixes, as Use would.
 func Rollback(ctx context.Context, o Options) (Result, error) {
 	return request(ctx, engine.NewJob(o, plan.Goal{Rollback: true}, plan.RollbackTrigger))
+}
+
+// Restart is a switch to the selected kubelet, with the configuration that is now on disk. If that fails,
+// the kubelet gets its last good one.
+func Restart(ctx context.Context, o Options) (Result, error) {
+	return request(ctx, engine.NewJob(o, plan.Goal{Restart: true}, "restart"))
 }
 
 // request hands a job to a worker wherever there is a systemd to run one.

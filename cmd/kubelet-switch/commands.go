@@ -31,6 +31,7 @@ func commands() []command {
 		{name: "rollback", switches: true, usage: "reverse the last successful switch", do: rollback},
 		{name: "add", args: "VERSION|FILE|URL", least: 1, most: 1, fetches: true, usage: "put a kubelet into the store: a release, a binary, or that of a system extension", do: add},
 		{name: "remove", args: "VERSION", least: 1, most: 1, usage: "take a kubelet out of the store", do: remove},
+		{name: "restart", switches: true, usage: "apply an edit of the configuration: check, restart and verify; undo on failure", do: restart},
 		{name: "history", usage: "show past switches and refusals", do: history},
 		{name: "install", usage: "put the loader, the hooks and the units in place without a package", do: install},
 		{name: "uninstall", usage: "give the unit back to the distribution", do: uninstall},
@@ -173,6 +174,15 @@ func rollback(ctx context.Context, c *call) (int, error) {
 		return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.verdict)
 	}
 	return c.switched(switcher.Rollback(ctx, c.options))
+}
+
+func restart(ctx context.Context, c *call) (int, error) {
+	if c.dryRun {
+		verdict, err := switcher.CheckRestart(ctx, c.options)
+		return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.verdict)
+	}
+	result, err := switcher.Restart(ctx, c.options)
+	return exitOf[result.Outcome], showDone(c.out, result, err, c.out.restarted)
 }
 
 // exitOf holds the outcomes that are not exit 0.

@@ -182,7 +182,10 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 	}
 	o.Force, o.Unattended, o.Fix = toggle("force", c.settings.Force), flags.Bool("unattended"), toggle("fix", c.settings.Fix)
 	// A setting gives way to a flag that it can't go with.
-	o.NoRestart = toggle("no-restart", c.settings.NoRestart && !flags.Bool("drain"))
+	o.NoRestart = toggle("no-restart", c.settings.NoRestart && !flags.Bool("drain") && cmd.name != "restart")
 	o.Drain = toggle("drain", c.settings.Drain && !o.NoRestart && o.Root == "")
+	if o.NoRestart && cmd.name == "restart" {
+		return usageError("restart does not go with --no-restart; to look only, add --dry-run")
+	}
 	return nil
 }

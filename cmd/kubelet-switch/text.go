@@ -117,10 +117,23 @@ func (o *output) report(r switcher.Report) {
 	if r.Waiting {
 		o.line("The node has not joined a cluster, and is waiting.")
 	}
-	if len(r.Findings) > 0 {
+	if len(r.Findings)+len(r.Differences) > 0 {
 		o.line("")
 	}
+	o.differences(r.Differences)
 	o.findings(r.Findings)
+}
+
+func (o *output) differences(all []switcher.Difference) {
+	if len(all) == 0 {
+		return
+	}
+	o.line("Changed since the last good configuration:")
+	var rows [][]string
+	for _, d := range all {
+		rows = append(rows, []string{"", d.Setting + ":", *cmp.Or(d.From, new("not set")) + " -> " + *cmp.Or(d.To, new("not set")), d.Source.String()})
+	}
+	o.table(rows)
 }
 
 func (o *output) diff(diff string) {
@@ -138,6 +151,7 @@ func (o *output) diff(diff string) {
 }
 
 func (o *output) verdict(v switcher.Verdict) {
+	o.differences(v.Differences)
 	o.findings(v.Findings)
 	if v.OK {
 		o.diff(v.Diff)
@@ -170,7 +184,18 @@ func (o *output) prediction(v switcher.Verdict) {
 	}
 }
 
+func (o *output) restarted(r switcher.Result) {
+	if r.Outcome != switcher.Unchanged {
+		o.result(r)
+		return
+	}
+	o.differences(r.Differences)
+	o.findings(r.Findings)
+	o.line("kubelet %s was not restarted: %s.", r.Target, r.NoRestart)
+}
+
 func (o *output) result(r switcher.Result) {
+	o.differences(r.Differences)
 	o.findings(r.Findings)
 	// Each evicted pod is named: its owner must know.
 	for _, pod := range r.Evicted {
@@ -180,6 +205,10 @@ func (o *output) result(r switcher.Result) {
 		o.line("%s", effect)
 	}
 	from, target := build(r.From, r.FromPin), build(r.Target, r.Pin)
+	what := fmt.Sprint("The switch to ", target)
+	if from == target {
+		what = fmt.Sprint("The restart of kubelet ", target)
+	}
 	switch r.Outcome {
 	case switcher.Refused:
 		if r.Changed {
@@ -202,14 +231,14 @@ func (o *output) result(r switcher.Result) {
 			o.line("Switched from %s to %s: kubelet %s %s.", from, target, r.Running, howItRuns(r))
 		}
 	case switcher.RolledBack:
-		o.line("The switch to %s failed: %s", target, r.Reason)
+		o.line("%s failed: %s", what, r.Reason)
 		if r.Running == "" {
 			o.line("It was undone.")
 		} else {
 			o.line("It was undone: kubelet %s runs again.", r.Running)
 		}
 	case switcher.Failed:
-		o.line("The switch to %s failed: %s", target, r.Reason)
+		o.line("%s failed: %s", what, r.Reason)
 		if r.Running == "" {
 			o.line("No kubelet is known to run well, so this node needs a person. Read journalctl -u kubelet, fix the cause, and see: kubelet-switch status")
 		} else {

@@ -2,7 +2,7 @@
 # This never runs kubelet-switch, so a tab can't switch anything.
 _kubelet_switch() {
   local now=${COMP_WORDS[COMP_CWORD]} command='' words='' word
-  local commands='list status check use rollback add remove history install uninstall'
+  local commands='list status check use rollback restart add remove history install uninstall'
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     [[ -z $command && " $commands " == *" $word "* ]] && command=$word
   done
@@ -22,7 +22,7 @@ _kubelet_switch() {
         [[ $command == check || $command == use ]] && words+=' --add'
         [[ $command == check || $command == use || $command == add ]] && words+=' --mirror --sha256'
         case $command in
-          check | use | rollback) words+=' --dry-run --fix --drain --no-restart --rehearsal --soak --ignore --force --unattended' ;;
+          check | use | rollback | restart) words+=' --dry-run --fix --drain --no-restart --rehearsal --soak --ignore --force --unattended' ;;
           '') words+=' --version' ;;
         esac
       elif [[ -z $command ]]; then

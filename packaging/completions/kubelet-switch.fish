@@ -1,6 +1,6 @@
 # This never runs kubelet-switch, so a tab can't switch anything.
-set -l commands list status check use rollback add remove history install uninstall
-set -l switches '__fish_seen_subcommand_from check use rollback'
+set -l commands list status check use rollback restart add remove history install uninstall
+set -l switches '__fish_seen_subcommand_from check use rollback restart'
 
 complete -c kubelet-switch -f
 complete -c kubelet-switch -n "not __fish_seen_subcommand_from $commands" -a "$commands"

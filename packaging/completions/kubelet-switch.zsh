@@ -13,7 +13,7 @@ flags=(
   '--api-version=[judge the skew against these]:versions:'
   '--timeout=[wait for a kubelet, the drain, and health]:time:'
 )
-if (( ${words[(I)(check|use|rollback)]} )); then
+if (( ${words[(I)(check|use|rollback|restart)]} )); then
   flags+=(
     '--dry-run[only check]'
     '--fix[remove the flags and gates that the target rejects]'
@@ -29,7 +29,7 @@ fi
 (( ${words[(I)(check|use)]} )) && flags+=('--add[download the target if it is missing]')
 (( ${words[(I)(check|use|add)]} )) && flags+=('--mirror=[download from this URL]:URL:' '--sha256=[accept only this checksum]:checksum:')
 
-_arguments $flags '--version[print the version]' '1:command:(list status check use rollback add remove history install uninstall)' '2::version:->version' && return
+_arguments $flags '--version[print the version]' '1:command:(list status check use rollback restart add remove history install uninstall)' '2::version:->version' && return
 [[ $state == version ]] || return
 case $line[1] in
   use | check) compadd latest ${installed#kubelet} ${stored#v} ;;

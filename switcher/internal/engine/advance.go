@@ -41,9 +41,12 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 	if err != nil {
 		return err
 	}
-	if booted := o.Host.BootedSnapshot(); booted > st.Snapshot && r.Outcome != state.Failed && r.Runs.Version != "" {
-		st.Snapshot = booted
-		_ = e.Store.Save(st) // the next boot finds it out again
+	if r.Runs.Version != "" && r.Outcome != state.Failed {
+		if booted := o.Host.BootedSnapshot(); booted > st.Snapshot {
+			st.Snapshot = booted
+			_ = e.Store.Save(st) // the next boot finds it out again
+		}
+		e.KeepGood()
 	}
 	e.Report.ReviseNotice(context.WithoutCancel(ctx))
 	return nil

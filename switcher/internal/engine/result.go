@@ -24,6 +24,8 @@ type Result struct {
 	Running string `json:"running"`
 	// Evicted are the pods that the drain removed.
 	Evicted []string `json:"evicted"`
+	// Restored are the files that were taken back to the last good configuration.
+	Restored []state.Restored `json:"restored,omitempty"`
 	// Allocatable holds the Node's resources that changed.
 	Allocatable map[string]state.Amounts `json:"allocatable,omitempty"`
 }
@@ -37,8 +39,8 @@ func resultOf(v plan.Verdict, r *state.Record) (Result, error) {
 		return Result{}, e
 	}
 	v.Findings, v.OK = r.Told(), r.Outcome == state.Switched || r.Outcome == state.Selected
-	v.Changed, v.Pods = v.OK || r.Outcome == state.Failed || len(r.Evicted) > 0, r.Pods
-	return Result{Verdict: v, Outcome: r.Outcome, Reason: r.Error, Running: r.Runs.Version, Evicted: append([]string{}, r.Evicted...), Allocatable: r.Allocatable}, nil
+	v.Changed, v.Pods = v.OK || r.Outcome == state.Failed || len(r.Evicted)+len(r.Restored) > 0, r.Pods
+	return Result{Verdict: v, Outcome: r.Outcome, Reason: r.Error, Running: r.Runs.Version, Evicted: append([]string{}, r.Evicted...), Restored: r.Restored, Allocatable: r.Allocatable}, nil
 }
 
 // leftToTheBoot is the result of a switch that a shutdown has cut short. Its files are written, or put back.

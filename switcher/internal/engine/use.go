@@ -85,6 +85,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 		return e.unlessBegun(j, err)
 	}
 	n.Kubelets.Remember(e.Observer.Roots)
+	e.noteGood(n)
 	st.Cordoned = st.Cordoned || n.Cluster.Node != nil && n.Cluster.Node.CordonedByUs
 	r := p.Record
 	r.ID, r.User, r.Trigger, r.Cause = j.ID, j.User, j.Trigger, j.Cause
@@ -124,18 +125,30 @@ func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules p
 		return n, plan.Plan{}, err
 	}
 	e.Observer.Ask(ctx, &n, observe.Questions{Versions: plan.Involved(n, g), Servers: e.Servers, Node: e.Workload, Pods: e.Workload, Host: true})
+	e.Observer.ReadGood(&n)
 	choice := plan.Choose(n, rules, g)
-	target, back := e.Observer.Rehearse(ctx, &n, choice.Target, choice.Back)
-	p := plan.Switch(n, rules, choice, target, back)
-	if e.Observer.RunFully != nil && plan.WantsFull(n, rules, target, p) {
-		target.Full = e.Observer.RehearseFully(ctx, n, target, back, p.Record.Checkpoints.Replace)
-		p = plan.Switch(n, rules, choice, target, back)
+	p := e.rehearse(ctx, &n, rules, choice)
+	if onLastGood, differs := plan.WithLastGood(n, choice); differs && plan.RejectsFiles(p) {
+		if second := e.rehearse(ctx, &n, rules, onLastGood); !plan.RejectsFiles(second) {
+			p = second
+		}
 	}
 	return n, p, ctx.Err()
 }
 
-// NoteProven records the selected kubelet as proven, if it runs well.
+func (e *Engine) rehearse(ctx context.Context, n *observe.Node, rules plan.Rules, choice plan.Choice) plan.Plan {
+	target, back := e.Observer.Rehearse(ctx, n, choice.Target, choice.Back)
+	p := plan.Switch(*n, rules, choice, target, back)
+	if e.Observer.RunFully != nil && plan.WantsFull(*n, rules, target, p) {
+		target.Full = e.Observer.RehearseFully(ctx, *n, target, back, p.Record.Checkpoints.Replace)
+		p = plan.Switch(*n, rules, choice, target, back)
+	}
+	return p
+}
+
+// NoteProven records the selected kubelet and its files as proven, if it runs well.
 func (e *Engine) NoteProven(st *state.State, n observe.Node) {
+	e.noteGood(n)
 	k, _ := n.Kubelets.Find(n.Selected)
 	if !n.Runs(n.Selected) || !n.Unit.Process.Stable || k.Version == "" {
 		return
@@ -146,7 +159,7 @@ func (e *Engine) NoteProven(st *state.State, n observe.Node) {
 
 // accept takes an operator's choice of the running kubelet for their word on how the node came to it.
 func (e *Engine) accept(ctx context.Context, st *state.State) {
-	if st.Last != nil && st.Last.Cause != "" && !st.Last.Accepted {
+	if st.Last != nil && (st.Last.Cause != "" || st.Last.Restored != nil) && !st.Last.Accepted {
 		st.Last.Accepted = true
 		_ = e.Store.Save(st) // at worst the notice stays
 		e.Report.ReviseNotice(ctx)

@@ -4,6 +4,7 @@ package files
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -71,11 +72,18 @@ func (d Disk) put(path, suffix string, data []byte, mode fs.FileMode) error {
 
 // Stage fails, with nothing changed, on a full or read-only disk.
 func (d Disk) Stage(c state.Change) error {
-	if err := d.stage(c.Path, undoSuffix, c.Undo, 0o644); err != nil {
+	if c.Aside != "" {
+		if err := d.Write(c.Aside, c.Before, 0o600); err != nil {
+			return err
+		}
+	}
+	if err := d.stage(c.Path, undoSuffix, c.Undo, modeOf(c)); err != nil {
 		return err
 	}
-	return d.stage(c.Path, newSuffix, c.After, 0o644)
+	return d.stage(c.Path, newSuffix, c.After, modeOf(c))
 }
+
+func modeOf(c state.Change) fs.FileMode { return cmp.Or(c.Mode, 0o644) }
 
 // Apply refuses a file that is no longer the one that was checked.
 func (d Disk) Apply(c state.Change) error {
@@ -86,7 +94,10 @@ func (d Disk) Apply(c state.Change) error {
 	if !Same(now, c.Before) {
 		return fmt.Errorf("%s was edited after it was checked", c.Path)
 	}
-	return d.put(c.Path, newSuffix, c.After, 0o644)
+	if c.After == nil { // a link that was left would still be read
+		return d.Remove(c.Path)
+	}
+	return d.put(c.Path, newSuffix, c.After, modeOf(c))
 }
 
 // Revert takes our change out, and leaves anyone else's. left has a sentence for each part of ours that stays.
@@ -95,10 +106,10 @@ func (d Disk) Revert(c state.Change) (left []string, err error) {
 	switch {
 	case err != nil, Same(now, c.Undo), Same(c.After, c.Undo):
 		return nil, err
+	case Same(now, c.After):
+		return nil, d.put(c.Path, undoSuffix, c.Undo, modeOf(c))
 	case now == nil:
 		return []string{"the change to " + c.Path + " was not taken back: the file is gone"}, nil
-	case Same(now, c.After):
-		return nil, d.put(c.Path, undoSuffix, c.Undo, 0o644)
 	}
 	result, left := revert.Apply(c.Path, c.Undo, c.After, now)
 	if bytes.Equal(result, now) {

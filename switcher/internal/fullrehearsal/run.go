@@ -44,6 +44,8 @@ type Spec struct {
 	Roots paths.Roots
 	// Checkpoints replace the files at their paths. With nil, the file is left out.
 	Checkpoints map[string][]byte
+	// Gone are files that the switch removes.
+	Gone []string
 	// Socket is the runtime's.
 	Socket string
 	// Cluster is nil for a kubelet that has none. NodeName is the Node that its credential is for.

@@ -134,6 +134,10 @@ func (v *view) addSysctls() error {
 
 // addSettings puts in the configuration, and keeps in sight each file that a setting names.
 func (v *view) addSettings() {
+	// A drop-in can't be taken out of the host's folder, but it can be made to say nothing.
+	for _, file := range v.of.Gone {
+		v.Files[file] = []byte("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n")
+	}
 	for _, c := range v.of.Launch.Configs {
 		v.Files[c.Path] = configuration(c)
 	}

@@ -43,7 +43,7 @@ func (g Guard) Boot(ctx context.Context) error {
 		_ = g.Store.Save(st)
 	}
 	g.TidyAfterBoot(ctx, st)
-	if g.Policy != policy.Off || g.Reporter.HasVeto() || st.Last != nil && st.Last.Cause != "" {
+	if g.Policy != policy.Off || g.Reporter.HasVeto() || st.Last != nil && (st.Last.Cause != "" || st.Last.Restored != nil) {
 		g.Reporter.PostNotice(ctx)
 	}
 	return err
@@ -82,7 +82,7 @@ func (g Guard) proveBoot(ctx context.Context, st *state.State, newSnapshot bool)
 	}
 	// A new OS may break the same kubelet. That it doesn't is not worth a line of history.
 	isProven := proven == state.Proven{Minor: n.Selected, Version: selected.Version}
-	if isProven && (!newSnapshot || g.runsWell(ctx, n)) {
+	if isProven && g.stays(ctx, n, newSnapshot) {
 		return nil
 	}
 	r, j := plan.Adopt(n, g.timeout()), engine.NewJob(g.Options, plan.Goal{}, "boot")
@@ -111,6 +111,21 @@ func unusable(n observe.Node) string {
 	}
 	selected, _ := n.Kubelets.Find(n.Selected)
 	return "kubelet " + n.Selected.String() + " " + cmp.Or(selected.Problem, "is not installed")
+}
+
+// stays reports whether the proven kubelet can be left as the boot has started it. On other files than its
+// last good ones it must prove itself again.
+func (g Guard) stays(ctx context.Context, n observe.Node, newSnapshot bool) bool {
+	g.Observer.ReadGood(&n)
+	edited := plan.LastResort(n) != nil
+	if !newSnapshot && !edited && len(n.Good) > 0 {
+		return true
+	}
+	well := g.runsWell(ctx, n)
+	if well {
+		g.KeepGood()
+	}
+	return well || !newSnapshot && !edited
 }
 
 func (g Guard) runsWell(ctx context.Context, n observe.Node) bool {

@@ -35,13 +35,17 @@ func (o *Observer) Drift(ctx context.Context, n *Node) *Rehearsed {
 }
 
 func (o *Observer) changedSinceStart(n Node) bool {
-	process := n.Unit.Process
-	if n.StaleUnit || len(n.Launch.Problems) > 0 || !n.Runs(n.Selected) || !slices.Equal(process.Args, launch.Texts(n.Launch.Args)) {
-		return true
-	}
+	return n.StaleUnit || len(n.Launch.Problems) > 0 || !n.Runs(n.Selected) || !sameArguments(n) || o.touchedSinceStart(n)
+}
+
+func sameArguments(n Node) bool {
+	return slices.Equal(n.Unit.Process.Args, launch.Texts(n.Launch.Args))
+}
+
+func (o *Observer) touchedSinceStart(n Node) bool {
 	// A drop-in that is gone shows in its folder.
-	return slices.ContainsFunc(append(Inputs(n), n.Launch.Path("config-dir", "", "")), func(file string) bool {
+	return slices.ContainsFunc(slices.Concat(Inputs(n), n.Launch.EnvFiles, []string{n.Launch.Path("config-dir", "", "")}), func(file string) bool {
 		info, err := o.Roots.Stat(file)
-		return file != "" && err == nil && inventory.IDOf(info).Ctime >= process.Started.UnixNano()
+		return file != "" && err == nil && inventory.IDOf(info).Ctime >= n.Unit.Process.Started.UnixNano()
 	})
 }

@@ -60,6 +60,11 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 	k, _ := n.Kubelets.Get(r.Build())
 	spec := fullrehearsal.Spec{Program: k.Resolved, Launch: r.Launch, Roots: o.Roots, Socket: socket, Limit: o.Limit, Checkpoints: map[string][]byte{}}
 	maps.Copy(spec.Checkpoints, checkpoints)
+	for file, data := range r.Edits {
+		if data == nil {
+			spec.Gone = append(spec.Gone, file)
+		}
+	}
 	// The kubelet's own credential, whatever --kubeconfig says.
 	if kubeconfig := r.Launch.Path("kubeconfig", "", ""); kubeconfig != "" {
 		client, err := o.Client(r.Launch, kubeconfig)

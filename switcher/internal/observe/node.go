@@ -45,6 +45,8 @@ type Node struct {
 	// SelectionErr says why Files lacks the selection file.
 	SelectionErr error
 	Cluster      Cluster
+	// Configuration is empty until ReadGood.
+	Configuration
 
 	// These are known only of the running system, and nil otherwise.
 	Host        *host.Facts

@@ -43,6 +43,7 @@ const (
 	// OtherStore is what Store links to where /var is mounted noexec.
 	OtherStore = "/opt/kubelet-switch/kubelets"
 	Seen       = "/var/lib/kubelet-switch/system"
+	Kept       = "/var/lib/kubelet-switch/kept"
 	Cache      = "/var/cache/kubelet-switch/inventory.json"
 	Run        = "/run/kubelet-switch"
 	Unguarded  = "/run/kubelet-switch/unguarded" // see the RPM spec
@@ -185,17 +186,4 @@ func (r Roots) Read(path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is %w", path, ErrTooLarge)
 	}
 	return data, err
-}
-
-// Overlay is a tree as it would be with some files replaced.
-type Overlay struct {
-	Roots
-	Files map[string][]byte
-}
-
-func (o Overlay) Read(path string) ([]byte, error) {
-	if data, ok := o.Files[path]; ok {
-		return data, nil
-	}
-	return o.Roots.Read(path)
 }

@@ -53,6 +53,8 @@ type Kubelet interface {
 	Containers(context.Context, state.Expect) ([]state.Container, error)
 	Tally(context.Context, state.Expect) (*state.Pods, []finding.Finding)
 	LastError(invocation string) string
+	// LastGood returns the changes that give the selected kubelet its last good files, or nil.
+	LastGood() []state.Change
 }
 
 // Cluster moves the pods.
@@ -220,6 +222,12 @@ func (s *Switch) end(outcome state.Outcome) {
 	s.r.Outcome = outcome
 	if outcome != state.Switched && outcome != state.Selected {
 		s.r.Fixes = nil
+	} else {
+		for _, c := range s.r.Changes {
+			if c.Aside != "" {
+				s.r.Restored = append(s.r.Restored, c.Restored())
+			}
+		}
 	}
 	_ = s.reach(state.Ended) // the node is as it should be; the worst case is a second verification
 }
@@ -227,7 +235,7 @@ func (s *Switch) end(outcome state.Outcome) {
 // finish tidies up after the outcome, and takes the record out of State.Current.
 func (s *Switch) finish(ctx context.Context) {
 	r, st := s.r, s.State
-	for _, c := range r.Changes {
+	for _, c := range slices.Concat(r.Changes, r.LastResort) {
 		s.Disk.Discard(c.Path)
 	}
 	for path := range r.Checkpoints.Saved {

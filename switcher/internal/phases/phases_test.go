@@ -48,10 +48,22 @@ func TestEveryStep(t *testing.T) {
 		"power cut": func(n *node, step string, _ func()) { n.at(step, func() { n.reboot(); panic(crash{}) }) },
 		"Ctrl-C":    func(n *node, step string, cancel func()) { n.at(step, cancel) },
 	}
-	for target, broken := range map[string]bool{"good": false, "broken": true} {
-		undisturbed := newNode(t)
-		undisturbed.broken[newer] = broken
-		plain := undisturbed.run(undisturbed.plan()).Outcome
+	for _, target := range []string{"good", "broken", "bad edit", "bad edit, restart"} {
+		broken := target != "good"
+		arrange := func(t *testing.T) (*node, *state.Record) {
+			n := newNode(t)
+			n.broken[newer] = target == "broken"
+			r := n.plan()
+			if strings.HasPrefix(target, "bad edit") {
+				n.write(paths.KubeletConfig, badConfig)
+			}
+			if strings.HasSuffix(target, "restart") {
+				r.To, r.Changes = older, []state.Change{change(testtree.Sysconfig, oldSysconfig, oldSysconfig)}
+			}
+			return n, r
+		}
+		undisturbed, planned := arrange(t)
+		plain := undisturbed.run(planned).Outcome
 		if want := map[bool]state.Outcome{false: state.Switched, true: state.RolledBack}[broken]; plain != want {
 			t.Fatalf("a %s target ends %s", target, plain)
 		}
@@ -59,13 +71,15 @@ func TestEveryStep(t *testing.T) {
 			for fault, inject := range faults {
 				t.Run(target+"/"+step+"/"+fault, func(t *testing.T) {
 					t.Parallel()
-					n := newNode(t)
-					n.broken[newer] = broken
+					n, planned := arrange(t)
 					ctx, cancel := context.WithCancel(t.Context())
 					defer cancel()
 					inject(n, step, cancel)
-					testtree.Must(t, n.begin(ctx, n.plan()))
+					testtree.Must(t, n.begin(ctx, planned))
 					r := n.resume(t.Context())
+					if strings.HasPrefix(target, "bad edit") {
+						n.keepsTheEdit(r)
+					}
 
 					switch {
 					case fault == "kill" || fault == "power cut":
@@ -79,16 +93,26 @@ func TestEveryStep(t *testing.T) {
 
 					n.calm()
 					n.broken[newer] = false
+					n.write(paths.KubeletConfig, goodConfig)
 					next := n.plan()
 					if next.ID = "next"; r.Outcome == state.Switched {
 						next.From, next.To, next.Checkpoints.Replace = newer, older, r.Checkpoints.Saved
 						next.Changes = []state.Change{change(testtree.Sysconfig, newSysconfig, oldSysconfig), change(paths.KubeadmFlags, newFlags, oldFlags)}
 					}
-					n.isTrue(n.run(next), "")
+					n.isTrue(n.run(next), map[bool]string{true: step}[strings.HasPrefix(step, "Discard") && r.Restored != nil]) // the engine sweeps that up
 					n.ended(n.load().Last, state.Switched)
 				})
 			}
 		}
+	}
+}
+
+// keepsTheEdit checks that the bad edit is in its place or kept aside, and that the record says which.
+func (n *node) keepsTheEdit(r *state.Record) {
+	n.t.Helper()
+	inPlace := n.read(paths.KubeletConfig) == badConfig
+	if !inPlace && n.read(aside) != badConfig || inPlace != (r.Restored == nil) || len(r.Restored) > 1 {
+		n.t.Errorf("the configuration is %q, aside is %q, and on record is %v", n.read(paths.KubeletConfig), n.read(aside), r.Restored)
 	}
 }
 
@@ -100,7 +124,7 @@ func (n *node) isTrue(r *state.Record, failed string) {
 		if end = r.To; st.Proven.Minor != end || st.Reversible.ID != r.ID {
 			n.t.Errorf("proven is %v, and reversible %s", st.Proven, st.Reversible.ID)
 		}
-	} else if r.Error == "" || st.Proven.Minor == r.To || st.Reversible != nil {
+	} else if r.Error == "" || st.Proven.Minor == newer && r.To == newer || st.Reversible != nil {
 		n.t.Errorf("%s, with the error %q and the state %+v", r.Outcome, r.Error, st)
 	}
 	if end == newer {

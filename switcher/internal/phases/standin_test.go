@@ -21,6 +21,9 @@ import (
 
 const (
 	checkpoint = paths.KubeletDir + "/cpu_manager_state"
+	aside      = paths.Kept + "/config.yaml.1"
+	goodConfig = "maxPods: 50\n"
+	badConfig  = "maxPods: lots\n"
 	added      = paths.KubeletDir + "/memory_manager_state"
 
 	oldSysconfig, newSysconfig = "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=-v=2\n", "KUBELET_VER=1.34\nKUBELET_EXTRA_ARGS=-v=2\n"
@@ -55,7 +58,7 @@ type node struct {
 type crash struct{}
 
 func newNode(t *testing.T) *node {
-	roots := testtree.New(t, testtree.Files{testtree.Sysconfig: oldSysconfig, paths.KubeadmFlags: oldFlags, checkpoint: "1.33"})
+	roots := testtree.New(t, testtree.Files{testtree.Sysconfig: oldSysconfig, paths.KubeadmFlags: oldFlags, paths.KubeletConfig: goodConfig, checkpoint: "1.33"})
 	n := &node{t: t, disk: files.Disk{Roots: roots}, store: state.Store{Roots: roots}, broken: map[kubever.Minor]bool{}, said: map[string]string{}}
 	n.calm()
 	n.start()
@@ -87,7 +90,7 @@ func (n *node) start() {
 	if m == newer {
 		n.write(added, m.String())
 	}
-	if n.broken[m] {
+	if n.broken[m] || n.read(paths.KubeletConfig) == badConfig {
 		n.said[n.status.Invocation] = "last error of " + m.String()
 		return
 	}
@@ -202,6 +205,16 @@ func (n *node) Verify(ctx context.Context, want verify.Want) (verify.Proof, erro
 		}
 		return verify.Proof{Version: "v" + want.Minor.String() + ".0"}, nil
 	})
+}
+
+func (n *node) LastGood() []state.Change {
+	config := n.read(paths.KubeletConfig)
+	if config == goodConfig {
+		return nil
+	}
+	c := change(paths.KubeletConfig, config, goodConfig)
+	c.Aside = aside
+	return []state.Change{c}
 }
 
 func (n *node) LastError(invocation string) string { return n.said[invocation] }

@@ -50,12 +50,17 @@ func retry(step func() error) (err error) {
 }
 
 // revertFiles takes back what the switch has written, and says what it must leave.
-func (s *Switch) revertFiles() (errs []error) {
+func (s *Switch) revertFiles() []error {
 	r := s.r
-	for _, c := range slices.Backward(r.Changes) {
-		if slices.Contains(r.Unwritten, c.Path) {
-			continue
-		}
+	if r.LastResort != nil { // that comes later, so this is done
+		return nil
+	}
+	return s.revert(slices.DeleteFunc(slices.Clone(r.Changes), func(c state.Change) bool { return slices.Contains(r.Unwritten, c.Path) }))
+}
+
+func (s *Switch) revert(changes []state.Change) (errs []error) {
+	r := s.r
+	for _, c := range slices.Backward(changes) {
 		errs = append(errs, retry(func() error {
 			left, err := s.Disk.Revert(c)
 			for _, why := range left {
@@ -80,7 +85,7 @@ func (s *Switch) undo(ctx context.Context) error {
 	r.Runs, r.Allocatable = state.Proven{}, nil
 	err := errors.Join(s.revertFiles()...)
 	if err == nil && r.Restart && !s.untouched() {
-		err = s.restoreOrRetry(ctx)
+		err = s.bringBack(ctx)
 		if errors.Is(err, service.ErrShuttingDown) {
 			return err
 		}

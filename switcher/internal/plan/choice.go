@@ -8,6 +8,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/state"
 )
 
 const latest = "latest"
@@ -21,6 +22,8 @@ type Goal struct {
 	Rollback bool
 	// AsWritten takes a minor for the build that the selection file has for it, not for its newest.
 	AsWritten bool `json:",omitempty"`
+	// Restart starts the target even if it runs already, or was stopped.
+	Restart bool
 }
 
 // Text is the version without the name that it may begin with.
@@ -59,16 +62,19 @@ type Choice struct {
 	Target, Back observe.Start
 	findings     []finding.Finding
 	rollback     bool
+	restart      bool
+	// lastGood are the changes among Target.Edits that take back another's edits.
+	lastGood []state.Change
 }
 
 // Choose works out the target of a goal, and the way back from it.
 func Choose(n observe.Node, rules Rules, g Goal) Choice {
-	c := Choice{rollback: g.Rollback}
+	c := Choice{rollback: g.Rollback, restart: g.Restart}
 	var target kubever.Build
 	var faults []finding.Finding
 	named, _ := g.Named()
 	switch {
-	case n.Selected.IsZero() && (n.Control.Own || g == Goal{}):
+	case n.Selected.IsZero() && (n.Control.Own || g.Version == "" && !g.Rollback):
 		c.findings = []finding.Finding{n.Unselected}
 	case g.Rollback:
 		target, c.Target.Edits, c.findings = lastSwitchReversed(n, rules.Unattended)

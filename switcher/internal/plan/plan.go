@@ -46,6 +46,8 @@ type Verdict struct {
 	NoRestart string `json:"noRestart,omitempty"`
 	// Diff is the change to the files, in unified form.
 	Diff string `json:"diff"`
+	// Differences are the settings that have changed since the last good configuration.
+	Differences []launch.Difference `json:"differences,omitempty"`
 	// Pods says what a start of the target would do to them, or after a switch what it did. It is nil if that is not known.
 	Pods *state.Pods `json:"pods"`
 	// Rehearsal is the one that the findings rest on, if there was one.
@@ -78,13 +80,15 @@ var hintIsToIgnore = []finding.ID{finding.UnmanagedPod, finding.LocalData, findi
 func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearsed) Plan {
 	d := draft{node: n, rules: rules, target: target, back: back}
 	d.Target, d.Pin, d.From, d.FromPin = target.Minor, target.Pin, n.Current(), n.CurrentBuild().Pin
+	d.Differences = n.Differences
 	d.add(c.findings...)
 	if !d.Target.IsZero() {
 		d.add(Skew(n, d.Target, rules.Unattended)...)
 		d.addComplaints()
 		d.add(Pending(n, target.Build())...)
 		d.planFiles()
-		d.planRestart()
+		d.keepAside(c.lastGood)
+		d.planRestart(c.restart)
 		d.checkStart()
 		d.markOldFaults()
 		d.addFull()
@@ -119,19 +123,19 @@ func Adopt(n observe.Node, timeout time.Duration) *state.Record {
 }
 
 // planRestart decides by what the unit does now.
-func (d *draft) planRestart() {
+func (d *draft) planRestart(asked bool) {
 	n := d.node
 	switch {
 	case n.Unit.State == service.Unknown:
 		d.NoRestart = n.Unit.Unasked
 	case !n.Joined:
 		d.NoRestart = "the node has not joined a cluster"
-	case n.Idle():
+	case n.Idle() && !asked:
 		d.NoRestart = launch.UnitName + " is stopped"
 	case d.rules.NoRestart:
 		d.NoRestart = "no restart was asked for"
 	default:
-		d.Restart = d.Changed || !n.RunsBuild(d.target.Build())
+		d.Restart = asked || d.Changed || !n.RunsBuild(d.target.Build())
 		d.Changed = d.Restart
 	}
 }
@@ -145,6 +149,9 @@ func (d *draft) checkStart() {
 	d.add(unsaid(n, d.target)...)
 	d.add(crioMinor(n, d.Target)...)
 	d.add(Labels(n, d.target.Said.DroppedLabels())...)
+	if !d.Changed {
+		d.add(Unapplied(n)...)
+	}
 	if !d.Changed || !n.Kubelets.Has(d.target.Build()) {
 		return
 	}
@@ -153,7 +160,7 @@ func (d *draft) checkStart() {
 	}
 	d.fingerprint = fingerprint(n, d.target.Build(), d.target.Launch)
 	d.add(FailedBefore(n, d.Target, d.fingerprint, d.rules.Unattended)...)
-	d.add(WayBack(n, d.target.Build(), d.faultsOfTheWayBack())...)
+	d.add(d.lastResort(d.faultsOfTheWayBack())...)
 	if d.rules.Drain && d.Restart {
 		d.add(Drain(n)...)
 	} else if !d.predicted() {
@@ -182,7 +189,7 @@ func (d *draft) record() *state.Record {
 		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, FromPin: d.FromPin, Pin: d.Pin, Ignored: []finding.ID{}},
 		Phase: state.Prepared, Findings: d.Findings, Wordings: d.wordings, Changes: d.changes, Fixed: len(d.target.Edits) > 0 || len(d.changes) > 1,
 		Restart: d.Restart, Back: n.WayBack().Minor, BackPin: n.WayBack().Pin, FromVersion: origin.Version, Fix: d.rules.Fix, Timeout: d.rules.Timeout, Soak: d.rules.Soak, Version: target.Version, Fingerprint: d.fingerprint,
-		Checkpoints: d.checkpoints, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig,
+		Checkpoints: d.checkpoints, Edited: n.Edited, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig,
 	}
 	if earlier := n.State.Reversible; earlier != nil && earlier.Outcome == state.Selected && earlier.To == d.Target && earlier.From == d.From {
 		r.Fixed = r.Fixed || earlier.Fixed

@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/kubelog"
+	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/state"
 )
@@ -59,5 +61,21 @@ func (rep Reporter) Announce(r *state.Record) {
 		"ID": r.ID, "USER": r.User, "TRIGGER": r.Trigger, "FROM": r.From.String(), "TO": r.To.String(),
 		"OUTCOME": string(r.Outcome), "IGNORED": strings.Join(ignored, ","), "ERROR": r.Error,
 	})
+	// Before the error is cut short, which could leave half a value.
+	public := *r
+	public.Error = launch.HideValues(r.Error, rep.envFiles(r)...)
+	message, _ = describe(&public)
 	rep.queue(apiserver.Event{ID: r.ID, Reason: eventReasons[r.Outcome], Message: message, Warning: bad})
+}
+
+// envFiles returns the environment files as they are, and as they were before a switch took them back.
+func (rep Reporter) envFiles(r *state.Record) (contents [][]byte) {
+	for _, file := range rep.Observer.Launch().EnvFiles {
+		data, _ := rep.Observer.Disk().Read(file) // what can't be read was not quoted either
+		contents = append(contents, data)
+	}
+	for _, c := range slices.Concat(r.Changes, r.LastResort) {
+		contents = append(contents, c.Before)
+	}
+	return contents
 }

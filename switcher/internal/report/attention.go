@@ -118,7 +118,12 @@ func leftovers(n observe.Node, idle bool) []finding.Finding {
 	last := n.State.Last
 	switch {
 	case last == nil:
-	case (last.Outcome == state.RolledBack || last.Outcome == state.Failed) && !last.Blameless:
+	case last.Outcome == state.RolledBack && last.Restored != nil && !last.Accepted:
+		for _, r := range last.Restored {
+			found = append(found, finding.Rollback.Warning(fmt.Sprintf("the kubelet could not run on its files at %s, so %s", last.Time.Format(time.RFC3339), r)).
+				WithHint("see why: kubelet-switch history; to leave it so: kubelet-switch use "+n.Selection().String()))
+		}
+	case (last.Outcome == state.RolledBack || last.Outcome == state.Failed) && !last.Blameless && (last.Restored == nil || !last.Accepted):
 		found = append(found, finding.FailedBefore.Warning(fmt.Sprintf("the last switch, to %s at %s, ended as %s: %s", last.To, last.Time.Format(time.RFC3339), last.Outcome, last.Error)).
 			WithHint("fix the cause, and switch again"))
 	case last.Cause != "" && last.To == n.Selected && !last.Accepted:
@@ -138,6 +143,13 @@ func unreadable(err error) []finding.Finding {
 		return nil
 	}
 	return []finding.Finding{finding.Unverified.Warning("past switches are not known: " + err.Error())}
+}
+
+func goodUnknown(n observe.Node) []finding.Finding {
+	if n.GoodUnknown == "" {
+		return nil
+	}
+	return []finding.Finding{finding.Unverified.Warning("the last good configuration is not known: " + n.GoodUnknown)}
 }
 
 func unguarded(missing []string) []finding.Finding {

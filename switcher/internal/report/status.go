@@ -6,6 +6,7 @@ import (
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/service"
@@ -31,6 +32,8 @@ type Report struct {
 	UnderWay *UnderWay    `json:"underWay"`
 	// Vetoed means that the last OS update was failed; nil when unknown.
 	Vetoed *bool `json:"vetoed"`
+	// Differences are the settings that have changed since the last good configuration.
+	Differences []launch.Difference `json:"differences,omitempty"`
 	// OK is false if the selected kubelet is missing, outside the skew, not what runs, unstable, or could not start again.
 	OK       bool              `json:"ok"`
 	Findings []finding.Finding `json:"findings"`
@@ -81,7 +84,9 @@ func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) 
 	if store.Held() == nil || st.Current == nil {
 		unit := unitFindings(n, o.Systemd)
 		r.doubtful = r.doubtful || len(unit) > 0
-		found = append(found, unit...)
+		o.ReadGood(&n)
+		r.Differences = n.Differences
+		found = slices.Concat(found, unit, plan.Unapplied(n), goodUnknown(n))
 		if next := o.Drift(ctx, &n); next != nil {
 			found = append(found, plan.NextStart(n, *next)...)
 		}

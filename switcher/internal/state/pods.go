@@ -49,7 +49,10 @@ func (e Entry) Effects() []string {
 	if len(e.Evicted) > 0 {
 		effects = append(effects, "evicted: "+finding.Names(e.Evicted))
 	}
-	if e.Pods != nil {
+	for _, r := range e.Restored {
+		effects = append(effects, r.String())
+	}
+	if e.Pods != nil && e.Pods.Kept+len(e.Pods.Restarted)+len(e.Pods.Rejected)+len(e.Pods.Unjudged) > 0 {
 		effects = append(effects, "pods: "+e.Pods.String())
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.Allocatable)) {

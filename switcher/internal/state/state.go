@@ -3,6 +3,7 @@
 package state
 
 import (
+	"io/fs"
 	"time"
 
 	"kubelet-switch/switcher/internal/finding"
@@ -86,6 +87,8 @@ type Entry struct {
 	// Fixes are what --fix changed, and Evicted the pods that the drain removed.
 	Fixes   []string `json:"fixes,omitempty"`
 	Evicted []string `json:"evicted,omitempty"`
+	// Restored are the files that were taken back to the last good configuration.
+	Restored []Restored `json:"restored,omitempty"`
 	// Pods is nil if no kubelet was restarted, or the runtime could not tell.
 	Pods *Pods `json:"pods,omitempty"`
 	// Allocatable holds the Node's resources that changed.
@@ -106,6 +109,10 @@ type Record struct {
 	Changes  []Change  `json:"changes"`
 	// Unwritten are the paths of the changes that had not been made when the switch turned round.
 	Unwritten []string `json:"unwritten,omitempty"`
+	// LastResort gives the old kubelet its last good files. It is set once the undo has come to that.
+	LastResort []Change `json:"lastResort,omitempty"`
+	// Edited means that the kubelet which ran before had started with other settings than the target gets.
+	Edited bool `json:"edited,omitempty"`
 	// Back is the kubelet that an undo goes to.
 	Back    kubever.Minor `json:"back,omitzero"`
 	BackPin string        `json:"backPin,omitempty"`
@@ -167,6 +174,10 @@ type Change struct {
 	After  []byte `json:"after"`
 	// Undo is Before, but selects the kubelet that was running: what the file said may be the very fault.
 	Undo []byte `json:"undo"`
+	// Aside is where Before is kept for good, if it is another's edit that the change takes back.
+	Aside string `json:"aside,omitempty"`
+	// Mode is for a file that the change makes. Zero means 0644.
+	Mode fs.FileMode `json:"mode,omitempty"`
 }
 
 // Checkpoints are the kubelet's own state files, by path. A newer kubelet may rewrite them so that an

@@ -128,7 +128,8 @@ func (m *Machine) start() {
 	p.file, _ = os.Open(m.Roots.System + p.name)
 	unit, err := o.Layout.Unit(m.Roots)
 	testtree.Must(m.T, err)
-	p.args, p.bornOnDisk = launch.Texts(launch.Resolve(m.Roots, unit).Args), m.nextTick()
+	started := launch.Resolve(m.Roots, unit)
+	p.args, p.bornOnDisk = launch.Texts(started.Args), m.nextTick()
 	m.unit.process, m.unit.stopped = p, false
 	k, checkpoint := cmp.Or(m.Kubelets[p.version], m.Kubelets[p.minor.String()]), m.Read(Checkpoint)
 	m.FoundCheckpoint = checkpoint
@@ -138,6 +139,9 @@ func (m *Machine) start() {
 		return
 	case k.OwnCheckpoint && checkpoint != testtree.Absent && checkpoint != p.minor.String():
 		m.die("could not restore cpu_manager_state")
+		return
+	case m.fatal(k, started) != "":
+		m.die(m.fatal(k, started))
 		return
 	case checkpoint != testtree.Absent:
 		m.Write(Checkpoint, p.minor.String())
@@ -150,6 +154,22 @@ func (m *Machine) start() {
 	})
 	p.later(2*time.Second+k.Late, func() { m.syncPods(p, k) })
 	p.later(12*time.Second, func() { m.API.node.ready, m.API.node.heartbeat = !k.NeverReady, time.Now() })
+}
+
+// Fatal is a value that no kubelet can start on, and that only a real start finds.
+const Fatal = "fatal-value"
+
+func (m *Machine) fatal(k Kubelet, l launch.Launch) string {
+	all := launch.Texts(l.Args)
+	for _, c := range l.Configs {
+		all = append(all, string(c.Data))
+	}
+	for _, text := range all {
+		if strings.Contains(text, Fatal) || k.Lacks != "" && strings.HasPrefix(text, k.Lacks+"=") {
+			return "it can't use " + text
+		}
+	}
+	return ""
 }
 
 // nextTick returns a time that is later than that of each file so far, and no later than that of the next.

@@ -119,10 +119,10 @@ func (m *Machine) NewSnapshot(p policy.Policy) guard.Guard {
 	return g
 }
 
-// Job asks for a version, or for "rollback".
+// Job asks for a version, or for "rollback" or "restart".
 func Job(version string, o engine.Options) engine.Job {
-	if version == "rollback" {
-		return engine.NewJob(o, plan.Goal{Rollback: true}, version)
+	if version == "rollback" || version == "restart" {
+		return engine.NewJob(o, plan.Goal{Rollback: version == "rollback", Restart: version == "restart"}, version)
 	}
 	return engine.NewJob(o, plan.Goal{Version: version}, "use")
 }

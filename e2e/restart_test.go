@@ -1,0 +1,116 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+const badEdit = "containerLogMaxSize: 10MB"
+
+func (n node) maxPods() string { return n.get("node node1", "{.status.capacity.pods}") }
+
+// spoil makes a bad edit, and returns a function that fails unless it has been taken back and kept.
+func (n node) spoil(comment string) (takenBack func(told string)) {
+	good, minor := n.sh("cat "+config), n.selected()
+	n.sh(appendConfig(badEdit+` # `+comment+`\n`) + "; sync")
+	edited := n.sh("cat " + config)
+	return func(told string) {
+		n.Helper()
+		n.awaitOn(minor)
+		n.equal("the configuration", n.sh("cat "+config), good)
+		kept := n.sh("grep -rl '" + comment + "' /var/lib/kubelet-switch/kept")
+		n.equal("what is kept", n.sh("cat "+kept), edited)
+		n.contains(told, kept)
+	}
+}
+
+func restartUndoesBadEdit(n node) {
+	n.start("1.33")
+	undisturbed := n.pod("bystander", podSpec)
+	takenBack, pid := n.spoil("forced"), n.pid()
+	n.finds(n.ks(3, "restart"), "error", "start", "10MB")
+	n.equal("the kubelet", n.pid(), pid)
+	d := n.ks(4, "restart --force")
+	n.on("1.33")
+	n.contains(d.Reason, "10MB")
+	takenBack(d.text)
+	n.lastIs("restart 1.33 rolled-back")
+	undisturbed()
+	n.ks(0, "use 1.33") // which takes the warning away
+}
+
+func TestFullConfiguration(t *testing.T) {
+	n := bootReal(t, "1.33")
+	n.run("an edit is applied", func(n node) {
+		n.sh(appendConfig(`maxPods: 50\n`))
+		n.contains(n.sh("kubelet-switch use 1.33"), "maxPods", "kubelet-switch restart", "running already")
+		n.contains(n.sh("kubelet-switch status"), "maxPods", "not set -> 50")
+		n.equal("the outcome", n.ks(0, "restart").Outcome, "switched")
+		n.equal("the Node's pods", n.maxPods(), "50")
+	})
+	n.run("a bad edit", restartUndoesBadEdit)
+	n.run("a power cut", func(n node) {
+		takenBack := n.spoil("cut short")
+		n.reach("restart --force --rehearsal config", "restarting")
+		n.powerCycle()
+		n.idle()
+		takenBack(n.sh("kubelet-switch history"))
+		n.lastIs("restart 1.33 rolled-back")
+	})
+	n.run("a reboot", func(n node) {
+		takenBack := n.spoil("rebooted")
+		n.powerCycle()
+		n.idle()
+		takenBack(n.sh("cat /run/motd.d/kubelet-switch"))
+		n.lastIs("boot 1.33 rolled-back")
+	})
+	n.run("kubeadm's upgrade", kubeadmRewrites)
+	n.run("a reset", func(n node) {
+		n.sh(`mkdir /root/before; cp -a --parents /etc/kubernetes /var/lib/kubelet/{config.yaml,kubeadm-flags.env} /root/before
+			kubeadm reset --force >/dev/null 2>&1; cp -a /root/before/{etc,var} /; ` + appendConfig(badEdit+`\n`))
+		n.ks(5, "restart --force --rehearsal config")
+		n.contains(n.sh("cat "+config), badEdit)
+	})
+}
+
+// clusterConfig has a gate that 1.34 was the first to know.
+const clusterConfig = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+nodeRegistration: {name: node1, criSocket: "unix:///run/containerd/containerd.sock"}
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.34.3
+---
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+featureGates: {EnvFiles: true}
+`
+
+func kubeadmRewrites(n node) {
+	kubeadm := labDir("k8s", "1.34.3", "bin", "kubeadm")
+	upload := exec.Command("ip", "netns", "exec", filepath.Base(labDir()), kubeadm, "init", "phase", "upload-config", "all",
+		"--config", "/dev/stdin", "--kubeconfig", labDir("run", "kube", "admin.conf"))
+	upload.Stdin = strings.NewReader(clusterConfig)
+	n.must(upload)
+	n.lab("put", kubeadm, "/usr/local/bin/")
+	before := n.sh("cat " + config)
+	n.sh("kubeadm upgrade node phase kubelet-config")
+	rewritten := n.sh("cat " + config)
+
+	n.contains(strings.Join(strings.Fields(n.sh("kubelet-switch check 1.34")), " "), "maxPods: 50 -> not set", "an undo would give kubelet 1.33 its last good")
+	n.finds(n.ks(3, "status"), "error", "feature-gate", "EnvFiles")
+	n.ks(0, "use 1.34")
+	n.on("1.34")
+	n.equal("the Node's pods", n.maxPods(), "110")
+
+	n.finds(n.ks(0, "rollback"), "warning", "config", "yours is kept as")
+	n.on("1.33")
+	n.equal("the Node's pods", n.maxPods(), "50")
+	n.equal("the configuration", n.sh("cat "+config), before)
+	n.equal("what is kept", n.sh("cat $(grep -rl EnvFiles /var/lib/kubelet-switch/kept)"), rewritten)
+}

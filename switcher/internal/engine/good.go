@@ -1,0 +1,41 @@
+package engine
+
+import (
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/state"
+)
+
+// KeepGood keeps the files of a kubelet that has just been verified, unless they have changed since its start.
+func (e *Engine) KeepGood() {
+	if n, err := e.Observer.Node(&state.State{}); err == nil {
+		e.keepGood(n)
+	}
+}
+
+// noteGood keeps those of one that we did not start, if nothing is known against it.
+func (e *Engine) noteGood(n observe.Node) {
+	ready := n.Cluster.Node == nil || n.Cluster.Node.Ready
+	if ready && n.Unit.Process.Stable && n.Unit.Restarts < 2 {
+		e.keepGood(n)
+	}
+}
+
+func (e *Engine) keepGood(n observe.Node) {
+	good, same := e.Observer.StartedWith(n)
+	if !same {
+		return
+	}
+	if err := e.Store.KeepGood(good); err != nil {
+		e.Progress("the last good configuration could not be kept: " + err.Error())
+	}
+}
+
+func (k kubelet) LastGood() []state.Change {
+	n, err := k.Observer.Node(&state.State{})
+	if err != nil {
+		return nil
+	}
+	k.Observer.ReadGood(&n)
+	return plan.LastResort(n)
+}

@@ -1,0 +1,31 @@
+package guard_test
+
+import (
+	"testing"
+
+	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/policy"
+	"kubelet-switch/switcher/internal/testnode"
+	"kubelet-switch/switcher/internal/testtree"
+)
+
+func TestBootOnAnEdit(t *testing.T) {
+	const goodEdit = testnode.Config + "maxPods: 50\n"
+	testnode.Run(t, func(m *testnode.Machine) {
+		boot := func(config string) {
+			m.Write(paths.KubeletConfig, config)
+			m.Reboot()
+			testtree.Must(t, m.Guard(policy.Off).Boot(m.T.Context()))
+			m.On("1.33")
+		}
+		boot(testnode.Config)
+		history := m.History()
+		boot(goodEdit)
+		if m.History() != history || m.Roots.Exists(paths.Notice) {
+			t.Errorf("a good edit left the history %q, and the notice %q", m.History(), m.Read(paths.Notice))
+		}
+		boot(testnode.Config + "maxPods: " + testnode.Fatal)
+		m.Says(m.History()+m.Read(paths.KubeletConfig), "boot 1.33 rolled-back", goodEdit)
+		m.Says(m.Read(paths.Notice), "yours is kept as "+paths.Kept+"/config.yaml.")
+	})
+}

@@ -1,0 +1,46 @@
+package paths
+
+import (
+	"io/fs"
+	"path"
+	"slices"
+)
+
+// Overlay is a tree as it would be with some files replaced. One that is nil is gone.
+type Overlay struct {
+	Roots
+	Files map[string][]byte
+}
+
+func (o Overlay) Read(file string) ([]byte, error) {
+	data, replaced := o.Files[file]
+	switch {
+	case !replaced:
+		return o.Roots.Read(file)
+	case data == nil:
+		return nil, &fs.PathError{Op: "open", Path: file, Err: fs.ErrNotExist}
+	}
+	return data, nil
+}
+
+func (o Overlay) Exists(file string) bool {
+	if data, replaced := o.Files[file]; replaced {
+		return data != nil
+	}
+	return o.Roots.Exists(file)
+}
+
+func (o Overlay) List(dir string) ([]string, error) {
+	names, err := o.Roots.List(dir)
+	for file, data := range o.Files {
+		if path.Dir(file) != dir {
+			continue
+		}
+		names = slices.DeleteFunc(names, func(name string) bool { return name == path.Base(file) })
+		if data != nil {
+			names = append(names, path.Base(file))
+		}
+	}
+	slices.Sort(names)
+	return names, err
+}
