@@ -37,6 +37,7 @@ demo: build
 # Everything but /usr/bin/kubelet, which `kubelet-switch install` or the loader's package replaces.
 install: build
 	install -Dm755 bin/kubelet-switch $(DESTDIR)/usr/bin/kubelet-switch
+	ln -sf kubelet-switch $(DESTDIR)/usr/bin/kubectl-kubelet_switch
 	install -Dm644 -t $(UNITS) systemd/kubelet-switch-*
 	install -d $(UNITS)/multi-user.target.wants $(UNITS)/timers.target.wants $(UNITS)/paths.target.wants $(UNITS)/kubelet.service.wants
 	ln -sf ../kubelet-switch-boot.service $(UNITS)/multi-user.target.wants/
@@ -88,6 +89,7 @@ deb: $(ARCHES:%=dist/kubelet-switch_$(VERSION)_%.deb)
 dist/kubelet-switch_$(VERSION)_%.deb: dist/linux-%/kubelet-switch
 	rm -rf dist/deb
 	install -Dm755 -t dist/deb/usr/bin $<
+	ln -s kubelet-switch dist/deb/usr/bin/kubectl-kubelet_switch
 	$(call manuals,dist/deb)
 	install -Dm644 -t dist/deb/usr/share/doc/kubelet-switch README.md docs/* packaging/sysconfig.kubelet-switch
 	install -m644 LICENSE dist/deb/usr/share/doc/kubelet-switch/copyright

@@ -21,6 +21,7 @@ func TestCINode(t *testing.T) {
 	n.run("dry run, help and completion change nothing", lookingChangesNothing)
 	n.run("the full rehearsal", rehearsesFully)
 	n.run("list without root, and the metrics", othersCanLook)
+	n.run("a verdict is seen from outside", isSurveyed)
 	n.run("status sees a start that would fail", statusSeesDrift)
 	n.run("a target that dies on start", undoes(diesOnStart, "dies on start"))
 	n.run("a target that dies after healthz", undoes(diesLater, "dies after it has answered healthz"))

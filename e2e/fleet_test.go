@@ -61,7 +61,8 @@ func jobSwitches(n node) {
 	if strings.Contains(logs, "[rehearsal]") || strings.Contains(logs, "Only its configuration") {
 		n.Fatal("there was no full rehearsal:\n", logs)
 	}
-	n.Log(logs)
+	n.contains(n.annotation("verdict"), `"target":"1.34.3"`, `"ready":true`)
+	n.equal("the pods, less the Job's own", n.sh("grep -o '\"kept\":[0-9]*' /var/lib/kubelet-switch/history.jsonl"), `"kept":0`)
 	n.on("1.34")
 	n.equal("the annotations", n.annotation("selected")+" "+n.annotation("last-outcome"), "1.34 switched")
 	n.contains(n.annotation("installed"), "1.33,1.34")
@@ -77,5 +78,6 @@ func jobFails(n node) {
 	n.on(was)
 	n.equal("the count of starts, after one for the target and one for the undo", n.sh(starts), n.sh("cat /root/starts"))
 	n.equal("the annotations", n.annotation("selected")+" "+n.annotation("last-outcome"), was+" rolled-back")
+	n.fleet(3, diesOnStart, "1 not ready", "[failed-before]")
 	n.contains(n.events("KubeletSwitchUndone"), "the stand-in dies on start")
 }

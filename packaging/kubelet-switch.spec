@@ -104,6 +104,7 @@ fi
 %license LICENSE
 %doc README.md docs
 /usr/bin/kubelet-switch
+/usr/bin/kubectl-kubelet_switch
 %{units}/kubelet-switch-*
 %dir %{units}/*.wants
 %{units}/*.wants/kubelet-switch-*

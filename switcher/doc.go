@@ -12,7 +12,8 @@
 //	hook boot                   Boot                        Use and Rollback after a power cut; Install
 //	kubelet                     Load                        Install
 //	status                      Status                      Install: the timer of the login notice
-//	hook metrics FILE           Status, WriteMetrics        Install: the metrics timer
+//	hook metrics FILE           Status, WriteMetrics,       Install: the metrics timer
+//	                            Annotate
 //	hook zypp                   UpdatedSnapshot,            Install
 //	                            BeginUpdate, Update.End
 //	hook hold                   Hold                        Install

@@ -150,3 +150,10 @@ func FinalizeSnapshot(ctx context.Context, s Settings, dir string) error {
 
 // WriteMetrics replaces a file for node_exporter, which never sees half of it.
 func WriteMetrics(file string, text []byte) error { return atomicfile.Write(file, text, 0o644) }
+
+// Annotate brings the Node's annotations up to date, if those that Status saw are not. A failure goes to the journal.
+func Annotate(o Options, r Report) {
+	if o.Root == "" {
+		reporter(offline(o, paths.Host)).Refresh(r)
+	}
+}

@@ -32,8 +32,9 @@ type Settings struct {
 	Fix        bool
 	NoRestart  bool
 	// Add and Mirror are for a person's check and use. No hook downloads anything.
-	Add    bool
-	Mirror string
+	Add     bool
+	Mirror  string
+	Publish bool
 	// Force comes only from the environment, and no hook heeds it.
 	Force bool
 	// Warnings name the lines that have no effect.
@@ -94,7 +95,7 @@ func ReadSettings(root string) (Settings, error) {
 	return s, nil
 }
 
-var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "SOAK", "REHEARSAL", "DRAIN", "FIX", "NO_RESTART", "ADD", "MIRROR"}
+var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "SOAK", "REHEARSAL", "DRAIN", "FIX", "NO_RESTART", "ADD", "MIRROR", "PUBLISH"}
 
 // set leaves a setting as it is if the value is empty or wrong.
 func (s *Settings) set(name, value string) error {
@@ -137,7 +138,7 @@ func (s *Settings) set(name, value string) error {
 		if !on && !slices.Contains([]string{"no", "false", "off", "0"}, strings.ToLower(value)) {
 			return fmt.Errorf("%q is not yes or no", value)
 		}
-		*map[string]*bool{"VETO": &s.Veto, "DRAIN": &s.Drain, "FIX": &s.Fix, "NO_RESTART": &s.NoRestart, "FORCE": &s.Force, "ADD": &s.Add}[name] = on
+		*map[string]*bool{"VETO": &s.Veto, "DRAIN": &s.Drain, "FIX": &s.Fix, "NO_RESTART": &s.NoRestart, "PUBLISH": &s.Publish, "FORCE": &s.Force, "ADD": &s.Add}[name] = on
 	}
 	return nil
 }

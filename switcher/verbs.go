@@ -3,11 +3,15 @@ package switcher
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
 	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/guard"
+	"kubelet-switch/switcher/internal/host"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/report"
 	"kubelet-switch/switcher/internal/service"
@@ -70,8 +74,9 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 		return Verdict{}, usage("%v", err)
 	}
 	return on(o, func(e *engine.Engine) (Verdict, error) {
-		if err := provide(ctx, e, o, g); err != nil {
-			return Verdict{}, err
+		addErr := provide(ctx, e, o, g)
+		if addErr != nil && !o.Publish {
+			return Verdict{}, addErr
 		}
 		// With the servers' versions given, only a drain is worth asking the cluster for.
 		e.Workload = e.Workload && (o.Drain || e.Servers == nil)
@@ -80,9 +85,30 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 		if err != nil && !errors.Is(err, state.ErrDamaged) && !errors.Is(err, fs.ErrPermission) {
 			return Verdict{}, err
 		}
-		_, p, err := e.Plan(ctx, st, g, engine.Rules(o))
-		return p.Verdict, err
+		e.Observer.OwnPod = host.OwnPod()
+		n, p, err := e.Plan(ctx, st, g, engine.Rules(o))
+		if err != nil || !o.Publish {
+			return p.Verdict, err
+		}
+		if addErr != nil { // the fleet must hear of that too
+			p.OK, p.Findings = false, slices.Insert(p.Findings, 0, finding.NotInstalled.Error("the target could not be added: "+addErr.Error()))
+		}
+		return published(p.Verdict, reporter(e).PublishVerdict(ctx, n, p.Verdict, plan.Published(g, p)))
 	})
+}
+
+// published lets a refusal stand, since it says more than the failure to publish it.
+func published(v Verdict, err error) (Verdict, error) {
+	v.Published = err == nil
+	if err == nil {
+		return v, nil
+	}
+	err = fmt.Errorf("the verdict was not published: %w", err)
+	if v.OK {
+		return v, err
+	}
+	v.Findings = append(v.Findings, finding.Unverified.Warning(err.Error()))
+	return v, nil
 }
 
 // Use checks, switches, restarts and verifies, and undoes on failure. Cancelling ctx asks for an undo,

@@ -33,6 +33,7 @@ func commands() []command {
 		{name: "remove", args: "VERSION", least: 1, most: 1, usage: "take a kubelet out of the store", do: remove},
 		{name: "restart", switches: true, usage: "apply an edit of the configuration: check, restart and verify; undo on failure", do: restart},
 		{name: "history", usage: "show past switches and refusals", do: history},
+		{name: "fleet", args: "[VERSION]", most: 1, usage: "from a workstation: show which nodes are ready for a kubelet, and why not", do: fleet},
 		{name: "install", usage: "put the loader, the hooks and the units in place without a package", do: install},
 		{name: "uninstall", usage: "give the unit back to the distribution", do: uninstall},
 		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|system|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook},
@@ -49,7 +50,7 @@ type call struct {
 	options  switcher.Options
 	settings switcher.Settings
 	args     []string
-	dryRun   bool
+	flags    *cli.Context
 	out      *output
 }
 
@@ -101,7 +102,7 @@ func run(args []string) int {
 }
 
 func (cmd command) run(c *cli.Context, out *output) (int, error) {
-	this := &call{args: c.Args().Slice(), dryRun: c.Bool("dry-run"), out: out}
+	this := &call{args: c.Args().Slice(), flags: c, out: out}
 	switch {
 	case len(this.args) < cmd.least:
 		return 0, usageError("%s needs an argument: kubelet-switch %[1]s %s", cmd.name, cmd.args)
@@ -109,8 +110,14 @@ func (cmd command) run(c *cli.Context, out *output) (int, error) {
 		return 0, usageError("%s has an argument too many: %q", cmd.name, this.args[cmd.most])
 	case slices.Contains(this.args, "") && cmd.name != "hook":
 		return 0, usageError("%s has an empty argument", cmd.name)
-	case !slices.Contains([]string{textFormat, jsonFormat}, out.format) && (out.format != prometheusFormat || cmd.name != "status"):
+	case c.IsSet("timeout") && c.Duration("timeout") <= 0:
+		return 0, usageError("--timeout must be more than zero")
+	case !slices.Contains([]string{textFormat, jsonFormat, map[string]string{"status": prometheusFormat, "fleet": wideFormat}[cmd.name]}, out.format):
 		return 0, usageError("%s has no output format %q", cmd.name, out.format)
+	}
+	ctx := context.Background()
+	if cmd.name == "fleet" { // a node's settings don't bear on it
+		return cmd.do(ctx, this)
 	}
 	if err := this.configure(c, cmd); err != nil {
 		return 0, err
@@ -120,7 +127,6 @@ func (cmd command) run(c *cli.Context, out *output) (int, error) {
 			return 0, err
 		}
 	}
-	ctx := context.Background()
 	// The first Ctrl-C asks for an undo. A second only stops the waiting for it.
 	if cmd.switches || cmd.fetches {
 		var stop context.CancelFunc
@@ -158,18 +164,18 @@ func status(ctx context.Context, c *call) (int, error) {
 
 func check(ctx context.Context, c *call) (int, error) {
 	verdict, err := switcher.Check(ctx, c.options, strings.Join(c.args, ""))
-	return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.verdict)
+	return refusedUnless(verdict.OK || verdict.Published && c.flags.Bool("exit-zero")), show(c.out, verdict, err, c.out.verdict)
 }
 
 func use(ctx context.Context, c *call) (int, error) {
-	if c.dryRun {
+	if c.flags.Bool("dry-run") {
 		return check(ctx, c)
 	}
 	return c.switched(switcher.Use(ctx, c.options, c.args[0]))
 }
 
 func rollback(ctx context.Context, c *call) (int, error) {
-	if c.dryRun {
+	if c.flags.Bool("dry-run") {
 		verdict, err := switcher.CheckRollback(ctx, c.options)
 		return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.verdict)
 	}
@@ -177,7 +183,7 @@ func rollback(ctx context.Context, c *call) (int, error) {
 }
 
 func restart(ctx context.Context, c *call) (int, error) {
-	if c.dryRun {
+	if c.flags.Bool("dry-run") {
 		verdict, err := switcher.CheckRestart(ctx, c.options)
 		return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.verdict)
 	}

@@ -26,10 +26,11 @@ func commonFlags() []cli.Flag {
 	}
 }
 
+func toggle(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
+}
+
 func switchFlags() []cli.Flag {
-	toggle := func(name, usage string) cli.Flag {
-		return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
-	}
 	return []cli.Flag{
 		toggle("dry-run", "only check"),
 		toggle("fix", "remove the flags and gates that the target rejects, where that is harmless"),
@@ -46,16 +47,27 @@ func switchFlags() []cli.Flag {
 // fetchFlags begins with the one that add itself has no need of.
 func fetchFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.BoolFlag{Name: "add", Usage: "download the target first, if it is missing", DisableDefaultText: true},
+		toggle("add", "download the target first, if it is missing"),
 		&cli.StringFlag{Name: "mirror", Usage: "download from `URL`", DefaultText: "https://dl.k8s.io"},
 		&cli.StringFlag{Name: "sha256", Usage: "accept only a source with the checksum `HEX`"},
 	}
 }
 
+func checkFlags() []cli.Flag {
+	return []cli.Flag{
+		toggle("publish", "write the verdict on this node's Node, for fleet to read"),
+		toggle("exit-zero", "exit 0 once the verdict is published, whatever it says"),
+	}
+}
+
 func flagsOf(cmd command) []cli.Flag {
 	switch {
+	case cmd.name == "fleet":
+		return fleetFlags()
+	case cmd.name == "check":
+		return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), commonFlags())
 	case cmd.switches && cmd.fetches:
-		return allFlags()
+		return slices.Concat(switchFlags(), fetchFlags(), commonFlags())
 	case cmd.switches:
 		return append(switchFlags(), commonFlags()...)
 	case cmd.fetches:
@@ -64,7 +76,9 @@ func flagsOf(cmd command) []cli.Flag {
 	return commonFlags()
 }
 
-func allFlags() []cli.Flag { return slices.Concat(switchFlags(), fetchFlags(), commonFlags()) }
+func allFlags() []cli.Flag {
+	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), commonFlags(), fleetFlags())
+}
 
 // commandLine is the arguments, sorted. The library stops reading flags at the first other word, and so
 // would take `use 1.34 --dry-run` for a real switch.
@@ -87,8 +101,11 @@ func sortArgs(args []string) commandLine {
 			continue
 		}
 		name, value, hasValue := strings.Cut(strings.TrimPrefix(args[i][1:], "-"), "=")
-		if format, joined := strings.CutPrefix(args[i], "-o"); joined && slices.Contains([]string{textFormat, jsonFormat, prometheusFormat}, format) {
+		if format, joined := strings.CutPrefix(args[i], "-o"); joined && slices.Contains([]string{textFormat, jsonFormat, wideFormat, prometheusFormat}, format) {
 			name, value, hasValue = "o", format, true // as kubectl allows
+		}
+		if selector, joined := strings.CutPrefix(args[i], "-l"); joined && name != "l" {
+			name, value, hasValue = "l", selector, true
 		}
 		if !takesValue(name) {
 			line.flags = append(line.flags, args[i])
@@ -161,9 +178,6 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 			return err
 		}
 	}
-	if flags.IsSet("timeout") && flags.Duration("timeout") <= 0 {
-		return usageError("--timeout must be more than zero")
-	}
 	o.Timeout, o.Progress = cmp.Or(flags.Duration("timeout"), c.settings.Timeout), c.out.progress
 	if cmd.fetches {
 		o.Mirror, o.SHA256 = cmp.Or(flags.String("mirror"), c.settings.Mirror), cmp.Or(flags.String("sha256"), os.Getenv(envName("sha256")))
@@ -184,6 +198,10 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 	// A setting gives way to a flag that it can't go with.
 	o.NoRestart = toggle("no-restart", c.settings.NoRestart && !flags.Bool("drain") && cmd.name != "restart")
 	o.Drain = toggle("drain", c.settings.Drain && !o.NoRestart && o.Root == "")
+	o.Publish = cmd.name == "check" && toggle("publish", c.settings.Publish && o.Root == "")
+	if flags.Bool("exit-zero") && !o.Publish {
+		return usageError("--exit-zero goes with --publish")
+	}
 	if o.NoRestart && cmd.name == "restart" {
 		return usageError("restart does not go with --no-restart; to look only, add --dry-run")
 	}

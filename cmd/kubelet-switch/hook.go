@@ -50,6 +50,7 @@ func hook(ctx context.Context, c *call) (int, error) {
 		if err != nil {
 			return 0, err
 		}
+		switcher.Annotate(c.options, report)
 		return exitOK, switcher.WriteMetrics(args[0], []byte(switcher.Metrics(report)))
 	case name == "worker" && len(args) == 1:
 		ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)

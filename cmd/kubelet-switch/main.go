@@ -33,6 +33,9 @@ func dispatch(args []string) int {
 		fmt.Fprintln(os.Stderr, err)
 		return exitCantRun
 	}
+	if len(args) > 0 && filepath.Base(args[0]) == pluginName {
+		return run(asPlugin(args[1:]))
+	}
 	return run(args[min(1, len(args)):])
 }
 

@@ -18,6 +18,7 @@ import (
 const (
 	textFormat       = "text"
 	jsonFormat       = "json"
+	wideFormat       = "wide"
 	prometheusFormat = "prometheus"
 )
 

@@ -25,6 +25,7 @@ func TestVersionIsInStep(t *testing.T) {
 		"kubelet-switch.spec":           "Version:        " + version + "\n",
 		"fleet/plan-control-plane.yaml": "kubelet-switch:" + version + "\n",
 		"fleet/plan-install.yaml":       "kubelet-switch:" + version + "\n",
+		"fleet/plan-survey.yaml":        "kubelet-switch:" + version + "\n",
 		"fleet/plan-workers.yaml":       "kubelet-switch:" + version + "\n",
 	} {
 		if !strings.Contains(read(t, "../../packaging/"+file), want) {

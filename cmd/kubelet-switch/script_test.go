@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	testscript.Main(m, map[string]func(){"kubelet-switch": main, "kubelet": main})
+	testscript.Main(m, map[string]func(){"kubelet-switch": main, "kubelet": main, pluginName: main})
 }
 
 // TestScripts runs the real main on a tree, which is the script's working folder. The kubelets and the
@@ -49,7 +49,7 @@ func TestScripts(t *testing.T) {
 			"put": func(ts *testscript.TestScript, _ bool, args []string) { // FILE VERSION
 				ts.Check(standin.Kubelet(ts.MkAbs("."), args[0], args[1]))
 			},
-			"mirror": mirror, "join": join, "exits": exits, "json": jsonHas,
+			"mirror": mirror, "join": join, "cluster": cluster, "exits": exits, "json": jsonHas,
 		},
 	})
 }

@@ -158,6 +158,9 @@ func (o *output) verdict(v switcher.Verdict) {
 	}
 	o.prediction(v)
 	target := build(v.Target, v.Pin)
+	if v.Published {
+		o.line("The verdict is published on the Node.")
+	}
 	switch {
 	case !v.OK:
 		o.line("The switch would be refused. Nothing was changed.")

@@ -2,16 +2,16 @@
 # This never runs kubelet-switch, so a tab can't switch anything.
 _kubelet_switch() {
   local now=${COMP_WORDS[COMP_CWORD]} command='' words='' word
-  local commands='list status check use rollback restart add remove history install uninstall'
+  local commands='list status check use rollback restart add remove history fleet install uninstall'
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     [[ -z $command && " $commands " == *" $word "* ]] && command=$word
   done
   case ${COMP_WORDS[COMP_CWORD - 1]} in
     --root) mapfile -t COMPREPLY < <(compgen -d -- "$now"); return ;;
     --kubeconfig) mapfile -t COMPREPLY < <(compgen -f -- "$now"); return ;;
-    --api-version | --timeout | --soak | --mirror | --sha256) ;;
+    --api-version | --timeout | --soak | --mirror | --sha256 | --context | --selector | -l) ;;
     --rehearsal) words='full config' ;;
-    -o | --output) words='text json prometheus' ;;
+    -o | --output) words='text json wide prometheus' ;;
     --ignore)
       words='skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate
         checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod'
@@ -24,6 +24,10 @@ _kubelet_switch() {
         case $command in
           check | use | rollback | restart) words+=' --dry-run --fix --drain --no-restart --rehearsal --soak --ignore --force --unattended' ;;
           '') words+=' --version' ;;
+        esac
+        case $command in
+          check) words+=' --publish --exit-zero' ;;
+          fleet) words="${words/ --root/} --context --selector" ;;
         esac
       elif [[ -z $command ]]; then
         words=$commands

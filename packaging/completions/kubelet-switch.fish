@@ -1,5 +1,5 @@
 # This never runs kubelet-switch, so a tab can't switch anything.
-set -l commands list status check use rollback restart add remove history install uninstall
+set -l commands list status check use rollback restart add remove history fleet install uninstall
 set -l switches '__fish_seen_subcommand_from check use rollback restart'
 
 complete -c kubelet-switch -f
@@ -12,7 +12,7 @@ complete -c kubelet-switch -n '__fish_seen_subcommand_from check use add' -l mir
 complete -c kubelet-switch -n '__fish_seen_subcommand_from check use add' -l sha256 -x -d 'accept only this checksum'
 complete -c kubelet-switch -l help -d 'show help'
 complete -c kubelet-switch -l version -d 'print the version'
-complete -c kubelet-switch -l output -s o -xa 'text json prometheus' -d 'output format'
+complete -c kubelet-switch -l output -s o -xa 'text json wide prometheus' -d 'output format'
 complete -c kubelet-switch -l root -xa '(__fish_complete_directories)' -d 'work on a tree'
 complete -c kubelet-switch -l kubeconfig -rF -d 'credential for the cluster'
 complete -c kubelet-switch -l api-version -x -d 'judge the skew against these'
@@ -27,3 +27,7 @@ complete -c kubelet-switch -n $switches -l force -d 'make warnings of all errors
 complete -c kubelet-switch -n $switches -l unattended -d 'refuse what a person is warned of'
 complete -c kubelet-switch -n $switches -l ignore -d 'make warnings of these errors' \
     -xa 'skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod'
+complete -c kubelet-switch -n '__fish_seen_subcommand_from check' -l publish -d 'write the verdict on the Node'
+complete -c kubelet-switch -n '__fish_seen_subcommand_from check' -l exit-zero -d 'exit 0 once it is published'
+complete -c kubelet-switch -n '__fish_seen_subcommand_from fleet' -l context -x -d 'context of the kubeconfig'
+complete -c kubelet-switch -n '__fish_seen_subcommand_from fleet' -l selector -s l -x -d 'only nodes with these labels'

@@ -7,7 +7,7 @@ typeset -A opt_args
 
 flags=(
   '--help[show help]'
-  '(-o --output)'{-o,--output=}'[output format]:format:(text json prometheus)'
+  '(-o --output)'{-o,--output=}'[output format]:format:(text json wide prometheus)'
   '--root=[work on a tree]:folder:_files -/'
   '--kubeconfig=[credential for the cluster]:file:_files'
   '--api-version=[judge the skew against these]:versions:'
@@ -28,8 +28,10 @@ if (( ${words[(I)(check|use|rollback|restart)]} )); then
 fi
 (( ${words[(I)(check|use)]} )) && flags+=('--add[download the target if it is missing]')
 (( ${words[(I)(check|use|add)]} )) && flags+=('--mirror=[download from this URL]:URL:' '--sha256=[accept only this checksum]:checksum:')
+(( ${words[(I)check]} )) && flags+=('--publish[write the verdict on the Node]' '--exit-zero[exit 0 once it is published]')
+(( ${words[(I)fleet]} )) && flags+=('--context=[context of the kubeconfig]:name:' '(-l --selector)'{-l,--selector=}'[only nodes with these labels]:selector:')
 
-_arguments $flags '--version[print the version]' '1:command:(list status check use rollback restart add remove history install uninstall)' '2::version:->version' && return
+_arguments $flags '--version[print the version]' '1:command:(list status check use rollback restart add remove history fleet install uninstall)' '2::version:->version' && return
 [[ $state == version ]] || return
 case $line[1] in
   use | check) compadd latest ${installed#kubelet} ${stored#v} ;;

@@ -34,7 +34,7 @@ spec:
   prepare:
     # Without a tag, the controller would use the kubelet's version as the tag.
     image: localhost/kubelet-switch:0.1.0
-    args: [check, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended, --add, --drain]
+    args: [check, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended, --add, --drain, --publish]
     securityContext:
       privileged: true
   drain:

@@ -72,7 +72,7 @@ func TestPlansCheckThenDrainThenSwitch(t *testing.T) {
 				SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 			}
 			if verb == "check" {
-				want.Args = append(want.Args, "--drain")
+				want.Args = append(want.Args, "--drain", "--publish")
 			}
 			if !reflect.DeepEqual(got, want) {
 				t.Errorf("%s:\n got %+v\nwant %+v", verb, got, want)
@@ -86,6 +86,18 @@ func TestInstallPlanDisturbsNoPod(t *testing.T) {
 	want := upgradev1.ContainerSpec{Image: workers.Upgrade.Image, Args: []string{"install"}, SecurityContext: workers.Upgrade.SecurityContext}
 	if !reflect.DeepEqual(install.Upgrade, &want) || install.Drain != nil || install.Cordon || want.Image != "localhost/kubelet-switch:"+install.Version {
 		t.Errorf("%+v", install)
+	}
+}
+
+func TestSurveyDisturbsNothingAndGoesOn(t *testing.T) {
+	survey, rollout := decode[upgradev1.Plan](t, "plan-survey.yaml").Spec, decode[upgradev1.Plan](t, workersFile).Spec
+	if survey.Cordon || survey.Drain != nil || survey.Prepare != nil || survey.Concurrency < 2 || survey.Version != rollout.Version {
+		t.Errorf("%+v", survey)
+	}
+	want := *rollout.Prepare
+	want.Args = append(want.Args, "--exit-zero", "--api-version=$("+versionVariable+")")
+	if !reflect.DeepEqual(*survey.Upgrade, want) {
+		t.Errorf("\n got %+v\nwant %+v", *survey.Upgrade, want)
 	}
 }
 

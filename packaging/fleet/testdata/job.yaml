@@ -42,7 +42,7 @@ spec:
         - name: prepare
           image: localhost/kubelet-switch:0.1.0
           imagePullPolicy: IfNotPresent
-          args: [check, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended, --add, --drain]
+          args: [check, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended, --add, --drain, --publish]
           securityContext: {privileged: true}
           env: &env
             - {name: SYSTEM_UPGRADE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}

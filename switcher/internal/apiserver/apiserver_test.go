@@ -259,7 +259,7 @@ func TestDrain(t *testing.T) {
 	for api, server := range map[string]kubever.Minor{`"policy/v1"`: kubever.V1(22), `"policy/v1beta1"`: kubever.V1(21)} {
 		k := cluster{pods: map[string]string{"web": managed, "daemon": daemon, "mirror": mirror, "bare": "}", "scratch": scratch}}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		err := k.connect(t).Drain(ctx, Drain{true, true, server}, func(string) {}, func(string) {})
+		err := k.connect(t).Drain(ctx, Drain{Unmanaged: true, LocalData: true, Server: server}, func(string) {}, func(string) {})
 		cancel()
 		if left := fmt.Sprint(slices.Sorted(maps.Keys(k.pods))); err != nil || left != "[daemon mirror]" || !strings.Contains(k.evictions[0], api) {
 			t.Error(err, left, k.evictions)

@@ -1,5 +1,6 @@
 // Package apiserver talks to the cluster as the kubelet does, with its credential and its proxy.
-// Every request has a time limit, is repeated if the server asks for that, and is about this node alone.
+// Every request has a time limit, and is repeated if the server asks for that. Only a Workstation asks about
+// more than this node.
 package apiserver
 
 import (
@@ -54,6 +55,9 @@ type Client struct {
 	server *url.URL
 	http   *http.Client
 	away   atomic.Bool
+	// limit takes the place of Limit, and caller of "the node" in errors, if they are set.
+	limit  time.Duration
+	caller string
 }
 
 // Away reports whether the last request got no answer, which saves waiting for the next.
@@ -178,7 +182,7 @@ func (c *Client) send(ctx context.Context, method, resource string, body []byte)
 }
 
 func get[T any](ctx context.Context, c *Client, resource string) (value T, err error) {
-	err = retry(ctx, http.MethodGet, func(deadline time.Time) error {
+	err = c.retry(ctx, http.MethodGet, func(deadline time.Time) error {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
 		body, err := c.send(ctx, http.MethodGet, resource, nil)
@@ -195,7 +199,7 @@ func get[T any](ctx context.Context, c *Client, resource string) (value T, err e
 }
 
 func write[T any](ctx context.Context, c *Client, method, resource string, value T) error {
-	return retry(ctx, method, func(deadline time.Time) error { return writeOnce(ctx, c, deadline, method, resource, value) })
+	return c.retry(ctx, method, func(deadline time.Time) error { return writeOnce(ctx, c, deadline, method, resource, value) })
 }
 
 func writeOnce[T any](ctx context.Context, c *Client, deadline time.Time, method, resource string, value T) error {

@@ -17,6 +17,8 @@ type Drain struct {
 	Unmanaged bool // those with no controller too
 	LocalData bool // those with an emptyDir too
 	Server    kubever.Minor
+	// Spare is the UID of a pod that stays: the one that has asked for the drain.
+	Spare string
 }
 
 // Drain cordons the node, and evicts its pods until none is left or ctx ends. The error then names
@@ -81,7 +83,7 @@ func (d *drainer) round(ctx context.Context) error {
 	for _, p := range pods {
 		var why string
 		switch {
-		case !p.Evictable():
+		case !p.Evictable() || p.UID == d.options.Spare && p.UID != "":
 			continue
 		case p.Terminating || d.accepted[p.UID]:
 			why, blocked = terminating, blocked || p.comesBack()

@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -40,6 +41,8 @@ func Status(err error) int {
 	return 0
 }
 
+func (c *Client) who() string { return cmp.Or(c.caller, "the node") }
+
 func (c *Client) transportError(err error) error {
 	if u, ok := errors.AsType[*url.Error](err); ok {
 		err = u.Err
@@ -56,11 +59,11 @@ func (c *Client) transportError(err error) error {
 	case operation == "proxyconnect":
 		e.Cause = "can't be reached through the kubelet's proxy: " + err.Error()
 	case operation == "remote error": // how crypto/tls reports the server's alert
-		e.Cause = "rejected the node's client certificate: " + err.Error()
+		e.Cause = "rejected " + c.who() + "'s client certificate: " + err.Error()
 	case errors.Is(err, syscall.ECONNREFUSED):
 		e.Cause = "refused the connection"
 	case errors.Is(err, context.DeadlineExceeded):
-		e.Cause = fmt.Sprintf("did not answer in %s", Limit)
+		e.Cause = fmt.Sprintf("did not answer in %s", cmp.Or(c.limit, Limit))
 	default:
 		e.Cause = "can't be asked: " + err.Error()
 		e.broken = isBroken(err)
@@ -81,9 +84,9 @@ func (c *Client) statusError(response *http.Response) error {
 	e.retryAfter, e.busy = retryAfter(response)
 	switch response.StatusCode {
 	case http.StatusUnauthorized:
-		e.Cause = "does not accept the node's credential (401 Unauthorized)"
+		e.Cause = "does not accept " + c.who() + "'s credential (401 Unauthorized)"
 	case http.StatusForbidden:
-		e.Cause = "does not allow the node this request (403 Forbidden): " + status.Message
+		e.Cause = "does not allow " + c.who() + " this request (403 Forbidden): " + status.Message
 	default:
 		e.Cause = "answered " + response.Status + ": " + status.Message
 	}

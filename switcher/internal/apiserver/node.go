@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 )
 
@@ -47,10 +48,18 @@ type NodeStatus struct {
 	Allocatable map[string]string
 	// CordonedByUs is true while the Node has the mark that Cordon sets and Uncordon removes.
 	CordonedByUs bool
+	// Annotations are ours, without Prefix.
+	Annotations map[string]string
 }
 
 func (o nodeObject) node() NodeStatus {
 	n := NodeStatus{Version: o.Status.NodeInfo.KubeletVersion, Allocatable: o.Status.Allocatable, CordonedByUs: o.Metadata.Annotations[cordonMark] != nil}
+	n.Annotations = map[string]string{}
+	for key, value := range o.Metadata.Annotations {
+		if name, ours := strings.CutPrefix(key, Prefix); ours && value != nil {
+			n.Annotations[name] = *value
+		}
+	}
 	for _, c := range o.Status.Conditions {
 		if c.Type == "Ready" {
 			n.Ready, n.Heartbeat, n.Message = c.Status == "True", c.LastHeartbeatTime, c.Message
@@ -78,7 +87,7 @@ func (c *Client) WatchNode(ctx context.Context, seen func(NodeStatus)) error {
 	// From the server's cache as it is: one that must first catch up with etcd can take seconds, and then fail.
 	resource := "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=" + url.QueryEscape("metadata.name="+c.NodeName)
 	var body io.ReadCloser
-	err := retry(ctx, http.MethodGet, func(deadline time.Time) (err error) {
+	err := c.retry(ctx, http.MethodGet, func(deadline time.Time) (err error) {
 		hung := time.AfterFunc(time.Until(deadline), func() { cancel(context.DeadlineExceeded) })
 		defer hung.Stop()
 		body, err = c.send(ctx, http.MethodGet, resource, nil)

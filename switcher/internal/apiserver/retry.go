@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -23,9 +24,9 @@ const (
 
 // retry repeats a request while the server asks for that, and a GET also if its connection broke.
 // attempt must have its answer by the deadline. Only a server that has answered earns a later one.
-func retry(ctx context.Context, method string, attempt func(deadline time.Time) error) error {
-	start := time.Now()
-	deadline := start.Add(Limit)
+func (c *Client) retry(ctx context.Context, method string, attempt func(deadline time.Time) error) error {
+	start, limit := time.Now(), cmp.Or(c.limit, Limit)
+	deadline := start.Add(limit)
 	redials := 0
 	for retries := 0; ; retries++ {
 		err := attempt(deadline)
@@ -37,7 +38,7 @@ func retry(ctx context.Context, method string, attempt func(deadline time.Time) 
 		switch {
 		case e.busy:
 			pause = e.retryAfter
-			deadline = time.Now().Add(pause + Limit)
+			deadline = time.Now().Add(pause + limit)
 		case e.broken && method == http.MethodGet && redials < maxRedials && time.Until(deadline) > pause:
 			redials++
 		default:

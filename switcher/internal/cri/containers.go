@@ -13,6 +13,7 @@ type Container struct {
 	ID string
 	// Name is namespace/pod/container.
 	Name    string
+	PodUID  string
 	Static  bool
 	Created time.Time
 	// Grace is how long it may go on running once a kubelet has begun to stop it.
@@ -34,7 +35,7 @@ func Containers(ctx context.Context, socket string) ([]Container, error) {
 		}
 		grace, _ := strconv.ParseInt(c.entry(9, "io.kubernetes.pod.terminationGracePeriod"), 10, 32)
 		running = append(running, Container{
-			ID: c.text(1), Name: pod.name + "/" + c.one(3).text(1), Static: pod.static,
+			ID: c.text(1), Name: pod.name + "/" + c.one(3).text(1), PodUID: pod.uid, Static: pod.static,
 			Created: time.Unix(0, int64(c.number(7))), Grace: time.Duration(grace) * time.Second,
 		})
 	}
@@ -58,8 +59,8 @@ func list(ctx context.Context, socket string) (sandboxes, containers message, er
 }
 
 type pod struct {
-	name   string
-	static bool
+	name, uid string
+	static    bool
 }
 
 // readyPods are by the id of their sandbox. Only a pod's newest counts: the one that it replaces may still run.
@@ -75,7 +76,7 @@ func readyPods(sandboxes message) map[string]pod {
 	for name, s := range newest {
 		if s.number(3) == sandboxReady {
 			source := s.entry(6, "kubernetes.io/config.source")
-			pods[s.text(1)] = pod{name, source == "file" || source == "http"}
+			pods[s.text(1)] = pod{name, s.one(2).text(2), source == "file" || source == "http"}
 		}
 	}
 	return pods

@@ -89,7 +89,7 @@ func TestAsk(t *testing.T) {
 func TestContainers(t *testing.T) {
 	now := time.Unix(2e9, 0)
 	pod := func(name, source string, state int64) string {
-		return field(1, field(1, "id-"+name), field(2, field(1, name), field(3, "ns")), number(3, state), field(6, field(1, "kubernetes.io/config.source"), field(2, source)))
+		return field(1, field(1, "id-"+name), field(2, field(1, name), field(2, "uid-"+name), field(3, "ns")), number(3, state), field(6, field(1, "kubernetes.io/config.source"), field(2, source)))
 	}
 	container := func(pod, name string, state int64, age time.Duration) string {
 		return field(1, field(2, "id-"+pod), field(3, field(1, name)), number(6, state), number(7, now.Add(-age).UnixNano()),
@@ -103,8 +103,8 @@ func TestContainers(t *testing.T) {
 			api + " ListContainers": container("etcd", "young", 1, 0) + container("etcd", "old", 1, day) + container("etcd", "exited", 2, day) + container("web", "c", 1, day) + container("stopped", "c", 1, day) + container("replaced", "c", 1, day),
 		})
 		want := []Container{
-			{"etcdold", "ns/etcd/old", true, now.Add(-day), 30 * time.Second}, {"etcdyoung", "ns/etcd/young", true, now, 30 * time.Second},
-			{"webc", "ns/web/c", false, now.Add(-day), 30 * time.Second},
+			{"etcdold", "ns/etcd/old", "uid-etcd", true, now.Add(-day), 30 * time.Second}, {"etcdyoung", "ns/etcd/young", "uid-etcd", true, now, 30 * time.Second},
+			{"webc", "ns/web/c", "uid-web", false, now.Add(-day), 30 * time.Second},
 		}
 		if got, err := Containers(t.Context(), socket); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, %v", api, got, err)

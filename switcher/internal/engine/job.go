@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/host"
 	"kubelet-switch/switcher/internal/phases"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/policy"
@@ -40,6 +41,8 @@ type Options struct {
 	// Add fetches a target that is missing, from Mirror if that is set. SHA256 is the only checksum to accept.
 	Add            bool
 	Mirror, SHA256 string
+	// Publish has Check write its verdict on the Node.
+	Publish bool
 	// Progress hears of each step.
 	Progress func(step string) `json:"-"`
 }
@@ -64,6 +67,8 @@ type Job struct {
 	Goal              plan.Goal
 	// Cause says what is wrong with the selected kubelet, if that is why nobody was asked.
 	Cause string `json:",omitempty"`
+	// Pod is the UID of the pod that has asked, if one has.
+	Pod string `json:",omitempty"`
 	// Update is set, in place of Goal, after a package transaction.
 	Update *policy.Transaction
 }
@@ -74,7 +79,7 @@ func NewJob(o Options, g plan.Goal, trigger string) Job {
 	if u, err := user.LookupId(name); err == nil {
 		name = u.Username
 	}
-	return Job{ID: strings.ToLower(rand.Text()[:12]), User: cmp.Or(os.Getenv("SUDO_USER"), name), Trigger: trigger, Options: o, Goal: g}
+	return Job{ID: strings.ToLower(rand.Text()[:12]), User: cmp.Or(os.Getenv("SUDO_USER"), name), Trigger: trigger, Options: o, Goal: g, Pod: host.OwnPod()}
 }
 
 func (j Job) String() string {

@@ -58,6 +58,7 @@ type Engine struct {
 
 // Use is a switch, from the lock to its outcome. Cancelling ctx asks for an undo.
 func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
+	e.Observer.OwnPod = j.Pod
 	// A worker that was killed must learn how its own switch ends, even if another has taken that over.
 	begun := e.Store.Peek().Current
 	unlock, err := e.Lock(ctx, j, begun != nil && begun.ID == j.ID)

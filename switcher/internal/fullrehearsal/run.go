@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"kubelet-switch/switcher/internal/apiproxy"
@@ -52,6 +53,8 @@ type Spec struct {
 	Cluster  apiproxy.Cluster
 	NodeName string
 	Limit    time.Duration
+	// OwnPod is the UID of a pod that is not judged.
+	OwnPod string
 }
 
 // Run returns ErrUnavailable, or the error of ctx, or what the kubelet would do. The ports that others hold
@@ -100,6 +103,7 @@ func start(ctx context.Context, spec Spec) (*rehearsal, error) {
 	if err != nil {
 		return nil, unavailable(fmt.Errorf("the runtime can't list its pods: %w", err))
 	}
+	running = slices.DeleteFunc(running, func(p cri.RunningPod) bool { return p.UID == spec.OwnPod })
 	r.record = judge.Record{Before: running, After: running, NodeName: spec.NodeName, ManifestsChanged: manifestsChanged(spec)}
 	if spec.Cluster != nil {
 		r.cluster = apiproxy.New(ctx, spec.Cluster, spec.NodeName)

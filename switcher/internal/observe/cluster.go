@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
@@ -67,6 +68,7 @@ func (o *Observer) askCluster(ctx context.Context, l launch.Launch, kubeconfig s
 	client, err := o.Client(l, kubeconfig)
 	if err == nil {
 		err = c.ask(ctx, client, q)
+		c.Pods = slices.DeleteFunc(c.Pods, func(p apiserver.Pod) bool { return o.isOwn(p.UID) })
 	} else if q.Node {
 		c.NodeUnknown = err.Error()
 	}

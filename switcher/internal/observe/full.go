@@ -58,7 +58,7 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 		return &Full{NotRun: "it needs a CRI runtime on a Unix socket", NotHere: true}
 	}
 	k, _ := n.Kubelets.Get(r.Build())
-	spec := fullrehearsal.Spec{Program: k.Resolved, Launch: r.Launch, Roots: o.Roots, Socket: socket, Limit: o.Limit, Checkpoints: map[string][]byte{}}
+	spec := fullrehearsal.Spec{Program: k.Resolved, Launch: r.Launch, Roots: o.Roots, Socket: socket, Limit: o.Limit, OwnPod: o.OwnPod, Checkpoints: map[string][]byte{}}
 	maps.Copy(spec.Checkpoints, checkpoints)
 	for file, data := range r.Edits {
 		if data == nil {

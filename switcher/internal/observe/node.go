@@ -45,6 +45,8 @@ type Node struct {
 	// SelectionErr says why Files lacks the selection file.
 	SelectionErr error
 	Cluster      Cluster
+	// OwnPod is as in Observer.
+	OwnPod string
 	// Configuration is empty until ReadGood.
 	Configuration
 

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net/http"
 	"path"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,6 +49,9 @@ type Observer struct {
 	Limit    time.Duration
 	Progress func(step string)
 
+	// OwnPod is the UID of the pod that has asked, if one has. It is no workload, and is left out of every list.
+	OwnPod string
+
 	// Kubeconfig is the credential to use in place of the kubelet's own.
 	Kubeconfig string
 	// Plugins allows a kubeconfig to run its credential plugin.
@@ -64,7 +68,7 @@ func (o *Observer) Disk() files.Disk { return files.Disk{Roots: o.Roots} }
 
 // Node reads what is cheap: the files and the unit. It sends no request, and runs a kubelet only as Kubelets does.
 func (o *Observer) Node(st *state.State) (n Node, err error) {
-	n = Node{Now: time.Now(), Layout: o.Layout, State: st, Files: map[string][]byte{}}
+	n = Node{Now: time.Now(), Layout: o.Layout, State: st, OwnPod: o.OwnPod, Files: map[string][]byte{}}
 	if n.Kubelets, n.System, err = o.Kubelets(); err != nil {
 		return n, err
 	}
@@ -182,7 +186,12 @@ func (o *Observer) askHost(ctx context.Context, n *Node) {
 
 // Containers lists those that run.
 func (o *Observer) Containers(ctx context.Context, socket string) ([]cri.Container, error) {
-	return again(ctx, func() ([]cri.Container, error) { return o.Host.Containers(ctx, socket) }, func(error) bool { return true })
+	all, err := again(ctx, func() ([]cri.Container, error) { return o.Host.Containers(ctx, socket) }, func(error) bool { return true })
+	return slices.DeleteFunc(all, func(c cri.Container) bool { return o.isOwn(c.PodUID) }), err
+}
+
+func (o *Observer) isOwn(pod string) bool {
+	return pod != "" && pod == o.OwnPod
 }
 
 // again repeats a look-up whose failure may pass, so that one mishap makes nothing unknown.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -103,4 +104,12 @@ func Choose(n observe.Node, rules Rules, g Goal) Choice {
 	c.Back = observe.Start{Minor: back.Minor, Pin: back.Pin, Edits: wayBackEdits(n, target)}
 	c.Back.Rehearse = c.Target.Rehearse && !back.IsZero() && back != target
 	return c
+}
+
+// Published is the target as a published verdict names it: by its full version where that is known.
+func Published(g Goal, p Plan) string {
+	if named, _ := g.Named(); named.HasPatch {
+		return fmt.Sprintf("%s.%d", named.Minor, named.Patch)
+	}
+	return cmp.Or(strings.TrimPrefix(p.Record.Version, "v"), p.Target.String())
 }

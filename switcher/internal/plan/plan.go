@@ -52,6 +52,8 @@ type Verdict struct {
 	Pods *state.Pods `json:"pods"`
 	// Rehearsal is the one that the findings rest on, if there was one.
 	Rehearsal Rehearsal `json:"rehearsal,omitempty"`
+	// Published means that a check has written this on the Node.
+	Published bool `json:"published,omitempty"`
 }
 
 // Plan is a verdict, and the record that carries it out. The record lacks only who asked.
@@ -212,7 +214,7 @@ func (d *draft) record() *state.Record {
 }
 
 func (d *draft) drain() *state.Drain {
-	drain := &state.Drain{Unmanaged: slices.Contains(d.rules.Waived, finding.UnmanagedPod), LocalData: slices.Contains(d.rules.Waived, finding.LocalData)}
+	drain := &state.Drain{Spare: d.node.OwnPod, Unmanaged: slices.Contains(d.rules.Waived, finding.UnmanagedPod), LocalData: slices.Contains(d.rules.Waived, finding.LocalData)}
 	if servers := d.node.Cluster.Servers; len(servers) > 0 {
 		oldest, _ := kubever.Span(servers)
 		drain.Server = oldest.Minor

@@ -42,7 +42,7 @@ type Kubelet struct {
 
 // List works without the API server, and without root.
 func List(ctx context.Context, o *observe.Observer, servers []kubever.Server) (Listing, error) {
-	n, err := survey(ctx, o, &state.State{}, observe.Questions{Servers: servers})
+	n, err := lookOver(ctx, o, &state.State{}, observe.Questions{Servers: servers})
 	if err != nil {
 		return Listing{}, err
 	}
@@ -95,8 +95,8 @@ func repeats(n observe.Node, k inventory.Kubelet) bool {
 	return mereCopy && k.Twin(packaged) && k.Build() != n.Selection() && k.Build() != n.CurrentBuild()
 }
 
-// survey observes the node with the version of every kubelet, and the cluster.
-func survey(ctx context.Context, o *observe.Observer, st *state.State, q observe.Questions) (observe.Node, error) {
+// lookOver observes the node with the version of every kubelet, and the cluster.
+func lookOver(ctx context.Context, o *observe.Observer, st *state.State, q observe.Questions) (observe.Node, error) {
 	n, err := o.Node(st)
 	if err != nil {
 		return n, err

@@ -2,6 +2,8 @@ package report
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"kubelet-switch/switcher/internal/kubever"
@@ -54,5 +56,14 @@ func Metrics(r Report) string {
 		samples = append(samples, fmt.Sprintf(`{severity="%s"} %d`, severity, count[severity]))
 	}
 	gauge("findings", "How many findings status has.", samples...)
+	byID := map[string]int{}
+	for _, f := range r.Findings {
+		byID[fmt.Sprintf(`{id="%s",severity="%s"}`, f.ID, f.Severity)]++
+	}
+	samples = nil
+	for _, labels := range slices.Sorted(maps.Keys(byID)) {
+		samples = append(samples, fmt.Sprint(labels, " ", byID[labels]))
+	}
+	gauge("finding", "How many findings of one id status has.", samples...)
 	return out.String()
 }

@@ -14,6 +14,7 @@ import (
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/survey"
 )
 
 // eventQueue holds a file for each Event that the cluster has yet to take.
@@ -75,6 +76,7 @@ func (rep Reporter) final(err error) bool {
 
 func (rep Reporter) annotations(n observe.Node) map[string]string {
 	annotations := map[string]string{"selected": n.Selected.String(), "installed": strings.ReplaceAll(kubever.Join(n.Kubelets.Minors()), " ", "")}
+	annotations[survey.SetupKey] = setup(n)
 	if history, _ := (state.Store{Roots: rep.Observer.Roots}).History(); len(history) > 0 {
 		last := history[len(history)-1]
 		annotations["last-outcome"], annotations["last-target"], annotations["last-time"] = string(last.Outcome), last.To.String(), last.Time.Format(time.RFC3339)

@@ -40,6 +40,8 @@ type Report struct {
 
 	// doubtful means that what runs is an old binary, or keeps dying.
 	doubtful bool
+	// annotations are ours on the Node. It is nil if that was not read.
+	annotations map[string]string
 }
 
 // UnderWay is a switch that has not ended.
@@ -57,7 +59,7 @@ func (r Report) SelectedRuns() bool {
 func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) (Report, error) {
 	store := state.Store{Roots: o.Roots}
 	st, stateErr := store.Load()
-	n, err := survey(ctx, o, st, observe.Questions{Servers: servers, Node: servers == nil})
+	n, err := lookOver(ctx, o, st, observe.Questions{Servers: servers, Node: servers == nil})
 	if err != nil {
 		return Report{}, err
 	}
@@ -69,7 +71,7 @@ func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) 
 		r.Running = new(n.Running())
 	}
 	if n.Cluster.Node != nil {
-		r.Reported = n.Cluster.Node.Version
+		r.Reported, r.annotations = n.Cluster.Node.Version, n.Cluster.Node.Annotations
 	}
 	if len(n.Cluster.Servers) > 0 && !n.Selected.IsZero() {
 		r.Headroom = new(kubever.Headroom(n.Selected, n.Cluster.Servers))

@@ -165,6 +165,8 @@ type Drain struct {
 	LocalData bool `json:"localData"` // those with an emptyDir too
 	// Server is the oldest API server, if that is known.
 	Server kubever.Minor `json:"server"`
+	// Spare is the UID of the pod that has asked for the switch.
+	Spare string `json:"spare,omitempty"`
 }
 
 // Change is one file's part in a switch. A nil content means that there is no file.

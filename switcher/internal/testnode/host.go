@@ -66,7 +66,7 @@ func (m *Machine) Containers(context.Context, string) (running []cri.Container, 
 		running = []cri.Container{}
 		for _, pod := range m.Pods {
 			if pod.container != "" {
-				running = append(running, cri.Container{ID: pod.container, Name: "default/" + pod.Name + "/c", Static: pod.Static, Created: pod.created, Grace: pod.Grace})
+				running = append(running, cri.Container{ID: pod.container, Name: "default/" + pod.Name + "/c", PodUID: pod.Name, Static: pod.Static, Created: pod.created, Grace: pod.Grace})
 			}
 		}
 	})

@@ -1,0 +1,106 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// outside is a command on the lab's network, with the administrator's kubeconfig and our plugin on its PATH.
+func (n node) outside(args ...string) *exec.Cmd {
+	plugins := n.TempDir()
+	program, _ := filepath.Abs(product)
+	if err := os.Symlink(program, filepath.Join(plugins, "kubectl-kubelet_switch")); err != nil {
+		n.Fatal(err)
+	}
+	cmd := exec.Command("ip", append([]string{"netns", "exec", filepath.Base(labDir())}, args...)...)
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+labDir("run", "kube", "admin.conf"), "HOME="+plugins, "PATH="+plugins+":"+labDir("k8s", "tools", "bin")+":"+os.Getenv("PATH"))
+	return cmd
+}
+
+func (n node) fleet(code int, target string, wants ...string) {
+	n.Helper()
+	stdout, stderr, got := n.exit(n.outside("kubectl", "kubelet-switch", target))
+	n.contains(fmt.Sprint(stdout, stderr, "exit ", got), append(wants, fmt.Sprint("exit ", code))...)
+}
+
+func isSurveyed(n node) {
+	n.start("1.33")
+	n.kubectl("annotate node node1 kubelet-switch/verdict-")
+	n.fleet(3, "1.34", "1 never checked", "ok, 1 behind")
+
+	good := n.sh("cat "+config) + "\n"
+	n.keep(config)
+	n.write(config, good+"maxPods: lots\n")
+	n.ks(3, "check 1.34 --publish")
+	n.fleet(3, "1.34", "1 not ready", "1 node: kubelet 1.34", "maxPods", "[config]")
+
+	n.write(config, good)
+	const timer = "systemctl start kubelet-switch-metrics.service"
+	n.sh(timer)
+	n.fleet(3, "1.34", "1 stale")
+	asked := len(requests(n))
+	n.sh(timer)
+	n.onlyReads(asked)
+
+	n.ks(0, "check 1.34 --publish")
+	n.fleet(0, "1.34", "1 ready")
+	n.fleet(0, "1.33", "1 already there")
+}
+
+// realisticNode is of the size that a worker with some dozens of images has. The server adds its managed fields.
+func realisticNode(i int) string {
+	var images, conditions, labels []string
+	for j := range 40 {
+		images = append(images, fmt.Sprintf(`{"names": ["localhost/team/app-%d@sha256:%064x", "localhost/team/app-%[1]d:v1.2.3"], "sizeBytes": 123456789}`, j, i*100+j))
+	}
+	for _, kind := range []string{"NetworkUnavailable", "MemoryPressure", "DiskPressure", "PIDPressure", "Ready"} {
+		conditions = append(conditions, fmt.Sprintf(`{"type": %q, "status": "True", "reason": "KubeletSaysSo", "message": "kubelet is posting this status",
+			"lastHeartbeatTime": "2026-01-01T00:00:00Z", "lastTransitionTime": "2026-01-01T00:00:00Z"}`, kind))
+	}
+	for j := range 15 {
+		labels = append(labels, fmt.Sprintf(`"example.com/label-%d": "value-%d"`, j, i%7))
+	}
+	verdict := fmt.Sprintf(`{"format":1,"target":"1.34.3","time":"2026-01-01T00:00:00Z","kubelet":"v1.33.4","findings":[{"id":"flag","severity":"error","message":"kubelet 1.34 has no flag --old-%d"}]}`, i%5)
+	const amounts = `{"cpu": "16", "memory": "64Gi", "pods": "110", "ephemeral-storage": "200Gi", "hugepages-2Mi": "0"}`
+	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-%04d", "labels": {%s}, "annotations": {"kubelet-switch/verdict": %q}},
+		"status": {"capacity": %s, "allocatable": %[4]s, "conditions": [%s], "images": [%s], "nodeInfo": {"kubeletVersion": "v1.33.4"}}}`,
+		i, strings.Join(labels, ","), verdict, amounts, strings.Join(conditions, ","), strings.Join(images, ","))
+}
+
+func TestBenchFleet(t *testing.T) {
+	const nodes = 5000
+	n := node{t}
+	n.lab("cluster")
+	t.Cleanup(func() { n.lab("down") })
+	var all strings.Builder
+	for i := range nodes {
+		all.WriteString(realisticNode(i))
+	}
+	create := n.outside("kubectl", "create", "--validate=false", "-f", "-")
+	create.Stdin = strings.NewReader(all.String())
+	n.must(create)
+	fmt.Printf("BENCH a Node has %d bytes\n", len(n.kubectl("get --raw /api/v1/nodes/node-0001")))
+	n.fleet(3, "1.34", "1000 nodes: kubelet 1.34 has no flag --old-4", "5000 not ready")
+
+	// GNU time gives the peak of its child alone.
+	measure := func(command string) (time.Duration, string) {
+		start := time.Now()
+		peak := n.must(n.outside("sh", "-c", "/usr/bin/time -q -f %M "+command+" 2>&1 >/dev/null; true"))
+		return time.Since(start), peak
+	}
+	var ours, baseline []time.Duration
+	for range 3 {
+		took, peak := measure("kubectl-kubelet_switch 1.34")
+		theirs, theirPeak := measure("kubectl get nodes -o json")
+		ours, baseline = append(ours, took), append(baseline, theirs)
+		fmt.Printf("BENCH peak memory of fleet %s kB, aim 100000; of kubectl %s kB\n", peak, theirPeak)
+	}
+	report("fleet, 5000 nodes", ours, baseline, 1)
+}

@@ -1,0 +1,121 @@
+package fleet
+
+import (
+	"fmt"
+
+	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/survey"
+)
+
+// State is how a node stands to the target.
+type State string
+
+const (
+	There        State = "already-there"
+	Ready        State = "ready"
+	NotReady     State = "not-ready"
+	Stale        State = "stale"
+	NeverChecked State = "never-checked"
+)
+
+// States are in the order in which they are told.
+var States = []State{There, Ready, NotReady, Stale, NeverChecked}
+
+// Node is one of the cluster's.
+type Node struct {
+	Name string `json:"name"`
+	// Kubelet is the version that the Node shows.
+	Kubelet string `json:"kubelet"`
+	// Skew is of that kubelet: ok, too-old, too-new or unknown. Behind is by how many minors, and nil if unknown.
+	Skew   kubever.Verdict `json:"skew"`
+	Behind *int            `json:"behind"`
+	State  State           `json:"state"`
+	// Reason is the first cause of a state that is not good.
+	Reason string `json:"reason"`
+	// Verdict is the last that it has published, for whichever target.
+	Verdict *survey.Verdict `json:"verdict"`
+	// These are empty for a node that has never run kubelet-switch.
+	Selected    string `json:"selected"`
+	Installed   string `json:"installed"`
+	LastOutcome string `json:"lastOutcome"`
+
+	setup string
+	// unreadable says why Verdict is nil though there is one.
+	unreadable error
+}
+
+func nodeOf(listed apiserver.ListedNode) Node {
+	a := listed.Metadata.Annotations
+	n := Node{
+		Name: listed.Metadata.Name, Kubelet: survey.Clip(listed.Status.NodeInfo.KubeletVersion), setup: survey.Clip(a.Setup),
+		Selected: survey.Clip(a.Selected), Installed: survey.Clip(a.Installed), LastOutcome: survey.Clip(a.LastOutcome),
+	}
+	if a.Verdict == "" {
+		return n
+	}
+	v, err := survey.Parse(a.Verdict)
+	if err == nil {
+		n.Verdict = &v
+	}
+	n.unreadable = err
+	return n
+}
+
+// satisfies reports whether a version is the wanted one, as far as that is spelt out.
+func satisfies(version string, want kubever.Version) bool {
+	v, err := kubever.Parse(version)
+	return err == nil && v.Minor == want.Minor && (!want.HasPatch || v == want)
+}
+
+func (n *Node) judgeSkew(servers []kubever.Server) {
+	v, err := kubever.Parse(n.Kubelet)
+	if err != nil || len(servers) == 0 {
+		n.Skew = "unknown"
+		return
+	}
+	n.Skew, _ = kubever.Judge(v.Minor, servers)
+	if _, newest := kubever.Span(servers); newest.Minor.Major == v.Minor.Major {
+		n.Behind = new(newest.Minor.Minor - v.Minor.Minor)
+	}
+}
+
+// judge sets the state, and returns why it is not a good one.
+func (n *Node) judge(want kubever.Version, target string) (causes []survey.Finding) {
+	because := func(message string) []survey.Finding { return []survey.Finding{{Message: message}} }
+	switch v := n.Verdict; {
+	case satisfies(n.Kubelet, want):
+		n.State = There
+	case n.unreadable != nil:
+		n.State, causes = NeverChecked, because("its verdict "+n.unreadable.Error())
+	case v == nil:
+		n.State, causes = NeverChecked, because("no verdict was published")
+	case !satisfies(v.Target, want):
+		n.State, causes = NeverChecked, because(fmt.Sprintf("checked for %s, not for %s", v.Target, target))
+	case v.Kubelet != n.Kubelet:
+		n.State, causes = Stale, because("another kubelet has run since the check")
+	case v.Setup != n.setup:
+		n.State, causes = Stale, because("the configuration or the installed kubelets have changed since the check")
+	case v.Ready:
+		n.State = Ready
+	default:
+		n.State, causes = NotReady, errorsOf(v)
+	}
+	if len(causes) > 0 {
+		n.Reason = causes[0].Message
+	}
+	return causes
+}
+
+func errorsOf(v *survey.Verdict) (found []survey.Finding) {
+	for _, f := range v.Findings {
+		if f.Severity == finding.Error {
+			found = append(found, f)
+		}
+	}
+	if found == nil {
+		return []survey.Finding{{Message: "its verdict gives no reason"}}
+	}
+	return found
+}

@@ -1,0 +1,18 @@
+package host
+
+import (
+	"regexp"
+	"strings"
+)
+
+// OwnPod returns the UID of the pod that this process runs in, or nothing.
+func OwnPod() string { return podOf(read("/proc/self/cgroup")) }
+
+// podOf knows the spelling of either cgroup driver.
+func podOf(cgroups string) string {
+	match := regexp.MustCompile(`kubepods\S*[/-]pod([0-9a-f_-]{32,36})`).FindStringSubmatch(cgroups)
+	if match == nil {
+		return ""
+	}
+	return strings.ReplaceAll(match[1], "_", "-")
+}

@@ -1,0 +1,93 @@
+package report
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/launch"
+	"kubelet-switch/switcher/internal/observe"
+	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/survey"
+)
+
+// setup is a digest of all on the node that a verdict rests on: the kubelets, and what they are started with.
+func setup(n observe.Node) string {
+	words := slices.Concat(launch.Texts(n.Launch.Args), n.Launch.Environ(), []string{n.Selected.String()})
+	for _, k := range n.Kubelets {
+		words = append(words, fmt.Sprint(k.Path, k.ID.Size, k.Modified.Unix()))
+	}
+	const enough = 16
+	return n.Launch.Digest(words)[:enough]
+}
+
+// PublishVerdict writes the verdict of a check on the Node. n is the node as that check saw it, and target
+// what it was asked for.
+func (rep Reporter) PublishVerdict(ctx context.Context, n observe.Node, v plan.Verdict, target string) error {
+	o := rep.Observer
+	kubeconfig := o.Credential(n.Launch, n.Joined)
+	if _, err := kubever.Parse(target); err != nil || kubeconfig == "" {
+		return errors.New("there is no target, or no cluster to tell")
+	}
+	client, err := o.Client(n.Launch, kubeconfig)
+	if err != nil {
+		return err
+	}
+	node := n.Cluster.Node
+	if node == nil {
+		status, err := client.Node(ctx)
+		if err != nil {
+			return err
+		}
+		node = &status
+	}
+	verdict := survey.Verdict{Target: target, Time: n.Now.UTC().Truncate(time.Second), Ready: v.OK, Kubelet: node.Version, Setup: setup(n)}
+	if v.Pods != nil {
+		verdict.Pods = &survey.Pods{Restarted: len(v.Pods.Restarted), Rejected: len(v.Pods.Rejected)}
+	}
+	if supposed(n) {
+		oldest, _ := kubever.Span(n.Cluster.Servers)
+		verdict.APIVersion = oldest.Minor
+	}
+	// The node is read again: an edit during the check makes its verdict stale at once.
+	now, err := o.Node(&state.State{})
+	if err != nil {
+		return err
+	}
+	annotations := rep.annotations(now)
+	annotations[survey.VerdictKey], err = verdict.Encode(rep.withoutValues(v.Findings))
+	if err != nil {
+		return err
+	}
+	return client.Annotate(ctx, annotations)
+}
+
+func (rep Reporter) withoutValues(found []finding.Finding) []finding.Finding {
+	found, envFiles := slices.Clone(found), rep.envFiles(&state.Record{})
+	for i, f := range found {
+		found[i].Message = launch.HideValues(f.Message, envFiles...)
+	}
+	return found
+}
+
+// Refresh brings the annotations up to date, if the Node that a report saw has others.
+func (rep Reporter) Refresh(r Report) {
+	if r.annotations == nil {
+		return
+	}
+	n, err := rep.Observer.Node(&state.State{})
+	if err != nil {
+		return
+	}
+	for key, value := range rep.annotations(n) {
+		if r.annotations[key] != value {
+			rep.Publish() // the timer tries again
+			return
+		}
+	}
+}
