@@ -36,7 +36,8 @@ func (e *Engine) tidy(ctx context.Context, st *state.State, mayBeCordoned bool) 
 		e.Report.Publish()
 		return
 	}
-	if !e.catchUp(context.WithoutCancel(ctx), st, n, mayBeCordoned) {
+	// A node that can't be read would seem to have no cluster, and so no cordon.
+	if err != nil || !e.catchUp(context.WithoutCancel(ctx), st, n, mayBeCordoned) {
 		e.retryLater()
 	}
 }

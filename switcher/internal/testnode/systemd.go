@@ -69,7 +69,9 @@ func (m *Machine) RestartByHand() {
 
 func (m *Machine) Present() error { return nil }
 
-func (m *Machine) Definition() (launch.Unit, error) { return launch.Unit{}, nil }
+func (m *Machine) Definition() (launch.Unit, error) {
+	return launch.Unit{}, m.SystemdFails["Definition"]
+}
 
 func (m *Machine) Retire(string) {}
 
