@@ -70,7 +70,7 @@ func TestFullConfiguration(t *testing.T) {
 	})
 	n.run("kubeadm's upgrade", kubeadmRewrites)
 	n.run("a reset", func(n node) {
-		n.sh(`mkdir /root/before; cp -a --parents /etc/kubernetes /var/lib/kubelet/{config.yaml,kubeadm-flags.env} /root/before
+		n.sh(`cd /; mkdir /root/before; cp -a --parents /etc/kubernetes /var/lib/kubelet/{config.yaml,kubeadm-flags.env} /root/before
 			kubeadm reset --force >/dev/null 2>&1; cp -a /root/before/{etc,var} /; ` + appendConfig(badEdit+`\n`))
 		n.ks(5, "restart --force --rehearsal config")
 		n.contains(n.sh("cat "+config), badEdit)
@@ -98,6 +98,8 @@ func kubeadmRewrites(n node) {
 	upload.Stdin = strings.NewReader(clusterConfig)
 	n.must(upload)
 	n.lab("put", kubeadm, "/usr/local/bin/")
+	// kubeadm join leaves this.
+	n.write("/var/lib/kubelet/instance-config.yaml", "containerRuntimeEndpoint: unix:///run/containerd/containerd.sock\n")
 	before := n.sh("cat " + config)
 	n.sh("kubeadm upgrade node phase kubelet-config")
 	rewritten := n.sh("cat " + config)
