@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"kubelet-switch/switcher/internal/kubever"
 )
 
 // HideValues takes the values of some environment files out of a text: those of the variables, and of the
@@ -26,8 +28,8 @@ func HideValues(text string, envFiles ...[]byte) string {
 	}
 	slices.SortFunc(values, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	for _, v := range values {
-		// A flag's name is no secret, though it may be all that a variable holds.
-		if len(v) >= shortest && !strings.HasPrefix(v, "-") {
+		// A flag's name is no secret, though it may be all that a variable holds. Nor is the selection.
+		if len(v) >= shortest && !strings.HasPrefix(v, "-") && kubever.Pinned(v).IsZero() {
 			text = strings.ReplaceAll(text, v, Hidden)
 		}
 	}
