@@ -143,7 +143,8 @@ func TestEveryServerIsAsked(t *testing.T) {
 
 func TestWatchNode(t *testing.T) {
 	event := func(kind, ready string) string {
-		return `{"type":"` + kind + `","object":{"status":{"nodeInfo":{"kubeletVersion":"v1.34.3"},"conditions":[{"type":"Ready","status":"` + ready +
+		return `{"type":"` + kind + `","object":{"metadata":{"annotations":{"kubelet-switch/selected":"1.34","other":"x"}},
+			"status":{"nodeInfo":{"kubeletVersion":"v1.34.3"},"conditions":[{"type":"Ready","status":"` + ready +
 			`","message":"m","lastHeartbeatTime":"2026-01-01T00:00:00Z"},{"type":"DiskPressure","status":"False"}]}}}`
 	}
 	var seen []NodeStatus
@@ -153,8 +154,10 @@ func TestWatchNode(t *testing.T) {
 		}
 	}})
 	says(t, c.WatchNode(t.Context(), func(n NodeStatus) { seen = append(seen, n) }), "the watch ended")
-	beat := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	if want := []NodeStatus{{Version: "v1.34.3", Heartbeat: beat, Message: "m"}, {Version: "v1.34.3", Ready: true, Heartbeat: beat, Message: "m"}}; !reflect.DeepEqual(seen, want) {
+	unknown := NodeStatus{Version: "v1.34.3", Heartbeat: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), Message: "m", Annotations: map[string]string{"selected": "1.34"}}
+	ready := unknown
+	ready.Ready = true
+	if !reflect.DeepEqual(seen, []NodeStatus{unknown, ready}) {
 		t.Errorf("got %+v", seen)
 	}
 }
