@@ -131,7 +131,7 @@ func (o *output) differences(all []switcher.Difference) {
 	o.line("Changed since the last good configuration:")
 	var rows [][]string
 	for _, d := range all {
-		rows = append(rows, []string{"", d.Setting + ":", *cmp.Or(d.From, new("not set")) + " -> " + *cmp.Or(d.To, new("not set")), d.Source.String()})
+		rows = append(rows, []string{"", d.Setting + ":", *cmp.Or(d.From, new("not set")) + " -> " + *cmp.Or(d.To, new("not set")), d.String()})
 	}
 	o.table(rows)
 }
