@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -120,7 +121,7 @@ func installsDeb(n node) {
 	pid := n.mainPID()
 	n.contains(n.apt("install /media/ours.deb"), "Installed, without a restart")
 	n.equal("the kubelet, and what dpkg misses", n.mainPID()+n.sh("dpkg -V kubelet"), pid+"??5?????? c /etc/default/kubelet")
-	n.equal("the findings", n.sh("kubelet-switch status | grep -c '\\]: ' || true"), "0")
+	n.equal("the findings", fmt.Sprint(n.ks(0, "status").Findings), "[]")
 	n.runs("/usr/bin/kubelet", "1.33.4")
 }
 
