@@ -44,7 +44,7 @@ func (e *Engine) tidy(ctx context.Context, st *state.State, mayBeCordoned bool) 
 
 func (e *Engine) sweep(n observe.Node) {
 	checkpoint := path.Join(n.Launch.KubeletDir(), files.DeviceCheckpoint)
-	for _, file := range append(observe.Inputs(n), checkpoint, path.Dir(checkpoint)) {
+	for _, file := range append(observe.Inputs(n), n.Layout.SelectionFile(), checkpoint, path.Dir(checkpoint)) {
 		e.Observer.Disk().Sweep(file)
 	}
 }

@@ -1,6 +1,8 @@
 package guard_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"kubelet-switch/switcher/internal/paths"
@@ -28,4 +30,20 @@ func TestBootOnAnEdit(t *testing.T) {
 		m.Says(m.History()+m.Read(paths.KubeletConfig), "boot 1.33 rolled-back", goodEdit)
 		m.Says(m.Read(paths.Notice), "yours is kept as "+paths.Kept+"/config.yaml.")
 	})
+}
+
+func TestInstallKeepsTheFilesOnEachLayout(t *testing.T) {
+	for name, prepare := range map[string]func(*machine){"openSUSE": func(*machine) {}, "one kubelet": (*machine).HaveOneKubelet} {
+		t.Run(name, func(t *testing.T) {
+			testnode.Run(t, func(m *machine) {
+				prepare(m)
+				install(m)
+				m.Equal(fmt.Sprint(strings.Contains(testnode.Findings(m.Report().Findings), "have changed")), "false")
+				good := m.Read(paths.KubeletConfig)
+				m.Write(paths.KubeletConfig, good+"maxPods: "+testnode.Fatal)
+				reboots(m)
+				m.Equal(m.Runs()+m.Read(paths.KubeletConfig), "v1.33.0"+good)
+			})
+		})
+	}
 }

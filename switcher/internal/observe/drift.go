@@ -9,9 +9,9 @@ import (
 	"kubelet-switch/switcher/internal/service"
 )
 
-// Inputs names the files that the kubelet is started from. One may be a pattern, or missing.
-func Inputs(n Node) []string {
-	inputs := []string{n.Layout.SelectionFile()}
+// Inputs names the files that the kubelet's settings come from. One may be a pattern, or missing.
+// The selection's is among them only where the unit reads it.
+func Inputs(n Node) (inputs []string) {
 	for _, file := range n.Definition.EnvFiles {
 		inputs = append(inputs, file.Path)
 	}
