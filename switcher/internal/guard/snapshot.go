@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,7 +53,7 @@ func (g Guard) FinalizeSnapshot(ctx context.Context, live Guard, veto bool) erro
 		vetoed = g.veto(ctx, after)
 	}
 	live.tellVeto(ctx, vetoed)
-	return errors.Join(err, vetoed)
+	return cmp.Or(vetoed, err) // what would become of a node on a vetoed snapshot is only for the journal
 }
 
 // reactInSnapshot writes only to the snapshot, and restarts nothing: /var belongs to the running system, and

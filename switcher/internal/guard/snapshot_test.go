@@ -100,7 +100,7 @@ func TestVetoIsLoudUntilAnUpdatePasses(t *testing.T) {
 	proven(t, "everywhere", func(m *machine) {
 		s := newSnapshot(m, policy.Notify)
 		s.change(onlyTooNew)
-		if err := s.finalize(true); !errors.Is(err, guard.ErrVeto) {
+		if err := s.finalize(true); !errors.Is(err, guard.ErrVeto) || strings.Contains(err.Error(), "next restart") {
 			m.T.Fatal(err)
 		}
 		m.Says(strings.Join(m.API.Events, "\n"), "Warning KubeletUpdateVetoed", "too new")
