@@ -33,7 +33,7 @@ func TestBootOnAnEdit(t *testing.T) {
 }
 
 func TestInstallKeepsTheFilesOnEachLayout(t *testing.T) {
-	for name, prepare := range map[string]func(*machine){"openSUSE": func(*machine) {}, "one kubelet": (*machine).HaveOneKubelet} {
+	for name, prepare := range layouts {
 		t.Run(name, func(t *testing.T) {
 			testnode.Run(t, func(m *machine) {
 				prepare(m)

@@ -7,6 +7,7 @@ import (
 
 	"kubelet-switch/switcher/internal/engine"
 	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/policy"
 	"kubelet-switch/switcher/internal/setup"
 	"kubelet-switch/switcher/internal/state"
@@ -14,6 +15,8 @@ import (
 	"kubelet-switch/switcher/internal/testnode"
 	"kubelet-switch/switcher/internal/testtree"
 )
+
+var layouts = map[string]func(*machine){"openSUSE": func(*machine) {}, "one kubelet": (*machine).HaveOneKubelet}
 
 func install(m *machine) {
 	done, err := setup.Install(m.T.Context(), m.Engine())
@@ -172,4 +175,27 @@ func TestInstallKeepsTheKubeletThatRuns(t *testing.T) {
 		reboots(m)
 		m.Equal(m.Runs()+m.History(), "v1.33.0")
 	})
+}
+
+func TestOurOwnCopiesLeaveAVerdictCurrent(t *testing.T) {
+	for name, prepare := range layouts {
+		t.Run(name, func(t *testing.T) {
+			testnode.Run(t, func(m *machine) {
+				prepare(m)
+				g := m.Guard(policy.Notify)
+				publish := func() string {
+					m.Remove("/var/cache") // a check stores no versions
+					n, p, err := g.Plan(m.T.Context(), m.State(), plan.Goal{}, engine.Rules(engine.Options{}))
+					testtree.Must(m.T, err)
+					testtree.Must(m.T, g.Reporter.PublishVerdict(m.T.Context(), n, p.Verdict, "1.33"))
+					setup := m.API.Annotations["kubelet-switch/setup"]
+					m.Says(m.API.Annotations["kubelet-switch/verdict"], `"setup":"`+setup+`"`)
+					return setup
+				}
+				before := publish()
+				install(m)
+				m.Equal(m.Stored()+publish(), "v1.33.0"+before)
+			})
+		})
+	}
 }

@@ -18,12 +18,15 @@ import (
 
 // setup is a digest of all on the node that a verdict rests on: the kubelets, and what they are started with.
 func setup(n observe.Node) string {
-	words := slices.Concat(launch.Texts(n.Launch.Args), n.Launch.Environ(), []string{n.Selected.String()})
+	var kubelets []string
 	for _, k := range n.Kubelets {
-		words = append(words, fmt.Sprint(k.Path, k.ID.Size, k.Modified.Unix()))
+		if !k.Kept { // our own copies come and go
+			kubelets = append(kubelets, fmt.Sprint(k.Path, k.ID.Size, k.Modified.Unix()))
+		}
 	}
+	slices.Sort(kubelets) // their order goes by which have told their version
 	const enough = 16
-	return n.Launch.Digest(words)[:enough]
+	return n.Launch.Digest(slices.Concat(launch.Texts(n.Launch.Args), n.Launch.Environ(), []string{n.Selection().String()}, kubelets))[:enough]
 }
 
 // PublishVerdict writes the verdict of a check on the Node. n is the node as that check saw it, and target
