@@ -73,11 +73,11 @@ func rehearsedInSnapshot(n node) {
 	n.sh("snapshots.sh rollback")
 }
 
-// pluginIsLate stops the runtime's answers, which the rehearsal waits for.
+// pluginIsLate freezes the kubelet of the full rehearsal.
 func pluginIsLate(n node) {
 	n.policy("follow")
-	n.sh("systemctl kill -s STOP --kill-who=main containerd")
-	n.Cleanup(func() { n.sh("systemctl kill -s CONT --kill-who=main containerd") })
+	n.sh("systemd-run -q --unit freezer sh -c 'until pkill -STOP -x rehearsal; do sleep 0.5; done'")
+	n.Cleanup(func() { n.try("systemctl stop freezer") })
 	n.contains(n.inSnapshot("NO_TUKIT=1 "+goodKubelet, "1.32"), "not judged")
 	n.equal("what is left of the rehearsal", n.sh("systemctl list-units --no-legend 'kubelet-switch*.scope'; find "+newest+"/etc/sysconfig -name '.kubelet*'"), "")
 	n.sh("snapshots.sh rollback")
