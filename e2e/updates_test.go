@@ -215,6 +215,7 @@ func putsBack(n node) {
 	holds(n, "rpm -U $(find /media/repo -name 'kubernetes1.34-kubelet-common-1.34.3-2*')")
 	// This one brings the shell loader back over ours.
 	n.ks(0, "install")
+	n.Cleanup(func() { n.sh("rm -r /usr/lib/kubelet-switch") }) // install's copy of the loader, which no package owns
 	holds(n, "zypper -n in --oldpackage kubernetes1.34-kubelet-common=1.34.3-1")
 }
 
