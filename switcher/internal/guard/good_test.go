@@ -1,8 +1,6 @@
 package guard_test
 
 import (
-	"fmt"
-	"strings"
 	"testing"
 
 	"kubelet-switch/switcher/internal/paths"
@@ -38,7 +36,7 @@ func TestInstallKeepsTheFilesOnEachLayout(t *testing.T) {
 			testnode.Run(t, func(m *machine) {
 				prepare(m)
 				install(m)
-				m.Equal(fmt.Sprint(strings.Contains(testnode.Findings(m.Report().Findings), "have changed")), "false")
+				m.Says(testnode.Findings(m.Report().Findings), "!have changed")
 				good := m.Read(paths.KubeletConfig)
 				m.Write(paths.KubeletConfig, good+"maxPods: "+testnode.Fatal)
 				reboots(m)
