@@ -29,7 +29,12 @@ func arguments(l launch.Launch) []string {
 			args = slices.Delete(args, f.First, f.Last+1)
 		}
 	}
-	return append(args, "--v="+judge.Verbosity)
+	// Ours must be the last flag. After "--" it would be a stray word, of which the kubelet dies.
+	end := slices.Index(args, "--")
+	if end < 0 {
+		end = len(args)
+	}
+	return slices.Insert(args, end, "--v="+judge.Verbosity)
 }
 
 // configuration is a file of the node's, less what the sandbox can't have.

@@ -25,6 +25,7 @@ func TestOnlySoundSettingsAreTakenOut(t *testing.T) {
 	for args, want := range map[string]string{
 		"--cgroup-driver systemd --logging-format=json --log-file=/x --max-pods=5": "--max-pods=5 --v=3",
 		"--cgroup-driver=system --lock-file /run/lock/kubelet":                     "--cgroup-driver=system --lock-file=" + ownLock + " --v=3",
+		"-v=2 --": "-v=2 --v=3 --",
 	} {
 		if got := strings.Join(arguments(launchOf(args, "")), " "); got != want {
 			t.Errorf("%s: %s", args, got)
