@@ -20,6 +20,7 @@ func TestFullWorkload(t *testing.T) {
 	n.run("a binary is removed in mid-switch", binaryIsRemoved)
 	n.run("a start that would fail", statusSeesDrift)
 	n.run("a kubelet that keeps dying", statusSeesDeaths)
+	n.run("a death that the journal reads late", lateJournal)
 	n.run("a busy node", busyNode)
 	n.run("a death in the soak, and another's stop", soakAndStop)
 	n.run("a drain that fails names what it evicted", drainNamesEvicted)
@@ -103,6 +104,21 @@ func statusSeesDeaths(n node) {
 		all += d.text
 	}
 	n.contains(all, `"id": "unstable"`)
+}
+
+// lateJournal holds journald until the unit has failed, as a busy node does.
+func lateJournal(n node) {
+	const dropIn = "/run/systemd/system/kubelet.service.d"
+	n.write(dropIn+"/test.conf", "[Service]\nRestartSec=1h\nExecStart=\nExecStart=/bin/sh -c 'sleep 3; pkill -STOP systemd-journal; echo \"Error: read late\"; exit 1'\n")
+	n.Cleanup(func() {
+		n.sh("pkill -CONT systemd-journal; rm -r " + dropIn + "; systemctl daemon-reload; systemctl restart kubelet")
+		n.settled(n.selected())
+	})
+	n.sh("systemctl daemon-reload; systemctl restart kubelet")
+	n.await("the death", func() bool { return n.sh("systemctl show -P SubState kubelet") == "auto-restart" })
+	n.sh("pkill -CONT systemd-journal; journalctl --sync")
+	n.equal("the line's invocation", n.sh("journalctl -o cat _SYSTEMD_INVOCATION_ID=$(systemctl show -P InvocationID kubelet)"), "")
+	n.finds(n.ks(3, "status"), "error", "binary", "its last error: read late")
 }
 
 // busyNode leaves the product so little of the processor that a real kubelet's --version takes over 10 s.

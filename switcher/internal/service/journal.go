@@ -29,6 +29,26 @@ func journalctl(args ...string) string {
 	return output
 }
 
+// entry is one line of the journal. About is set in systemd's own lines, and From in those of a unit's process.
+type entry struct {
+	About   string `json:"INVOCATION_ID"`
+	From    string `json:"_SYSTEMD_INVOCATION_ID"`
+	Message string `json:"MESSAGE"`
+	Time    int64  `json:"__REALTIME_TIMESTAMP,string"`
+}
+
+func entries(args ...string) []entry {
+	var all []entry
+	format := []string{"--output=json", "--all", "--output-fields=INVOCATION_ID,_SYSTEMD_INVOCATION_ID,MESSAGE", "--boot"}
+	for line := range strings.Lines(journalctl(append(format, args...)...)) {
+		var e entry
+		if json.Unmarshal([]byte(line), &e) == nil {
+			all = append(all, e)
+		}
+	}
+	return all
+}
+
 // LastError returns the last error of one invocation of the kubelet, or nothing. With about, only an
 // error that names that counts.
 func (*Systemd) LastError(invocation, about string) string {
@@ -36,7 +56,26 @@ func (*Systemd) LastError(invocation, about string) string {
 		return ""
 	}
 	// Old kubelets follow their error with the usage, or with the stack of every goroutine.
-	return kubelog.LastError(journalctl("--output=cat", "--lines=2000", "_SYSTEMD_INVOCATION_ID="+invocation), about)
+	log := journalctl("--output=cat", "--lines=2000", "_SYSTEMD_INVOCATION_ID="+invocation)
+	if log == "" {
+		log = readLate(entries("--lines=1000", "_SYSTEMD_UNIT="+launch.UnitName, "+", "_PID=1", "UNIT="+launch.UnitName), invocation)
+	}
+	return kubelog.LastError(log, about)
+}
+
+// readLate returns the lines of an invocation that had ended before journald read the first of them, as
+// happens on a busy node. They name no invocation, so only their place among systemd's lines tells.
+func readLate(unit []entry, invocation string) string {
+	var log strings.Builder
+	var current string
+	for _, e := range unit {
+		if e.About != "" {
+			current = e.About
+		} else if e.From == "" && current == invocation {
+			log.WriteString(e.Message + "\n")
+		}
+	}
+	return log.String()
 }
 
 // Death is an invocation of the kubelet that ended by itself. Time is when systemd started the next.
@@ -49,14 +88,8 @@ type Death struct {
 func (*Systemd) Deaths(count int) []Death {
 	const restartScheduled = "5eb03494b6584870a536b337290809b3" // SD_MESSAGE_UNIT_RESTART_SCHEDULED
 	var deaths []Death
-	for line := range strings.Lines(journalctl("--output=json", "--boot", "--lines="+strconv.Itoa(count), "_PID=1", "UNIT="+launch.UnitName, "MESSAGE_ID="+restartScheduled)) {
-		var entry struct {
-			Invocation string `json:"INVOCATION_ID"`
-			Time       int64  `json:"__REALTIME_TIMESTAMP,string"`
-		}
-		if json.Unmarshal([]byte(line), &entry) == nil {
-			deaths = append(deaths, Death{entry.Invocation, time.UnixMicro(entry.Time)})
-		}
+	for _, e := range entries("--lines="+strconv.Itoa(count), "_PID=1", "UNIT="+launch.UnitName, "MESSAGE_ID="+restartScheduled) {
+		deaths = append(deaths, Death{e.About, time.UnixMicro(e.Time)})
 	}
 	return deaths
 }
