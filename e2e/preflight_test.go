@@ -145,7 +145,7 @@ func (h hostFault) bothWays(n node) {
 	n.dropIn("grep -q =" + from + " " + sysconfig + " || exit 0\n" + heal)
 	n.Cleanup(func() { n.try(heal) })
 	n.sh(h.cause)
-	n.finds(n.ks(3, "check "+target), "error", h.id, h.names)
+	n.finds(n.ks(3, "check --ignore skew "+target), "error", h.id, h.names) // a refused target gets no full rehearsal
 	d := n.ks(4, "use --force "+target)
 	n.Log(d.Reason)
 	n.contains(d.Reason, h.says)
