@@ -78,12 +78,11 @@ func othersEdit(n node) {
 
 func fullDisks(n node) {
 	n.start("1.34")
-	mount := func(dir, size string) {
-		n.sh(fmt.Sprintf("cp -a %s /tmp/kept; mount -t tmpfs -o size=%s tmpfs %[1]s; cp -a /tmp/kept/. %[1]s; rm -r /tmp/kept", dir, size))
+	// Each folder moves to a disk of its own, with 2 MB to spare.
+	for _, dir := range []string{"/etc/sysconfig", "/var/lib/kubelet-switch"} {
+		n.sh("dir=" + dir + `; cp -a $dir /tmp/kept; mount -t tmpfs -o size=$(($(du -sm /tmp/kept | cut -f1) + 2))m tmpfs $dir; cp -a /tmp/kept/. $dir; rm -r /tmp/kept`)
 		n.Cleanup(func() { n.sh("umount -l " + dir) })
 	}
-	mount("/etc/sysconfig", "64k")
-	mount("/var/lib/kubelet-switch", "18m")
 	fill := func(dir string) string { return "! cat /dev/zero >" + dir + "/filler 2>/dev/null; " }
 	before, pid := n.sh("cat "+sysconfig), n.pid()
 	for _, c := range []struct{ fault, heal, says string }{
