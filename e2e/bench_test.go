@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 )
@@ -44,6 +43,19 @@ func compare(n node, what string, aim float64, rounds int, ours, baseline func()
 	report(what, times[0], times[1], aim)
 }
 
+// peakMB is the most memory that a command or one of its children took. It goes through time(1), since the peak of
+// a process counts its parent's memory at the fork.
+func peakMB(n node, cmd *exec.Cmd) float64 {
+	timed := exec.Command("sh", append([]string{"-c", `/usr/bin/time -f %M "$@" 2>&1 >/dev/null`, "-"}, cmd.Args...)...)
+	timed.Env = cmd.Env
+	said := strings.Fields(n.must(timed))
+	kilobytes, err := strconv.ParseFloat(said[len(said)-1], 64)
+	if err != nil {
+		n.Fatal(err)
+	}
+	return kilobytes * 1024 / 1e6
+}
+
 func TestBenchNative(t *testing.T) {
 	n := node{t}
 	root := realTree(n)
@@ -69,15 +81,11 @@ func TestBenchNative(t *testing.T) {
 	compare(n, "list, first run", 0.75, 10, uncached(command(program, "list")), loop)
 	compare(n, "list, second run", 0.1, 10, command(program, "list"), loop)
 
-	// Through a shell: the peak of a child counts its parent's memory at the fork.
-	list := command("sh", "-c", `"$0" list; true`, program)()
-	n.must(list)
 	info, err := os.Stat(program)
-	usage, ok := list.ProcessState.SysUsage().(*syscall.Rusage)
-	if err != nil || !ok {
-		t.Fatal("no size, or no memory: ", err)
+	if err != nil {
+		t.Fatal(err)
 	}
-	fmt.Printf("BENCH size %.1f MB, aim 20; peak memory of list %.1f MB, aim 30\n", float64(info.Size())/1e6, float64(usage.Maxrss)*1024/1e6)
+	fmt.Printf("BENCH size %.1f MB, aim 20; peak memory of list %.1f MB, aim 30\n", float64(info.Size())/1e6, peakMB(n, command(program, "list")()))
 
 	noKubelet := func() *exec.Cmd {
 		cmd := exec.Command(program, "hook", "zypp")

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 )
 
@@ -66,17 +65,11 @@ func TestBenchAdd(t *testing.T) {
 			return exec.Command("sh", "-ec", script, product, root, server.URL)
 		}
 	}
-	ours := fresh(`"$0" add 1.34 --root "$1" --mirror "$2"; true`) // through a shell, as the peak of list is
+	ours := fresh(`"$0" add 1.34 --root "$1" --mirror "$2"`)
 	const curl = `cd "$1"; url=$2/release/$(curl -fsSL "$2/release/stable-1.34.txt")/bin/linux/amd64/kubelet
 		curl -fsSLO "$url"; echo "$(curl -fsSL "$url.sha256")  kubelet" | sha256sum -c`
 	compare(n, "add", 1.2, 15, ours, fresh(curl))
-	cmd := ours()
-	n.must(cmd)
-	usage, ok := cmd.ProcessState.SysUsage().(*syscall.Rusage)
-	if !ok {
-		t.Fatal("no memory")
-	}
-	fmt.Printf("BENCH peak memory of add, with the kubelet's --version: %.1f MB\n", float64(usage.Maxrss)*1024/1e6)
+	fmt.Printf("BENCH peak memory of add, with the kubelet's --version: %.1f MB\n", peakMB(n, ours()))
 	// That counts its children. Its own peak is the last that the kernel shows while it lives.
 	peak := n.must(fresh(`"$0" add 1.34 --root "$1" --mirror "$2" 2>"$1/said" >&2 & while [ -e /proc/$!/exe ]; do grep VmHWM /proc/$!/status || true; done | tail -n 1; wait`)())
 	var kilobytes float64
