@@ -91,7 +91,7 @@ dist/kubelet-switch_$(VERSION)_%.deb: dist/linux-%/kubelet-switch
 	install -Dm755 -t dist/deb/usr/bin $<
 	ln -s kubelet-switch dist/deb/usr/bin/kubectl-kubelet_switch
 	$(call manuals,dist/deb)
-	install -Dm644 -t dist/deb/usr/share/doc/kubelet-switch README.md docs/* packaging/sysconfig.kubelet-switch
+	install -Dm644 -t dist/deb/usr/share/doc/kubelet-switch README.md CHANGELOG.md docs/* packaging/sysconfig.kubelet-switch
 	install -m644 LICENSE dist/deb/usr/share/doc/kubelet-switch/copyright
 	install -Dm755 -t dist/deb/DEBIAN packaging/deb/postinst packaging/deb/prerm
 	sed 's/@VERSION@/$(VERSION)/; s/@ARCH@/$*/' packaging/deb/control >dist/deb/DEBIAN/control
@@ -100,7 +100,7 @@ dist/kubelet-switch_$(VERSION)_%.deb: dist/linux-%/kubelet-switch
 
 dist: $(ARCHES:%=dist/linux-%/kubelet-switch)
 	for arch in $(ARCHES); do \
-	  tar -czf dist/$(NAME)-linux-$$arch.tar.gz --owner=0 --group=0 --transform 's,^,$(NAME)/,' LICENSE README.md docs \
+	  tar -czf dist/$(NAME)-linux-$$arch.tar.gz --owner=0 --group=0 --transform 's,^,$(NAME)/,' LICENSE README.md CHANGELOG.md docs \
 	    -C packaging kubelet-switch.8 sysconfig.kubelet-switch flatcar.bu completions -C ../dist/linux-$$arch kubelet-switch || exit; \
 	done
 	cd dist && sha256sum $(ARCHES:%=$(NAME)-linux-%.tar.gz) >SHA256SUMS

@@ -121,7 +121,8 @@ func TestCIUpdates(t *testing.T) {
 	n.zypper("in kubelet-switch")
 	n.run("notify", notifies)
 	n.run("a package overwrites the selection", func(n node) { holds(n, "zypper -n in kubernetes1.32-kubelet-common=1.32.3-2") })
-	n.run("the selected kubelet is removed", replacesRemoved)
+	n.run("the selected kubelet is removed beneath the shell loader", replacesRemoved)
+	n.run("the selected kubelet is removed beneath ours", staysOnCopy)
 }
 
 func TestFullUpdates(t *testing.T) {
@@ -154,6 +155,19 @@ func replacesRemoved(n node) {
 	n.zypper("rm kubernetes1.33-kubelet")
 	n.on("1.32")
 	n.lastIs("update 1.32 switched")
+}
+
+func staysOnCopy(n node) {
+	n.ks(0, "install")
+	n.zypper("in kubernetes1.33-kubelet=1.33.4-1")
+	n.ks(0, "use --rehearsal config 1.33")
+	pid := n.pid()
+	n.zypper("rm kubernetes1.33-kubelet")
+	n.equal("the kubelet", n.pid(), pid)
+	n.lastIs("update 1.33 selected")
+	n.contains(n.sh(notice), "stays on", "1.33.4")
+	n.ks(0, "status")
+	n.contains(n.sh("kubelet --version"), "v1.33.4")
 }
 
 func follows(n node) {

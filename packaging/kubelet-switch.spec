@@ -102,7 +102,7 @@ fi
 
 %files
 %license LICENSE
-%doc README.md docs
+%doc README.md CHANGELOG.md docs
 /usr/bin/kubelet-switch
 /usr/bin/kubectl-kubelet_switch
 %{units}/kubelet-switch-*

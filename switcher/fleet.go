@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/fleet"
 	"kubelet-switch/switcher/internal/phases"
 	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/secret"
 )
 
 type (
@@ -52,5 +54,6 @@ func Fleet(ctx context.Context, o FleetOptions, version string) (FleetReport, er
 	if errors.Is(err, fleet.ErrNoTarget) {
 		return r, usage("%v", err)
 	}
+	r.Findings = finding.Hide(r.Findings, secret.Hide)
 	return r, err
 }

@@ -8,6 +8,7 @@ import (
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
+	"kubelet-switch/switcher/internal/secret"
 	"kubelet-switch/switcher/internal/state"
 	"kubelet-switch/switcher/internal/store"
 )
@@ -30,7 +31,7 @@ func Load(root string, args []string) LoadError {
 	state.Store{Roots: roots}.AwaitRelease()
 	l := layout.OfLoader(roots)
 	selected, why := layout.Selected(l, roots, os.LookupEnv)
-	failure := LoadError{Cause: fmt.Sprintf("%s: %s", why.Source, why.Message), Remedy: why.Hint}
+	failure := LoadError{Cause: fmt.Sprintf("%s: %s", why.Source, secret.Hide(why.Message)), Remedy: why.Hint}
 	if !selected.IsZero() {
 		name := layout.PathOf(l, selected)
 		program, err := roots.Resolve(name)

@@ -14,6 +14,7 @@ import (
 	"kubelet-switch/switcher/internal/download"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/policy"
+	"kubelet-switch/switcher/internal/secret"
 	"kubelet-switch/switcher/internal/supply"
 )
 
@@ -67,7 +68,7 @@ func ReadSettings(root string) (Settings, error) {
 		}
 		values, err := godotenv.Unmarshal(line)
 		if _, nameless := values[""]; err != nil || nameless || strings.Contains(line, "\x00") {
-			problems = append(problems, fmt.Sprintf("%s: %.60q is not a line such as %sON_UPDATE=notify", at, line, SettingsPrefix))
+			problems = append(problems, fmt.Sprintf("%s: %.60q is not a line such as %sON_UPDATE=notify", at, secret.Hide(line), SettingsPrefix))
 			continue
 		}
 		for key, value := range values {

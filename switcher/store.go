@@ -20,7 +20,7 @@ func supplyOf(e *engine.Engine, o Options) supply.Supply {
 	limit := engine.Rules(o).Timeout
 	s := supply.Supply{
 		Engine: e, Client: download.Client{Patience: limit, Pause: time.Second, Progress: e.Progress},
-		Mirror: o.Mirror, SHA256: strings.ToLower(o.SHA256), Ask: inventory.Confined(limit),
+		Mirror: o.Mirror, SHA256: strings.ToLower(o.SHA256), Ask: inventory.Confined(limit).Within(e.Observer.Room),
 	}
 	if o.Root != "" {
 		s.Ask = e.Observer.Version
@@ -36,12 +36,15 @@ func Add(ctx context.Context, o Options, source string) (Stored, error) {
 	})
 }
 
-// provide is the option Add. It runs in the caller's process, which alone has the caller's proxy variables.
+// provide is the options Add and SHA256. It runs in the caller's process, which alone has the caller's proxy variables.
 func provide(ctx context.Context, e *engine.Engine, o Options, g plan.Goal) error {
-	if !o.Add {
-		return nil
+	s := supplyOf(e, o)
+	if o.Add {
+		if err := s.Provide(ctx, g); err != nil {
+			return notAdded(err)
+		}
 	}
-	return notAdded(supplyOf(e, o).Provide(ctx, g))
+	return s.CheckSum(ctx, g)
 }
 
 func notAdded(err error) error {

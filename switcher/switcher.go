@@ -7,6 +7,7 @@ import (
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/report"
+	"kubelet-switch/switcher/internal/secret"
 	"kubelet-switch/switcher/internal/setup"
 	"kubelet-switch/switcher/internal/state"
 )
@@ -61,7 +62,10 @@ const (
 )
 
 // AsError gives any error of this package its id.
-func AsError(err error) *Error { return engine.AsError(err) }
+func AsError(err error) *Error {
+	e := engine.AsError(err)
+	return &Error{ID: e.ID, Message: secret.Hide(e.Message)}
+}
 
 // Printable escapes all that could move a terminal's cursor, or reorder its text. Results hold text from
 // files, kubelets and the cluster as it came, so it must pass through here on its way to a person.

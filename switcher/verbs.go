@@ -14,6 +14,7 @@ import (
 	"kubelet-switch/switcher/internal/host"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/report"
+	"kubelet-switch/switcher/internal/secret"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/setup"
 	"kubelet-switch/switcher/internal/state"
@@ -26,8 +27,22 @@ func on[T any](o Options, verb func(*engine.Engine) (T, error)) (result T, err e
 		return result, err
 	}
 	defer release()
-	return verb(e)
+	result, err = verb(e)
+	if err != nil && e.Observer.Hide(err.Error()) != err.Error() {
+		err = hiddenError{err, e.Observer.Hide(err.Error())}
+	}
+	return result, err
 }
+
+// hiddenError is an error whose text has no credentials.
+type hiddenError struct {
+	cause error
+	text  string
+}
+
+func (e hiddenError) Error() string { return e.text }
+
+func (e hiddenError) Unwrap() error { return e.cause }
 
 // List works without the API server, and without root.
 func List(ctx context.Context, o Options) (Listing, error) {
@@ -51,7 +66,12 @@ func History(o Options) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	return offline(o, roots).Store.History()
+	e := offline(o, roots)
+	entries, err := e.Store.History()
+	for i, entry := range entries { // an earlier release stored them as they came
+		entries[i] = entry.Hidden(e.Observer.Hide)
+	}
+	return entries, err
 }
 
 // Check is Use without the change. With no version it checks the selected kubelet.
@@ -91,7 +111,7 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 			return p.Verdict, err
 		}
 		if addErr != nil { // the fleet must hear of that too
-			p.OK, p.Findings = false, slices.Insert(p.Findings, 0, finding.NotInstalled.Error("the target could not be added: "+addErr.Error()))
+			p.OK, p.Findings = false, slices.Insert(p.Findings, 0, finding.NotInstalled.Error("the target could not be added: "+e.Observer.Hide(addErr.Error())).Publicly("the target could not be added"))
 		}
 		return published(p.Verdict, reporter(e).PublishVerdict(ctx, n, p.Verdict, plan.Published(g, p)))
 	})
@@ -107,7 +127,7 @@ func published(v Verdict, err error) (Verdict, error) {
 	if v.OK {
 		return v, err
 	}
-	v.Findings = append(v.Findings, finding.Unverified.Warning(err.Error()))
+	v.Findings = append(v.Findings, finding.Unverified.Warning(secret.Hide(err.Error())))
 	return v, nil
 }
 

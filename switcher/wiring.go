@@ -1,6 +1,7 @@
 package switcher
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/fullrehearsal"
 	"kubelet-switch/switcher/internal/guard"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
@@ -62,21 +64,35 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 	if roots.System != roots.Data {
 		absent.Why = errors.New("this OS snapshot is not booted yet")
 	}
-	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: report.Silent{}, Self: "/proc/self/exe", Progress: o.Progress}
-	if e.Progress == nil {
-		e.Progress = func(string) {}
+	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: report.Silent{}, Self: "/proc/self/exe"}
+	e.Progress = func(step string) {
+		if o.Progress != nil {
+			o.Progress(e.Observer.Hide(step))
+		}
 	}
 	limit := engine.Rules(o).Timeout
 	e.Observer = &observe.Observer{
 		Roots: roots, Layout: layout.Choose(roots), Systemd: absent, Host: observe.Offline{},
-		Version: inventory.Direct(limit), Limit: limit, Progress: e.Progress, Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Plugins: o.Root == "",
+		Version: inventory.Direct(limit), Limit: limit, Progress: e.Progress, Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Tree: o.Root != "",
 	}
 	if o.Root != "" {
 		e.Observer.Version = inventory.Sandboxed(limit)
 	} else {
 		e.Observer.RunFully = fullrehearsal.Run
 	}
+	e.Observer.StayWithin(headroom.New(headroom.Host{}, liveLimits))
 	return e
+}
+
+// liveLimits are those of this machine's own kubelet. The kubelets of a tree or a snapshot run beside it too.
+func liveLimits() headroom.Limits {
+	if !service.Booted() {
+		return headroom.Limits{}
+	}
+	e := offline(Options{}, paths.Host)
+	release := connect(e)
+	defer release()
+	return e.Observer.Limits(context.Background())
 }
 
 // connect gives an engine the running system.

@@ -39,7 +39,7 @@ func switchFlags() []cli.Flag {
 		&cli.StringFlag{Name: "rehearsal", Usage: "`KIND` full really starts the target in a sandbox; config stops it after validation", DefaultText: "full"},
 		&cli.DurationFlag{Name: "soak", Usage: "go on watching the verified kubelet for `TIME`, and undo if it fails", DefaultText: "0"},
 		&cli.StringSliceFlag{Name: "ignore", Usage: "make warnings of the errors with the ids `ID[,ID]`"},
-		toggle("force", "make warnings of all errors that may be ignored"),
+		toggle("force", "make warnings of all errors that may be ignored, except unmanaged-pod and local-data"),
 		toggle("unattended", "refuse what is unknown, what failed before, and a second rollback"),
 	}
 }

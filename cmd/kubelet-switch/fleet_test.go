@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -24,18 +25,21 @@ type standInNode struct {
 		NodeInfo struct {
 			KubeletVersion string `json:"kubeletVersion"`
 		} `json:"nodeInfo"`
+		Conditions []map[string]string `json:"conditions"`
 	} `json:"status"`
 }
 
 // cluster VERSION FILE is join with Nodes. Each line of the file has a name, a kubelet and a verdict; the first
-// is the tree's own. It lists two at a time, and takes a label selector for the beginning of a name.
+// is the tree's own. A name may end in =False or =Unknown, for its Ready condition. It lists two at a time, and takes a label selector for the beginning of a name.
 func cluster(ts *testscript.TestScript, _ bool, args []string) {
 	var mu sync.Mutex
 	var nodes []standInNode
 	for line := range strings.Lines(ts.ReadFile(args[1])) {
 		var n standInNode
 		words := strings.SplitN(strings.TrimSpace(line)+"  ", " ", 3)
-		n.Metadata.Name, n.Status.NodeInfo.KubeletVersion = words[0], words[1]
+		name, ready, _ := strings.Cut(words[0], "=")
+		n.Metadata.Name, n.Status.NodeInfo.KubeletVersion = name, words[1]
+		n.Status.Conditions = []map[string]string{{"type": "DiskPressure", "status": "False"}, {"type": "Ready", "status": cmp.Or(ready, "True")}}
 		n.Metadata.Annotations = map[string]string{"kubelet-switch/verdict": strings.TrimSpace(words[2])}
 		nodes = append(nodes, n)
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -93,7 +94,7 @@ func (o *output) paint(code, text string) string {
 }
 
 func (o *output) warn(message string) {
-	fmt.Fprintln(os.Stderr, "warning:", switcher.Printable(message))
+	fmt.Fprintln(os.Stderr, "warning:", switcher.Printable(switcher.AsError(errors.New(message)).Message))
 }
 
 type errorDocument struct {

@@ -46,6 +46,8 @@ type NodeStatus struct {
 	Message   string // of the Ready condition
 	// Allocatable holds quantities by resource, such as "memory": "3912Mi".
 	Allocatable map[string]string
+	Name        string
+	Cordoned    bool
 	// CordonedByUs is true while the Node has the mark that Cordon sets and Uncordon removes.
 	CordonedByUs bool
 	// Annotations are ours, without Prefix.
@@ -54,6 +56,7 @@ type NodeStatus struct {
 
 func (o nodeObject) node() NodeStatus {
 	n := NodeStatus{Version: o.Status.NodeInfo.KubeletVersion, Allocatable: o.Status.Allocatable, CordonedByUs: o.Metadata.Annotations[cordonMark] != nil}
+	n.Name, n.Cordoned = o.Metadata.Name, o.Spec.Unschedulable
 	n.Annotations = map[string]string{}
 	for key, value := range o.Metadata.Annotations {
 		if name, ours := strings.CutPrefix(key, Prefix); ours && value != nil {
@@ -77,6 +80,12 @@ func (c *Client) Node(ctx context.Context) (NodeStatus, error) {
 		return NodeStatus{}, fmt.Errorf("%w: %w", ErrNoNode, err)
 	}
 	return o.node(), err
+}
+
+// LeaseRenewal returns a text that changes each time the node's kubelet renews its Lease.
+func (c *Client) LeaseRenewal(ctx context.Context) (string, error) {
+	lease, err := get[struct{ Spec struct{ RenewTime string } }](ctx, c, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+url.PathEscape(c.NodeName))
+	return lease.Spec.RenewTime, err
 }
 
 // WatchNode calls seen with the Node, and again at each change, until ctx ends or the connection does.
@@ -147,12 +156,17 @@ type nodeSpec struct {
 }
 
 // Cordon makes the node unschedulable, unless someone already has.
-func (c *Client) Cordon(ctx context.Context) error { return c.setCordon(ctx, true) }
+func (c *Client) Cordon(ctx context.Context) error { return c.setCordon(ctx, true, &nodeSpec{true}) }
 
 // Uncordon lifts a cordon that Cordon made, and no other.
-func (c *Client) Uncordon(ctx context.Context) error { return c.setCordon(ctx, false) }
+func (c *Client) Uncordon(ctx context.Context) error {
+	return c.setCordon(ctx, false, &nodeSpec{false})
+}
 
-func (c *Client) setCordon(ctx context.Context, on bool) (err error) {
+// HandOverCordon leaves a cordon that Cordon made to the operator: without its mark, Uncordon never lifts it.
+func (c *Client) HandOverCordon(ctx context.Context) error { return c.setCordon(ctx, false, nil) }
+
+func (c *Client) setCordon(ctx context.Context, on bool, spec *nodeSpec) (err error) {
 	const attempts = 5 // the kubelet's own updates can come between our read and write
 	for range attempts {
 		var o nodeObject
@@ -162,7 +176,7 @@ func (c *Client) setCordon(ctx context.Context, on bool) (err error) {
 		if on && o.Spec.Unschedulable || !on && o.Metadata.Annotations[cordonMark] == nil {
 			return nil
 		}
-		patch := nodePatch{metadata{ResourceVersion: o.Metadata.ResourceVersion, Annotations: map[string]*string{cordonMark: nil}}, &nodeSpec{on}}
+		patch := nodePatch{metadata{ResourceVersion: o.Metadata.ResourceVersion, Annotations: map[string]*string{cordonMark: nil}}, spec}
 		if on {
 			patch.Metadata.Annotations[cordonMark] = new("true")
 		}

@@ -65,7 +65,9 @@ func retryAfter(response *http.Response) (pause time.Duration, busy bool) {
 		return time.Duration(seconds) * time.Second, true
 	}
 	if date, err := http.ParseTime(header); err == nil {
-		return min(max(time.Until(date), 0), time.Hour), true
+		// By the server's own clock, where it shows that.
+		now, _ := http.ParseTime(response.Header.Get("Date"))
+		return min(max(date.Sub(cmp.Or(now, time.Now())), 0), time.Hour), true
 	}
 	return time.Second, true
 }

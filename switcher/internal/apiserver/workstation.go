@@ -49,7 +49,8 @@ type ListedNode struct {
 		}
 	}
 	Status struct {
-		NodeInfo struct{ KubeletVersion string }
+		NodeInfo   struct{ KubeletVersion string }
+		Conditions []struct{ Type, Status string }
 	}
 }
 

@@ -65,6 +65,14 @@ func HasImage(ctx context.Context, socket, image string) (bool, error) {
 	return len(status.all(1)) > 0, err
 }
 
+// ImageFS returns the folder in which the runtime keeps its images, or nothing if it does not say.
+func ImageFS(ctx context.Context, socket string) string {
+	client := dialer(socket, true)
+	defer client.CloseIdleConnections()
+	info, _ := callEither(ctx, client, "ImageService/ImageFsInfo", nil)
+	return info.one(1).one(2).text(1) // image_filesystems, fs_id, mountpoint
+}
+
 // callEither uses the version of the CRI that the runtime has.
 func callEither(ctx context.Context, client *http.Client, method string, request []byte) (message, error) {
 	answer, err := post(ctx, client, V1, method, request)

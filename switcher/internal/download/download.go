@@ -13,10 +13,11 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
-	"os"
 	"path"
 	"strings"
 	"time"
+
+	"kubelet-switch/switcher/internal/headroom"
 )
 
 // MaxSize is several times the largest kubelet or image.
@@ -58,24 +59,44 @@ func (c Client) Text(ctx context.Context, address string) (word string, err erro
 }
 
 // File fills a file, and returns its SHA-256.
-func (c Client) File(ctx context.Context, address string, to *os.File) (sum string, err error) {
+func (c Client) File(ctx context.Context, address string, to Destination) (sum string, err error) {
 	err = c.get(ctx, address, func(body io.Reader, size int64) (err error) {
-		if size > MaxSize {
-			return ErrTooLarge
-		}
-		sum, err = Copy(to, &meter{Reader: body, size: size, name: path.Base(Shown(address)), progress: c.Progress})
+		sum, err = Copy(to, &meter{Reader: body, size: size, name: path.Base(Shown(address)), progress: c.Progress}, size)
 		return err
 	})
 	return sum, err
 }
 
-// Copy fills a file from its start, and returns the SHA-256 of what it wrote.
-func Copy(to *os.File, from io.Reader) (string, error) {
+// Destination is a file that may be unable to take more.
+type Destination interface {
+	io.WriterAt
+	Truncate(size int64) error
+	Fits(size int64) error
+}
+
+// asking asks before each write, since a size may be unknown or untrue, and others write to the same disk.
+type asking struct{ Destination }
+
+func (a asking) WriteAt(data []byte, offset int64) (int, error) {
+	if err := a.Fits(int64(len(data))); err != nil {
+		return 0, err
+	}
+	return a.Destination.WriteAt(data, offset)
+}
+
+// Copy fills a file from its start, and returns the SHA-256 of what it wrote. size is negative if it is not known.
+func Copy(to Destination, from io.Reader, size int64) (string, error) {
+	if size > MaxSize {
+		return "", ErrTooLarge
+	}
 	if err := to.Truncate(0); err != nil {
 		return "", err
 	}
+	if err := to.Fits(max(size, 0)); err != nil {
+		return "", err
+	}
 	hash := sha256.New()
-	n, err := io.CopyBuffer(io.MultiWriter(io.NewOffsetWriter(to, 0), hash), io.LimitReader(from, MaxSize+1), make([]byte, 256<<10))
+	n, err := io.CopyBuffer(io.MultiWriter(io.NewOffsetWriter(asking{to}, 0), hash), io.LimitReader(from, MaxSize+1), make([]byte, 256<<10))
 	if n > MaxSize {
 		err = ErrTooLarge
 	}
@@ -130,7 +151,7 @@ func mayPass(err error) bool {
 	}
 	_, ofTheDisk := errors.AsType[*fs.PathError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	return !ofTheDisk && !untrusted && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrWebPage) && !errors.Is(err, ErrTooLarge) && !errors.Is(err, errInsecure)
+	return !ofTheDisk && !errors.Is(err, headroom.ErrShort) && !untrusted && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrWebPage) && !errors.Is(err, ErrTooLarge) && !errors.Is(err, errInsecure)
 }
 
 func (c Client) try(ctx context.Context, address string, read func(body io.Reader, size int64) error) error {

@@ -1,7 +1,9 @@
 package download
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -12,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/testtree"
 )
 
@@ -61,7 +64,7 @@ func TestFile(t *testing.T) {
 			testtree.Must(t, err)
 			defer file.Close()
 			address := strings.Replace(server.URL, "://", "://me:secret@", 1) + "/kubelet?token=secret"
-			sum, err := Client{Patience: time.Second, Progress: func(string) {}}.File(t.Context(), address, file)
+			sum, err := Client{Patience: time.Second, Progress: func(string) {}}.File(t.Context(), address, limited{file, MaxSize})
 			if requests.Load() != c.requests || (err == nil) != (c.err == "") || !strings.Contains(fmt.Sprint(err), c.err) || strings.Contains(fmt.Sprint(err), "secret") {
 				t.Fatalf("%d requests: %v", requests.Load(), err)
 			}
@@ -76,5 +79,33 @@ func TestNoRedirectOutOfTLS(t *testing.T) {
 	from, to := httptest.NewRequest(http.MethodGet, "https://a.invalid/", nil), httptest.NewRequest(http.MethodGet, "http://a.invalid/", nil)
 	if checkRedirect(to, []*http.Request{from}) == nil || checkRedirect(from, []*http.Request{to}) != nil {
 		t.Error("only https to http is refused")
+	}
+}
+
+// limited is a file that may grow to some size.
+type limited struct {
+	*os.File
+	most int64
+}
+
+func (l limited) Fits(size int64) error {
+	if info, err := l.Stat(); err != nil || info.Size()+size > l.most {
+		return cmp.Or(err, headroom.ErrShort)
+	}
+	return nil
+}
+
+func TestCopyStopsWhereTheHeadroomEnds(t *testing.T) {
+	const most, size = 1 << 20, 2 << 20
+	for declared, writes := range map[int64]int64{size: 0, -1: most, 1: most} {
+		file, err := os.Create(t.TempDir() + "/file")
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = Copy(limited{file, most}, strings.NewReader(strings.Repeat("x", size)), declared)
+		if info, _ := file.Stat(); !errors.Is(err, headroom.ErrShort) || mayPass(err) || info.Size() != writes {
+			t.Errorf("declared as %d: %v after %d bytes", declared, err, info.Size())
+		}
+		file.Close()
 	}
 }

@@ -35,7 +35,7 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 	defer e.releaseLoader()
 	s := phases.Switch{
 		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
-		Workload: o.Workload, Announce: e.Report.Announce, Progress: e.Progress, Boot: o.Host.BootID(), Resumed: resumed,
+		Workload: o.Workload, Announce: e.Report.Announce, Hide: o.Hide, Progress: e.Progress, Boot: o.Host.BootID(), Resumed: resumed,
 	}
 	r, err := s.Advance(ctx)
 	if err != nil {
@@ -46,7 +46,7 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 			st.Snapshot = booted
 			_ = e.Store.Save(st) // the next boot finds it out again
 		}
-		e.KeepGood()
+		e.KeepGood(r.Started || r.Boot != s.Boot)
 	}
 	e.Report.ReviseNotice(context.WithoutCancel(ctx))
 	return nil

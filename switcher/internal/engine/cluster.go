@@ -27,22 +27,34 @@ func (c cluster) Drain(ctx context.Context, d state.Drain, evicted func(pod stri
 	return client.Drain(ctx, apiserver.Drain(d), c.Progress, evicted)
 }
 
-// Uncordon waits a while for the API server, which after a power cut may be starting too.
-func (c cluster) Uncordon(ctx context.Context) error {
+// ReleaseCordon waits a while for the API server, which after a power cut may be starting too.
+func (c cluster) ReleaseCordon(ctx context.Context, keep bool) error {
 	const patience, pause = time.Minute, 2 * time.Second
 	for deadline := time.Now().Add(patience); ; time.Sleep(pause) {
-		if err := c.uncordon(ctx); err == nil || time.Now().After(deadline) {
+		if err := c.releaseCordon(ctx, keep); err == nil || time.Now().After(deadline) {
 			return err
 		}
 	}
 }
 
-func (c cluster) uncordon(ctx context.Context) error {
+func (c cluster) NodeName() string {
+	client, err := c.client()
+	if err != nil {
+		return ""
+	}
+	return client.NodeName
+}
+
+func (c cluster) releaseCordon(ctx context.Context, keep bool) error {
 	client, err := c.client()
 	if err != nil {
 		return err
 	}
-	if err := client.Uncordon(ctx); apiserver.Status(err) != http.StatusNotFound { // a Node that is gone has no cordon
+	release := client.Uncordon
+	if keep {
+		release = client.HandOverCordon
+	}
+	if err := release(ctx); apiserver.Status(err) != http.StatusNotFound { // a Node that is gone has no cordon
 		return err
 	}
 	return nil

@@ -2,19 +2,13 @@ package engine
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"kubelet-switch/switcher/internal/atomicfile"
-	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/service"
 )
 
@@ -55,42 +49,6 @@ func (e *Engine) Submit(j Job) error {
 		return err
 	}
 	return e.Systemd.StartWorker(workerUnit(j.ID), []string{program, "hook", "worker", j.ID})
-}
-
-// placeWorker copies this binary to where systemd finds it, after a power cut too. The original may lie
-// in a container, or be in a package that is being erased.
-func (e *Engine) placeWorker() (string, error) {
-	self, err := os.ReadFile(e.Self)
-	if err != nil {
-		return "", err
-	}
-	holdsSelf := func(file string) bool {
-		data, _ := e.Observer.Disk().ReadWhole(file)
-		return bytes.Equal(data, self)
-	}
-	worker, err := e.Observer.Roots.Entry(paths.Worker)
-	if err == nil {
-		err = atomicfile.MakeDir(filepath.Dir(worker))
-	}
-	if err != nil {
-		return "", err
-	}
-	if e.Observer.Roots.NoExec(paths.State) {
-		i := slices.IndexFunc(paths.Programs, holdsSelf)
-		if i < 0 {
-			return "", fmt.Errorf("%s is mounted noexec, so this binary must be installed first: run kubelet-switch install", paths.State)
-		}
-		return paths.Programs[i], nil
-	}
-	if holdsSelf(paths.Worker) {
-		return paths.Worker, nil
-	}
-	if err := atomicfile.Write(worker, self, 0o700); err != nil {
-		return "", err
-	}
-	// Under SELinux, systemd starts nothing that is labelled as data. Elsewhere the label is refused or idle.
-	_ = unix.Setxattr(worker, "security.selinux", []byte("system_u:object_r:bin_t:s0"), 0)
-	return paths.Worker, nil
 }
 
 // follow relays the worker's steps until its result. If the worker is gone without one, the record has it.

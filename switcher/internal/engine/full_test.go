@@ -179,6 +179,7 @@ func TestHarmToPods(t *testing.T) {
 		"the same, unattended":          {missing("IfNotPresent"), options{Unattended: true}, false, false, "if it can't be pulled"},
 		"no new pod":                    {judge.Outcome{NewPod: "no resolv.conf"}, options{}, false, false, `"id":"new-pod"`},
 		"the same, in a repair":         {judge.Outcome{NewPod: "no resolv.conf"}, options{}, true, true, `"id":"new-pod"`},
+		"if only its binary is gone":    {judge.Outcome{NewPod: "no resolv.conf"}, options{}, false, false, `"id":"new-pod"`},
 		"a new pod that was not tried":  {judge.Outcome{NewPodUntried: true}, options{Unattended: true}, false, false, "did not show"},
 		"another name":                  {judge.Outcome{OtherNode: "node2"}, options{}, false, false, "would call itself node2"},
 		"a refused credential":          {judge.Outcome{Unauthorized: "401"}, options{}, false, false, `"id":"certificate"`},
@@ -187,8 +188,11 @@ func TestHarmToPods(t *testing.T) {
 		"a doubt, unattended":           {judge.Outcome{Doubt: "it was killed"}, options{Unattended: true}, false, false, "it was killed"},
 	} {
 		testnode.Run(t, func(m *machine) {
-			if c.repair {
+			if c.repair || strings.HasSuffix(name, "binary is gone") {
 				m.Remove("/usr/bin/kubelet1.33")
+			}
+			if c.repair {
+				m.RestartByHand()
 			}
 			if p, told := checkFully(m, "1.34", c.o, always(c.outcome)); p.OK != c.ok || !strings.Contains(told, c.says) {
 				t.Errorf("%s: %s", name, told)

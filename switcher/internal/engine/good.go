@@ -6,10 +6,10 @@ import (
 	"kubelet-switch/switcher/internal/state"
 )
 
-// KeepGood keeps the files of a kubelet that has just been verified, unless they have changed since its start.
-func (e *Engine) KeepGood() {
+// KeepGood keeps the files that a kubelet started with, which has just been verified. atBoot means that the boot started it.
+func (e *Engine) KeepGood(atBoot bool) {
 	if n, err := e.Observer.Node(&state.State{}); err == nil {
-		e.keepGood(n)
+		e.keepGood(n, atBoot)
 	}
 }
 
@@ -17,15 +17,16 @@ func (e *Engine) KeepGood() {
 func (e *Engine) noteGood(n observe.Node) {
 	ready := n.Cluster.Node == nil || n.Cluster.Node.Ready
 	if ready && n.Unit.Process.Stable && n.Unit.Restarts < 2 {
-		e.keepGood(n)
+		e.keepGood(n, false)
 	}
 }
 
-func (e *Engine) keepGood(n observe.Node) {
-	good, same := e.Observer.StartedWith(n)
-	if !same {
+func (e *Engine) keepGood(n observe.Node, atBoot bool) {
+	good, known := e.Observer.StartedWith(n, atBoot)
+	if !known {
 		return
 	}
+	e.Store.NoteStart(state.Start{Invocation: n.Unit.Invocation, Member: good.Member, Files: good.Files})
 	if err := e.Store.KeepGood(good); err != nil {
 		e.Progress("the last good configuration could not be kept: " + err.Error())
 	}

@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -103,8 +104,8 @@ func TestEveryKindOfFileComesBack(t *testing.T) {
 		if err != nil || info.Mode().Perm() != 0o640 || m.Roots.Exists(second) || m.Read(testtree.Sysconfig) != sysconfig || len(result.Restored) != 3 {
 			t.Errorf("%v, %v, %+v", info, err, result)
 		}
-		m.Says(result.Reason, "second-secret")
-		m.Says(testnode.JSON(m, m.API.Events)+testnode.JSON(m, m.API.Annotations), "--token=(hidden)", "!secret")
+		m.Says(result.Reason, "--token=(hidden)", "!secret")
+		m.Says(testnode.JSON(m, m.API.Events)+testnode.JSON(m, m.API.Annotations), "died on start", "!--token", "!secret")
 	})
 }
 
@@ -151,9 +152,12 @@ func TestOnlyWhatTheKubeletStartedWithIsGood(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.Write(paths.KubeletConfig, goodEdit)
 		m.Says(testnode.JSON(m, m.Use(m.T.Context(), "1.33", options{}, state.Unchanged)), "kubelet-switch restart")
+		if good, err := m.Engine().Store.Good(); err != nil || len(good) > 0 {
+			t.Errorf("%v, %+v", err, good)
+		}
 		m.At("runs; waiting", func() { m.Write(paths.KubeletConfig, badEdit) })
 		restart(m, state.Switched)
-		if good, err := m.Engine().Store.Good(); err != nil || len(good) > 0 {
+		if good, err := m.Engine().Store.Good(); err != nil || len(good) != 1 || string(good[0].Files[paths.KubeletConfig].Data) != goodEdit {
 			t.Errorf("%v, %+v", err, good)
 		}
 	})
@@ -204,5 +208,48 @@ func TestDamagedLastGoodIsToldAndReplaced(t *testing.T) {
 		m.Write(file, `{"format":2,"good":"later"}`)
 		restart(m, state.Switched)
 		m.Says(m.Read(file), "later")
+	})
+}
+
+func TestFilesThatNeverRanAreNotKeptAsGood(t *testing.T) {
+	flip := func(m *machine) {
+		m.Remove(paths.KubeletConfig)
+		m.Write(paths.KubeletConfig, "-> older.yaml")
+	}
+	unseen := func(m *machine) {
+		m.Write(paths.KubeletConfig, badEdit)
+		m.SetClockForward()
+	}
+	byHand := func(m *machine) { m.RestartByHand(); m.Wait(60) }
+	for name, steps := range map[string][]func(*machine){
+		"a link, before any is kept":      {byHand, flip},
+		"a link, after a restart of ours": {func(m *machine) { restart(m, state.Switched) }, flip},
+		"the clock, after one of ours":    {func(m *machine) { restart(m, state.Switched) }, unseen},
+		"the clock, after someone else's": {func(m *machine) { restart(m, state.Switched) }, byHand, unseen},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testnode.Run(t, func(m *machine) {
+				m.Write(paths.KubeletDir+"/older.yaml", badEdit)
+				for _, step := range steps {
+					step(m)
+				}
+				m.Use(m.T.Context(), "1.33", options{}, state.Unchanged)
+				good, _ := m.Engine().Store.Good()
+				for _, g := range good {
+					m.Equal(string(g.Files[paths.KubeletConfig].Data), testnode.Config)
+				}
+				rehearsals := m.Rehearsals
+				m.Says(findings(m.Report().Findings)+fmt.Sprint(m.Rehearsals > rehearsals), "kubelet-switch restart", "true")
+			})
+		})
+	}
+}
+
+func TestFileWrittenAgainIsNoEdit(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		m.Write(paths.KubeletConfig, goodEdit)
+		m.At("runs; waiting", func() { m.Write(paths.KubeletConfig, goodEdit) })
+		restart(m, state.Switched)
+		m.Says(findings(m.Report().Findings), "!kubelet-switch restart")
 	})
 }

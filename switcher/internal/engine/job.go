@@ -24,7 +24,7 @@ type Options struct {
 	Kubeconfig string
 	// APIVersions stand for the API servers, which are then not asked.
 	APIVersions []string
-	// Ignore lists the finding ids whose errors become warnings; Force takes all that may be.
+	// Ignore lists the finding ids whose errors become warnings; Force takes all that may be, except those that lose data.
 	Ignore    []string
 	Force     bool
 	NoRestart bool
@@ -54,8 +54,10 @@ func Rules(o Options) plan.Rules {
 	for _, id := range o.Ignore {
 		rules.Waived = append(rules.Waived, finding.ID(id))
 	}
-	if o.Force {
-		rules.Waived = finding.IDs
+	for _, id := range finding.IDs {
+		if o.Force && !id.LosesData() {
+			rules.Waived = append(rules.Waived, id)
+		}
 	}
 	return rules
 }
@@ -66,7 +68,7 @@ type Job struct {
 	Options           Options
 	Goal              plan.Goal
 	// Cause says what is wrong with the selected kubelet, if that is why nobody was asked.
-	Cause string `json:",omitempty"`
+	Cause, PublicCause string `json:",omitempty"`
 	// Pod is the UID of the pod that has asked, if one has.
 	Pod string `json:",omitempty"`
 	// Update is set, in place of Goal, after a package transaction.

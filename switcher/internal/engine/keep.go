@@ -2,9 +2,11 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/observe"
@@ -28,40 +30,46 @@ func (e *Engine) RunningFile(ctx context.Context, n observe.Node) inventory.Kube
 
 // keepRunning copies a kubelet that runs well to the store, so that an update which replaces or removes it
 // can be undone. That takes a loader which can start the copy.
-func (e *Engine) keepRunning(ctx context.Context, n observe.Node) {
+func (e *Engine) keepRunning(ctx context.Context, n observe.Node) error {
 	p := n.Unit.Process
 	if !n.Control.Pins || n.Unit.State != service.Running || !p.Stable || p.Pin != "" || p.Minor.IsZero() {
-		return
+		return nil
 	}
 	k := e.RunningFile(ctx, n)
+	if k.Unasked != "" {
+		return errors.New("it " + k.Unasked)
+	}
 	// Another build of the same version may be there: one that was added, or the way back from this very one.
 	other, taken := n.Kubelets.Get(kubever.Pinned(k.Version))
 	isWayBack := n.State.Reversible != nil && n.State.Reversible.FromPin == k.Version
 	if k.Problem != "" || taken && (!other.Kept || isWayBack || n.Pin == k.Version) {
-		return
+		return nil
 	}
 	e.Progress("keeping a copy of kubelet " + k.Version)
-	if err := e.Observer.Store().Keep(k); err != nil {
-		e.Progress("no copy is kept, so an update of this kubelet can't be undone: " + err.Error())
-	}
+	return e.Observer.Store().Keep(k)
 }
 
-// KeepWayBack keeps the running kubelet, and drops the copies that are no longer needed. The caller holds the lock.
-func (e *Engine) KeepWayBack(ctx context.Context, st *state.State) {
+// KeepWayBack keeps the running kubelet, and drops the copies that are no longer needed. The finding says why no
+// copy is kept. The caller holds the lock.
+func (e *Engine) KeepWayBack(ctx context.Context, st *state.State) (found []finding.Finding) {
 	if !e.Observer.Control().Pins {
-		return
+		return nil
 	}
 	n, err := e.Observer.Node(st)
 	if err != nil || st.Current != nil {
-		return
+		return nil
 	}
-	e.keepRunning(ctx, n)
 	e.Observer.Store().Sweep()
 	for _, k := range n.Kubelets {
 		if k.Kept && plan.Needed(n, k.Pin) == "" {
 			_ = e.Observer.Store().Remove(k.Pin) // the next switch tries again
 		}
 	}
+	if err := e.keepRunning(ctx, n); err != nil {
+		found = append(found, finding.Rollback.Warning("no copy of the running kubelet is kept, so an update that replaces or removes it can't be undone: "+err.Error()).
+			WithHint("fix the cause, and run: kubelet-switch install"))
+	}
+	return found
 }
 
 // storeSystem gives the loader its copy of the system's kubelet, if a switch may start that.

@@ -2,14 +2,17 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"path"
 	"strings"
 
 	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/host"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/plan"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
@@ -21,6 +24,21 @@ type kubelet struct{ *Engine }
 
 func (k kubelet) Selected() (kubever.Build, error) { return k.Observer.Selection() }
 
+func (k kubelet) Held() bool { return k.Observer.Disk().Has(paths.Transaction) }
+
+// Select writes the selection, and does nothing else.
+func (e *Engine) Select(target kubever.Build) error {
+	n, err := e.Observer.Node(&state.State{})
+	if err != nil {
+		return err
+	}
+	change, why := plan.Selection(n, target)
+	if change == nil {
+		return errors.New(why.Summary())
+	}
+	return e.Observer.Disk().Apply(*change)
+}
+
 // Stop keeps the kubelet down until Restart, even if systemd starts the unit again.
 func (k kubelet) Stop() (err error) {
 	k.releaseLoader()
@@ -30,9 +48,19 @@ func (k kubelet) Stop() (err error) {
 	return k.Systemd.Stop()
 }
 
-func (k kubelet) Restart() error {
-	k.releaseLoader()
-	return k.Systemd.Restart()
+// Restart restarts the unit, and notes the files that its kubelet starts with.
+func (e *Engine) Restart() error {
+	e.releaseLoader()
+	start := e.Observer.NextStart(e.Observer.Launch())
+	defer e.Observer.Room.Forget()
+	if err := e.Systemd.Restart(); err != nil {
+		return err
+	}
+	if status, err := e.Observer.Systemd.Status(nil); err == nil {
+		start.Invocation = status.Invocation
+		e.Store.NoteStart(start)
+	}
+	return nil
 }
 
 func (e *Engine) releaseLoader() {
@@ -43,7 +71,7 @@ func (e *Engine) releaseLoader() {
 }
 
 func (k kubelet) LastError(invocation string) string {
-	return k.Observer.Systemd.LastError(invocation, "")
+	return k.Observer.LastError(invocation, "")
 }
 
 func (k kubelet) Status() (service.Status, error) {
@@ -107,7 +135,7 @@ func (k kubelet) whyDown(ctx context.Context, e state.Expect, pod, invocation st
 			reasons = append(reasons, verify.Why(p))
 		}
 	}
-	if logged := k.Observer.Systemd.LastError(invocation, path.Base(pod)); logged != "" {
+	if logged := k.Observer.LastError(invocation, path.Base(pod)); logged != "" {
 		reasons = append(reasons, "the kubelet's last error on it: "+logged)
 	}
 	return strings.Join(reasons, "; ")
@@ -120,7 +148,10 @@ func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Proof, er
 	wanted, _ := kubelets.Get(want.Build())
 	binary := inventory.Kubelets{wanted}
 	binary.Probe(ctx, o.Version, want.Minor)
+	l := o.Launch()
 	probes := verify.Probes{
+		Missing:       func(ctx context.Context) host.Missing { return o.Missing(ctx, want.Minor, l) },
+		Misconfigured: o.Misconfigured, Restart: k.Restart,
 		Status: k.Status, Follow: o.Host.Follow, Healthz: o.Host.Healthz, Version: binary[0].Version, Progress: e.Progress,
 		Containers: func(ctx context.Context) ([]cri.Container, error) { return o.Host.Containers(ctx, want.Expect.Socket) },
 		WhyDown: func(ctx context.Context, pod, invocation string) string {
@@ -128,7 +159,13 @@ func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Proof, er
 		},
 	}
 	if want.Expect.Kubeconfig != "" {
-		l := o.Launch()
+		probes.Lease = func(ctx context.Context) (string, error) {
+			client, err := o.Client(l, want.Expect.Kubeconfig)
+			if err != nil {
+				return "", err
+			}
+			return client.LeaseRenewal(ctx)
+		}
 		probes.Watch = func(ctx context.Context, seen func(apiserver.NodeStatus)) error {
 			client, err := o.Client(l, want.Expect.Kubeconfig)
 			if err != nil {

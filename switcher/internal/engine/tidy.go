@@ -31,7 +31,9 @@ func (e *Engine) tidy(ctx context.Context, st *state.State, mayBeCordoned bool) 
 	if err == nil {
 		e.sweep(n)
 	}
-	e.KeepWayBack(context.WithoutCancel(ctx), st)
+	for _, f := range e.KeepWayBack(context.WithoutCancel(ctx), st) {
+		e.Report.Log(true, f.Message)
+	}
 	if e.Systemd.Present() != nil {
 		e.Report.Publish()
 		return
@@ -52,7 +54,7 @@ func (e *Engine) sweep(n observe.Node) {
 // catchUp is false if the cluster is yet to be told. The mark on the Node says whether a cordon is ours.
 func (e *Engine) catchUp(ctx context.Context, st *state.State, n observe.Node, mayBeCordoned bool) (done bool) {
 	kubeconfig := e.Observer.Credential(n.Launch, n.Joined)
-	lifted := !mayBeCordoned || kubeconfig == "" || cluster{e, kubeconfig}.uncordon(ctx) == nil
+	lifted := !mayBeCordoned || kubeconfig == "" || cluster{e, kubeconfig}.releaseCordon(ctx, st.NeedsRepair()) == nil
 	if lifted && st.Cordoned {
 		st.Cordoned = false
 		_ = e.Store.Save(st) // at worst it is lifted again

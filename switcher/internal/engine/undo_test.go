@@ -24,12 +24,12 @@ func TestUndoLeavesAFileThatWasNeverWritten(t *testing.T) {
 	})
 }
 
-func TestUndoSaysWhatItLeaves(t *testing.T) {
+func TestUndoStartsNoUncheckedKubelet(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.Kubelets["1.34"] = dies
 		m.At("runs; waiting", func() { m.Write(testtree.Sysconfig, "KUBELET_VER=1.32\n") })
-		m.Says(findings(m.Use(m.T.Context(), "1.34", options{}, state.RolledBack).Findings), "warning[rollback]", "KUBELET_VER")
-		m.On("1.32")
+		m.Says(findings(m.Use(m.T.Context(), "1.34", options{}, state.RolledBack).Findings), "warning[rollback]", "kubelet-switch use 1.32")
+		m.On("1.33")
 	})
 }
 

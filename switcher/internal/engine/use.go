@@ -31,6 +31,7 @@ type Systemd interface {
 
 // Reporter tells the world.
 type Reporter interface {
+	Log(warning bool, message string)
 	Announce(*state.Record)
 	// Publish is false if the cluster is yet to be told.
 	Publish() (done bool)
@@ -78,7 +79,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	}
 
 	e.Progress("checking")
-	e.KeepWayBack(ctx, st)
+	noCopy := e.KeepWayBack(ctx, st)
 	rules := Rules(j.Options)
 	rules.Acts = true
 	n, p, err := e.Plan(ctx, st, j.Goal, rules)
@@ -89,10 +90,12 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	e.noteGood(n)
 	st.Cordoned = st.Cordoned || n.Cluster.Node != nil && n.Cluster.Node.CordonedByUs
 	r := p.Record
-	r.ID, r.User, r.Trigger, r.Cause = j.ID, j.User, j.Trigger, j.Cause
+	p.Findings = finding.Waive(append(p.Findings, noCopy...), nil)
+	r.Findings = p.Findings
+	r.ID, r.User, r.Trigger, r.Cause, r.PublicCause = j.ID, j.User, j.Trigger, e.Observer.Hide(j.Cause), j.PublicCause
 
 	if first, refused := finding.FirstError(p.Findings); refused {
-		r.Outcome, r.Error = state.Refused, string(first.ID)+": "+first.Summary()
+		r.Outcome, r.Error, r.PublicError = state.Refused, string(first.ID)+": "+first.Summary(), string(first.ID)+": "+first.Public()
 		_ = e.Store.Append(r.Entry) // the refusal stands without its record
 		e.Report.Announce(r)
 		return resultOf(p.Verdict, r)
@@ -134,6 +137,7 @@ func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules p
 			p = second
 		}
 	}
+	p.Hide(e.Observer.Hide)
 	return n, p, ctx.Err()
 }
 

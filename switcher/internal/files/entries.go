@@ -1,6 +1,9 @@
 package files
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
 	"io/fs"
 	"os"
 
@@ -92,4 +95,18 @@ func (d Disk) ReadWhole(file string) ([]byte, error) {
 		return nil, err
 	}
 	return os.ReadFile(resolved)
+}
+
+// SHA256 takes a path on this machine. It is empty for a file that can't be read.
+func SHA256(file string) string {
+	f, err := os.Open(file)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, f); err != nil {
+		return ""
+	}
+	return hex.EncodeToString(hash.Sum(nil))
 }

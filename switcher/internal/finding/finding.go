@@ -2,6 +2,7 @@
 package finding
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -54,6 +55,9 @@ var IDs = []ID{
 // Ignorable is false where going on is impossible, not merely unwise.
 func (id ID) Ignorable() bool { return id != NotInstalled && id != Binary && id != Sysconfig }
 
+// LosesData is true of the errors that let a drain destroy something for good. Each must be ignored by name.
+func (id ID) LosesData() bool { return id == UnmanagedPod || id == LocalData }
+
 type Severity string
 
 const (
@@ -84,6 +88,9 @@ type Finding struct {
 	Source
 	// Ignored marks an error that --ignore or --force made a warning.
 	Ignored bool `json:"ignored,omitempty"`
+
+	// public is what Public returns, if the finding's author has vouched for a sentence.
+	public string
 }
 
 func (id ID) Error(message string) Finding { return Finding{ID: id, Severity: Error, Message: message} }
@@ -149,6 +156,12 @@ func Waive(findings []Finding, ids []ID) []Finding {
 // BadCheckpoint is the finding for a checkpoint that the kubelet can't start on.
 func BadCheckpoint(file, why string) Finding {
 	return Checkpoint.Error("the kubelet can't start on its checkpoint " + file + ": " + why).At(Source{File: file}).WithHint(ToSetAside(false, false))
+}
+
+// StaysCordoned is the finding for a drained node that a failed switch has left in need of repair.
+func StaysCordoned(node string) Finding {
+	return Drain.Warning("the node stays cordoned, since the switch failed and it needs manual repair").Plain().
+		WithHint("once it is repaired, run: kubectl uncordon " + cmp.Or(node, "NODE"))
 }
 
 // ToSetAside says how to be rid of a checkpoint. It names only the flags that were not given.

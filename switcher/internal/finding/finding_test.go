@@ -26,3 +26,12 @@ func TestAHintNamesOnlyTheFlagsThatWereNotGiven(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAMarkedMessageIsPublic(t *testing.T) {
+	for _, id := range IDs {
+		f := id.Error("it quotes hunter22")
+		if f.Public() == "" || strings.Contains(f.Public(), "hunter22") || f.Plain().Public() != f.Message {
+			t.Errorf("%s is %q in public", id, f.Public())
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"fmt"
 
 	"kubelet-switch/switcher/internal/apiserver"
@@ -42,6 +43,8 @@ type Node struct {
 	LastOutcome string `json:"lastOutcome"`
 
 	setup string
+	// unready is the status of the Ready condition, if that is not True.
+	unready string
 	// unreadable says why Verdict is nil though there is one.
 	unreadable error
 }
@@ -51,6 +54,11 @@ func nodeOf(listed apiserver.ListedNode) Node {
 	n := Node{
 		Name: listed.Metadata.Name, Kubelet: survey.Clip(listed.Status.NodeInfo.KubeletVersion), setup: survey.Clip(a.Setup),
 		Selected: survey.Clip(a.Selected), Installed: survey.Clip(a.Installed), LastOutcome: survey.Clip(a.LastOutcome),
+	}
+	for _, c := range listed.Status.Conditions {
+		if c.Type == "Ready" && c.Status != "True" {
+			n.unready = cmp.Or(survey.Clip(c.Status), "Unknown")
+		}
 	}
 	if a.Verdict == "" {
 		return n
@@ -85,6 +93,8 @@ func (n *Node) judgeSkew(servers []kubever.Server) {
 func (n *Node) judge(want kubever.Version, target string) (causes []survey.Finding) {
 	because := func(message string) []survey.Finding { return []survey.Finding{{Message: message}} }
 	switch v := n.Verdict; {
+	case n.unready != "":
+		n.State, causes = NotReady, because("its Node is not Ready (Ready="+n.unready+")")
 	case satisfies(n.Kubelet, want):
 		n.State = There
 	case n.unreadable != nil:

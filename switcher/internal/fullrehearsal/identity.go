@@ -41,8 +41,8 @@ func newIdentity(nodeName string) (identity, error) {
 	}
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "system:node:" + nodeName, Organization: []string{"system:nodes"}},
-		NotBefore:   time.Now().Add(-time.Hour),
-		NotAfter:    time.Now().Add(24 * time.Hour),
+		NotBefore:   time.Now().AddDate(-10, 0, 0), // the clock may be set during the rehearsal
+		NotAfter:    time.Now().AddDate(20, 0, 0),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},

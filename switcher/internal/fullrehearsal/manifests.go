@@ -14,7 +14,7 @@ func manifestsChanged(spec Spec) bool {
 	const lately = 2 * time.Minute // the kubelet looks every 20 s, and most pods get 30 s to stop
 	dir := spec.Launch.Path("pod-manifest-path", "staticPodPath", "")
 	info, err := spec.Roots.Stat(dir)
-	return dir != "" && err == nil && time.Since(info.ModTime()) < lately
+	return dir != "" && err == nil && time.Since(info.ModTime()).Abs() < lately
 }
 
 // manifestPods returns the pod that each manifest names, as namespace/name.

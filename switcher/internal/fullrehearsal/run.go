@@ -53,6 +53,8 @@ type Spec struct {
 	Cluster  apiproxy.Cluster
 	NodeName string
 	Limit    time.Duration
+	// Memory is the most that the sandbox may take, in bytes.
+	Memory int64
 	// OwnPod is the UID of a pod that is not judged.
 	OwnPod string
 }

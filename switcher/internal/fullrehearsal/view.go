@@ -43,7 +43,7 @@ func newView(spec Spec, id identity, driver string) (fullsandbox.Spec, error) {
 	l := spec.Launch
 	v := &view{of: spec, Spec: fullsandbox.Spec{
 		Program: spec.Program, Args: arguments(l), Env: environment(l), Dir: l.Abs("."),
-		Files: map[string][]byte{}, Limit: spec.Limit + grace,
+		Files: map[string][]byte{}, Limit: spec.Limit + grace, Memory: spec.Memory,
 	}}
 	if spec.Roots.System != "/" {
 		v.System = spec.Roots.System

@@ -52,6 +52,8 @@ type Spec struct {
 
 	// Limit is when systemd ends it, if nothing else has.
 	Limit time.Duration
+	// Memory is where the kernel ends it, in bytes.
+	Memory int64
 }
 
 // Cgroup is a path from the root of the tree.

@@ -30,7 +30,7 @@ const (
 
 // Systemd gives the sandbox its cgroup, and removes that whatever becomes of us.
 type Systemd interface {
-	StartScope(unit string, pid int, limit time.Duration) error
+	StartScope(unit string, pid int, limit time.Duration, memory int64) error
 }
 
 // Sandbox is a program that has started.
@@ -68,7 +68,7 @@ func (s *Sandbox) start(ctx context.Context, systemd Systemd, spec Spec, output 
 	giveUp := context.AfterFunc(ctx, func() { _ = s.first.Process.Kill() })
 	defer giveUp()
 	scope := Name + "-" + strings.ToLower(rand.Text()[:8]) + ".scope"
-	if err := systemd.StartScope(scope, s.first.Process.Pid, spec.Limit); err != nil {
+	if err := systemd.StartScope(scope, s.first.Process.Pid, spec.Limit, spec.Memory); err != nil {
 		return err
 	}
 	if err := s.awaitScope(ctx, scope); err != nil {

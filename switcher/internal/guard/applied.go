@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/paths"
@@ -65,7 +66,7 @@ func (g Guard) proveApplied(ctx context.Context, st *state.State) error {
 		return err
 	}
 	running := cmp.Or(n.Running(), st.Proven.Minor)
-	if why := unusable(n); why != "" {
+	if why := unusable(n); why.ID != "" {
 		return g.fallBack(ctx, n, running, why, "apply")
 	}
 	if n.Running() == n.Selected {
@@ -79,20 +80,20 @@ func (g Guard) proveApplied(ctx context.Context, st *state.State) error {
 	case result.Outcome == state.Refused && n.Unit.State == service.Running && n.Kubelets.Usable(running):
 		return g.stayOn(running)
 	}
-	return g.fallBack(ctx, n, running, result.Reason, "apply")
+	return g.fallBack(ctx, n, running, finding.Start.Error(result.Reason).Publicly("the switch to the snapshot's kubelet "+n.Selected.String()+" ended as "+string(result.Outcome)), "apply")
 }
 
 // proveRunning restarts the kubelet only as the policy says. Otherwise it checks what the next start would run.
 func (g Guard) proveRunning(ctx context.Context, n observe.Node) error {
 	if n.Unit.Process.Replaced && g.Policy == policy.Follow {
-		outcome, err := g.switching(ctx, "apply")(n.Selected, g.Options, "")
+		outcome, err := g.switching(ctx, "apply")(kubever.Build{Minor: n.Selected}, g.Options, finding.Finding{})
 		if err != nil || outcome == state.Switched {
 			return err
 		}
 	}
 	why, err := g.refusal(ctx, n.Selected, g.lenient())
-	if why != "" && err == nil {
-		return fmt.Errorf("%w after the next restart: %s", ErrNoKubelet, why)
+	if why.ID != "" && err == nil {
+		return fmt.Errorf("%w after the next restart: %s", ErrNoKubelet, why.Summary())
 	}
 	return err
 }

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/plan"
@@ -24,12 +24,16 @@ func (g Guard) Boot(ctx context.Context) error {
 	if err := g.Systemd.Present(); err != nil {
 		return err
 	}
+	// Without the lock: an operator may have to repair what is missing.
+	wasLate := g.awaitRuntime(ctx)
 	unlock, err := g.Lock(ctx, engine.NewJob(g.Options, plan.Goal{}, "boot"), true)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	g.awaitRuntime(ctx)
+	if wasLate {
+		g.restartEarlyKubelet(ctx)
+	}
 	st, err := g.Recover(ctx, "")
 	if err != nil {
 		return err
@@ -51,21 +55,6 @@ func (g Guard) Boot(ctx context.Context) error {
 
 func (g Guard) timeout() time.Duration { return engine.Rules(g.Options).Timeout }
 
-// awaitRuntime keeps a kubelet from being blamed for a runtime that is slow to start.
-func (g Guard) awaitRuntime(ctx context.Context) {
-	n, err := g.look()
-	socket, ok := cri.Socket(n.Launch.Endpoint())
-	if err != nil || !ok || n.Idle() {
-		return
-	}
-	for deadline := time.Now().Add(g.timeout()); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(time.Second) {
-		status, _ := g.Observer.Systemd.Status(n.Kubelets)
-		if !status.Starting && (status.Process.Stable || g.Observer.Host.Runtime(ctx, socket).Down == "") {
-			return
-		}
-	}
-}
-
 // proveBoot is nil if the boot ends on a kubelet that runs, or none is meant to.
 func (g Guard) proveBoot(ctx context.Context, st *state.State, newSnapshot bool) error {
 	n, err := g.Observer.Node(st)
@@ -77,7 +66,7 @@ func (g Guard) proveBoot(ctx context.Context, st *state.State, newSnapshot bool)
 	n.Kubelets.Remember(g.Observer.Roots)
 	n.Cluster.Kubeconfig = g.Observer.Credential(n.Launch, n.Joined)
 	selected, _ := n.Kubelets.Find(n.Selected)
-	if why := unusable(n); why != "" {
+	if why := unusable(n); why.ID != "" {
 		return g.fallBack(ctx, n, proven.Minor, why, "boot")
 	}
 	// A new OS may break the same kubelet. That it doesn't is not worth a line of history.
@@ -95,22 +84,26 @@ func (g Guard) proveBoot(ctx context.Context, st *state.State, newSnapshot bool)
 	}
 	// The minor changes unattended only if the kubelet that ran well is gone.
 	was, _ := n.Kubelets.Find(proven.Minor)
-	if proven.Minor.IsZero() || was.Version == proven.Version {
+	if proven.Minor.IsZero() || was.Version == proven.Version || was.Silent {
 		return fmt.Errorf("%w: %s", ErrNoKubelet, r.Error)
 	}
-	return g.fallBack(ctx, n, proven.Minor, r.Error, "boot")
+	return g.fallBack(ctx, n, proven.Minor, finding.Start.Error(r.Error).Publicly(r.PublicError), "boot")
 }
 
 // unusable says why the selected kubelet can't even be started, or nothing.
-func unusable(n observe.Node) string {
+func unusable(n observe.Node) finding.Finding {
 	if n.Selected.IsZero() {
-		return n.Unselected.Summary()
-	}
-	if n.Kubelets.Usable(n.Selected) {
-		return ""
+		return n.Unselected
 	}
 	selected, _ := n.Kubelets.Find(n.Selected)
-	return "kubelet " + n.Selected.String() + " " + cmp.Or(selected.Problem, "is not installed")
+	if n.Kubelets.Usable(n.Selected) || selected.Silent { // slow is not broken
+		return finding.Finding{}
+	}
+	name := "kubelet " + n.Selected.String()
+	if selected.Problem == "" {
+		return finding.NotInstalled.Error(name + " is not installed").Plain()
+	}
+	return finding.Binary.Error(name + " " + selected.Problem).Publicly(name + " can't be run")
 }
 
 // stays reports whether the proven kubelet can be left as the boot has started it. On other files than its
@@ -123,7 +116,7 @@ func (g Guard) stays(ctx context.Context, n observe.Node, newSnapshot bool) bool
 	}
 	well := g.runsWell(ctx, n)
 	if well {
-		g.KeepGood()
+		g.KeepGood(true)
 	}
 	return well || !newSnapshot && !edited
 }
@@ -134,10 +127,10 @@ func (g Guard) runsWell(ctx context.Context, n observe.Node) bool {
 }
 
 // fallBack switches to the kubelet that is nearest to the proven one. why says what is wrong with the selected.
-func (g Guard) fallBack(ctx context.Context, n observe.Node, proven kubever.Minor, why, trigger string) error {
+func (g Guard) fallBack(ctx context.Context, n observe.Node, proven kubever.Minor, why finding.Finding, trigger string) error {
 	anchor := cmp.Or(proven, n.Selected)
 	if anchor.IsZero() {
-		return fmt.Errorf("%w: %s", ErrNoKubelet, why)
+		return fmt.Errorf("%w: %s", ErrNoKubelet, why.Summary())
 	}
 	candidates := policy.Nearest(anchor, n.Kubelets.Minors())
 	if n.Kubelets.Usable(anchor) && !n.Kubelets.Usable(n.Selected) {
@@ -147,5 +140,5 @@ func (g Guard) fallBack(ctx context.Context, n observe.Node, proven kubever.Mino
 	if done || err != nil {
 		return err
 	}
-	return fmt.Errorf("%w: %s; and no other passes the checks", ErrNoKubelet, why)
+	return fmt.Errorf("%w: %s; and no other passes the checks", ErrNoKubelet, why.Summary())
 }

@@ -21,7 +21,7 @@ import (
 
 // holdFile is there from the beginning of a package transaction until its end has been seen to, across a
 // power cut too. While it is, systemd calls Hold before each start of the kubelet.
-const holdFile = paths.State + "/transaction.json"
+const holdFile = paths.Transaction
 
 // hold is the node as the transaction found it.
 type hold struct {

@@ -50,7 +50,7 @@ func (g Guard) FinalizeSnapshot(ctx context.Context, live Guard, veto bool) erro
 	var vetoed error
 	n, lookErr := live.look()
 	if veto && lookErr == nil && n.Joined && !maps.Equal(before.Kubelets, after.Kubelets) {
-		vetoed = g.veto(ctx, after)
+		vetoed = g.veto(ctx, g.packaged())
 	}
 	live.tellVeto(ctx, vetoed)
 	return cmp.Or(vetoed, err) // what would become of a node on a vetoed snapshot is only for the journal
@@ -87,31 +87,31 @@ func (g Guard) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
 
 // selecting checks and selects, in place of a switch.
 func (g Guard) selecting(ctx context.Context) attempt {
-	return func(target kubever.Minor, o engine.Options, _ string) (state.Outcome, error) {
-		build, why, err := g.judge(ctx, plan.Goal{Version: target.String()}, o)
+	return func(target kubever.Build, o engine.Options, _ finding.Finding) (state.Outcome, error) {
+		build, why, err := g.judge(ctx, goalOf(target, o), o)
 		if err != nil {
 			return state.Refused, fmt.Errorf("kubelet %s was not judged: %w", target, err)
 		}
-		if why != "" {
-			g.Reporter.Log(true, fmt.Sprintf("the new snapshot does not select kubelet %s: %s", target, why))
+		if why.ID != "" {
+			g.Reporter.Log(true, fmt.Sprintf("the new snapshot does not select kubelet %s: %s", target, why.Summary()))
 			return state.Refused, nil
 		}
-		return state.Selected, g.selectedInSnapshot(target, false, g.writeBuild(build))
+		return state.Selected, g.selectedInSnapshot(target.Minor, false, g.Select(build))
 	}
 }
 
 // refusal returns the first error that the checks find with a kubelet, or nothing.
-func (g Guard) refusal(ctx context.Context, target kubever.Minor, o engine.Options) (string, error) {
+func (g Guard) refusal(ctx context.Context, target kubever.Minor, o engine.Options) (finding.Finding, error) {
 	_, why, err := g.judge(ctx, plan.Goal{Version: target.String(), AsWritten: true}, o)
 	return why, err
 }
 
 // judge is refusal for any goal, with the build that it leads to.
-func (g Guard) judge(ctx context.Context, goal plan.Goal, o engine.Options) (kubever.Build, string, error) {
+func (g Guard) judge(ctx context.Context, goal plan.Goal, o engine.Options) (kubever.Build, finding.Finding, error) {
 	o.Drain, o.Fix = false, false
 	_, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(o))
 	first, _ := finding.FirstError(p.Findings)
-	return kubever.Build{Minor: p.Target, Pin: p.Pin}, first.Summary(), err
+	return kubever.Build{Minor: p.Target, Pin: p.Pin}, first, err
 }
 
 // selectedInSnapshot tells of a selection, unless writing it has failed.

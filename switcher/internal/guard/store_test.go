@@ -100,14 +100,14 @@ func TestPatchUpdateHasAWayBack(t *testing.T) {
 }
 
 func TestRemovedKubeletHasAWayBack(t *testing.T) {
-	withLoader(t, "the policy still takes another, and rollback the copy", func(m *machine) {
-		update(m, policy.Notify, changes{removes("1.33"), installs("1.34", 0)})
+	withLoader(t, "follow moves on, and rollback takes the copy", func(m *machine) {
+		update(m, policy.Follow, changes{removes("1.33"), installs("1.34", 0)})
 		m.On("1.34")
 		use(m, "rollback", state.Switched)
 		m.Equal(m.Runs(), "v1.33.0")
 	})
 	withLoader(t, "the other fails", func(m *machine) {
-		update(m, policy.Notify, changes{removes("1.33"), installs("1.34", 0), breaks("1.34")})
+		update(m, policy.Follow, changes{removes("1.33"), installs("1.34", 0), breaks("1.34")})
 		m.On("1.33")
 		m.Says(m.History(), "update 1.34 rolled-back")
 	})
@@ -133,10 +133,10 @@ func TestSystemUpdate(t *testing.T) {
 	type end struct{ runs, notice string }
 	for version, c := range map[string]struct{ notify, follow end }{
 		"v1.33.1": {end{"v1.33.0", "stays on its older kubelet"}, end{"v1.33.1", testtree.Absent}},
-		"v1.33.9": {end{"v1.33.0", "stays on its older kubelet"}, end{"v1.33.0", "gives up"}},
+		"v1.33.9": {end{"v1.33.0", "stays on its older kubelet"}, end{"v1.33.0", "1.33.9 died 4"}},
 		"v1.34.0": {end{"v1.33.0", "kubelet-switch use 1.34"}, end{"v1.34.0", testtree.Absent}},
 		"v1.35.0": {end{"v1.33.0", "too new"}, end{"v1.33.0", "too new"}},
-		"garbage": {end{"v1.33.0", "/usr/bin/kubelet reports garbage"}, end{"v1.33.0", "/usr/bin/kubelet reports garbage"}},
+		"garbage": {end{"v1.33.0", "/usr/bin/kubelet can't be used"}, end{"v1.33.0", "/usr/bin/kubelet can't be used"}},
 	} {
 		for p, want := range map[policy.Policy]end{policy.Off: {"v1.33.0", testtree.Absent}, policy.Notify: c.notify, policy.Follow: c.follow} {
 			t.Run(version+"/"+string(p), func(t *testing.T) {

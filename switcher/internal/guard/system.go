@@ -33,28 +33,13 @@ func (g Guard) SystemUpdate(ctx context.Context) (string, error) {
 		next = "The node follows if the checks pass"
 	}
 	now := cmp.Or(n.System.Version, "gone, or can't run")
+	if n.System.Silent {
+		now = "another kubelet, whose version is not known yet"
+	}
 	return fmt.Sprintf("kubelet-switch: %s is now %s. %s. See: kubelet-switch status", n.Layout.Path(n.Selected), now, next), g.HandOver(ctx, t)
 }
 
 // distributed returns the minors that the distribution has brought.
 func distributed(n observe.Node) []kubever.Minor {
 	return slices.DeleteFunc(slices.Clone(n.Kubelets), func(k inventory.Kubelet) bool { return k.Source == inventory.Store }).Minors()
-}
-
-// withStored adds the store's kubelets to those that may replace one. Another build of the same minor comes
-// first. But if that minor was removed on purpose, the copy that we kept of it is only the last resort.
-func withStored(n observe.Node, gone kubever.Minor, candidates []kubever.Minor) []kubever.Minor {
-	for _, m := range policy.Nearest(gone, n.Kubelets.Minors()) {
-		if !slices.Contains(candidates, m) {
-			candidates = append(candidates, m)
-		}
-	}
-	k, ok := n.Kubelets.Pick(gone.String())
-	switch {
-	case !ok || k.Pin == "" || slices.Contains(candidates, gone):
-		return candidates
-	case k.Kept && !slices.Contains(distributed(n), gone):
-		return append(candidates, gone)
-	}
-	return slices.Insert(candidates, 0, gone)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/launch"
@@ -103,6 +104,9 @@ func (g Guard) react(ctx context.Context, j engine.Job) error {
 	t.Before.Selected = chosen(t, st)
 	r := policy.React(t.Policy, t.Before, g.packaged())
 	try := g.switching(ctx, "update")
+	if r.Gone {
+		_ = g.KeepWayBack(ctx, st) // Tidy tells of a copy that can't be kept
+	}
 	var errs []error
 	if r.Enable {
 		errs = append(errs, units.Enable(g.Observer.Disk(), launch.UnitName), g.Systemd.Reload())
@@ -132,11 +136,7 @@ func (g Guard) restore(r policy.Reaction, t policy.Transaction, try attempt) err
 	if r.PutBack.IsZero() && (!started || !n.Kubelets.Usable(t.Before.Selected)) {
 		return nil
 	}
-	// It is the operator's own choice, so no check stands in its way.
-	o := g.Options
-	o.Force, o.Drain, o.Fix, o.Soak, o.NoRestart = true, false, false, 0, n.Runs(t.Before.Selected)
-	o.Rehearsal = string(plan.ConfigRehearsal)
-	_, err = try(t.Before.Selected, o, "")
+	_, err = try(kubever.Build{Minor: t.Before.Selected}, g.unchecked(n.Runs(t.Before.Selected)), finding.Finding{})
 	return err
 }
 

@@ -40,7 +40,7 @@ func TestPolicies(t *testing.T) {
 		"a newer kubelet": {changes{installs("1.34", 0)}, end{"", "kubelet-switch use 1.34"}, end{"update 1.34 switched", ""}},
 		"one too new":     {changes{installs("1.35", 0)}, end{"", "too new"}, end{"update 1.35 refused", "too new"}},
 		"a broken one": {
-			changes{installs("1.34", 0), breaks("1.34")}, end{"", "kubelet-switch use 1.34"}, end{"update 1.34 rolled-back", "the stand-in 1.34 gives up"},
+			changes{installs("1.34", 0), breaks("1.34")}, end{"", "kubelet-switch use 1.34"}, end{"update 1.34 rolled-back", "kubelet 1.34 died 4"},
 		},
 		"a newer one, with no API server": {changes{installs("1.34", 0), apiAway}, end{"", "not judged"}, end{"update 1.34 refused", "not judged"}},
 		"a patch update":                  {changes{installs("1.33", 1)}, end{"", "the old binary still runs"}, end{"update 1.33 switched", ""}},

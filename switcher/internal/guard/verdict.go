@@ -31,7 +31,7 @@ func verdictOn(snapshot uint64, st *state.State, err error) verdict {
 
 func (g Guard) giveVerdict(v verdict) {
 	data, _ := json.Marshal(v)
-	_ = g.Observer.Disk().Write(verdictFile, data, 0o644) // with none, the snapshot stays
+	_ = g.Observer.Disk().Write(verdictFile, data, 0o600) // with none, the snapshot stays
 }
 
 func (g Guard) verdict() (v verdict) {

@@ -21,7 +21,7 @@ var ErrVeto = errors.New("the new snapshot has no usable kubelet")
 // so does a kubelet that runs but harms a pod.
 func (g Guard) lenient() engine.Options {
 	o := g.Options
-	o.Ignore = []string{string(finding.APIUnreachable), string(finding.Rehearsal), string(finding.PodRejected), string(finding.PodRestart), string(finding.NewPod)}
+	o.Ignore = append([]string{string(finding.APIUnreachable), string(finding.Rehearsal)}, harmToPods...)
 	return o
 }
 
@@ -30,26 +30,42 @@ func (g Guard) veto(ctx context.Context, d policy.Disk) error {
 	if _, err := g.look(); err != nil {
 		return err
 	}
-	var reasons []string
+	var v vetoError
 	for _, k := range slices.Backward(d.Minors()) {
 		why, err := g.refusal(ctx, k, g.lenient())
-		if err != nil || why == "" {
+		if err != nil || why.ID == "" {
 			return err
 		}
-		reasons = append(reasons, why)
+		v = append(v, why)
 	}
-	return fmt.Errorf("%w: %s", ErrVeto, cmp.Or(strings.Join(reasons, "; "), "none is installed"))
+	return v
+}
+
+// vetoError is ErrVeto, with the first error of each kubelet.
+type vetoError []finding.Finding
+
+func (v vetoError) Error() string { return v.describe(finding.Finding.Summary) }
+
+func (vetoError) Unwrap() error { return ErrVeto }
+
+func (v vetoError) describe(word func(finding.Finding) string) string {
+	var reasons []string
+	for _, f := range v {
+		reasons = append(reasons, word(f))
+	}
+	return fmt.Sprintf("%v: %s", ErrVeto, cmp.Or(strings.Join(reasons, "; "), "none is installed"))
 }
 
 // tellVeto has the running system speak of a veto, since transactional-update takes one for "no change".
 // With none it takes the last one back.
-func (g Guard) tellVeto(ctx context.Context, veto error) {
-	if !errors.Is(veto, ErrVeto) {
+func (g Guard) tellVeto(ctx context.Context, err error) {
+	veto, vetoed := errors.AsType[vetoError](err)
+	if !vetoed {
 		g.Reporter.LiftVeto(ctx)
 		return
 	}
 	j := engine.NewJob(g.Options, plan.Goal{}, "update")
-	g.Reporter.Veto(ctx, j.ID, veto.Error())
+	g.Reporter.Veto(ctx, j.ID, veto.Error(), veto.describe(finding.Finding.Public))
 	// Whoever else holds the lock sends the Event as they end.
 	if unlock, err := g.Lock(ctx, j, false); err == nil {
 		defer unlock()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/child"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/sandbox"
 )
@@ -23,6 +24,20 @@ const BusyHint = "if the node is busy, try again with a longer --timeout"
 
 // Asker returns a program's version.
 type Asker func(ctx context.Context, program string) (string, error)
+
+// Within has each kubelet wait for its turn in a node's headroom, and asks none that does not fit.
+func (ask Asker) Within(room *headroom.Room) Asker {
+	return func(ctx context.Context, program string) (version string, err error) {
+		err = room.Run(ctx, headroom.ShortRun, func(ctx context.Context, _ int64) error {
+			version, err = ask(ctx, program)
+			return err
+		})
+		if errors.Is(err, headroom.ErrShort) {
+			return "", fmt.Errorf("was not asked for its version, since %w", err)
+		}
+		return version, err
+	}
+}
 
 // Collecting garbage is a sixth of a kubelet's start-up.
 var askEnv = []string{"GOGC=off", child.SystemPath}

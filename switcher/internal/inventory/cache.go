@@ -55,7 +55,7 @@ func (ks Kubelets) Recall(roots paths.Roots) {
 func (ks Kubelets) Remember(roots paths.Roots) {
 	c := cache{cacheFormat, map[string]cached{}}
 	for _, k := range ks {
-		if k.Version != "" && k.Problem == "" {
+		if k.Version != "" && k.Problem+k.Unasked == "" {
 			c.Kubelets[k.cacheKey()] = cached{k.ID, k.Version}
 		}
 	}

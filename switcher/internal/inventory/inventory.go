@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
 )
@@ -57,6 +58,8 @@ type Kubelet struct {
 	Problem     string // why it can't be used
 	// Silent means that Problem is only that it gave no answer in time.
 	Silent bool
+	// Unasked says why it was not run, if the node had no headroom for that. Nothing is known against it.
+	Unasked string
 }
 
 // Kubelets are in version order.
@@ -135,11 +138,16 @@ func (ks Kubelets) Probe(ctx context.Context, ask Asker, wanted ...kubever.Minor
 }
 
 func (k *Kubelet) accept(version string, err error) {
-	if err != nil {
-		k.Problem, k.Silent = err.Error(), errors.Is(err, ErrNoAnswer)
+	unasked := errors.Is(err, headroom.ErrShort)
+	if unasked && k.Source != System { // its name tells its minor
+		k.Version, k.Unasked = k.Pin, err.Error()
 		return
 	}
-	k.Version = version
+	if err != nil {
+		k.Problem, k.Silent = err.Error(), unasked || errors.Is(err, ErrNoAnswer)
+		return
+	}
+	k.Version, k.Unasked = version, ""
 	if k.Source == System { // only its answer tells what it is
 		k.Minor, k.Pin = kubever.Pinned(version).Minor, kubever.Pinned(version).Pin
 	}

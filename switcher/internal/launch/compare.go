@@ -10,10 +10,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/secret"
 )
-
-// Hidden stands for a value that may be a secret.
-const Hidden = "(hidden)"
 
 // Difference is a setting that is not as it was. From or To is nil where it is not set.
 type Difference struct {
@@ -25,8 +23,28 @@ type Difference struct {
 	finding.Source
 }
 
+// IsFlag reports whether the setting is among the kubelet's arguments.
+func (d Difference) IsFlag() bool { return strings.HasPrefix(d.Setting, "--") }
+
+// HideDifferences returns a copy without credentials.
+func HideDifferences(all []Difference, hide func(string) string) []Difference {
+	all = slices.Clone(all)
+	for i := range all {
+		d := &all[i]
+		d.Setting = hide(d.Setting)
+		for _, side := range []**string{&d.From, &d.To} {
+			if *side != nil {
+				*side = new(hide(**side))
+			}
+		}
+	}
+	return all
+}
+
 // key tells settings apart. A flag or a variable is the same one in whichever file it stands.
 type key struct{ file, name string }
+
+func (k key) isFlag() bool { return strings.HasPrefix(k.name, "--") }
 
 type value struct {
 	text   string
@@ -36,7 +54,7 @@ type value struct {
 
 func (v value) shown() *string {
 	if v.secret {
-		return new(Hidden)
+		return new(secret.Hidden)
 	}
 	return new(v.text)
 }
@@ -78,7 +96,7 @@ func (l Launch) values(unit Unit, skip []string) map[key]value {
 	for _, f := range l.Flags() {
 		k := key{name: "--" + strings.TrimPrefix(f.Name, "-")}
 		text := cmp.Or(f.Value, map[bool]string{true: `""`, false: "true"}[f.HasValue])
-		all[k] = value{strings.TrimPrefix(all[k].text+", "+text, ", "), f.Name == "manifest-url-header", f.Source}
+		all[k] = value{strings.TrimPrefix(all[k].text+", "+text, ", "), secret.IsName(k.name), f.Source}
 	}
 	for _, c := range l.Configs {
 		if c.root != nil {
@@ -101,7 +119,7 @@ func addLeaves(all map[key]value, parent Field) {
 		if f.Value.Kind == yaml.MappingNode {
 			addLeaves(all, f)
 		} else {
-			all[key{f.Source.File, name}] = value{flow(f.Value), strings.HasPrefix(name, "staticPodURLHeader."), f.Source}
+			all[key{f.Source.File, name}] = value{flow(f.Value), secret.IsName(name), f.Source}
 		}
 	}
 }

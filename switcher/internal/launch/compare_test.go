@@ -32,11 +32,3 @@ func TestCompare(t *testing.T) {
 		}
 	}
 }
-
-func TestHideValues(t *testing.T) {
-	env := []byte("KUBELET_PIN=v1.34.3\nTOKEN='two words'\nARGS=\"--header=Bearer:abc --key hunter22 --max-pods=5 --gone-flag\"\n")
-	got := HideValues(`"two words", Bearer:abc, hunter22, 5, v1.34.3, --gone-flag, http://me:pw@proxy/`, env)
-	if want := `"(hidden)", (hidden), (hidden), 5, v1.34.3, --gone-flag, http://(hidden)@proxy/`; got != want {
-		t.Errorf("got %s", got)
-	}
-}

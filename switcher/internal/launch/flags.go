@@ -93,6 +93,15 @@ func (e Entry) Key() string {
 	return strings.TrimSpace(key)
 }
 
+// WithArgs returns the launch with the arguments of a process in place of its own.
+func (l Launch) WithArgs(texts []string) Launch {
+	l.Args = make([]Arg, len(texts))
+	for i, text := range texts {
+		l.Args[i].Text = text
+	}
+	return l
+}
+
 // WithoutFlags returns the launch less some of its flags.
 func (l Launch) WithoutFlags(flags []Flag) Launch {
 	gone := make([]bool, len(l.Args))

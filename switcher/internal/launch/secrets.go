@@ -1,37 +1,41 @@
 package launch
 
 import (
-	"cmp"
-	"regexp"
-	"slices"
+	"net/netip"
 	"strings"
 
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/secret"
 )
 
-// HideValues takes the values of some environment files out of a text: those of the variables, and of the
-// flags in them. A kubelet's error may quote one, and any may be a secret.
-func HideValues(text string, envFiles ...[]byte) string {
-	const shortest = 6 // what is shorter is no secret, and is in any sentence
-	var values []string
-	for _, data := range envFiles {
-		for _, v := range Variables(data) {
-			values = append(values, v.Value)
-			for _, a := range v.Args {
-				word := a.Text
-				if strings.HasPrefix(word, "-") {
-					_, word, _ = strings.Cut(word, "=")
-				}
-				values = append(values, word)
-			}
+// NoteSecrets tells a set of all that may be a credential in the arguments, the environment and the configuration.
+func (l Launch) NoteSecrets(unit Unit, set *secret.Set) {
+	set.Read(l.Environ()...)
+	for _, c := range l.Configs {
+		set.Read(string(c.Data))
+	}
+	var inCredential bool
+	for _, a := range l.Args {
+		set.Read(a.Text)
+		// A credential's value may stand by itself, and falls into several words where it has lost its quotes.
+		if name, _, _ := strings.Cut(a.Text, "="); strings.HasPrefix(name, "-") {
+			inCredential = secret.IsName(name)
+		} else if inCredential {
+			set.Add(a.Text)
 		}
 	}
-	slices.SortFunc(values, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	for _, v := range values {
-		// A flag's name is no secret, though it may be all that a variable holds. Nor is the selection.
-		if len(v) >= shortest && !strings.HasPrefix(v, "-") && kubever.Pinned(v).IsZero() {
-			text = strings.ReplaceAll(text, v, Hidden)
+	for k, v := range l.values(unit, nil) {
+		if v.secret && !k.isFlag() && (secret.IsName(k.name) || isOpaque(v.text)) {
+			set.Add(v.text)
 		}
 	}
-	return regexp.MustCompile(`://[^/@\s]+@`).ReplaceAllLiteralString(text, "://"+Hidden+"@")
+}
+
+// isOpaque is true of a variable's value that is nothing which the node's other messages need to name, such as a
+// version, a path, a URL or a list of addresses. Whatever its variable is called, it may be a credential.
+func isOpaque(value string) bool {
+	const shortest = 8
+	_, notVersion := kubever.Parse(value)
+	_, notAddress := netip.ParseAddr(value)
+	return len(value) >= shortest && notVersion != nil && notAddress != nil && !strings.ContainsAny(value[:1], "/-") && !strings.Contains(value, "://") && !strings.Contains(value, ",")
 }

@@ -150,13 +150,13 @@ func (l adopted) foreign() finding.Finding {
 func (l adopted) stale(roots paths.Roots, beneath launch.Unit) finding.Finding {
 	unit, err := l.Unit(roots)
 	if err == nil && beneath.Program().Source.File == "" {
-		return finding.Config.Error("the distribution's " + launch.UnitName + " is gone, so systemd can start no kubelet").
+		return finding.Config.Error("the distribution's " + launch.UnitName + " is gone, so systemd can start no kubelet").Plain().
 			WithHint("install the distribution's kubelet again")
 	}
 	if err != nil || unit.SameArguments(beneath) && l.program.Kind != launch.Wrapper {
 		return finding.Finding{}
 	}
-	return finding.Config.Warning("the unit's own ExecStart has changed, and the kubelet still gets the old arguments, from " + dropIn).
+	return finding.Config.Warning("the unit's own ExecStart has changed, and the kubelet still gets the old arguments, from " + dropIn).Plain().
 		At(beneath.Program().Source).WithHint("to follow it, run: kubelet-switch install, and then kubelet-switch check")
 }
 

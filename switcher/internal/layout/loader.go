@@ -9,6 +9,7 @@ import (
 
 	"kubelet-switch/switcher/internal/files"
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
@@ -57,7 +58,7 @@ func disagreement(ctx context.Context, d files.Disk, s Selection, ask inventory.
 	} else {
 		program, _ := d.Roots.Resolve(loader)
 		version, err := ask(ctx, program)
-		if errors.Is(err, inventory.ErrNoAnswer) {
+		if errors.Is(err, inventory.ErrNoAnswer) || errors.Is(err, headroom.ErrShort) {
 			return []finding.Finding{finding.Binary.Error(loader + " " + err.Error() + ", so the kubelet that it starts is not known").WithHint(inventory.BusyHint)}
 		}
 		v, _ := kubever.Parse(version)

@@ -32,17 +32,23 @@ func (o *Observer) Credential(l launch.Launch, joined bool) string {
 
 // Client reaches the cluster as the kubelet does. A snapshot is judged with the live node's credential.
 func (o *Observer) Client(l launch.Launch, kubeconfig string) (*apiserver.Client, error) {
+	o.clientsMu.Lock()
+	defer o.clientsMu.Unlock()
+	return o.client(l, kubeconfig)
+}
+
+func (o *Observer) client(l launch.Launch, kubeconfig string) (*apiserver.Client, error) {
 	if c := o.clients[kubeconfig]; c != nil {
 		return c, nil
 	}
 	hostname, _ := os.Hostname()
 	access := apiserver.Access{
-		Roots: paths.Under(o.Roots.Data), Kubeconfig: kubeconfig, Plugins: o.Plugins, Env: l.LookupEnv, Transport: o.Transport,
+		Roots: paths.Under(o.Roots.Data), Kubeconfig: kubeconfig, Plugins: !o.Tree, Env: l.LookupEnv, Transport: o.Transport,
 		NodeName: strings.ToLower(cmp.Or(strings.TrimSpace(l.Get("hostname-override", "").Value), hostname)),
 	}
 	// Another's certificate doesn't name the node, but the kubelet's own may.
 	if own := l.Path("kubeconfig", "", paths.Kubeconfig); own != kubeconfig {
-		if c, err := o.Client(l, own); err == nil {
+		if c, err := o.client(l, own); err == nil {
 			access.NodeName = c.NodeName
 		}
 	}
@@ -58,7 +64,11 @@ func (o *Observer) Client(l launch.Launch, kubeconfig string) (*apiserver.Client
 }
 
 // ForgetClients has the credentials read again: the kubelet may have renewed its certificate.
-func (o *Observer) ForgetClients() { o.clients = nil }
+func (o *Observer) ForgetClients() {
+	o.clientsMu.Lock()
+	defer o.clientsMu.Unlock()
+	o.clients = nil
+}
 
 func (o *Observer) askCluster(ctx context.Context, l launch.Launch, kubeconfig string, q Questions) Cluster {
 	c := Cluster{Servers: q.Servers, Kubeconfig: kubeconfig}

@@ -2,9 +2,7 @@ package observe
 
 import (
 	"context"
-	"slices"
 
-	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/service"
 )
@@ -22,8 +20,9 @@ func Inputs(n Node) (inputs []string) {
 }
 
 // Drift rehearses the selected kubelet's next start, if that may differ from the running one's. It is nil otherwise.
+// n has been through ReadGood.
 func (o *Observer) Drift(ctx context.Context, n *Node) *Rehearsed {
-	if !n.Joined || n.Unit.State != service.Running || n.Unit.Process.PID == 0 || !n.Kubelets.Usable(n.Selected) || !o.changedSinceStart(*n) {
+	if !n.Joined || n.Unit.State != service.Running || n.Unit.Process.PID == 0 || !n.Kubelets.Usable(n.Selected) || !changedSinceStart(*n) {
 		return nil
 	}
 	if written, err := o.writtenUnit(); n.StaleUnit && err == nil { // the next boot goes by the files
@@ -34,18 +33,6 @@ func (o *Observer) Drift(ctx context.Context, n *Node) *Rehearsed {
 	return new(o.rehearse(ctx, *n, Start{Minor: n.Selected, Pin: n.Pin, Rehearse: n.Control.Own || n.Program.Kind != launch.Wrapper}))
 }
 
-func (o *Observer) changedSinceStart(n Node) bool {
-	return n.StaleUnit || len(n.Launch.Problems) > 0 || !n.Runs(n.Selected) || !sameArguments(n) || o.touchedSinceStart(n)
-}
-
-func sameArguments(n Node) bool {
-	return slices.Equal(n.Unit.Process.Args, launch.Texts(n.Launch.Args))
-}
-
-func (o *Observer) touchedSinceStart(n Node) bool {
-	// A drop-in that is gone shows in its folder.
-	return slices.ContainsFunc(slices.Concat(Inputs(n), n.Launch.EnvFiles, []string{n.Launch.Path("config-dir", "", "")}), func(file string) bool {
-		info, err := o.Roots.Stat(file)
-		return file != "" && err == nil && inventory.IDOf(info).Ctime >= n.Unit.Process.Started.UnixNano()
-	})
+func changedSinceStart(n Node) bool {
+	return n.StaleUnit || len(n.Launch.Problems) > 0 || !n.Runs(n.Selected) || n.Edited || n.MayBeEdited || n.touched
 }

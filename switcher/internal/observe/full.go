@@ -8,6 +8,7 @@ import (
 
 	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/fullrehearsal"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/judge"
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/paths"
@@ -21,6 +22,8 @@ type Full struct {
 	// NotRun says why the kubelet was not started. With NotHere, that is as it should be on such a node.
 	NotRun  string
 	NotHere bool
+	// NoHeadroom means that it was not started, or was ended, for lack of memory on the node.
+	NoHeadroom bool
 	judge.Outcome
 	// BadCheckpoints are those that it died on, and its words. Outcome is from a start without them.
 	BadCheckpoints map[string]string
@@ -81,6 +84,7 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 		full.Outcome, err = o.RunFully(ctx, spec)
 		if err != nil {
 			full.NotRun, full.NotHere = err.Error(), errors.Is(err, fullrehearsal.ErrNotHere)
+			full.NoHeadroom = errors.Is(err, headroom.ErrShort)
 			return full
 		}
 		file, named := judge.Checkpoint(full.Death, suspects)

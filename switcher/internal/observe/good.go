@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,6 +24,8 @@ type Good struct {
 	state.Good
 	// Edits bring it back. A file that has come since is nil.
 	Edits Edits
+	// Launch is what comes of them.
+	Launch launch.Launch
 }
 
 // Configuration is how the kubelet's files stand to those that it ran well on.
@@ -36,6 +37,14 @@ type Configuration struct {
 	Differences []launch.Difference
 	// Edited means that the running kubelet started with other settings than it would get now.
 	Edited bool
+	// MayBeEdited means that someone else started it, and the files differ from the last good ones. Their times say
+	// that it has read them, and a time proves nothing.
+	MayBeEdited bool
+
+	// start is what it started with, if that was noted. touched means that the files are no longer the
+	// same, byte for byte, or have been written since where that is all that is known.
+	start   state.Start
+	touched bool
 }
 
 // GoodFor returns the last good configuration of a minor.
@@ -58,39 +67,40 @@ func (o *Observer) ReadGood(n *Node) {
 		if !n.Joined || g.Member != o.member(g.Member.Kubeconfig, g.Member.Dir) {
 			continue
 		}
-		edits, then := o.bringingBack(*n, g)
+		edits, then := o.bringingBack(*n, g.Files)
 		for file := range edits {
 			o.readFile(n, file)
 		}
-		c.Good, c.Differences = append(c.Good, Good{g, edits}), launch.Compare(n.Definition, then, n.Launch, sysconfig.Key, sysconfig.PinKey)
+		c.Good, c.Differences = append(c.Good, Good{g, edits, then}), differences(*n, then)
 	}
 	if n.Unit.State == service.Running && n.Unit.Process.PID != 0 {
-		touched := o.touchedSinceStart(*n)
-		c.Edited = !sameArguments(*n) || touched && (len(c.Good) == 0 || len(c.Differences) > 0)
-		if !c.Edited && n.Unit.Process.Stable {
-			c.Differences = nil
-		}
+		o.compareWithStart(*n, &c)
 	}
 	n.Configuration = c
 }
 
+func differences(n Node, then launch.Launch) []launch.Difference {
+	return launch.Compare(n.Definition, then, n.Launch, sysconfig.Key, sysconfig.PinKey)
+}
+
 // bringingBack returns the edits that give the unit its last good files, and the launch that comes of them.
-func (o *Observer) bringingBack(n Node, g state.Good) (Edits, launch.Launch) {
+func (o *Observer) bringingBack(n Node, files map[string]state.File) (Edits, launch.Launch) {
 	edits := Edits{}
-	for file, kept := range g.Files {
+	for file, kept := range files {
 		edits[file] = kept.Data
 	}
 	resolve := func() launch.Launch { return launch.Resolve(paths.Overlay{Roots: o.Roots, Files: edits}, n.Definition) }
 	// The environment first, since it says which configuration is read.
 	for _, file := range resolve().EnvFiles {
-		edits[file] = g.Files[file].Data
+		edits[file] = files[file].Data
 	}
 	for _, c := range resolve().Configs {
 		if c.DropIn {
-			edits[c.Path] = g.Files[c.Path].Data
+			edits[c.Path] = files[c.Path].Data
 		}
 	}
 	then := resolve()
+	o.noteSecrets(n.Definition, then)
 	maps.DeleteFunc(edits, func(file string, data []byte) bool { return data != nil && !slices.Contains(startFiles(then), file) })
 	return edits, then
 }
@@ -101,24 +111,6 @@ func startFiles(l launch.Launch) []string {
 		files = append(files, c.Path)
 	}
 	return files
-}
-
-// StartedWith returns the files that the running kubelet started with. It is false if they have changed since.
-func (o *Observer) StartedWith(n Node) (state.Good, bool) {
-	g := state.Good{
-		Minor: n.Running(), Time: n.Now.UTC().Truncate(time.Second), Files: map[string]state.File{},
-		Member: o.member(n.Launch.Path("kubeconfig", "", ""), n.Launch.KubeletDir()),
-	}
-	for _, file := range startFiles(n.Launch) {
-		data, readErr := o.Roots.Read(file)
-		info, statErr := o.Roots.Stat(file)
-		if readErr != nil || statErr != nil {
-			return g, false
-		}
-		g.Files[file] = state.File{Data: data, Mode: info.Mode().Perm()}
-	}
-	// This comes last, so that it covers an edit while the files were read.
-	return g, !g.Minor.IsZero() && len(n.Launch.Problems) == 0 && sameArguments(n) && !o.touchedSinceStart(n)
 }
 
 func (o *Observer) member(kubeconfig, dir string) state.Member {

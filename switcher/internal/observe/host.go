@@ -3,6 +3,7 @@ package observe
 import (
 	"context"
 	"errors"
+	"net/netip"
 
 	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/files"
@@ -19,7 +20,9 @@ type Host interface {
 	Facts(kubeletDir string, cgroups ...string) *host.Facts
 	Runtime(ctx context.Context, socket string) *cri.Runtime
 	Containers(ctx context.Context, socket string) ([]cri.Container, error)
+	ImageFS(ctx context.Context, socket string) string
 	Healthz(ctx context.Context, url string) error
+	MissingNetwork(listens []netip.Addr, hasCluster bool) host.Missing
 	Follow(service.Process) verify.Process
 	BootID() string
 	BootedSnapshot() uint64
@@ -43,7 +46,13 @@ func (Live) Containers(ctx context.Context, socket string) ([]cri.Container, err
 	return cri.Containers(ctx, socket)
 }
 
+func (Live) ImageFS(ctx context.Context, socket string) string { return cri.ImageFS(ctx, socket) }
+
 func (Live) Healthz(ctx context.Context, url string) error { return host.Healthz(ctx, url) }
+
+func (Live) MissingNetwork(listens []netip.Addr, hasCluster bool) host.Missing {
+	return host.MissingNetwork(listens, hasCluster)
+}
 
 func (Live) Follow(p service.Process) verify.Process { return p }
 
@@ -69,12 +78,15 @@ type Offline struct{}
 
 func (Offline) Facts(string, ...string) *host.Facts          { return nil }
 func (Offline) Runtime(context.Context, string) *cri.Runtime { return nil }
+func (Offline) ImageFS(context.Context, string) string       { return "" }
 func (Offline) Healthz(context.Context, string) error        { return errors.ErrUnsupported }
 func (Offline) Follow(p service.Process) verify.Process      { return p }
 func (Offline) BootID() string                               { return "" }
 func (Offline) BootedSnapshot() uint64                       { return 0 }
 func (Offline) PendingSnapshot() *layout.Pending             { return nil }
 func (Offline) MissingHooks() []string                       { return nil }
+
+func (Offline) MissingNetwork([]netip.Addr, bool) host.Missing { return host.Missing{} }
 
 func (Offline) Containers(context.Context, string) ([]cri.Container, error) {
 	return nil, errors.ErrUnsupported

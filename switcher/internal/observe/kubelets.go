@@ -14,7 +14,7 @@ import (
 )
 
 // Store holds the node's stored kubelets.
-func (o *Observer) Store() store.Store { return store.Store{Roots: o.Roots} }
+func (o *Observer) Store() store.Store { return store.Store{Roots: o.Roots, Room: o.Room} }
 
 // Kubelets lists the distribution's and the store's. It runs only a system kubelet that it has not seen
 // before, since nothing else tells its minor. One that does not tell is left out, and only returned as system.

@@ -15,12 +15,14 @@ import (
 	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/files"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/rehearsal"
+	"kubelet-switch/switcher/internal/secret"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
 )
@@ -45,6 +47,8 @@ type Observer struct {
 	// RunFully is nil where the kubelets have no node to see.
 	RunFully FullRunner
 
+	// Room is set by StayWithin.
+	Room *headroom.Room
 	// Limit is the time that one run of a kubelet may take.
 	Limit    time.Duration
 	Progress func(step string)
@@ -54,13 +58,19 @@ type Observer struct {
 
 	// Kubeconfig is the credential to use in place of the kubelet's own.
 	Kubeconfig string
-	// Plugins allows a kubeconfig to run its credential plugin.
-	Plugins bool
+	// Tree means that the files are not this machine's. Their kubeconfig may run no credential plugin, and what a
+	// kubelet finds on this machine says nothing about them.
+	Tree bool
 	// Transport takes the place of the network, if it is set.
 	Transport http.RoundTripper
 
-	clients map[string]*apiserver.Client // by kubeconfig
-	system  inventory.Kubelet            // as it last answered
+	secretsMu  sync.Mutex
+	secrets    *secret.Set
+	unsearched []resolved
+
+	clientsMu sync.Mutex
+	clients   map[string]*apiserver.Client // by kubeconfig
+	system    inventory.Kubelet            // as it last answered
 }
 
 // Disk is the node's files.
@@ -89,6 +99,7 @@ func (o *Observer) Node(st *state.State) (n Node, err error) {
 		return n, err
 	}
 	n.Launch = launch.Resolve(o.Roots, n.Definition)
+	o.noteSecrets(n.Definition, n.Launch)
 	n.Program = o.program(n.Launch)
 	n.Control = o.Layout.Control(o.Roots, n.Program)
 	selected, why := o.selection(n.Launch, n.Control, n.System)

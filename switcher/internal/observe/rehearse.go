@@ -51,7 +51,7 @@ func (o *Observer) Rehearse(ctx context.Context, n *Node, target, back Start) (o
 func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed {
 	k, _ := n.Kubelets.Get(start.Build())
 	current, _ := n.Kubelets.Get(n.WayBack())
-	stage := rehearsal.Stage{Run: o.Run, Limit: o.Limit}
+	stage := rehearsal.Stage{Run: o.Run, Limit: o.Limit, OtherMachine: o.Tree}
 	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: n.Definition, GateDefault: stage.GateDefaults(ctx, current)}
 	input.Rehearse = func(l launch.Launch) rehearsal.Outcome {
 		if !start.Rehearse {

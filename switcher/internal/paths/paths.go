@@ -43,11 +43,13 @@ const (
 	// OtherStore is what Store links to where /var is mounted noexec.
 	OtherStore = "/opt/kubelet-switch/kubelets"
 	Seen       = "/var/lib/kubelet-switch/system"
-	Kept       = "/var/lib/kubelet-switch/kept"
-	Cache      = "/var/cache/kubelet-switch/inventory.json"
-	Run        = "/run/kubelet-switch"
-	Unguarded  = "/run/kubelet-switch/unguarded" // see the RPM spec
-	Notice     = "/run/motd.d/kubelet-switch"
+	// Transaction is there for as long as a package transaction holds the selection.
+	Transaction = "/var/lib/kubelet-switch/transaction.json"
+	Kept        = "/var/lib/kubelet-switch/kept"
+	Cache       = "/var/cache/kubelet-switch/inventory.json"
+	Run         = "/run/kubelet-switch"
+	Unguarded   = "/run/kubelet-switch/unguarded" // see the RPM spec
+	Notice      = "/run/motd.d/kubelet-switch"
 )
 
 // Programs are the places where install may put this program, the best first.
@@ -86,7 +88,19 @@ func (r Roots) place(path string) string {
 }
 
 // Resolve follows every symlink in a node's path. The path need not exist.
-func (r Roots) Resolve(path string) (string, error) {
+func (r Roots) Resolve(path string) (string, error) { return r.walk(path, func(string) {}) }
+
+// Trail describes each folder and symlink that a path leads through, and the file at its end, as far as they exist.
+func (r Roots) Trail(path string) (entries []fs.FileInfo) {
+	_, _ = r.walk(path, func(entry string) { // a loop of links has a trail too
+		if info, err := os.Lstat(entry); err == nil {
+			entries = append(entries, info)
+		}
+	})
+	return entries
+}
+
+func (r Roots) walk(path string, visit func(entry string)) (string, error) {
 	const maxLinks = 40 // as the kernel
 	done, links := "/", 0
 	for rest := path; rest != ""; {
@@ -94,6 +108,7 @@ func (r Roots) Resolve(path string) (string, error) {
 		part, rest, _ = strings.Cut(rest, "/")
 		next := filepath.Join(done, part)
 		if part != "" && part != "." && part != ".." {
+			visit(r.place(next))
 			if target, err := os.Readlink(r.place(next)); err == nil {
 				if links++; links > maxLinks {
 					return "", &fs.PathError{Op: "open", Path: path, Err: syscall.ELOOP}

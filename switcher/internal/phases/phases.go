@@ -44,6 +44,9 @@ type Disk interface {
 // Kubelet is the unit, and what it runs.
 type Kubelet interface {
 	Selected() (kubever.Build, error)
+	Select(kubever.Build) error
+	// Held reports whether a package transaction holds the selection, so that a change of it is a package's.
+	Held() bool
 	Status() (service.Status, error)
 	Stop() error
 	Restart() error
@@ -60,7 +63,9 @@ type Kubelet interface {
 // Cluster moves the pods.
 type Cluster interface {
 	Drain(ctx context.Context, d state.Drain, evicted func(pod string)) error
-	Uncordon(context.Context) error
+	// ReleaseCordon lifts the cordon of Drain, or with keep leaves it to the operator.
+	ReleaseCordon(ctx context.Context, keep bool) error
+	NodeName() string
 }
 
 // Switch advances State.Current. The caller holds the lock.
@@ -74,6 +79,8 @@ type Switch struct {
 	Workload func() string
 	// Announce tells the world of a switch that has ended.
 	Announce func(*state.Record)
+	// Hide takes the credentials out of a text.
+	Hide     func(string) string
 	Progress func(step string)
 	// Boot is this boot's id.
 	Boot string
@@ -107,7 +114,7 @@ func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 		case errors.Is(err, service.ErrShuttingDown):
 			return nil, err
 		case err != nil && ctx.Err() != nil:
-			s.fail(errors.New("interrupted"), true)
+			s.fail(plainError("interrupted"), true)
 		case err != nil:
 			failure, verified := errors.AsType[*verify.Failure](err)
 			s.fail(err, !verified || failure.Blameless)
@@ -131,12 +138,12 @@ func (s *Switch) resume() {
 	case r.Phase == state.Ended:
 	case r.Resumes > 2*maxResumes:
 		s.revertFiles()
-		s.giveUp(errors.New("it was cut short too often"))
+		s.giveUp(plainError("it was cut short too often"))
 	case r.Phase == state.Undoing:
 	case r.Resumes > maxResumes:
-		s.fail(errors.New("the switch was cut short too often"), true)
+		s.fail(plainError("the switch was cut short too often"), true)
 	case (r.Phase == state.Written || r.Phase == state.Verifying) && selected != r.Target():
-		s.fail(fmt.Errorf("the switch was cut short, and %s is no longer selected", r.Target()), true)
+		s.fail(plainError("the switch was cut short, and "+r.Target().String()+" is no longer selected"), true)
 	}
 }
 
@@ -179,6 +186,7 @@ func (s *Switch) prepare(ctx context.Context) error {
 			return err
 		}
 		r.Aborted, r.Denied, r.Error = true, errors.Is(err, fs.ErrPermission), err.Error()
+		r.PublicError = "a file could not be written"
 		s.end(state.Refused)
 		return nil
 	}
@@ -200,6 +208,7 @@ func (s *Switch) prepare(ctx context.Context) error {
 		}
 		if err != nil {
 			r.Error = fmt.Sprintf("the drain did not end in %s: %v", r.Timeout, err)
+			r.PublicError = fmt.Sprintf("the drain did not end in %s", r.Timeout)
 			r.Findings = slices.Insert(r.Findings, 0, finding.Drain.Error(r.Error).WithHint("make room for the pod elsewhere, loosen its disruption budget, or raise --timeout"))
 			s.end(state.Refused)
 			return nil
@@ -242,15 +251,27 @@ func (s *Switch) finish(ctx context.Context) {
 		s.Disk.Discard(path)
 	}
 	if r.Drain != nil {
-		s.Progress("uncordoning")
-		err := s.Cluster.Uncordon(ctx)
-		st.Cordoned = err != nil
-		if st.Cordoned {
-			r.Findings = append(r.Findings, finding.Drain.Warning("the node may still be cordoned: "+err.Error()).WithHint("it is lifted once the API server answers; or run kubectl uncordon"))
-		}
+		s.releaseCordon(ctx)
 	}
+	r.Hide(s.Hide)
 	st.Conclude()
 	_ = s.Store.Append(r.Entry) // on a full disk the journal still has it
 	s.Announce(r)
 	_ = s.Store.Save(st)
+}
+
+// releaseCordon lets no pod be scheduled to a node that needs manual repair.
+func (s *Switch) releaseCordon(ctx context.Context) {
+	r := s.r
+	keep := r.Outcome == state.Failed
+	if !keep {
+		s.Progress("uncordoning")
+	}
+	err := s.Cluster.ReleaseCordon(ctx, keep)
+	s.State.Cordoned = err != nil
+	if keep {
+		s.note(finding.StaysCordoned(s.Cluster.NodeName()))
+	} else if err != nil {
+		s.note(finding.Drain.Warning("the node may still be cordoned: " + err.Error()).WithHint("it is lifted once the API server answers; or run kubectl uncordon"))
+	}
 }

@@ -203,7 +203,7 @@ func TestAnotherEditSurvivesTheUndo(t *testing.T) {
 		{"before the write", "Drain 1", paths.KubeadmFlags, "B=1\n" + oldFlags, oldSysconfig, "B=1\n" + oldFlags, "1.33"},
 		{"another line", "Restart 1", testtree.Sysconfig, newSysconfig + "B=1\n", oldSysconfig + "B=1\n", oldFlags, "1.33"},
 		{"the same line", "Restart 1", paths.KubeadmFlags, "A=\"--node-ip=::1 -v=4\"\n", oldSysconfig, "A=\"--container-runtime=remote --node-ip=::1 -v=4\"\n", "1.33"},
-		{"a third kubelet", "Restart 1", testtree.Sysconfig, "KUBELET_VER=1.35\n", "KUBELET_VER=1.35\n", oldFlags, "1.35"},
+		{"a third kubelet", "Restart 1", testtree.Sysconfig, "KUBELET_VER=1.35\nB=1\n", "KUBELET_VER=1.33\nB=1\n", oldFlags, "1.33"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			n := newNode(t)

@@ -12,6 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/secret"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
 	"kubelet-switch/switcher/internal/sysconfig"
@@ -229,9 +230,21 @@ func (n *node) Drain(ctx context.Context, _ state.Drain, _ func(string)) error {
 	})
 }
 
-func (n *node) Uncordon(ctx context.Context) error {
+func (n *node) Held() bool { return false }
+
+func (n *node) NodeName() string { return "node1" }
+
+func (n *node) Select(b kubever.Build) error {
+	return n.step("Select", func() error {
+		data, err := sysconfig.Select([]byte(n.read(testtree.Sysconfig)), b)
+		n.write(testtree.Sysconfig, string(data))
+		return err
+	})
+}
+
+func (n *node) ReleaseCordon(ctx context.Context, keep bool) error {
 	return n.step("Uncordon", func() error {
-		n.cordoned = n.cordoned && ctx.Err() != nil
+		n.cordoned = n.cordoned && (keep || ctx.Err() != nil)
 		return ctx.Err()
 	})
 }
@@ -266,7 +279,7 @@ func (n *node) work(ctx context.Context, resumed bool) (err error) {
 	s := Switch{
 		State: n.load(), Store: n, Disk: n, Kubelet: n, Cluster: n, Boot: fmt.Sprint(n.boots), Resumed: resumed,
 		Workload: func() string { return "pods" }, Progress: func(string) {},
-		Announce: func(r *state.Record) { n.announced = append(n.announced, r.Outcome) },
+		Hide: secret.Hide, Announce: func(r *state.Record) { n.announced = append(n.announced, r.Outcome) },
 	}
 	_, err = s.Advance(ctx)
 	return err

@@ -1,6 +1,7 @@
 package phases
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,15 +27,30 @@ func (s *Switch) prove(ctx context.Context) error {
 	}
 	switch {
 	case (failed || err == nil) && !s.Kubelet.Installed(r.Target()):
-		return fmt.Errorf("kubelet %s was removed in mid-switch", r.Target())
+		return plainError("kubelet " + r.Target().String() + " was removed in mid-switch")
 	case err == nil:
 		s.tally(ctx)
+		if err := s.stillSelected(); err != nil {
+			return err
+		}
 		s.end(state.Switched)
 		return nil
 	case failed && r.Checkpoints.SetAside && s.setAside(s.Kubelet.LastError(r.Failed)):
 		return s.reach(state.Written)
 	}
 	return err
+}
+
+// stillSelected is nil if the kubelet's next start runs the target too.
+func (s *Switch) stillSelected() error {
+	selected, _ := s.Kubelet.Selected() // one that can't be read is none
+	switch {
+	case selected == s.r.Target():
+		return nil
+	case s.Kubelet.Held():
+		return s.Kubelet.Select(s.r.Target())
+	}
+	return plainError("someone changed the selection to " + cmp.Or(selected.String(), "none") + " during the switch")
 }
 
 // bringUp restarts the unit on the given checkpoints, calls started, and verifies the kubelet. One that

@@ -14,9 +14,23 @@ import (
 	"kubelet-switch/switcher/internal/verify"
 )
 
+// plainError is made only of our own words and versions, so it may leave the node.
+type plainError string
+
+func (e plainError) Error() string { return string(e) }
+
+// public says why a step failed, without quoting a kubelet or a file.
+func public(err error) string {
+	if failure, ok := errors.AsType[*verify.Failure](err); ok {
+		return failure.Summary
+	}
+	plain, _ := errors.AsType[plainError](err)
+	return cmp.Or(string(plain), "a step of the switch could not be taken")
+}
+
 // fail turns the switch round. From here on a record that can't be saved stops nothing.
 func (s *Switch) fail(cause error, blameless bool) {
-	s.r.Error, s.r.Blameless = cause.Error(), blameless
+	s.r.Error, s.r.PublicError, s.r.Blameless = cause.Error(), public(cause), blameless
 	if s.r.Failed == "" && s.r.Restart {
 		// After a crash the unit may run the old kubelet again, which the undo can keep.
 		if status, _ := s.Kubelet.Status(); !s.Resumed || status.Process.Is(s.r.Target()) {
@@ -34,6 +48,7 @@ func (s *Switch) fail(cause error, blameless bool) {
 
 func (s *Switch) giveUp(cause error) {
 	s.r.Error += "; the undo failed too: " + cause.Error()
+	s.r.PublicError += "; the undo failed too: " + public(cause)
 	s.end(state.Failed)
 }
 
@@ -74,7 +89,22 @@ func (s *Switch) revert(changes []state.Change) (errs []error) {
 	return errs
 }
 
-// undo puts the files back, and the kubelet that they select: after someone else's edit that may be a third.
+// overruleSelection keeps the undo from starting a third kubelet, which someone has selected during the switch and
+// no check has seen.
+func (s *Switch) overruleSelection() {
+	r := s.r
+	back := r.RollbackTarget()
+	theirs, _ := s.Kubelet.Selected()
+	if theirs == r.Target() || theirs == back || !s.Kubelet.Installed(back) || s.Kubelet.Select(back) != nil {
+		return
+	}
+	if now, _ := s.Kubelet.Selected(); now == back && !theirs.IsZero() {
+		s.note(finding.Rollback.Warning(fmt.Sprintf("kubelet %s was selected during the switch and has passed no check, so the undo selected %s again", theirs, back)).
+			WithHint("to move to it: kubelet-switch use " + theirs.String()))
+	}
+}
+
+// undo reverts the files, and restarts the rollback target.
 func (s *Switch) undo(ctx context.Context) error {
 	r := s.r
 	if gone := s.lostWayBack(); !gone.IsZero() {
@@ -83,6 +113,9 @@ func (s *Switch) undo(ctx context.Context) error {
 	}
 	s.Progress("undoing: " + r.Error)
 	r.Runs, r.Allocatable = state.Proven{}, nil
+	if r.Restart && !s.untouched() {
+		s.overruleSelection()
+	}
 	err := errors.Join(s.revertFiles()...)
 	if err == nil && r.Restart && !s.untouched() {
 		err = s.bringBack(ctx)
@@ -98,6 +131,7 @@ func (s *Switch) undo(ctx context.Context) error {
 		s.end(state.RolledBack)
 	case failed && failure.Down != "":
 		r.Error += fmt.Sprintf("; kubelet %s runs again, but %s", r.Runs.Minor, failure.Down)
+		r.PublicError += fmt.Sprintf("; kubelet %s runs again, but a static pod is down", r.Runs.Minor)
 		s.end(state.Failed)
 	case failed:
 		s.giveUp(withLastError(err, s.Kubelet.LastError(failure.Invocation)))
@@ -110,7 +144,7 @@ func (s *Switch) undo(ctx context.Context) error {
 // lostWayBack returns the kubelet that an undo needs, if that is gone while the target is selected and runs.
 func (s *Switch) lostWayBack() kubever.Build {
 	r := s.r
-	back := cmp.Or(kubever.Build{Minor: r.Back, Pin: r.BackPin}, r.Origin())
+	back := r.RollbackTarget()
 	if !r.Restart || back.IsZero() || back == r.Target() || s.Kubelet.Installed(back) {
 		return kubever.Build{}
 	}
@@ -131,11 +165,12 @@ func (s *Switch) stay(ctx context.Context, why string) {
 	s.tally(ctx)
 	if !well {
 		r.Error += "; " + why
+		r.PublicError += "; " + why
 		s.end(state.Failed)
 		return
 	}
 	r.Findings = append(r.Findings, finding.Rollback.Warning("the switch was to be undone ("+r.Error+"), but "+why))
-	r.Error, r.Blameless = "", false
+	r.Error, r.PublicError, r.Blameless = "", "", false
 	s.end(state.Switched)
 }
 
@@ -153,8 +188,11 @@ func (s *Switch) restoreOrRetry(ctx context.Context) (err error) {
 
 // untouched reports whether the unit still is as the switch found it.
 func (s *Switch) untouched() bool {
+	if s.r.Started || !s.r.Blameless {
+		return false
+	}
 	status, err := s.Kubelet.Status()
-	return err == nil && status.Invocation == s.r.Original && status.State != service.Stopped && !status.Starting && !s.r.Started && s.r.Blameless
+	return err == nil && status.Invocation == s.r.Original && status.State != service.Stopped && !status.Starting
 }
 
 func (s *Switch) restore(ctx context.Context) error {

@@ -23,13 +23,16 @@ func pick(n observe.Node, version string) (kubever.Build, []finding.Finding) {
 	switch {
 	case !ok && hasMinor:
 		return kubever.Build{Minor: want.Minor}, []finding.Finding{
-			finding.NotInstalled.Error(fmt.Sprintf("kubelet %s.%d is not installed; %s is %s", want.Minor, want.Patch, other.Path, cmp.Or(other.Version, other.Pin))).
+			finding.NotInstalled.Error(fmt.Sprintf("kubelet %s.%d is not installed; %s is %s", want.Minor, want.Patch, other.Path, cmp.Or(other.Version, other.Pin))).Plain().
 				WithHint(fmt.Sprintf("add --add to download it, or ask for %s", want.Minor)),
 		}
 	case !ok:
 		return kubever.Build{Minor: want.Minor}, Installed(n, kubever.Build{Minor: want.Minor})
 	}
 	found := Installed(n, k.Build())
+	if want.HasPatch && k.Version == "" && k.Unasked != "" {
+		found = append(found, finding.Binary.Error(k.Path+" "+k.Unasked).WithHint(fmt.Sprintf("free some memory, or ask for %s", want.Minor)))
+	}
 	for _, broken := range n.Kubelets {
 		if found == nil && !want.HasPatch && broken.Minor == k.Minor && broken.Problem != "" {
 			found = append(found, finding.Binary.Warning(fmt.Sprintf("%s %s, so kubelet %s is taken", broken.Path, broken.Problem, k.Build())))
@@ -55,9 +58,9 @@ func Installed(n observe.Node, want kubever.Build) []finding.Finding {
 	}
 	switch {
 	case !ok && want.Pin != "":
-		return []finding.Finding{finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store", want)).WithHint("get it: kubelet-switch add " + want.String())}
+		return []finding.Finding{finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store", want)).Plain().WithHint("get it: kubelet-switch add " + want.String())}
 	case !ok:
-		return []finding.Finding{finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not installed; installed: %s", want, kubever.Join(n.Kubelets.Minors()))).
+		return []finding.Finding{finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not installed; installed: %s", want, kubever.Join(n.Kubelets.Minors()))).Plain().
 			WithHint("install it: " + n.Layout.Command(layout.InstallKubelet, want.Minor))}
 	case k.Silent:
 		return []finding.Finding{finding.Binary.Error(k.Path + " " + k.Problem).WithHint(inventory.BusyHint)}
@@ -74,18 +77,18 @@ func Begin(n observe.Node) []finding.Finding {
 	if !n.Control.Own || n.Selected.IsZero() {
 		return nil
 	}
-	return []finding.Finding{finding.Sysconfig.Info("kubelet.service starts " + n.System.Path + " itself, so no other kubelet can be selected, and updates are not guarded").WithHint(beginHint)}
+	return []finding.Finding{finding.Sysconfig.Info("kubelet.service starts " + n.System.Path + " itself, so no other kubelet can be selected, and updates are not guarded").Plain().WithHint(beginHint)}
 }
 
 // startable refuses a build that the unit would not start, whatever is selected.
 func startable(n observe.Node, target kubever.Build) []finding.Finding {
 	switch {
 	case n.Control.Own && target != n.Selection() && n.Kubelets.Has(target):
-		return []finding.Finding{finding.Sysconfig.Error(fmt.Sprintf("kubelet.service starts %s itself, so kubelet %s can't be selected", n.System.Path, target)).WithHint(beginHint)}
+		return []finding.Finding{finding.Sysconfig.Error(fmt.Sprintf("kubelet.service starts %s itself, so kubelet %s can't be selected", n.System.Path, target)).Plain().WithHint(beginHint)}
 	case n.Control.Own:
 		return Begin(n)
 	case target.Pin != "" && !n.Control.Pins:
-		return []finding.Finding{finding.Sysconfig.Error(fmt.Sprintf("kubelet %s is in the store, and the loader %s starts only packages", target, n.Layout.Loader())).
+		return []finding.Finding{finding.Sysconfig.Error(fmt.Sprintf("kubelet %s is in the store, and the loader %s starts only packages", target, n.Layout.Loader())).Plain().
 			WithHint("put ours in its place: kubelet-switch install")}
 	}
 	return nil

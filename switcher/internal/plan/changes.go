@@ -39,9 +39,16 @@ func (d *draft) planFiles() {
 		}
 		if !files.Same(c.Before, c.After) {
 			d.Changed = true
-			d.Diff += udiff.Unified(c.Path, c.Path, string(c.Before), string(c.After))
+			d.Diff += changedLines(c)
 		}
 	}
+}
+
+// changedLines is a unified diff with no context, since the lines around an edit are where credentials stand.
+func changedLines(c state.Change) string {
+	before := string(c.Before)
+	diff, _ := udiff.ToUnified(c.Path, c.Path, before, udiff.Lines(before, string(c.After)), 0) // it fails only on edits of another text
+	return diff
 }
 
 // Selection is the one change that selects a kubelet. The finding says why there is none.
@@ -131,7 +138,7 @@ func wayBackEdits(n observe.Node, target kubever.Build) observe.Edits {
 func lastSwitchReversed(n observe.Node, unattended bool) (target kubever.Build, edits observe.Edits, found []finding.Finding) {
 	r := n.State.Reversible
 	if r == nil {
-		return target, nil, []finding.Finding{finding.Rollback.Error("there is no switch to reverse").WithHint("name the kubelet: kubelet-switch use VERSION")}
+		return target, nil, []finding.Finding{finding.Rollback.Error("there is no switch to reverse").Plain().WithHint("name the kubelet: kubelet-switch use VERSION")}
 	}
 	target = r.Origin()
 	if kept := kubever.Pinned(r.FromVersion); !n.Kubelets.Has(target) && n.Kubelets.Has(kept) && n.Control.Pins {
@@ -141,7 +148,7 @@ func lastSwitchReversed(n observe.Node, unattended bool) (target kubever.Build, 
 		edits, found = reversed(n, r)
 	}
 	if r.Trigger == RollbackTrigger {
-		f := finding.Rollback.Warning(fmt.Sprintf("the last switch was a rollback itself, so this one goes forward again, to %s", target))
+		f := finding.Rollback.Warning(fmt.Sprintf("the last switch was a rollback itself, so this one goes forward again, to %s", target)).Plain()
 		if unattended {
 			f = f.As(finding.Error).WithHint("if that is meant, run: kubelet-switch use " + target.String())
 		}

@@ -86,7 +86,10 @@ func NextStart(n observe.Node, r observe.Rehearsed) []finding.Finding {
 	var found []finding.Finding
 	for _, f := range slices.Concat(unit, complaints(r), unsaid(n, r), StaleCheckpoints(n, r.Launch)) {
 		if f.Severity == finding.Error {
-			f.Message = "the kubelet could not start again: " + f.Message
+			const lead = "the kubelet could not start again: "
+			f.Message = lead + f.Message
+			found = append(found, f.Publicly(lead+f.Public()))
+		} else if r.Said.Skipped && f.ID == finding.Rehearsal {
 			found = append(found, f)
 		}
 	}

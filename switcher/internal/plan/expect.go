@@ -21,12 +21,12 @@ func hashChanges(from, to kubever.Minor) bool {
 	return !from.IsZero() && from.Before(newHashSince) != to.Before(newHashSince)
 }
 
-// restartsAll warns of the one move that is known to restart containers.
-func restartsAll(n observe.Node, target kubever.Minor) []finding.Finding {
-	if len(n.Containers) == 0 || !hashChanges(n.Current(), target) {
-		return nil
+// addRestartOfAll warns of the one move that is known to restart containers.
+func (d *draft) addRestartOfAll() {
+	if len(d.node.Containers) > 0 && hashChanges(d.From, d.Target) {
+		d.harm.Restarted = len(d.node.Containers)
+		d.add(finding.Workload.Warning(fmt.Sprintf("every container restarts in a move from %s to %s, those of DaemonSets and static pods too", d.From, d.Target)).Plain())
 	}
-	return []finding.Finding{finding.Workload.Warning(fmt.Sprintf("every container restarts in a move from %s to %s, those of DaemonSets and static pods too", n.Current(), target))}
 }
 
 // AtBoot is what a kubelet must show after a boot. Ready is left out, since that waits for more than the kubelet.
@@ -46,8 +46,8 @@ func (d *draft) expect() state.Expect {
 	e.Socket, _ = cri.Socket(d.target.Launch.Endpoint())
 	e.Containers, e.Foreseen = Listed(n.Containers), d.foreseen()
 	for _, c := range n.Containers {
-		// One that has only just started may be crash-looping.
-		if c.Static && n.Now.Sub(c.Created) >= service.StableAfter {
+		// One that has only just started may be crash-looping. One from the future is from before the clock was set back.
+		if c.Static && n.Now.Sub(c.Created).Abs() >= service.StableAfter {
 			e.StaticContainers = append(e.StaticContainers, c.Name)
 		}
 		if d.mayRestart(path.Dir(c.Name)) {

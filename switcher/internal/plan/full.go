@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/judge"
 	"kubelet-switch/switcher/internal/kubelog"
 	"kubelet-switch/switcher/internal/kubever"
@@ -30,7 +31,7 @@ var cgroupV2Since = kubever.V1(19)
 // or a switch that is refused anyway, is not worth the node's time. Nor is a switch that has nothing to do.
 func WantsFull(n observe.Node, rules Rules, target observe.Rehearsed, p Plan) bool {
 	matters := p.Changed || !rules.Acts
-	return rules.Rehearsal == FullRehearsal && target.Rehearse && p.OK && matters && finding.OK(append(complaints(target), unsaid(n, target)...))
+	return rules.Rehearsal == FullRehearsal && target.Rehearse && !target.Said.Skipped && p.OK && matters && finding.OK(append(complaints(target), unsaid(n, target)...))
 }
 
 // predicted reports whether the full rehearsal came as far as the pods.
@@ -41,7 +42,7 @@ func (d *draft) predicted() bool {
 
 // addFull adds what the full rehearsal found.
 func (d *draft) addFull() {
-	if d.target.Rehearse {
+	if d.target.Rehearse && !d.target.Said.Skipped {
 		d.Rehearsal = ConfigRehearsal
 	}
 	full := d.target.Full
@@ -54,6 +55,9 @@ func (d *draft) addFull() {
 	case full.BadCredential != "":
 	case full.NotHere:
 		d.add(finding.Rehearsal.Info(notRun))
+	case full.NoHeadroom:
+		d.add(finding.Rehearsal.Warning(notRun).Publicly("there was no full rehearsal, since the node has too little memory above its eviction threshold").
+			WithHint(headroom.Hint + "; or add --rehearsal config"))
 	case full.NotRun != "":
 		d.add(finding.Rehearsal.Warning(notRun).WithHint("fix the cause, or add --rehearsal config"))
 	case full.Doubt != "":
@@ -80,7 +84,7 @@ func (d *draft) addStart(full *observe.Full) {
 	if full.CurrentToo {
 		message += d.thereAlready()
 	}
-	f := judge.Subject(full.Death).Error(message).At(d.blame(full.Death)).WithHint("correct what it names")
+	f := judge.Subject(full.Death).Error(message).Publicly(fmt.Sprintf("kubelet %s dies as it starts", d.Target)).At(d.blame(full.Death)).WithHint("correct what it names")
 	if d.Target.Before(cgroupV2Since) { // its own words don't say so
 		f = finding.Cgroup.Error(fmt.Sprintf("kubelet %s can't run on cgroup v2, which this node uses: %s", d.Target, kubelog.Short(full.Death))).
 			WithHint("choose " + cgroupV2Since.String() + " or newer, or boot with systemd.unified_cgroup_hierarchy=0")

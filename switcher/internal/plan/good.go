@@ -81,11 +81,16 @@ func (d *draft) keepAside(lastGood []state.Change) {
 
 // Unapplied names restart where the running kubelet has not seen an edit.
 func Unapplied(n observe.Node) []finding.Finding {
-	if !n.Edited || !n.Runs(n.Selected) {
-		return nil
+	switch {
+	case !n.Runs(n.Selected):
+	case n.Edited:
+		return []finding.Finding{finding.Config.Info("the kubelet's settings have changed since it started").
+			WithHint("to apply them, with all checks and an undo: kubelet-switch restart")}
+	case n.MayBeEdited:
+		return []finding.Finding{finding.Config.Info("the kubelet's settings differ from the last good configuration, and kubelet-switch did not see it start on them").
+			WithHint("to verify them and keep them as the last good configuration: kubelet-switch restart")}
 	}
-	return []finding.Finding{finding.Config.Info("the kubelet's settings have changed since it started").
-		WithHint("to apply them, with all checks and an undo: kubelet-switch restart")}
+	return nil
 }
 
 // lastResort says what an undo does if the old kubelet can't start on the files. faults are why it could not.

@@ -44,7 +44,7 @@ func Start(n observe.Node, k kubever.Minor, l launch.Launch) []finding.Finding {
 func cgroupVersion(n observe.Node, k kubever.Minor, l launch.Launch) []finding.Finding {
 	fail := l.Get("fail-cgroupv1", "failCgroupV1")
 	if n.Host.CgroupVersion == 1 && !k.Before(failCgroupV1Since) && fail.Bool(!k.Before(noCgroupV1Since)) {
-		return []finding.Finding{finding.Cgroup.Error(fmt.Sprintf("kubelet %s refuses cgroup v1, which this node uses", k)).At(fail.Source).
+		return []finding.Finding{finding.Cgroup.Error(fmt.Sprintf("kubelet %s refuses cgroup v1, which this node uses", k)).Plain().At(fail.Source).
 			WithHint("boot with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false")}
 	}
 	return nil
@@ -77,7 +77,7 @@ func runtime(n observe.Node, k kubever.Minor, l launch.Launch) []finding.Finding
 		if n.Host.Docker {
 			return nil
 		}
-		return []finding.Finding{finding.Runtime.Error(fmt.Sprintf("kubelet %s would look for Docker, and there is no %s", k, paths.DockerSocket)).
+		return []finding.Finding{finding.Runtime.Error(fmt.Sprintf("kubelet %s would look for Docker, and there is no %s", k, paths.DockerSocket)).Plain().
 			WithHint("add --container-runtime=remote to its arguments, or start Docker")}
 	}
 	r := n.Runtime

@@ -60,6 +60,13 @@ type Verdict struct {
 type Plan struct {
 	Verdict
 	Record *state.Record
+	Harm   Harm
+}
+
+// Hide takes the credentials out of all that is shown of a plan.
+func (p *Plan) Hide(hide func(string) string) {
+	p.Record.Hide(hide)
+	p.Findings, p.Diff, p.Differences = p.Record.Findings, hide(p.Diff), launch.HideDifferences(p.Differences, hide)
 }
 
 // draft is a plan in the making.
@@ -72,6 +79,7 @@ type draft struct {
 	checkpoints  state.Checkpoints
 	fingerprint  string
 	wordings     []state.Wording
+	harm         Harm
 }
 
 func (d *draft) add(found ...finding.Finding) { d.Findings = append(d.Findings, found...) }
@@ -108,7 +116,7 @@ func Switch(n observe.Node, rules Rules, c Choice, target, back observe.Rehearse
 	}
 	d.OK = finding.OK(d.Findings)
 	d.Changed, d.Restart = d.Changed && d.OK, d.Restart && d.OK
-	return Plan{Verdict: d.Verdict, Record: d.record()}
+	return Plan{Verdict: d.Verdict, Record: d.record(), Harm: d.harm}
 }
 
 // Adopt makes a switch of what the boot has started, so that it is verified, recorded and undone like any other.
@@ -169,7 +177,7 @@ func (d *draft) checkStart() {
 		d.add(Workload(n, d.Target, d.rules.Drain)...)
 	}
 	if d.Restart && !d.predicted() {
-		d.add(restartsAll(n, d.Target)...)
+		d.addRestartOfAll()
 	}
 	if d.Restart {
 		d.addUnverified()

@@ -14,6 +14,12 @@ import (
 	"kubelet-switch/switcher/internal/state"
 )
 
+// Harm is what a switch is predicted to do to the pods.
+type Harm struct {
+	// Lost counts the faults that cost a pod, or keep a new one from starting. Restarted counts containers.
+	Lost, Restarted int
+}
+
 // addPods says what the target would do to the pods that it finds.
 func (d *draft) addPods(full *observe.Full) {
 	d.Pods = &state.Pods{Restarted: []string{}, Rejected: []string{}, Unjudged: []string{}}
@@ -34,14 +40,16 @@ func (d *draft) addPods(full *observe.Full) {
 		case judge.Rejected:
 			d.Pods.Rejected = append(d.Pods.Rejected, pod.Name)
 			d.addHarm(finding.PodRejected.Error(fmt.Sprintf("kubelet %s would throw off the pod %s: %s", d.Target, pod.Name, kubelog.Short(pod.Why))).
+				Publicly(fmt.Sprintf("kubelet %s would throw off the pod %s", d.Target, pod.Name)).
 				At(finding.Source{File: pod.Manifest}).WithHint("make the pod fit, or move it away first; to lose it, add --ignore pod-rejected"))
 		default:
 			d.Pods.Unjudged = append(d.Pods.Unjudged, pod.Name)
 			doubts = append(doubts, pod.Name+" ("+kubelog.Short(pod.Why)+")")
 		}
 	}
+	d.harm.Restarted = len(containers)
 	if len(containers) > 0 {
-		d.add(finding.PodRestart.Warning(fmt.Sprintf("kubelet %s would restart these containers: %s", d.Target, finding.Names(containers))))
+		d.add(finding.PodRestart.Warning(fmt.Sprintf("kubelet %s would restart these containers: %s", d.Target, finding.Names(containers))).Plain())
 	}
 	if len(doubts) > 0 {
 		d.add(finding.Workload.Info("the rehearsal can't tell what becomes of these pods: " + finding.Names(doubts)))
@@ -55,9 +63,10 @@ func (d *draft) drains(pod string) bool {
 	return d.rules.Drain && d.Restart && slices.ContainsFunc(d.node.Cluster.Pods, func(p apiserver.Pod) bool { return p.String() == pod && p.Evictable() })
 }
 
-// addHarm adds what hurts a pod but lets the kubelet run, and so must not stand in the way of a repair.
+// addHarm adds what hurts a pod but lets the kubelet run, and so must not stand in the way of starting a kubelet that is down.
 func (d *draft) addHarm(f finding.Finding) {
-	if d.node.Repair() {
+	d.harm.Lost++
+	if d.node.Down() {
 		f.Severity = finding.Warning
 	}
 	d.add(f)
@@ -81,7 +90,7 @@ func (d *draft) addMissingImage(pod string, c judge.Container) {
 
 func (d *draft) addNewPod(full *observe.Full) {
 	if full.NewPodUntried {
-		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal did not show that kubelet %s can start a new pod", d.Target)).WithHint("try again when the node is less busy"))
+		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal did not show that kubelet %s can start a new pod", d.Target)).Plain().WithHint("try again when the node is less busy"))
 	}
 	if full.NewPod == "" {
 		return
@@ -99,7 +108,7 @@ func (d *draft) addShrinks(shrinks []judge.Shrink) {
 		parts = append(parts, fmt.Sprintf("%s from %s to %s", s.Resource, s.From, s.To))
 	}
 	if len(parts) > 0 {
-		d.add(finding.Allocatable.Warning("the Node's allocatable would shrink: " + strings.Join(parts, ", ")).WithHint("see that the pods' requests still fit"))
+		d.add(finding.Allocatable.Warning("the Node's allocatable would shrink: " + strings.Join(parts, ", ")).Plain().WithHint("see that the pods' requests still fit"))
 	}
 }
 

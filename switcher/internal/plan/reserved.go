@@ -93,18 +93,11 @@ func (r *reservations) threshold(of string, s launch.Setting) (amount float64, o
 		r.reject(s, fmt.Sprintf("%s has the unknown signal %q", of, s.Key), "use one of "+strings.Join(signals, ", "))
 		return 0, false
 	}
-	if s.Value == "0%" || s.Value == "100%" {
-		return 0, false
+	t, ok := launch.ParseThreshold(s)
+	if !ok {
+		r.reject(s, fmt.Sprintf("%s has %q for %s, which is not a positive quantity or a percentage", of, s.Value, s.Key), "write it like 500Mi or 10%")
 	}
-	if number, isPercent := strings.CutSuffix(s.Value, "%"); isPercent {
-		if percent, err := strconv.ParseFloat(number, 64); err == nil && percent >= 0 && percent <= 100 {
-			return percent / 100 * float64(r.capacity[signalResource[s.Key]]), true
-		}
-	} else if q, err := resource.ParseQuantity(s.Value); err == nil && q.Sign() > 0 {
-		return q.AsApproximateFloat64(), true
-	}
-	r.reject(s, fmt.Sprintf("%s has %q for %s, which is not a positive quantity or a percentage", of, s.Value, s.Key), "write it like 500Mi or 10%")
-	return 0, false
+	return t.Of(r.capacity[signalResource[s.Key]]), ok && t.Of(1) > 0
 }
 
 // fit blames the largest claim on a resource that the node has too little of.

@@ -40,7 +40,7 @@ func Latest(n observe.Node) (kubever.Minor, []finding.Finding) {
 	if !n.Selected.IsZero() {
 		message += " and as new as the selected " + n.Selected.String()
 	}
-	return kubever.Minor{}, []finding.Finding{finding.Skew.Error(message).WithHint("see why: kubelet-switch list")}
+	return kubever.Minor{}, []finding.Finding{finding.Skew.Error(message).Plain().WithHint("see why: kubelet-switch list")}
 }
 
 // Skew judges a kubelet against the API servers. It never stands in the way of a repair.
@@ -75,7 +75,7 @@ func Skew(n observe.Node, target kubever.Minor, unattended bool) []finding.Findi
 		kubever.TooOld: "choose a newer one: kubelet-switch list",
 	}
 	if verdict, reason := kubever.Judge(target, c.Servers); verdict != kubever.OK {
-		found = append(found, finding.Skew.Error(fmt.Sprintf("kubelet %s is %s", target, reason)).WithHint(hints[verdict]))
+		found = append(found, finding.Skew.Error(fmt.Sprintf("kubelet %s is %s", target, reason)).Plain().WithHint(hints[verdict]))
 	}
 	return found
 }
@@ -87,10 +87,10 @@ func Pending(n observe.Node, b kubever.Build) []finding.Finding {
 	case p == nil:
 		return nil
 	case b.Pin == "" && !slices.Contains(p.Kubelets, target): // the store lies in /var, which all snapshots share
-		return []finding.Finding{finding.PendingSnapshot.Error(fmt.Sprintf("the next boot uses snapshot %s, which has no %s", p.Number, n.Layout.Path(target))).
+		return []finding.Finding{finding.PendingSnapshot.Error(fmt.Sprintf("the next boot uses snapshot %s, which has no %s", p.Number, n.Layout.Path(target))).Plain().
 			WithHint("reboot first, or add it: " + n.Layout.Command(layout.AddToSnapshot, target))}
 	case p.Overrides && p.Selected != target:
-		return []finding.Finding{finding.PendingSnapshot.Error(fmt.Sprintf("the next boot uses snapshot %s, whose %s replaces this one and selects %s", p.Number, n.Layout.SelectionFile(), cmp.Or(p.Selected.String(), "nothing"))).
+		return []finding.Finding{finding.PendingSnapshot.Error(fmt.Sprintf("the next boot uses snapshot %s, whose %s replaces this one and selects %s", p.Number, n.Layout.SelectionFile(), cmp.Or(p.Selected.String(), "nothing"))).Plain().
 			WithHint("reboot first, or drop that snapshot: " + n.Layout.Command(layout.DropSnapshot, target))}
 	}
 	return nil

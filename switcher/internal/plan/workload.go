@@ -32,7 +32,7 @@ func Workload(n observe.Node, target kubever.Minor, drainAsked bool) []finding.F
 	if drainAsked {
 		hint = "there is no restart, and so no drain; run kubectl drain before the kubelet starts"
 	}
-	return []finding.Finding{finding.Workload.Warning(fmt.Sprintf("pods running here: %d (%s); Kubernetes asks for a drain before a change of minor", count, names)).WithHint(hint)}
+	return []finding.Finding{finding.Workload.Warning(fmt.Sprintf("pods running here: %d (%s); Kubernetes asks for a drain before a change of minor", count, names)).Plain().WithHint(hint)}
 }
 
 // Drain refuses what kubectl drain refuses.
@@ -42,10 +42,10 @@ func Drain(n observe.Node) []finding.Finding {
 	}
 	var found []finding.Finding
 	if names, count := pods(n, func(p apiserver.Pod) bool { return p.Evictable() && p.Controller == "" }); count > 0 {
-		found = append(found, finding.UnmanagedPod.Error("no controller would bring these pods back after the drain: "+names).WithHint("to lose them, add --ignore unmanaged-pod"))
+		found = append(found, finding.UnmanagedPod.Error("no controller would bring these pods back after the drain: "+names).Plain().WithHint("to lose them, add --ignore unmanaged-pod"))
 	}
 	if names, count := pods(n, func(p apiserver.Pod) bool { return p.Evictable() && p.EmptyDir }); count > 0 {
-		found = append(found, finding.LocalData.Error("the drain would delete the emptyDir data of these pods: "+names).WithHint("to lose it, add --ignore local-data"))
+		found = append(found, finding.LocalData.Error("the drain would delete the emptyDir data of these pods: "+names).Plain().WithHint("to lose it, add --ignore local-data"))
 	}
 	return found
 }

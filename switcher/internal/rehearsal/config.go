@@ -35,6 +35,10 @@ func (r *reader) validation(m []string) bool {
 	} else {
 		list = list[max(0, strings.Index(list, "invalid configuration")):]
 	}
+	if r.otherMachine {
+		// The cgroup version is all that validation reads of the host: see validation_linux.go in Kubernetes.
+		list = regexp.MustCompile(`(kubelet is configured to not run|invalid configuration: singleProcessOOMKill)[^,]* cgroup v1[^,]*`).ReplaceAllString(list, "")
+	}
 	// Most items begin alike. Those that don't are left joined to the one before.
 	stop := regexp.MustCompile(`(?i)healthzPort \(--healthz-port\) ` + stopPort + ` must be between \d+ and 65535(, inclusive)?`)
 	for item := range strings.SplitSeq(stop.ReplaceAllString(list, ""), "invalid configuration: ") {
@@ -63,13 +67,13 @@ func (r *reader) place(f finding.Finding, m []string) finding.Finding {
 		if flag, ok := r.names.flags[launch.FlagName(word)]; ok && strings.HasPrefix(word, "--") {
 			f.ID = idOf(m[1], finding.Flag)
 			r.invalidFlags = append(r.invalidFlags, flag)
-			return f.At(flag.ValueSource)
+			return f.Publicly(r.name + " rejects the value of --" + flag.Name).At(flag.ValueSource)
 		}
 	}
 	for _, word := range words {
 		if field, ok := r.names.field(word); ok && (strings.ToLower(word[1:]) != word[1:] || strings.Contains(word, ".")) {
 			r.invalidFields = append(r.invalidFields, field.Path)
-			return f.At(field.Source)
+			return f.Publicly(r.name + " rejects the setting " + strings.Split(field.Path, ".")[0]).At(field.Source)
 		}
 	}
 	if strings.Contains(m[0], "kubelet flag") {

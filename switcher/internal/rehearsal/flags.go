@@ -2,6 +2,7 @@ package rehearsal
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,8 +15,17 @@ func named(name string) func(launch.Flag) bool {
 	return func(f launch.Flag) bool { return f.Name == launch.FlagName(name) }
 }
 
+// naming makes a finding public if the word that the kubelet does not know has the form of a flag's or a gate's name.
+// Anything else may be a piece of a value.
+func naming(f finding.Finding, word string) finding.Finding {
+	if regexp.MustCompile(`^(--[a-z]+[0-9]?([-_][a-z]+[0-9]?)*|[A-Z][A-Za-z]+[0-9]{0,2}[A-Za-z]*)$`).MatchString(word) {
+		return f.Plain()
+	}
+	return f
+}
+
 func (r *reader) unknownFlag(m []string) bool {
-	f := finding.Flag.Error(r.name + " has no flag " + m[1]).
+	f := naming(finding.Flag.Error(r.name+" has no flag "+m[1]), m[1]).
 		WithHint("check its spelling; if it was removed, move the setting to the kubelet's configuration file, or do without")
 	return r.dropFlags(Cause{f, UnknownFlag, launch.FlagName(m[1])}, named(m[1]))
 }
@@ -28,13 +38,14 @@ func (r *reader) unknownShorthand(m []string) bool {
 }
 
 func (r *reader) missingValue(m []string) bool {
-	f := finding.Flag.Error(r.name + " needs a value for " + m[1]).WithHint("give it one, or remove it")
+	f := finding.Flag.Error(r.name + " needs a value for " + m[1]).Plain().WithHint("give it one, or remove it")
 	return r.dropFlags(Cause{Finding: f}, func(f launch.Flag) bool { return f.First == len(r.left.Args)-1 })
 }
 
 func (r *reader) badValue(m []string) bool {
 	value, _ := strconv.Unquote(m[1])
-	f := idOf(m[2], finding.Flag).Error(fmt.Sprintf("%s rejects the value %s of %s: %s", r.name, m[1], m[2], m[3])).WithHint("correct the value")
+	f := idOf(m[2], finding.Flag).Error(fmt.Sprintf("%s rejects the value %s of %s: %s", r.name, m[1], m[2], m[3])).
+		Publicly(r.name + " rejects the value of " + m[2]).WithHint("correct the value")
 	return r.dropFlags(Cause{f, BadValue, launch.FlagName(m[2])}, func(f launch.Flag) bool {
 		// A flag with no value of its own took the next flag for one.
 		return (named(m[2])(f) || "-"+f.Name == m[2]) && (f.Value == value || !f.HasValue)
@@ -59,13 +70,14 @@ func (r *reader) strayWord(m []string) bool {
 }
 
 func (r *reader) unknownGate(m []string) bool {
-	f := finding.FeatureGate.Error(r.name + " has no feature gate " + m[1]).
+	f := naming(finding.FeatureGate.Error(r.name+" has no feature gate "+m[1]), m[1]).
 		WithHint("see in the release notes whether the feature is now always on, or gone; then remove the gate")
 	return r.dropGate(Cause{f, UnknownGate, m[1]})
 }
 
 func (r *reader) lockedGate(m []string) bool {
 	f := finding.FeatureGate.Error(fmt.Sprintf("%s has locked the feature gate %s to %s, and it is set to %s", r.name, m[1], m[3], m[2])).
+		Publicly(r.name + " has locked the feature gate " + m[1]).
 		WithHint("make sure that the node can work with it " + m[3] + "; then remove the gate")
 	return r.dropGate(Cause{f, LockedGate, m[1]})
 }

@@ -19,8 +19,10 @@ type reader struct {
 	original  launch.Launch
 	left      launch.Launch // less what was rejected so far
 	flagsOnly bool
-	causes    []Cause
-	seen      map[Cause]bool
+	// otherMachine is as in Stage.
+	otherMachine bool
+	causes       []Cause
+	seen         map[Cause]bool
 	// names are those of left, as it was in the last run.
 	names      names
 	deprecated deprecations
@@ -36,7 +38,7 @@ func newReader(name string, l launch.Launch) *reader {
 func (r *reader) outcome() Outcome {
 	r.reportDeprecatedFlags()
 	r.reportDeprecatedGates()
-	return Outcome{r.causes, r.left.WithoutFlags(r.invalidFlags).WithoutFields(r.invalidFields...)}
+	return Outcome{Causes: r.causes, Accepted: r.left.WithoutFlags(r.invalidFlags).WithoutFields(r.invalidFields...)}
 }
 
 // complaints are tried in order. A handler reports the cause, and says whether it took that out of the

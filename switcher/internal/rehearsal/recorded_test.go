@@ -51,7 +51,7 @@ func node(t testing.TB, args, config string, more testtree.Files) launch.Launch 
 type runner func(context.Context, sandbox.Spec) (string, error)
 
 func (run runner) stage() Stage {
-	return Stage{func(ctx context.Context, s sandbox.Spec, _ time.Duration) (string, error) { return run(ctx, s) }, time.Minute}
+	return Stage{Run: func(ctx context.Context, s sandbox.Spec, _ time.Duration) (string, error) { return run(ctx, s) }, Limit: time.Minute}
 }
 
 func rehearse(t testing.TB, run runner, k inventory.Kubelet, l launch.Launch) []Cause {

@@ -13,6 +13,7 @@ import (
 
 	"kubelet-switch/switcher/internal/child"
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/sandbox"
@@ -51,6 +52,8 @@ type Outcome struct {
 	Causes []Cause
 	// Accepted is the launch less the settings that the causes are about.
 	Accepted launch.Launch
+	// Skipped means that the node had no headroom for the rehearsal, or for all of it.
+	Skipped bool
 }
 
 // Runner starts a kubelet, and returns its output. For real kubelets it is sandbox.Run.
@@ -61,12 +64,15 @@ type Stage struct {
 	Run Runner
 	// Limit is the time that one run may take.
 	Limit time.Duration
+	// OtherMachine means that the launch is a tree's, so what the kubelet says of this machine does not count.
+	OtherMachine bool
 }
 
 // Rehearse reports all that the kubelet rejects. A kubelet stops at its first complaint, so it is run
 // again without that, until it has none left.
 func (s Stage) Rehearse(ctx context.Context, k inventory.Kubelet, l launch.Launch) Outcome {
 	r := newReader("kubelet "+k.Minor.String(), l)
+	r.otherMachine = s.OtherMachine
 	if l.TooLong {
 		return r.outcome()
 	}
@@ -84,6 +90,12 @@ func (s Stage) Rehearse(ctx context.Context, k inventory.Kubelet, l launch.Launc
 			r.flagsOnly = true
 			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%v; so %s checked only the names and syntax of its flags", err, r.name)).
 				WithHint("run this as root, where namespaces are allowed"))
+		case errors.Is(err, headroom.ErrShort):
+			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s was not rehearsed, since %v", r.name, err)).
+				Publicly(r.name + " was not rehearsed, since the node has too little memory above its eviction threshold").WithHint(headroom.Hint))
+			outcome := r.outcome()
+			outcome.Skipped = true
+			return outcome
 		case errors.Is(err, context.DeadlineExceeded):
 			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s did not finish the rehearsal in %s", r.name, s.Limit)).WithHint("on a busy node, raise --timeout"))
 			return r.outcome()

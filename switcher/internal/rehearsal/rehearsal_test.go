@@ -85,7 +85,7 @@ func TestADeathIsAnErrorInItsOwnWords(t *testing.T) {
 
 func TestTheLimitIsTheCallers(t *testing.T) {
 	unavailable := says("", sandbox.ErrUnavailable).stage().Run
-	o := Stage{unavailable, time.Millisecond}.Rehearse(t.Context(), standIn(t, "sleep 60"), node(t, "", "", nil))
+	o := Stage{Run: unavailable, Limit: time.Millisecond}.Rehearse(t.Context(), standIn(t, "sleep 60"), node(t, "", "", nil))
 	expect(t, o.Causes, "warning rehearsal .:0 only the names", "warning rehearsal .:0 in 1ms")
 }
 
@@ -114,6 +114,24 @@ func TestGateDefaults(t *testing.T) {
 	for name, want := range map[string]string{"A": "true true", "B": "false true", "On": "true true", "Off": "false true", "Hidden": "false false"} {
 		if got := fmt.Sprint(ask(name)); got != want {
 			t.Errorf("%s: got %s, want %s", name, got, want)
+		}
+	}
+}
+
+func TestThisMachineSaysNothingAboutATree(t *testing.T) {
+	const stop = "invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive"
+	for _, ofThisMachine := range []string{
+		"kubelet is configured to not run on a host using cgroup v1. cgroup v1 support is in maintenance mode",
+		"invalid configuration: singleProcessOOMKill must not be explicitly set to false when using cgroup v1",
+	} {
+		run := func(context.Context, sandbox.Spec, time.Duration) (string, error) {
+			return "Error: [" + stop + ", invalid configuration: maxPods must not be negative, " + ofThisMachine + "]\n", nil
+		}
+		for otherMachine, want := range map[bool]string{true: "maxPods must not be negative", false: "cgroup v1"} {
+			causes := Stage{Run: run, OtherMachine: otherMachine}.Rehearse(t.Context(), inventory.Kubelet{}, node(t, "", "", nil)).Causes
+			if said := fmt.Sprintf("%#v", causes); !strings.Contains(said, want) || otherMachine && strings.Contains(said, "cgroup") {
+				t.Errorf("a tree: %t, the causes: %s", otherMachine, said)
+			}
 		}
 	}
 }

@@ -6,12 +6,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/kubelog"
-	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/state"
 )
@@ -25,12 +23,15 @@ type Reporter struct {
 // Silent speaks for a tree, of which nobody needs to hear.
 type Silent struct{}
 
+func (Silent) Log(bool, string)             {}
 func (Silent) Announce(*state.Record)       {}
 func (Silent) Publish() bool                { return true }
 func (Silent) ReviseNotice(context.Context) {}
 
 // Log sends a line to the journal.
-func (rep Reporter) Log(warning bool, message string) { rep.Journal(warning, Printable(message), nil) }
+func (rep Reporter) Log(warning bool, message string) {
+	rep.Journal(warning, Printable(rep.Observer.Hide(message)), nil)
+}
 
 // eventReasons are the Events' reasons, which people filter by.
 var eventReasons = map[state.Outcome]string{
@@ -38,16 +39,34 @@ var eventReasons = map[state.Outcome]string{
 	state.RolledBack: "KubeletSwitchUndone", state.Failed: "KubeletSwitchFailed",
 }
 
-func describe(r *state.Record) (message string, bad bool) {
-	message = fmt.Sprintf("kubelet %s to %s (%s by %s): %s", cmp.Or(r.Origin().String(), "none"), cmp.Or(r.Target().String(), "none"), r.Trigger, r.User, r.Outcome)
+func describe(e state.Entry) (message string, bad bool) {
+	message = fmt.Sprintf("kubelet %s to %s (%s by %s): %s", cmp.Or(e.Origin().String(), "none"), cmp.Or(e.Target().String(), "none"), e.Trigger, e.User, e.Outcome)
+	if e.Error != "" {
+		message += ": " + kubelog.Short(e.Error)
+	}
+	if e.Cause != "" {
+		message += "; nobody asked for it, but " + e.Cause
+	}
+	failed := e.Outcome != state.Switched && e.Outcome != state.Selected
+	return Printable(strings.Join(append([]string{message}, e.Effects()...), "; ")), failed || e.Cause != "" || e.Pods != nil && len(e.Pods.Rejected) > 0
+}
+
+// public is a switch as the cluster may hear of it. It takes each field by name, so that a new one stays on the node.
+func public(r *state.Record) state.Entry {
+	e := state.Entry{
+		User: r.User, Trigger: r.Trigger, From: r.From, FromPin: r.FromPin, To: r.To, Pin: r.Pin, Outcome: r.Outcome,
+		Error: r.PublicError, Cause: r.PublicCause, Evicted: r.Evicted, Pods: r.Pods, Allocatable: r.Allocatable,
+	}
+	if len(r.Fixes) > 0 {
+		e.Fixes = append(e.Fixes, "--fix edited the kubelet's settings")
+	}
+	if len(r.Restored) > 0 {
+		e.Fixes = append(e.Fixes, "the last good configuration was restored")
+	}
 	if r.Error != "" {
-		message += ": " + kubelog.Short(r.Error)
+		e.Fixes = append(e.Fixes, "for details, run on the node: kubelet-switch history")
 	}
-	if r.Cause != "" {
-		message += "; nobody asked for it, but " + r.Cause
-	}
-	failed := r.Outcome != state.Switched && r.Outcome != state.Selected
-	return Printable(strings.Join(append([]string{message}, r.Effects()...), "; ")), failed || r.Cause != "" || r.Pods != nil && len(r.Pods.Rejected) > 0
+	return e
 }
 
 // Announce tells the journal of a switch that has ended, or was refused, and leaves an Event for Publish.
@@ -56,26 +75,11 @@ func (rep Reporter) Announce(r *state.Record) {
 	for i, id := range r.Ignored {
 		ignored[i] = string(id)
 	}
-	message, bad := describe(r)
+	message, bad := describe(r.Entry)
 	rep.Journal(bad, message, map[string]string{
 		"ID": r.ID, "USER": r.User, "TRIGGER": r.Trigger, "FROM": r.From.String(), "TO": r.To.String(),
 		"OUTCOME": string(r.Outcome), "IGNORED": strings.Join(ignored, ","), "ERROR": r.Error,
 	})
-	// Before the error is cut short, which could leave half a value.
-	public := *r
-	public.Error = launch.HideValues(r.Error, rep.envFiles(r)...)
-	message, _ = describe(&public)
+	message, _ = describe(public(r))
 	rep.queue(apiserver.Event{ID: r.ID, Reason: eventReasons[r.Outcome], Message: message, Warning: bad})
-}
-
-// envFiles returns the environment files as they are, and as they were before a switch took them back.
-func (rep Reporter) envFiles(r *state.Record) (contents [][]byte) {
-	for _, file := range rep.Observer.Launch().EnvFiles {
-		data, _ := rep.Observer.Disk().Read(file) // what can't be read was not quoted either
-		contents = append(contents, data)
-	}
-	for _, c := range slices.Concat(r.Changes, r.LastResort) {
-		contents = append(contents, c.Before)
-	}
-	return contents
 }

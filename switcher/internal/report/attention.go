@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
@@ -81,7 +82,7 @@ func selectedFindings(n observe.Node) []finding.Finding {
 			} else if supposed(n) {
 				hint = "first move to a kubelet that both these API servers and today's allow; see: kubelet-switch list"
 			}
-			found = append(found, finding.Skew.Error(fmt.Sprintf("the selected kubelet %s is %s", n.Selected, reason)).WithHint(hint))
+			found = append(found, finding.Skew.Error(fmt.Sprintf("the selected kubelet %s is %s", n.Selected, reason)).Plain().WithHint(hint))
 		}
 	}
 	return found
@@ -94,9 +95,9 @@ func newerFindings(n observe.Node) []finding.Finding {
 	var found []finding.Finding
 	allowed := newer(n)
 	if !allowed.IsZero() && supposed(n) {
-		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and would be allowed, and %s is selected", allowed, n.Selected)))
+		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and would be allowed, and %s is selected", allowed, n.Selected)).Plain())
 	} else if !allowed.IsZero() {
-		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and allowed, and %s is selected", allowed, n.Selected)).
+		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and allowed, and %s is selected", allowed, n.Selected)).Plain().
 			WithHint("to move: kubelet-switch use "+allowed.String()))
 	}
 	// Of those beyond, the next is the one that an operator waits for.
@@ -106,7 +107,7 @@ func newerFindings(n observe.Node) []finding.Finding {
 			if len(n.Cluster.Servers) > 0 {
 				_, reason = kubever.Judge(k.Minor, n.Cluster.Servers)
 			}
-			return append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed, but %s", k.Minor, reason)))
+			return append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed, but %s", k.Minor, reason)).Plain())
 		}
 	}
 	return found
@@ -120,19 +121,24 @@ func leftovers(n observe.Node, idle bool) []finding.Finding {
 	case last == nil:
 	case last.Outcome == state.RolledBack && last.Restored != nil && !last.Accepted:
 		for _, r := range last.Restored {
-			found = append(found, finding.Rollback.Warning(fmt.Sprintf("the kubelet could not run on its files at %s, so %s", last.Time.Format(time.RFC3339), r)).
+			found = append(found, finding.Rollback.Warning(fmt.Sprintf("the kubelet could not run on its files at %s, so %s", last.Time.Format(time.RFC3339), r)).Plain().
 				WithHint("see why: kubelet-switch history; to leave it so: kubelet-switch use "+n.Selection().String()))
 		}
 	case (last.Outcome == state.RolledBack || last.Outcome == state.Failed) && !last.Blameless && (last.Restored == nil || !last.Accepted):
-		found = append(found, finding.FailedBefore.Warning(fmt.Sprintf("the last switch, to %s at %s, ended as %s: %s", last.To, last.Time.Format(time.RFC3339), last.Outcome, last.Error)).
-			WithHint("fix the cause, and switch again"))
-	case last.Cause != "" && last.To == n.Selected && !last.Accepted:
-		found = append(found, finding.Rollback.Warning(fmt.Sprintf("the node fell back to %s at %s, since %s", last.To, last.Time.Format(time.RFC3339), last.Cause)).
+		lead := fmt.Sprintf("the last switch, to %s at %s, ended as %s: ", last.To, last.Time.Format(time.RFC3339), last.Outcome)
+		found = append(found, finding.FailedBefore.Warning(lead+last.Error).Publicly(lead+cmp.Or(last.PublicError, "it failed")).
+			WithHint("see why: kubelet-switch history; fix the cause, and switch again"))
+	case last.Cause != "" && last.To == n.Selected && !last.Accepted && !onCopy(n):
+		lead := fmt.Sprintf("the node fell back to %s at %s, since ", last.To, last.Time.Format(time.RFC3339))
+		found = append(found, finding.Rollback.Warning(lead+last.Cause).Publicly(lead+cmp.Or(last.PublicCause, "the selected kubelet could not run")).
 			WithHint("switch to the kubelet that you want; to keep this one: kubelet-switch use "+last.To.String()))
 	}
-	marked := idle && n.State.Current == nil && n.Cluster.Node != nil && n.Cluster.Node.CordonedByUs
-	if n.State.Cordoned || marked {
-		found = append(found, finding.Drain.Warning("the node may still be cordoned from a drain").WithHint("the next switch or boot lifts it, if no retry has by then; or run kubectl uncordon"))
+	node := cmp.Or(n.Cluster.Node, &apiserver.NodeStatus{Cordoned: n.State.Cordoned})
+	marked := idle && n.State.Current == nil && node.CordonedByUs
+	if n.State.NeedsRepair() && node.Cordoned && (last.Drain != nil || marked) {
+		found = append(found, finding.StaysCordoned(node.Name))
+	} else if n.State.Cordoned || marked {
+		found = append(found, finding.Drain.Warning("the node may still be cordoned from a drain").Plain().WithHint("the next switch or boot lifts it, if no retry has by then; or run kubectl uncordon"))
 	}
 	return found
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
@@ -51,7 +52,7 @@ func List(ctx context.Context, o *observe.Observer, servers []kubever.Server) (L
 		l.HowToGet = n.Layout.Command(layout.InstallKubelet, kubever.Minor{})
 	}
 	l.Findings = append(l.Findings, controlFindings(n)...)
-	l.Findings = append(l.Findings, oldPatch(n)...)
+	l.Findings = append(l.Findings, append(oldPatch(n), unasked(n)...)...)
 	if n.Selected.IsZero() {
 		l.Findings = append(l.Findings, n.Unselected)
 	} else if _, installed := n.Kubelets.Find(n.Selected); !installed {
@@ -76,9 +77,21 @@ func List(ctx context.Context, o *observe.Observer, servers []kubever.Server) (L
 			verdict, reason := kubever.Judge(k.Minor, n.Cluster.Servers)
 			row.Allowed, row.Reason = new(verdict == kubever.OK), reason
 		}
+		row.Reason = o.Hide(row.Reason)
 		l.Kubelets = append(l.Kubelets, row)
 	}
+	l.Findings = finding.Hide(l.Findings, o.Hide)
 	return l, nil
+}
+
+// unasked says once why versions are not known.
+func unasked(n observe.Node) []finding.Finding {
+	for _, k := range n.Kubelets {
+		if k.Unasked != "" && k.Version == "" {
+			return []finding.Finding{finding.Unverified.Warning(k.Path + " " + k.Unasked).WithHint(headroom.Hint)}
+		}
+	}
+	return nil
 }
 
 // repeats is true of a kubelet that another row stands for: of a copy and its original, one is enough.

@@ -36,8 +36,11 @@ func (rep Reporter) WriteNotice(r Report) (said []finding.Finding) {
 			continue
 		}
 		said = append(said, f)
-		fmt.Fprintf(&text, "kubelet-switch: %s\n", Printable(f.Summary()))
-		if f.Hint != "" {
+		// Anyone can read the notice.
+		fmt.Fprintf(&text, "kubelet-switch: %s\n", Printable(f.Public()))
+		if !f.IsPublic() {
+			text.WriteString("  for details, run as root: kubelet-switch status\n")
+		} else if f.Hint != "" {
 			fmt.Fprintf(&text, "  %s\n", Printable(f.Hint))
 		}
 	}

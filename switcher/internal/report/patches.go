@@ -25,11 +25,18 @@ func oldPatch(n observe.Node) []finding.Finding {
 		}
 		use := "to move: kubelet-switch use " + kubever.Pinned(k.Version).String()
 		if k.Source == inventory.Store {
-			return []finding.Finding{finding.Binary.Info(fmt.Sprintf("the newer patch %s is in the store, and %s is selected", k.Version, selected.Version)).WithHint(use)}
+			return []finding.Finding{finding.Binary.Info(fmt.Sprintf("the newer patch %s is in the store, and %s is selected", k.Version, selected.Version)).Plain().WithHint(use)}
 		}
-		return []finding.Finding{finding.Binary.Warning(fmt.Sprintf("%s was updated to %s, and the node stays on its older kubelet %s", k.Path, k.Version, selected.Version)).WithHint(use)}
+		return []finding.Finding{finding.Binary.Warning(fmt.Sprintf("%s was updated to %s, and the node stays on its older kubelet %s", k.Path, k.Version, selected.Version)).Plain().WithHint(use)}
 	}
 	return nil
+}
+
+// onCopy reports whether the selected kubelet is only the store's copy of a package that has been removed.
+func onCopy(n observe.Node) bool {
+	selected, _ := n.Kubelets.Get(n.Selection())
+	_, packaged := n.Kubelets.Get(kubever.Build{Minor: n.Selected})
+	return selected.Kept && !packaged && n.Layout.Path(n.Selected) != n.System.Path
 }
 
 // controlFindings tell how to begin, or what the distribution has changed since.
@@ -38,8 +45,12 @@ func controlFindings(n observe.Node) []finding.Finding {
 	if n.Control.Stale.ID != "" {
 		found = append(found, n.Control.Stale)
 	}
+	if onCopy(n) {
+		found = append(found, finding.Binary.Warning(fmt.Sprintf("the package of kubelet %s was removed, so the node stays on its copy %s in the store, which gets no updates", n.Selected, n.Pin)).Plain().
+			WithHint("move to a kubelet that is installed: kubelet-switch list; or keep this one without a warning: kubelet-switch add "+n.Selection().String()))
+	}
 	if n.Control.Pins && n.System.Problem != "" {
-		found = append(found, finding.Binary.Warning("the distribution's "+n.System.Path+" "+n.System.Problem).WithHint("the node runs its own copy, and needs that one only for an uninstall"))
+		found = append(found, finding.Binary.Warning("the distribution's "+n.System.Path+" "+n.System.Problem).Publicly("the distribution's "+n.System.Path+" can't be used").WithHint("the node runs its own copy, and needs that one only for an uninstall"))
 	}
 	return found
 }

@@ -10,7 +10,6 @@ import (
 
 	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/kubever"
-	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/state"
@@ -22,7 +21,6 @@ const eventQueue = paths.Run + "/events"
 
 func (rep Reporter) queue(e apiserver.Event) {
 	const longest = 1000 // an API server may refuse a longer message
-	e.Message = launch.HideValues(e.Message, rep.envFiles(&state.Record{})...)
 	e.Message = strings.ToValidUTF8(e.Message[:min(len(e.Message), longest)], "")
 	data, err := json.Marshal(e)
 	if err == nil {

@@ -77,23 +77,23 @@ func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) 
 		r.Headroom = new(kubever.Headroom(n.Selected, n.Cluster.Servers))
 	}
 	if st.Last != nil {
-		r.Last = &st.Last.Entry
+		r.Last = new(st.Last.Hidden(o.Hide))
 	}
-	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), oldPatch(n), newerFindings(n), leftovers(n, store.Held() == nil), unreadable(stateErr))
+	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), oldPatch(n), unasked(n), newerFindings(n), leftovers(n, store.Held() == nil), unreadable(stateErr))
 	if st.Current != nil {
-		r.UnderWay = &UnderWay{st.Current.Entry, string(st.Current.Phase)}
+		r.UnderWay = &UnderWay{st.Current.Hidden(o.Hide), string(st.Current.Phase)}
 	}
 	if store.Held() == nil || st.Current == nil {
 		unit := unitFindings(n, o.Systemd)
 		r.doubtful = r.doubtful || len(unit) > 0
 		o.ReadGood(&n)
-		r.Differences = n.Differences
+		r.Differences = launch.HideDifferences(n.Differences, o.Hide)
 		found = slices.Concat(found, unit, plan.Unapplied(n), goodUnknown(n))
 		if next := o.Drift(ctx, &n); next != nil {
 			found = append(found, plan.NextStart(n, *next)...)
 		}
 		if st.Current != nil {
-			found = append(found, finding.Rollback.Warning("a switch to "+st.Current.To.String()+" was cut short").WithHint("the next use, rollback or boot ends it"))
+			found = append(found, finding.Rollback.Warning("a switch to "+st.Current.To.String()+" was cut short").Plain().WithHint("the next use, rollback or boot ends it"))
 		}
 	}
 	n.Pending = o.Host.PendingSnapshot()
@@ -106,7 +106,7 @@ func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) 
 	var veto []finding.Finding
 	r.Vetoed, veto = vetoed(o.Roots)
 	found = append(found, veto...)
-	r.Findings = finding.Waive(found, nil)
+	r.Findings = finding.Hide(finding.Waive(found, nil), o.Hide)
 	r.OK = finding.OK(found)
 	return r, nil
 }

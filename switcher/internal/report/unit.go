@@ -28,21 +28,21 @@ func unitFindings(n observe.Node, systemd observe.Systemd) []finding.Finding {
 	case n.Unit.State == service.Failing && !n.Selected.IsZero() && !n.Kubelets.Usable(n.Selected): // that is a finding already
 		return nil
 	case n.Unit.State == service.Failing:
-		f = dying(n, finding.Binary.Error("the kubelet is crash-looping"), lastError(n, systemd, deaths))
+		f = dying(n, finding.Binary.Error("the kubelet is crash-looping").Plain(), lastError(n, systemd, deaths))
 	case unstable(n, deaths):
 		message := fmt.Sprintf("the kubelet keeps dying: it is up just now, but systemd has had to start it again %d times", n.Unit.Restarts)
-		f = dying(n, finding.Unstable.Error(message), lastError(n, systemd, deaths))
+		f = dying(n, finding.Unstable.Error(message).Plain(), lastError(n, systemd, deaths))
 	case n.Unit.Starting || n.Selected.IsZero():
 		return nil
 	case n.Unit.State == service.Stopped:
-		f = finding.Binary.Error("no kubelet runs: kubelet.service is stopped").WithHint("run: systemctl start kubelet")
+		f = finding.Binary.Error("no kubelet runs: kubelet.service is stopped").Plain().WithHint("run: systemctl start kubelet")
 	case n.Runs(n.Selected):
 		return nil
 	case process.Minor != n.Selected || !process.Replaced:
-		f = finding.Binary.Error(fmt.Sprintf("kubelet %s runs, but %s is selected", cmp.Or(process.Build().String(), "of an unknown version"), n.Selection())).WithHint(use)
+		f = finding.Binary.Error(fmt.Sprintf("kubelet %s runs, but %s is selected", cmp.Or(process.Build().String(), "of an unknown version"), n.Selection())).Plain().WithHint(use)
 	case n.Kubelets.Usable(n.Selected):
 		k, _ := n.Kubelets.Find(n.Selected)
-		f = finding.Binary.Error(fmt.Sprintf("%s was updated to %s, and the old binary still runs", k.Path, k.Version)).WithHint(use)
+		f = finding.Binary.Error(fmt.Sprintf("%s was updated to %s, and the old binary still runs", k.Path, k.Version)).Plain().WithHint(use)
 	default:
 		return nil
 	}

@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
-	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/observe"
 	"kubelet-switch/switcher/internal/plan"
+	"kubelet-switch/switcher/internal/secret"
 	"kubelet-switch/switcher/internal/state"
 	"kubelet-switch/switcher/internal/survey"
 )
@@ -25,8 +26,15 @@ func setup(n observe.Node) string {
 		}
 	}
 	slices.Sort(kubelets) // their order goes by which have told their version
+	settings := slices.Concat(launch.Texts(n.Launch.Args), n.Launch.Environ())
+	for _, c := range n.Launch.Configs {
+		settings = append(settings, string(c.Data))
+	}
+	// A digest of a weak password could be guessed, and anyone may read a Node.
+	var secrets secret.Set
+	n.Launch.NoteSecrets(n.Definition, &secrets)
 	const enough = 16
-	return n.Launch.Digest(slices.Concat(launch.Texts(n.Launch.Args), n.Launch.Environ(), []string{n.Selection().String()}, kubelets))[:enough]
+	return launch.Launch{}.Digest(append(kubelets, n.Selection().String(), secrets.Hide(strings.Join(settings, "\n"))))[:enough]
 }
 
 // PublishVerdict writes the verdict of a check on the Node. n is the node as that check saw it, and target
@@ -63,19 +71,11 @@ func (rep Reporter) PublishVerdict(ctx context.Context, n observe.Node, v plan.V
 		return err
 	}
 	annotations := rep.annotations(now)
-	annotations[survey.VerdictKey], err = verdict.Encode(rep.withoutValues(v.Findings))
+	annotations[survey.VerdictKey], err = verdict.Encode(v.Findings)
 	if err != nil {
 		return err
 	}
 	return client.Annotate(ctx, annotations)
-}
-
-func (rep Reporter) withoutValues(found []finding.Finding) []finding.Finding {
-	found, envFiles := slices.Clone(found), rep.envFiles(&state.Record{})
-	for i, f := range found {
-		found[i].Message = launch.HideValues(f.Message, envFiles...)
-	}
-	return found
 }
 
 // Refresh brings the annotations up to date, if the Node that a report saw has others.

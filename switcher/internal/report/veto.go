@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
+	"strings"
 	"time"
 
 	"kubelet-switch/switcher/internal/apiserver"
@@ -19,20 +19,21 @@ const vetoFile = paths.State + "/veto.json"
 type veto struct {
 	Time   time.Time `json:"time"`
 	Reason string    `json:"reason"`
+	Public string    `json:"public,omitempty"`
 }
 
 // Veto tells of an OS update that was failed, and leaves an Event for Publish.
-func (rep Reporter) Veto(ctx context.Context, id, reason string) {
-	message := Printable("an OS update was vetoed, since " + reason)
-	rep.Log(true, message)
-	data, err := json.Marshal(veto{time.Now().UTC(), reason})
+func (rep Reporter) Veto(ctx context.Context, id, reason, public string) {
+	const lead = "an OS update was vetoed, since "
+	rep.Log(true, lead+reason)
+	data, err := json.Marshal(veto{time.Now().UTC(), reason, public})
 	if err == nil {
 		err = rep.Observer.Disk().Write(vetoFile, data, 0o600)
 	}
 	if err != nil {
 		rep.Log(true, "status will not tell of the veto: "+err.Error())
 	}
-	rep.queue(apiserver.Event{ID: id, Reason: "KubeletUpdateVetoed", Message: message, Warning: true})
+	rep.queue(apiserver.Event{ID: id, Reason: "KubeletUpdateVetoed", Message: Printable(lead + public), Warning: true})
 	rep.PostNotice(ctx)
 }
 
@@ -61,9 +62,11 @@ func vetoed(roots paths.Roots) (*bool, []finding.Finding) {
 	}
 	var v veto
 	message := "the last OS update was vetoed"
+	public := message
 	if json.Unmarshal(data, &v) == nil {
-		message += fmt.Sprintf(" at %s, since %s", v.Time.Format(time.RFC3339), v.Reason)
+		message += " at " + v.Time.Format(time.RFC3339)
+		message, public = message+", since "+v.Reason, strings.TrimSuffix(message+", since "+v.Public, ", since ")
 	}
-	return new(true), []finding.Finding{finding.Veto.Warning(message).
+	return new(true), []finding.Finding{finding.Veto.Warning(message).Publicly(public).
 		WithHint("this node gets no OS updates until one brings or keeps a kubelet that passes; to let them through, set KUBELET_SWITCH_VETO=no in " + paths.Settings)}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/journal"
+	"golang.org/x/sys/unix"
 
 	"kubelet-switch/switcher/internal/child"
 	"kubelet-switch/switcher/internal/kubelog"
@@ -34,7 +35,7 @@ type entry struct {
 	About   string `json:"INVOCATION_ID"`
 	From    string `json:"_SYSTEMD_INVOCATION_ID"`
 	Message string `json:"MESSAGE"`
-	Time    int64  `json:"__REALTIME_TIMESTAMP,string"`
+	Time    int64  `json:"__MONOTONIC_TIMESTAMP,string"`
 }
 
 func entries(args ...string) []entry {
@@ -87,9 +88,12 @@ type Death struct {
 // Deaths returns the last few, the oldest first.
 func (*Systemd) Deaths(count int) []Death {
 	const restartScheduled = "5eb03494b6584870a536b337290809b3" // SD_MESSAGE_UNIT_RESTART_SCHEDULED
+	var sinceBoot unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &sinceBoot) // fails only for an unknown clock
+	booted := time.Now().Add(-time.Duration(sinceBoot.Nano()))
 	var deaths []Death
 	for _, e := range entries("--lines="+strconv.Itoa(count), "_PID=1", "UNIT="+launch.UnitName, "MESSAGE_ID="+restartScheduled) {
-		deaths = append(deaths, Death{e.About, time.UnixMicro(e.Time)})
+		deaths = append(deaths, Death{e.About, booted.Add(time.Duration(e.Time) * time.Microsecond)})
 	}
 	return deaths
 }

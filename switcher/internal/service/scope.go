@@ -9,7 +9,7 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// What a scope may take of the node.
+// What a scope may take of the node, at most.
 const (
 	scopeMemory    = 1 << 30
 	scopeTasks     = 4096
@@ -18,12 +18,12 @@ const (
 
 // StartScope has systemd move a process into a scope with few resources, whose cgroup it may subdivide.
 // systemd removes the scope with its last process, and ends it after limit.
-func (s *Systemd) StartScope(unit string, pid int, limit time.Duration) error {
+func (s *Systemd) StartScope(unit string, pid int, limit time.Duration, memory int64) error {
 	settings := []systemd.Property{
 		systemd.PropDescription("Rehearsal of a kubelet"),
 		systemd.PropPids(uint32(pid)),
 		{Name: "Delegate", Value: dbus.MakeVariant(true)},
-		{Name: "MemoryMax", Value: dbus.MakeVariant(uint64(scopeMemory))},
+		{Name: "MemoryMax", Value: dbus.MakeVariant(uint64(min(memory, scopeMemory)))},
 		{Name: "MemorySwapMax", Value: dbus.MakeVariant(uint64(0))},
 		{Name: "TasksMax", Value: dbus.MakeVariant(uint64(scopeTasks))},
 		{Name: "CPUWeight", Value: dbus.MakeVariant(uint64(scopeCPUWeight))},

@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -52,6 +51,12 @@ func (w *work) put(file string, data []byte, mode fs.FileMode) {
 	}
 }
 
+func (w *work) putSelf(e *engine.Engine, file string, mode fs.FileMode) {
+	if !e.IsSelf(file) {
+		w.add(file, func() error { return e.CopySelf(file, mode) })
+	}
+}
+
 func (w *work) remove(file string) {
 	if w.disk.Has(file) {
 		w.add(file, func() error { return w.disk.Remove(file) })
@@ -60,7 +65,7 @@ func (w *work) remove(file string) {
 
 // do takes all steps or none: if one fails, those before it are taken back.
 func (w *work) do(e *engine.Engine) (Installation, error) {
-	done := Installation{OK: finding.OK(w.findings), Findings: append([]finding.Finding{}, w.findings...), Paths: []string{}}
+	done := Installation{OK: finding.OK(w.findings), Findings: finding.Hide(append([]finding.Finding{}, w.findings...), e.Observer.Hide), Paths: []string{}}
 	if !done.OK || len(w.steps) == 0 {
 		return done, nil
 	}
@@ -106,10 +111,6 @@ func selection(n observe.Node) layout.Selection {
 
 // Install refuses a loader that would start another kubelet than the old one does.
 func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
-	self, err := os.ReadFile(e.Self)
-	if err != nil {
-		return Installation{}, err
-	}
 	unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "install"), false)
 	if err != nil {
 		return Installation{}, err
@@ -128,13 +129,13 @@ func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
 	if !n.Written().IsZero() {
 		e.Observer.Probe(ctx, &n, n.Selected)
 	}
-	w.putUnits(w.putPrograms(ctx, e, n, self))
+	w.putUnits(w.putPrograms(ctx, e, n))
 	done, err := w.do(e)
 	if err != nil || !done.OK {
 		return done, err
 	}
 	if stateErr == nil {
-		noteWhatRuns(ctx, e, st)
+		done.Findings = append(done.Findings, noteWhatRuns(ctx, e, st)...)
 	}
 	for _, unit := range append(e.Observer.Layout.Watchers(), units.NoticeTimer, units.UpdatePath) {
 		done.warn(e.Systemd.Start(unit), "run: systemctl start "+unit)
@@ -143,10 +144,10 @@ func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
 }
 
 // noteWhatRuns gives the first update something to compare with, and to go back to.
-func noteWhatRuns(ctx context.Context, e *engine.Engine, st *state.State) {
+func noteWhatRuns(ctx context.Context, e *engine.Engine, st *state.State) []finding.Finding {
 	n, err := e.Observer.Node(st)
 	if err != nil {
-		return
+		return nil
 	}
 	if n.Runs(n.Selected) {
 		e.Observer.Probe(ctx, &n, n.Selected)
@@ -155,12 +156,12 @@ func noteWhatRuns(ctx context.Context, e *engine.Engine, st *state.State) {
 	if e.Observer.Layout.Watchers() != nil {
 		e.NoteSystem(n)
 	}
-	e.KeepWayBack(ctx, st)
-	e.Report.ReviseNotice(ctx)
+	defer e.Report.ReviseNotice(ctx)
+	return e.KeepWayBack(ctx, st)
 }
 
 // putPrograms returns where the units find this program.
-func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n observe.Node, self []byte) string {
+func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n observe.Node) string {
 	o, bin := e.Observer, path.Dir(paths.Program)
 	byPackage := o.Layout.Command(layout.InstallOnReadOnly, n.Selected)
 	if byPackage != "" && o.Roots.ReadOnly(bin) {
@@ -169,13 +170,12 @@ func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n observe.Node
 		if o.Roots.Exists(paths.Program) {
 			return paths.Program
 		}
-		w.put(paths.Worker, self, 0o700)
+		w.putSelf(e, paths.Worker, 0o700)
 		return paths.Worker
 	}
 	s, places := selection(n), o.Layout.Places(o.Roots)
 	i := slices.IndexFunc(places, func(program string) bool {
-		there, _ := w.disk.ReadWhole(program)
-		return !o.Roots.NoExec(path.Dir(program)) && (bytes.Equal(there, self) || !o.Roots.ReadOnly(path.Dir(program)))
+		return !o.Roots.NoExec(path.Dir(program)) && (e.IsSelf(program) || !o.Roots.ReadOnly(path.Dir(program)))
 	})
 	if i < 0 {
 		w.findings = append(w.findings, finding.Config.Error("each place for this program is read-only or noexec: "+strings.Join(places, ", ")).
@@ -183,7 +183,7 @@ func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n observe.Node
 		return ""
 	}
 	s.Program = places[i]
-	w.put(s.Program, self, 0o755)
+	w.putSelf(e, s.Program, 0o755)
 	w.putManuals(s.Program)
 	if s.Own {
 		s.Build = w.keepOwn(ctx, e, n)

@@ -3,6 +3,7 @@
 package state
 
 import (
+	"cmp"
 	"io/fs"
 	"time"
 
@@ -30,6 +31,9 @@ type State struct {
 	// Snapshot is the newest OS snapshot on which a kubelet has run, or none was meant to.
 	Snapshot uint64 `json:"snapshot,omitempty"`
 }
+
+// NeedsRepair reports whether the last switch failed, and its undo too.
+func (st *State) NeedsRepair() bool { return st.Last != nil && st.Last.Outcome == Failed }
 
 // Proven is the last kubelet that was seen to run well.
 type Proven struct {
@@ -104,6 +108,9 @@ type Record struct {
 	Entry
 	Phase    Phase             `json:"phase"`
 	Findings []finding.Finding `json:"findings"`
+	// PublicError and PublicCause are Error and Cause in words that may leave the node: see finding.Finding.Public.
+	PublicError string `json:"publicError,omitempty"`
+	PublicCause string `json:"publicCause,omitempty"`
 	// Wordings are for those of Findings that tell of a change.
 	Wordings []Wording `json:"wordings,omitempty"`
 	Changes  []Change  `json:"changes"`
@@ -157,6 +164,11 @@ type Record struct {
 	Accepted bool `json:"accepted,omitempty"`
 	// Runs is the kubelet that was verified in the end.
 	Runs Proven `json:"runs,omitzero"`
+}
+
+// RollbackTarget is the kubelet that an undo starts.
+func (r *Record) RollbackTarget() kubever.Build {
+	return cmp.Or(kubever.Build{Minor: r.Back, Pin: r.BackPin}, r.Origin())
 }
 
 // Drain says which pods may be evicted.

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"kubelet-switch/switcher/internal/atomicfile"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
@@ -19,8 +20,12 @@ import (
 // Incoming is a kubelet on its way into the store. Nothing can run it before Seal.
 type Incoming struct {
 	*os.File
-	dir *os.File
+	dir  *os.File
+	room *headroom.Room
 }
+
+// Fits is nil if so many more bytes may be written, without crossing an eviction threshold of the live kubelet.
+func (in *Incoming) Fits(size int64) error { return in.room.Fits(in.dir.Name(), size) }
 
 // Begin needs no lock. The caller ends with Discard.
 func (s Store) Begin() (*Incoming, error) {
@@ -29,11 +34,14 @@ func (s Store) Begin() (*Incoming, error) {
 		return nil, err
 	}
 	s.Sweep()
+	if err := s.Room.Fits(folder, 0); err != nil {
+		return nil, err
+	}
 	dir, err := os.MkdirTemp(folder, scratch)
 	if err != nil {
 		return nil, Failure(err)
 	}
-	in := &Incoming{}
+	in := &Incoming{room: s.Room}
 	if in.dir, err = occupy(dir); err != nil {
 		return nil, err
 	}
@@ -101,7 +109,7 @@ func (s Store) Keep(k inventory.Kubelet) error {
 		return err
 	}
 	defer in.Discard()
-	if _, err := io.Copy(in.File, from); err != nil {
+	if err := in.copy(from, k.ID.Size); err != nil {
 		return Failure(err)
 	}
 	info, err := from.Stat()
@@ -116,6 +124,17 @@ func (s Store) Keep(k inventory.Kubelet) error {
 		return Failure(err)
 	}
 	return in.Commit(k.Version)
+}
+
+func (in *Incoming) copy(from *os.File, size int64) error {
+	if unix.IoctlFileClone(int(in.Fd()), int(from.Fd())) == nil { // which takes no space
+		return nil
+	}
+	if err := in.Fits(size); err != nil {
+		return err
+	}
+	_, err := io.Copy(in.File, from)
+	return err
 }
 
 // Failure words a full disk for an operator, who knows no scratch file.

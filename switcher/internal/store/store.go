@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"kubelet-switch/switcher/internal/atomicfile"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
@@ -27,7 +28,10 @@ const (
 )
 
 // Store is that of one node.
-type Store struct{ Roots paths.Roots }
+type Store struct {
+	Roots paths.Roots
+	Room  *headroom.Room
+}
 
 // Path is where a full version lies on the node.
 func Path(pin string) string { return path.Join(paths.Store, pin, program) }

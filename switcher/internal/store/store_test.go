@@ -11,7 +11,7 @@ import (
 )
 
 func TestSweepTakesOnlyWhatTheDeadLeft(t *testing.T) {
-	s := Store{testtree.New(t, testtree.Files{Path(scratch + "dead"): "half"})}
+	s := Store{Roots: testtree.New(t, testtree.Files{Path(scratch + "dead"): "half"})}
 	in, err := s.Begin()
 	testtree.Must(t, err)
 	defer in.Discard()
@@ -27,7 +27,7 @@ func TestSweepTakesOnlyWhatTheDeadLeft(t *testing.T) {
 }
 
 func TestKeepTakesOnlyTheFileThatWasChecked(t *testing.T) {
-	s := Store{testtree.New(t, testtree.Files{testtree.Loader: "checked"})}
+	s := Store{Roots: testtree.New(t, testtree.Files{testtree.Loader: "checked"})}
 	k := inventory.Stat(s.Roots, kubever.V1(33), testtree.Loader)
 	k.Version = "v1.33.4"
 	testtree.Must(t, s.Keep(k))

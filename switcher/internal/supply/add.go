@@ -3,15 +3,13 @@
 package supply
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
-	"io"
-	"os"
 
 	"kubelet-switch/switcher/internal/download"
 	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/files"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/inventory"
 	"kubelet-switch/switcher/internal/kubever"
@@ -52,7 +50,7 @@ func (s Supply) Add(ctx context.Context, text string) (Stored, error) {
 	if err != nil {
 		return Stored{}, err
 	}
-	if k, usable := s.inStore(ctx, from.pin); usable && (s.SHA256 == "" || s.SHA256 == sumOf(k.Resolved)) {
+	if k, usable := s.inStore(ctx, from.pin); usable && (s.SHA256 == "" || s.SHA256 == files.SHA256(k.Resolved)) {
 		return s.commit(ctx, from.pin, nil)
 	}
 	in, err := s.Observer.Store().Begin()
@@ -60,7 +58,7 @@ func (s Supply) Add(ctx context.Context, text string) (Stored, error) {
 		return Stored{}, err
 	}
 	defer in.Discard()
-	sum, err := s.fetch(ctx, from, in.File)
+	sum, err := s.fetch(ctx, from, in)
 	if err != nil {
 		return Stored{}, store.Failure(err)
 	}
@@ -111,7 +109,7 @@ func (s Supply) commit(ctx context.Context, pin string, in *store.Incoming) (Sto
 		return Stored{}, fmt.Errorf("kubelet %s was removed just now: try again", pin)
 	case !usable:
 		err = in.Commit(pin)
-	case in != nil && sumOf(in.Name()) != sumOf(k.Resolved):
+	case in != nil && files.SHA256(in.Name()) != files.SHA256(k.Resolved):
 		return Stored{}, fmt.Errorf("the store has another build of %s; to replace it, first run: kubelet-switch remove %s", pin, k.Build())
 	}
 	if err != nil {
@@ -131,20 +129,6 @@ func (s Supply) inStore(ctx context.Context, pin string) (k inventory.Kubelet, u
 	one.Recall(s.Observer.Roots)
 	one.Probe(ctx, s.Observer.Version, k.Minor)
 	return one[0], one[0].Problem == "" || one[0].Silent
-}
-
-// sumOf is empty for a file that can't be read.
-func sumOf(file string) string {
-	f, err := os.Open(file)
-	if err != nil {
-		return ""
-	}
-	defer f.Close()
-	hash := sha256.New()
-	if _, err := io.Copy(hash, f); err != nil {
-		return ""
-	}
-	return hex.EncodeToString(hash.Sum(nil))
 }
 
 // Provide adds the target of a goal, if the node has none that works.
@@ -171,6 +155,26 @@ func (s Supply) Provide(ctx context.Context, g plan.Goal) error {
 	}
 	_, err = s.Add(ctx, version)
 	return err
+}
+
+// CheckSum holds the target of a goal to SHA256, wherever that kubelet has come from.
+func (s Supply) CheckSum(ctx context.Context, g plan.Goal) error {
+	if s.SHA256 == "" {
+		return nil
+	}
+	n, err := s.Observer.Node(s.Store.Peek())
+	if err != nil {
+		return err
+	}
+	s.Observer.Probe(ctx, &n, plan.Involved(n, g)...)
+	if g.IsLatest() {
+		s.Observer.Ask(ctx, &n, observe.Questions{Servers: s.Servers})
+	}
+	k, installed := n.Kubelets.Get(plan.Choose(n, plan.Rules{}, g).Target.Build())
+	if sum := files.SHA256(k.Resolved); installed && sum != s.SHA256 {
+		return fmt.Errorf("%s has the wrong checksum: its SHA-256 is %s, and --sha256 says %s; the node was not switched", k.Path, cmp.Or(sum, "unknown"), s.SHA256)
+	}
+	return nil
 }
 
 func newestAllowed(n observe.Node) string {

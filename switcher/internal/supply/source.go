@@ -15,6 +15,7 @@ import (
 	"kubelet-switch/switcher/internal/download"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/paths"
+	"kubelet-switch/switcher/internal/store"
 	"kubelet-switch/switcher/internal/sysext"
 )
 
@@ -75,7 +76,7 @@ func (s Supply) locate(ctx context.Context, text string) (source, error) {
 }
 
 // fetch fills a file with a source, and returns its checksum if that is the wanted one.
-func (s Supply) fetch(ctx context.Context, from source, to *os.File) (sum string, err error) {
+func (s Supply) fetch(ctx context.Context, from source, to *store.Incoming) (sum string, err error) {
 	want, whose := s.SHA256, "--sha256 says"
 	if want == "" && from.url != "" {
 		if want, err = s.published(ctx, from.url); err != nil {
@@ -91,7 +92,7 @@ func (s Supply) fetch(ctx context.Context, from source, to *os.File) (sum string
 	switch {
 	case err != nil:
 		return "", err
-	case download.IsWebPage(head(to)) && sysext.Type(head(to)) == "":
+	case download.IsWebPage(head(to.File)) && sysext.Type(head(to.File)) == "":
 		return "", fmt.Errorf("%s: %w", from, download.ErrWebPage)
 	case want != "" && !strings.EqualFold(sum, want):
 		return "", fmt.Errorf("%s has the wrong checksum: its SHA-256 is %s, and %s %s", from, sum, whose, want)
@@ -116,7 +117,7 @@ func (s Supply) published(ctx context.Context, address string) (string, error) {
 	return sum, err
 }
 
-func copyFile(name string, to *os.File) (string, error) {
+func copyFile(name string, to *store.Incoming) (string, error) {
 	from, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return "", err
@@ -125,7 +126,7 @@ func copyFile(name string, to *os.File) (string, error) {
 	return copyRegular(from, to)
 }
 
-func copyRegular(from, to *os.File) (string, error) {
+func copyRegular(from *os.File, to *store.Incoming) (string, error) {
 	info, err := from.Stat()
 	switch {
 	case err != nil:
@@ -135,5 +136,5 @@ func copyRegular(from, to *os.File) (string, error) {
 	case info.Size() > download.MaxSize:
 		return "", fmt.Errorf("%s: %w", from.Name(), download.ErrTooLarge)
 	}
-	return download.Copy(to, from)
+	return download.Copy(to, from, info.Size())
 }

@@ -42,7 +42,7 @@ func extract(in *store.Incoming, fsType string) error {
 		return err
 	}
 	defer kubelet.Close()
-	_, err = copyRegular(kubelet, in.File)
+	_, err = copyRegular(kubelet, in)
 	return err
 }
 

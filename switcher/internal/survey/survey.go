@@ -48,7 +48,7 @@ type Verdict struct {
 	APIVersion kubever.Minor `json:"apiVersion,omitzero"`
 }
 
-// Finding is the first line of one.
+// Finding is one in its public words.
 type Finding struct {
 	ID       finding.ID       `json:"id"`
 	Severity finding.Severity `json:"severity"`
@@ -75,7 +75,7 @@ func (v Verdict) Encode(found []finding.Finding) (string, error) {
 	v.Format, v.Kubelet, v.Findings = format, Clip(v.Kubelet), []Finding{}
 	for _, f := range found {
 		if f.Severity != finding.Info {
-			v.Findings = append(v.Findings, Finding{f.ID, f.Severity, Clip(f.Message)})
+			v.Findings = append(v.Findings, Finding{f.ID, f.Severity, Clip(f.Public())})
 		}
 	}
 	all := len(v.Findings)

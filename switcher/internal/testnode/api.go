@@ -30,7 +30,8 @@ type API struct {
 	// Events has "type reason: message" for each.
 	Events []string
 
-	node nodeStatus
+	node     nodeStatus
+	renewals int // of the Lease
 }
 
 type nodeStatus struct {
@@ -63,6 +64,8 @@ func (m *Machine) RoundTrip(r *http.Request) (*http.Response, error) {
 		answer = m.nodeJSON()
 	case route == "PATCH /api/v1/nodes/node1" && !m.API.NoNode:
 		m.patchNode(r)
+	case route == "GET /apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node1":
+		answer = fmt.Sprintf(`{"spec": {"renewTime": %q}}`, time.Unix(int64(m.API.renewals), 0).UTC().Format(time.RFC3339))
 	case route == "GET /api/v1/pods":
 		answer = m.podsJSON()
 	case route == "POST /api/v1/namespaces/default/events":
@@ -84,9 +87,9 @@ func body[T any](m *Machine, r *http.Request) (value T) {
 
 func (m *Machine) nodeJSON() string {
 	n := m.API.node
-	return fmt.Sprintf(`{"metadata": {"annotations": %s}, "spec": {"unschedulable": %t}, "status": {"nodeInfo": {"kubeletVersion": %q}, "allocatable": {"cpu": "2", "memory": %q},
+	return fmt.Sprintf(`{"metadata": {"name": "node1", "annotations": %s}, "spec": {"unschedulable": %t}, "status": {"nodeInfo": {"kubeletVersion": %q}, "allocatable": {"cpu": "2", "memory": %q},
 		"conditions": [{"type": "Ready", "status": %q, "lastHeartbeatTime": %q}]}}`,
-		JSON(m, m.API.Annotations), m.API.Unschedulable, n.version, n.memory, map[bool]string{true: "True"}[n.ready], n.heartbeat.Format(time.RFC3339))
+		JSON(m, m.API.Annotations), m.API.Unschedulable, n.version, n.memory, map[bool]string{true: "True"}[n.ready], n.heartbeat.Add(m.ClockOffset).Format(time.RFC3339))
 }
 
 func (m *Machine) patchNode(r *http.Request) {

@@ -3,12 +3,16 @@ package testnode
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"syscall"
 	"time"
 
 	"kubelet-switch/switcher/internal/cri"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/host"
+	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
+	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/verify"
 )
@@ -66,7 +70,7 @@ func (m *Machine) Containers(context.Context, string) (running []cri.Container, 
 		running = []cri.Container{}
 		for _, pod := range m.Pods {
 			if pod.container != "" {
-				running = append(running, cri.Container{ID: pod.container, Name: "default/" + pod.Name + "/c", PodUID: pod.Name, Static: pod.Static, Created: pod.created, Grace: pod.Grace})
+				running = append(running, cri.Container{ID: pod.container, Name: "default/" + pod.Name + "/c", PodUID: pod.Name, Static: pod.Static, Created: pod.created.Add(m.ClockOffset), Grace: pod.Grace})
 			}
 		}
 	})
@@ -76,17 +80,25 @@ func (m *Machine) Containers(context.Context, string) (running []cri.Container, 
 func (m *Machine) Facts(string, ...string) *host.Facts { return &host.Facts{CgroupVersion: 2} }
 
 func (m *Machine) Runtime(_ context.Context, socket string) *cri.Runtime {
-	return &cri.Runtime{Socket: socket, APIs: []string{cri.V1}}
+	r := &cri.Runtime{Socket: socket, APIs: []string{cri.V1}}
+	m.locked(func() {
+		if m.RuntimeAway || socket != paths.ContainerdSocket {
+			r = &cri.Runtime{Socket: socket, Down: "no such file or directory"}
+		}
+	})
+	return r
 }
 
 func (m *Machine) Healthz(context.Context, string) (err error) {
 	m.locked(func() {
-		if p := m.unit.process; p.dead || p.Age() < time.Second {
+		if p := m.unit.process; p.dead || p.Age() < time.Second || p.early {
 			err = syscall.ECONNREFUSED
 		}
 	})
 	return err
 }
+
+func (m *Machine) MissingNetwork([]netip.Addr, bool) host.Missing { return host.Missing{} }
 
 func (m *Machine) Follow(service.Process) (p verify.Process) {
 	m.locked(func() { p = m.unit.process })
@@ -97,3 +109,23 @@ func (m *Machine) BootID() string                   { return fmt.Sprint(m.boots)
 func (m *Machine) BootedSnapshot() uint64           { return m.Snapshot }
 func (m *Machine) PendingSnapshot() *layout.Pending { return nil }
 func (m *Machine) MissingHooks() []string           { return nil }
+
+// Capacity is that of the node's memory and disk in bytes, and of its inodes.
+const Capacity = 10 << 30
+
+// Resources are bytes, and a number of inodes.
+type Resources struct{ Memory, Disk, Inodes int64 }
+
+func (m *Machine) Memory(kubever.Minor) (a headroom.Amount, err error) {
+	m.locked(func() { a = headroom.Amount{Free: m.Free.Memory, Capacity: Capacity} })
+	return a, nil
+}
+
+func (m *Machine) Filesystem(string) (fs headroom.Filesystem, err error) {
+	m.locked(func() {
+		fs = headroom.Filesystem{Bytes: headroom.Amount{Free: m.Free.Disk, Capacity: Capacity}, Inodes: headroom.Amount{Free: m.Free.Inodes, Capacity: Capacity}}
+	})
+	return fs, nil
+}
+
+func (m *Machine) ImageFS(context.Context, string) string { return "/var/lib/containerd" }

@@ -13,6 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/launch"
 	"kubelet-switch/switcher/internal/layout"
+	"kubelet-switch/switcher/internal/paths"
 	"kubelet-switch/switcher/internal/sandbox"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/testtree"
@@ -95,6 +96,8 @@ type process struct {
 	// bornOnDisk is the same moment by the real clock, which files go by.
 	bornOnDisk time.Time
 	dead       bool
+	// early means that it started without its runtime.
+	early bool
 }
 
 func (p *process) Age() time.Duration { return time.Since(p.born) }
@@ -118,7 +121,7 @@ func (m *Machine) start() {
 	m.stop()
 	m.serial++
 	p := &process{m: m, invocation: fmt.Sprint("invocation-", m.serial), minor: m.selected(), born: time.Now()}
-	o := m.Engine().Observer
+	o := m.observer()
 	selected, _ := o.Selection()
 	if o.Control().Own {
 		selected.Pin = ""
@@ -143,6 +146,10 @@ func (m *Machine) start() {
 	case m.fatal(k, started) != "":
 		m.die(m.fatal(k, started))
 		return
+	case m.RuntimeAway || started.Endpoint() != "unix://"+paths.ContainerdSocket:
+		p.early = true
+		p.later(12*time.Second, func() { m.die("validate service connection: no such file or directory") })
+		return
 	case checkpoint != testtree.Absent:
 		m.Write(Checkpoint, p.minor.String())
 	}
@@ -152,6 +159,12 @@ func (m *Machine) start() {
 	p.later(2*time.Second, func() {
 		m.API.NoNode, m.API.node = false, nodeStatus{version: p.version, memory: cmp.Or(k.Memory, "4Gi"), heartbeat: time.Now()}
 	})
+	var renewLease func()
+	renewLease = func() {
+		m.API.renewals++
+		p.later(10*time.Second, renewLease)
+	}
+	p.later(2*time.Second, renewLease)
 	p.later(2*time.Second+k.Late, func() { m.syncPods(p, k) })
 	p.later(12*time.Second, func() { m.API.node.ready, m.API.node.heartbeat = !k.NeverReady, time.Now() })
 }
@@ -208,6 +221,11 @@ func (m *Machine) die(lastError string) {
 
 // After does something later, under the machine's lock.
 func (m *Machine) After(d time.Duration, do func()) { time.AfterFunc(d, func() { m.locked(do) }) }
+
+// SetClockForward makes the running kubelet seem to have started after each file was written.
+func (m *Machine) SetClockForward() {
+	m.locked(func() { m.unit.process.bornOnDisk = m.unit.process.bornOnDisk.Add(time.Hour) })
+}
 
 // Wait lets seconds pass.
 func (m *Machine) Wait(seconds int) {

@@ -12,9 +12,11 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"kubelet-switch/switcher/internal/engine"
 	"kubelet-switch/switcher/internal/guard"
+	"kubelet-switch/switcher/internal/headroom"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/layout"
 	"kubelet-switch/switcher/internal/observe"
@@ -46,7 +48,15 @@ type Machine struct {
 	Pods     []*Pod
 	// RuntimeFails is how many listings of containers fail.
 	RuntimeFails int
-	Snapshot     uint64
+	// RuntimeAway means that the runtime does not answer. A kubelet that starts then exits 12 s later.
+	RuntimeAway bool
+	// Free is what the node has of memory and disk. Its kubelet has the default eviction thresholds.
+	Free Resources
+	// ClockOffset is added to each time that the cluster and the runtime show, as after a step of our wall clock.
+	ClockOffset time.Duration
+	Snapshot    uint64
+	// RunFully stands in for the full rehearsal, if it is set.
+	RunFully observe.FullRunner
 	// SystemdFails fails the calls that it names.
 	SystemdFails map[string]error
 
@@ -72,6 +82,7 @@ type Machine struct {
 func Run(t *testing.T, test func(*Machine)) {
 	synctest.Test(t, func(t *testing.T) {
 		m := &Machine{T: t, Kubelets: map[string]Kubelet{}, SystemdFails: map[string]error{}, at: map[string]func(){}, workers: map[string]bool{}}
+		m.Free = Resources{Memory: Capacity / 2, Disk: Capacity / 2, Inodes: Capacity / 2}
 		m.API = API{Version: "v1.34.3", Annotations: map[string]string{}}
 		m.Roots = testtree.New(t, testtree.Files{
 			testtree.Sysconfig: "KUBELET_VER=1.33\n", paths.KubeletConfig: Config, paths.Kubeconfig: kubeconfig, self: "this program",
@@ -90,10 +101,17 @@ func Run(t *testing.T, test func(*Machine)) {
 
 // Engine is what a new process of ours would have.
 func (m *Machine) Engine() *engine.Engine {
-	o := &observe.Observer{Roots: m.Roots, Layout: layout.Choose(m.Roots), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
+	o := m.observer()
+	o.RunFully = m.RunFully
+	o.StayWithin(headroom.New(m, func() headroom.Limits { return m.observer().Limits(m.T.Context()) }))
 	return &engine.Engine{
 		Observer: o, Systemd: m, Store: state.Store{Roots: m.Roots}, Report: m.reporter(o), Workload: true, Self: m.Roots.Data + self, Progress: m.progress,
 	}
+}
+
+// observer is not held to the headroom, so it may be used under the machine's lock.
+func (m *Machine) observer() *observe.Observer {
+	return &observe.Observer{Roots: m.Roots, Layout: layout.Choose(m.Roots), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
 }
 
 func (m *Machine) reporter(o *observe.Observer) report.Reporter {
@@ -215,14 +233,14 @@ func (m *Machine) History() string {
 }
 
 func (m *Machine) selected() kubever.Minor {
-	selected, _ := m.Engine().Observer.Selected()
+	selected, _ := m.observer().Selected()
 	return selected
 }
 
 // On fails the test unless a kubelet is selected and runs, with no switch under way.
 func (m *Machine) On(minor string) {
 	m.T.Helper()
-	kubelets, _, _ := m.Engine().Observer.Kubelets()
+	kubelets, _, _ := m.observer().Kubelets()
 	status, _ := m.Status(kubelets)
 	if m.selected().String() != minor || status.Process.Minor.String() != minor || m.State().Current != nil {
 		m.T.Fatalf("want %s: %s is selected, the unit is %+v, the history is %q, and under way is %+v", minor, m.selected(), status, m.History(), m.State().Current)

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/cri"
 	"kubelet-switch/switcher/internal/kubever"
+	"kubelet-switch/switcher/internal/service"
 )
 
 // wait is something that is not yet as it should be. The zero value means nothing.
@@ -30,7 +32,9 @@ func (w wait) String() string {
 // sight is the last that each probe has seen.
 type sight struct {
 	healthz, cluster wait
-	allocatable      map[string]string
+	node             apiserver.NodeStatus
+	// posted means that the cluster has shown a write of this very process.
+	posted bool
 	// containers is nil until the runtime has answered, and while runtimeErr is set.
 	containers []cri.Container
 	runtimeErr error
@@ -61,17 +65,24 @@ func (r *probing) stop() {
 	r.wg.Wait()
 }
 
-func (v *verifier) startProbes(ctx context.Context, started time.Time) *probing {
+func (v *verifier) startProbes(ctx context.Context, process Process) *probing {
 	r, expect := &probing{}, v.want.Expect
 	ctx, r.cancel = context.WithCancel(ctx)
-	var probes []func()
+	probes := []func(){func() {
+		if v.Missing(ctx).What != "" && ctx.Err() == nil {
+			v.startedEarly.Store(true)
+		}
+	}}
 	if expect.Healthz != "" {
 		r.seen.healthz = wait{what: "healthz"}
 		probes = append(probes, func() { v.probeHealthz(ctx, r) })
 	}
 	if v.Watch != nil {
 		r.seen.cluster = wait{what: "the API server", away: true}
-		probes = append(probes, func() { v.probeCluster(ctx, r, started) })
+		probes = append(probes, func() { v.probeCluster(ctx, r) })
+	}
+	if v.Watch != nil && expect.Ready {
+		probes = append(probes, func() { v.probeLease(ctx, r, process) })
 	}
 	if len(expect.StaticContainers)+len(expect.Containers) > 0 {
 		probes = append(probes, func() { v.probeRuntime(ctx, r) })
@@ -100,36 +111,61 @@ func (v *verifier) probeRuntime(ctx context.Context, r *probing) {
 }
 
 // probeCluster watches again after a break: the API server may be one of this node's pods.
-func (v *verifier) probeCluster(ctx context.Context, r *probing, started time.Time) {
+func (v *verifier) probeCluster(ctx context.Context, r *probing) {
 	const longestPause = 5 * time.Second
+	var first *time.Time
 	for delay := time.Second / 2; ctx.Err() == nil; delay = min(2*delay, longestPause) {
 		err := v.Watch(ctx, func(n apiserver.NodeStatus) {
-			r.note(func(s *sight) { s.cluster, s.allocatable = v.nodeWait(n, started), n.Allocatable })
+			first = cmp.Or(first, &n.Heartbeat)
+			r.note(func(s *sight) { s.cluster, s.node, s.posted = v.nodeWait(n), n, s.posted || !n.Heartbeat.Equal(*first) })
 		})
 		w := wait{what: "the API server", why: err.Error(), away: true}
 		if errors.Is(err, apiserver.ErrNoNode) {
 			w.what = "the Node"
 		}
-		r.note(func(s *sight) { s.cluster, s.allocatable = w, nil })
+		r.note(func(s *sight) { s.cluster, s.node = w, apiserver.NodeStatus{} })
 		_ = pause(ctx, delay)
 	}
 }
 
-// nodeWait counts from the process's start, since the outgoing kubelet may post after the restart was asked for.
-func (v *verifier) nodeWait(n apiserver.NodeStatus, started time.Time) wait {
+// probeLease is for a kubelet that had posted its status before the watch began, and will not again for minutes.
+// It still renews its Lease every 10 seconds.
+func (v *verifier) probeLease(ctx context.Context, r *probing, process Process) {
+	var first string
+	for ; ctx.Err() == nil; _ = pause(ctx, 2*time.Second) {
+		seen := r.look()
+		if seen.posted {
+			return
+		}
+		if seen.cluster != (wait{}) || process.Age() < service.StableAfter {
+			continue
+		}
+		renewal, _ := v.Lease(ctx) // one that can't be read proves nothing
+		first = cmp.Or(first, renewal)
+		if renewal != "" && renewal != first {
+			r.note(func(s *sight) { s.posted = true })
+		}
+	}
+}
+
+func (v *verifier) nodeWait(n apiserver.NodeStatus) wait {
 	shown, _ := kubever.Parse(n.Version)
-	expect := v.want.Expect
 	switch {
 	case v.Version != "" && n.Version != v.Version:
 		return wait{what: "the Node to show " + v.Version, why: "it shows " + n.Version}
 	case shown.Minor != v.want.Minor:
 		return wait{what: "the Node to show " + v.want.Minor.String(), why: "it shows " + n.Version}
-	case !expect.Ready:
-		return wait{}
-	case !n.Ready:
+	case v.want.Expect.Ready && !n.Ready:
 		return wait{what: "the Node to be Ready", why: n.Message}
-	// A heartbeat has whole seconds, and the next one after a quick start may be minutes away.
-	case n.Heartbeat.Before(started.Truncate(time.Second)) || n.Heartbeat.Equal(expect.Heartbeat):
+	}
+	return wait{}
+}
+
+// oldHeartbeat keeps the outgoing kubelet's Ready from counting. It compares the cluster's timestamps only with each
+// other, since a step of the clock would make nonsense of comparing them with ours.
+func (v *verifier) oldHeartbeat(seen sight) wait {
+	expect := v.want.Expect
+	if v.Watch != nil && expect.Ready && (!seen.posted || seen.node.Heartbeat.Equal(expect.Heartbeat)) {
 		return wait{what: "the Node to be Ready", why: "its heartbeat is from before the start"}
 	}
 	return wait{}

@@ -7,10 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"kubelet-switch/switcher/internal/apiserver"
 	"kubelet-switch/switcher/internal/cri"
+	"kubelet-switch/switcher/internal/host"
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/service"
 	"kubelet-switch/switcher/internal/state"
@@ -57,6 +59,8 @@ type Failure struct {
 	Blameless bool
 	// Down names the static pods that are down and why, if the kubelet itself is well.
 	Down string
+	// Summary is Reason without any text from a kubelet, the runtime or the cluster.
+	Summary string
 }
 
 func (f *Failure) Error() string { return f.Reason }
@@ -72,6 +76,13 @@ type Probes struct {
 	Containers func(context.Context) ([]cri.Container, error)
 	// WhyDown says why a pod doesn't run, or nothing.
 	WhyDown func(ctx context.Context, pod, invocation string) string
+	// Lease returns a text that changes with each renewal of the Node's Lease.
+	Lease func(context.Context) (string, error)
+	// Missing tells what the kubelet needs and the node does not have just now. Misconfigured reports whether the node
+	// does have all that the last good configuration needs, so that the settings ask for the wrong thing.
+	Missing       func(context.Context) host.Missing
+	Misconfigured func(context.Context) bool
+	Restart       func() error
 	// Version is the wanted kubelet's, as its binary says. Without it, the minor must do.
 	Version  string
 	Progress func(step string)
@@ -86,9 +97,39 @@ type Process interface {
 // errRestarted means that someone else has restarted the unit.
 var errRestarted = errors.New("restarted")
 
-// Kubelet returns a *Failure, or another error if it could not tell.
+// Kubelet returns a *Failure, or another error if it could not tell. A kubelet that fails while its runtime or its
+// network is missing has not failed: it gets another try once that is there.
 func Kubelet(ctx context.Context, probes Probes, want Want) (Proof, error) {
-	v := verifier{Probes: probes, want: want, left: want.Timeout, waiting: wait{what: "its process"}}
+	const retries = 5 // a runtime that keeps going away must not hold the switch for ever
+	v := &verifier{Probes: probes, want: want, tolerance: soakTolerance}
+	for retry := 0; ; retry++ {
+		proof, err := v.attempt(ctx)
+		failure, failed := errors.AsType[*Failure](err)
+		if !failed || failure.Blameless {
+			return proof, err
+		}
+		missing := v.Missing(ctx)
+		if missing.What == "" && !v.startedEarly.Swap(false) || missing.What != "" && v.Misconfigured(ctx) {
+			return proof, err
+		}
+		if retry == retries {
+			return Proof{}, v.notItsFault("could not be verified, since its container runtime or its network keeps going away")
+		}
+		if err := v.await(ctx, missing); err != nil {
+			return Proof{}, err
+		}
+		if !failure.TimedOut {
+			v.want.Not = failure.Invocation
+			if err := v.Restart(); err != nil {
+				return Proof{}, err
+			}
+		}
+	}
+}
+
+// attempt follows the unit until its kubelet has passed or failed.
+func (v *verifier) attempt(ctx context.Context) (Proof, error) {
+	v.left, v.waiting = v.want.Timeout, wait{what: "its process"}
 	for {
 		if err := v.find(ctx); err != nil {
 			return Proof{}, err
@@ -100,6 +141,23 @@ func Kubelet(ctx context.Context, probes Probes, want Want) (Proof, error) {
 	}
 }
 
+// await returns once nothing is missing.
+func (v *verifier) await(ctx context.Context, missing host.Missing) error {
+	for deadline := time.Now().Add(v.want.Timeout); missing.What != ""; missing = v.Missing(ctx) {
+		if time.Now().After(deadline) {
+			f := v.notItsFault(fmt.Sprintf("could not be verified, since %s was still missing after %s", missing.What, v.want.Timeout))
+			f.Reason += " (" + missing.Why + ")"
+			return f
+		}
+		v.Progress("waiting for " + missing.What)
+		if err := pause(ctx, time.Second); err != nil {
+			return err
+		}
+	}
+	v.startedEarly.Store(false)
+	return nil
+}
+
 type verifier struct {
 	Probes
 	want   Want
@@ -107,10 +165,16 @@ type verifier struct {
 	// waiting is what is wrong, and left for how much longer it may be.
 	waiting wait
 	left    time.Duration
+	// soakBegan and tolerance last across a restart by someone else.
+	soakBegan time.Time
+	tolerance time.Duration
+	// startedEarly means that the process started while something that it needs was missing.
+	startedEarly atomic.Bool
 }
 
 func (v *verifier) failure(what string) *Failure {
-	return &Failure{Invocation: v.status.Invocation, Reason: fmt.Sprintf("kubelet %s %s", v.want.Build(), what)}
+	reason := fmt.Sprintf("kubelet %s %s", v.want.Build(), what)
+	return &Failure{Invocation: v.status.Invocation, Reason: reason, Summary: reason}
 }
 
 func (v *verifier) notItsFault(what string) *Failure {
@@ -120,8 +184,12 @@ func (v *verifier) notItsFault(what string) *Failure {
 }
 
 func (v *verifier) timedOut() *Failure {
-	f := v.failure(fmt.Sprintf("was not well after %s: still waiting for %s", v.want.Timeout, v.waiting))
-	f.TimedOut = true
+	return v.stillWaiting(fmt.Sprintf("was not well after %s: still waiting for ", v.want.Timeout))
+}
+
+func (v *verifier) stillWaiting(lead string) *Failure {
+	f := v.failure(lead + v.waiting.String())
+	f.Summary, f.TimedOut = v.failure(lead+v.waiting.what).Summary, true
 	return f
 }
 
@@ -162,14 +230,15 @@ func (v *verifier) find(ctx context.Context) (err error) {
 // watch judges one process ten times a second, while probes of their own do whatever could block.
 func (v *verifier) watch(ctx context.Context, process Process) (Proof, error) {
 	started := time.Now().Add(-process.Age())
-	probes := v.startProbes(ctx, started)
+	probes := v.startProbes(ctx, process)
 	defer probes.stop()
 	pods := newWorkload(v.want, started)
-	var verified, lastAway time.Time
+	var lastAway time.Time
+	var soaking bool
 	for process.Alive() {
 		now, seen := time.Now(), probes.look()
-		soaking := !verified.IsZero()
-		proof := Proof{Version: cmp.Or(v.Version, "v"+v.want.Minor.String()), Allocatable: changed(v.want.Expect.Allocatable, seen.allocatable)}
+		seen.cluster = cmp.Or(seen.cluster, v.oldHeartbeat(seen))
+		proof := Proof{Version: cmp.Or(v.Version, seen.node.Version, "v"+v.want.Minor.String()), Allocatable: changed(v.want.Expect.Allocatable, seen.node.Allocatable)}
 		if seen.cluster.away {
 			lastAway = now
 			if soaking || v.want.APIMayBeAway && process.Age() >= min(apiGrace, v.want.Timeout/2) {
@@ -204,9 +273,10 @@ func (v *verifier) watch(ctx context.Context, process Process) (Proof, error) {
 		case watching != "" && !soaking:
 			v.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", v.want.Minor, watching))
 		case !soaking:
-			verified, v.left = now, soakTolerance
+			soaking, v.soakBegan, v.left = true, cmp.Or(v.soakBegan, now), v.tolerance
+			v.startedEarly.Store(false)
 			continue
-		case now.Sub(verified) < v.want.Soak:
+		case now.Sub(v.soakBegan) < v.want.Soak:
 			v.Progress(fmt.Sprintf("kubelet %s runs well; watching it for %s", v.want.Minor, v.want.Soak))
 		default:
 			return proof, nil
@@ -215,15 +285,21 @@ func (v *verifier) watch(ctx context.Context, process Process) (Proof, error) {
 			return Proof{}, err
 		}
 	}
-	return Proof{}, v.ended(ctx, process.Age().Round(service.Poll))
+	age := process.Age().Round(service.Poll)
+	if soaking { // the next process gets as long to be verified as this one did
+		v.tolerance, v.left = v.left, v.want.Timeout
+		return Proof{}, v.ended(ctx, age)
+	}
+	err := v.ended(ctx, age)
+	v.left -= age // or restarts could go on for ever
+	return Proof{}, err
 }
 
 func (v *verifier) expired(soaking bool) *Failure {
-	f := v.timedOut()
 	if soaking {
-		f.Reason = fmt.Sprintf("kubelet %s did not stay well for %s: waiting for %s", v.want.Minor, v.want.Soak, v.waiting)
+		return v.stillWaiting(fmt.Sprintf("did not stay well for %s: waiting for ", v.want.Soak))
 	}
-	return f
+	return v.timedOut()
 }
 
 func (v *verifier) podsDown(ctx context.Context, soaking bool) *Failure {
@@ -245,7 +321,6 @@ func (v *verifier) ended(ctx context.Context, age time.Duration) error {
 		case s.State == service.Stopped:
 			return v.notItsFault(fmt.Sprintf("was stopped by someone else, %s after its start", age))
 		case s.Invocation != v.status.Invocation && s.State == service.Running && s.Restarts == 0 && v.left > 0:
-			v.left -= age // or restarts could go on for ever
 			return errRestarted
 		default:
 			return v.failure(fmt.Sprintf("died %s after its start", age))

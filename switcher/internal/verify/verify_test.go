@@ -36,7 +36,8 @@ func running(minor int, replaced bool) service.Status {
 
 // node's unit goes through the statuses, and stays in the last.
 func node(statuses ...service.Status) Probes {
-	return Probes{Healthz: host.Healthz, WhyDown: func(context.Context, string, string) string { return "" }, Version: "v1.34.3", Progress: func(string) {}, Status: func() (service.Status, error) {
+	nothing := func(context.Context) host.Missing { return host.Missing{} }
+	return Probes{Healthz: host.Healthz, Missing: nothing, WhyDown: func(context.Context, string, string) string { return "" }, Version: "v1.34.3", Progress: func(string) {}, Status: func() (service.Status, error) {
 		status := statuses[0]
 		statuses = statuses[min(1, len(statuses)-1):]
 		return status, nil
@@ -87,29 +88,42 @@ func TestCluster(t *testing.T) {
 	for name, c := range map[string]struct {
 		version            string
 		ready, wantReady   bool
-		heartbeat          time.Duration // from the whole second of the start
+		silent             bool // it posts no status, and renews no Lease
+		onlyRenews         bool
 		breaks             int
 		mayBeAway, sameOld bool
 		reason             string
 	}{
-		"well":                        {ready: true, wantReady: true},
-		"the old version":             {version: "v1.33.4", ready: true, mayBeAway: true, reason: "waiting for the Node to show v1.34.3"},
-		"not Ready":                   {wantReady: true, reason: "waiting for the Node to be Ready (no CNI)"},
-		"not Ready before either":     {},
-		"the outgoing kubelet's beat": {ready: true, wantReady: true, heartbeat: -time.Second, reason: "waiting for the Node to be Ready (its heartbeat"},
-		"the beat from before":        {ready: true, wantReady: true, sameOld: true, reason: "waiting for the Node to be Ready (its heartbeat"},
-		"a short absence":             {breaks: 5},
-		"away":                        {breaks: 1000, reason: "waiting for the API server (refused)"},
-		"away, where it may be":       {breaks: 1000, mayBeAway: true},
+		"well":                           {ready: true, wantReady: true},
+		"the old version":                {version: "v1.33.4", ready: true, mayBeAway: true, reason: "waiting for the Node to show v1.34.3"},
+		"not Ready":                      {wantReady: true, reason: "waiting for the Node to be Ready (no CNI)"},
+		"not Ready before either":        {},
+		"it has posted before the watch": {ready: true, wantReady: true, onlyRenews: true},
+		"the outgoing kubelet's beat":    {ready: true, wantReady: true, silent: true, reason: "waiting for the Node to be Ready (its heartbeat"},
+		"the beat from before":           {ready: true, wantReady: true, onlyRenews: true, sameOld: true, reason: "waiting for the Node to be Ready (its heartbeat"},
+		"a short absence":                {breaks: 5},
+		"away":                           {breaks: 1000, reason: "waiting for the API server (refused)"},
+		"away, where it may be":          {breaks: 1000, mayBeAway: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				beat := time.Now().Add(c.heartbeat)
+				beat := time.Now()
 				time.Sleep(time.Second / 2)
 				n := node(running(34, false))
+				n.Lease = func(context.Context) (string, error) {
+					if c.silent {
+						return beat.String(), nil
+					}
+					return time.Now().Truncate(10 * time.Second).String(), nil
+				}
 				n.Watch = func(ctx context.Context, seen func(apiserver.NodeStatus)) error {
 					if c.breaks--; c.breaks < 0 {
-						seen(apiserver.NodeStatus{Version: cmp.Or(c.version, n.Version), Ready: c.ready, Heartbeat: beat, Message: "no CNI"})
+						status := apiserver.NodeStatus{Version: cmp.Or(c.version, n.Version), Ready: c.ready, Heartbeat: beat, Message: "no CNI"}
+						seen(status)
+						if !c.silent && !c.onlyRenews {
+							status.Heartbeat = beat.Add(-time.Hour) // the clock may have been set back
+							seen(status)
+						}
 						<-ctx.Done()
 					}
 					return errors.New("refused")

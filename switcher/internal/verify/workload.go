@@ -23,6 +23,8 @@ type workload struct {
 	margin time.Duration
 	// firstSeen is by a container's id, and firstMissed by its name.
 	firstSeen, firstMissed map[string]time.Time
+	// inherited has the ids in the runtime's first listing. Their creation times would not tell after a step of the clock.
+	inherited map[string]bool
 }
 
 func newWorkload(want Want, started time.Time) *workload {
@@ -31,6 +33,12 @@ func newWorkload(want Want, started time.Time) *workload {
 
 // judge returns what is wrong with the static pods, and what is still worth watching.
 func (w *workload) judge(now time.Time, seen sight, kubeletWell bool) (wrong wait, watching string) {
+	if w.inherited == nil && seen.containers != nil {
+		w.inherited = map[string]bool{}
+		for _, c := range seen.containers {
+			w.inherited[c.ID] = true
+		}
+	}
 	running := map[string]cri.Container{}
 	for _, c := range seen.containers {
 		running[c.Name] = c
@@ -62,7 +70,7 @@ func (w *workload) staticPods(now time.Time, seen sight, running map[string]cri.
 		c, runs := running[name]
 		if !runs {
 			missing, w.calm = append(missing, name), now
-		} else if c.Created.After(w.started) && now.Sub(w.firstSeen[c.ID]) < service.StableAfter {
+		} else if !w.inherited[c.ID] && now.Sub(w.firstSeen[c.ID]) < service.StableAfter {
 			young = name
 		}
 	}
@@ -78,7 +86,7 @@ func (w *workload) staticPods(now time.Time, seen sight, running map[string]cri.
 }
 
 func (w *workload) mayBeStopping(now time.Time, c cri.Container) bool {
-	return c.Created.Before(w.started) && now.Sub(w.calm) < min(c.Grace, w.want.Timeout)+w.margin
+	return (c.ID == "" || w.inherited[c.ID]) && now.Sub(w.calm) < min(c.Grace, w.want.Timeout)+w.margin
 }
 
 // restarting is true while it is too early to say what became of an ordinary pod. One that runs on and

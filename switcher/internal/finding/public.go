@@ -1,0 +1,62 @@
+package finding
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Public says what was found in words that may leave the node: in an Event, an annotation, or the login notice, which
+// anyone can read. A message may quote a kubelet or a setting's value, so it counts only where it was marked with Plain.
+func (f Finding) Public() string { return cmp.Or(f.public, meanings[f.ID]) }
+
+// IsPublic reports whether the finding has words of its own for Public. Its hint then quotes nothing either.
+func (f Finding) IsPublic() bool { return f.public != "" }
+
+// Plain marks a message that is made only of our own sentences, versions, and the names of flags, settings and pods.
+func (f Finding) Plain() Finding { return f.Publicly(f.Message) }
+
+// Publicly gives a finding such a sentence beside its message.
+func (f Finding) Publicly(sentence string) Finding { f.public = sentence; return f }
+
+// Hide returns a copy of the findings without credentials.
+func Hide(found []Finding, hide func(string) string) []Finding {
+	found = slices.Clone(found)
+	for i, f := range found {
+		found[i].Message, found[i].Hint, found[i].public = hide(f.Message), hide(f.Hint), hide(f.public)
+	}
+	return found
+}
+
+var meanings = map[ID]string{
+	NotInstalled:    "the kubelet is not installed",
+	Binary:          "a kubelet's binary can't be run, or is not the one that should run",
+	Sysconfig:       "the kubelet can't be selected, or the selection can't be read",
+	Skew:            "the kubelet is outside the version skew",
+	APIUnreachable:  "an API server can't be reached",
+	Flag:            "the kubelet objects to one of its flags",
+	FeatureGate:     "the kubelet objects to a feature gate",
+	Config:          "the kubelet's configuration or its unit has a fault",
+	Label:           "a node label is not allowed, or is deprecated",
+	Reserved:        "a reservation or an eviction threshold is not valid",
+	Rehearsal:       "the rehearsal was not complete",
+	Cgroup:          "the kubelet does not fit the node's cgroup version or driver",
+	Swap:            "swap is on, and so is failSwapOn",
+	Runtime:         "the container runtime does not answer, or does not fit the kubelet",
+	Certificate:     "the kubelet's credential has expired, or does not work",
+	Checkpoint:      "the kubelet may not start on one of its checkpoints",
+	Workload:        "pods run on the node, and may be affected",
+	Drain:           "the node could not be drained or uncordoned",
+	UnmanagedPod:    "the drain would delete a pod that has no controller",
+	LocalData:       "the drain would delete the data of an emptyDir",
+	PendingSnapshot: "the next boot uses an OS snapshot that would lose the selection",
+	FailedBefore:    "a switch to this kubelet has failed before",
+	Rollback:        "a rollback may not be possible",
+	Start:           "the kubelet fails as it starts",
+	Unverified:      "something could not be read, and so is not verified",
+	Unstable:        "the kubelet keeps exiting",
+	PodRejected:     "the kubelet would reject a running pod",
+	PodRestart:      "the kubelet would restart containers",
+	NewPod:          "the kubelet could not start a new pod",
+	Allocatable:     "the Node's allocatable would shrink",
+	Veto:            "the last OS update was vetoed",
+}

@@ -1,0 +1,25 @@
+package state
+
+import (
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+)
+
+// Hidden returns the entry without credentials.
+func (e Entry) Hidden(hide func(string) string) Entry {
+	e.Error, e.Cause, e.Fixes = hide(e.Error), hide(e.Cause), slices.Clone(e.Fixes)
+	for i, fix := range e.Fixes {
+		e.Fixes[i] = hide(fix)
+	}
+	return e
+}
+
+// Hide takes the credentials out of all that is shown of a record. The copies of files keep theirs.
+func (r *Record) Hide(hide func(string) string) {
+	r.Entry, r.Findings = r.Hidden(hide), finding.Hide(r.Findings, hide)
+	for i, w := range r.Wordings {
+		both := finding.Hide([]finding.Finding{w.Planned, w.Done}, hide)
+		r.Wordings[i] = Wording{both[0], both[1]}
+	}
+}
