@@ -6,6 +6,7 @@ import (
 
 	"kubelet-switch/switcher/internal/kubever"
 	"kubelet-switch/switcher/internal/secret"
+	"kubelet-switch/switcher/internal/sysconfig"
 )
 
 // NoteSecrets tells a set of all that may be a credential in the arguments, the environment and the configuration.
@@ -24,7 +25,7 @@ func (l Launch) NoteSecrets(unit Unit, set *secret.Set) {
 			set.Add(a.Text)
 		}
 	}
-	for k, v := range l.values(unit, nil) {
+	for k, v := range l.values(unit, []string{sysconfig.Key, sysconfig.PinKey}) {
 		if v.secret && !k.isFlag() && (secret.IsName(k.name) || isOpaque(v.text)) {
 			set.Add(v.text)
 		}
