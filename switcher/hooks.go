@@ -29,8 +29,8 @@ func Reenter() error {
 	if len(os.Args) > 0 && os.Args[0] == sandbox.Name {
 		return sandbox.Enter()
 	}
-	if len(os.Args) > 0 && os.Args[0] == fullsandbox.Name {
-		return fullsandbox.Enter()
+	if len(os.Args) > 0 && os.Args[0] == fullsandbox.FullName {
+		return fullsandbox.EnterFull()
 	}
 	return nil
 }
@@ -54,7 +54,7 @@ func Work(ctx context.Context, id string) error {
 			if j.Update == nil {
 				return e.Use(ctx, j)
 			}
-			return Result{}, guard.Guard{Engine: e, Reporter: reporter(e), Policy: j.Update.Policy, Options: j.Options}.AfterUpdate(ctx, j)
+			return Result{}, guard.Runner{Engine: e, Reporter: reporter(e), Policy: j.Update.Policy, Options: j.Options}.AfterUpdate(ctx, j)
 		})
 	})
 }

@@ -44,7 +44,7 @@ func Load(root string, args []string) LoadError {
 	}
 	kubelets, _ := layout.Choose(roots).Kubelets(roots)
 	stored, _ := store.Store{Roots: roots}.List()
-	kubelets = append(kubelets.Of(inventory.Package), stored...)
+	kubelets = append(kubelets.Of(inventory.FromPackage), stored...)
 	kubelets.Sort()
 	failure.Installed = kubever.Join(kubelets.Minors())
 	return failure

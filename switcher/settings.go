@@ -114,7 +114,7 @@ func (s *Settings) set(name, value string) error {
 		s.Kubeconfig = value
 	case "MIRROR":
 		if !supply.IsURL(value) {
-			return fmt.Errorf("%q is not an http or https URL", download.Shown(value))
+			return fmt.Errorf("%q is not an http or https URL", download.ShownURL(value))
 		}
 		s.Mirror = value
 	case "TIMEOUT":

@@ -16,10 +16,10 @@ import (
 // Stored is what Add or Remove did.
 type Stored = supply.Stored
 
-func supplyOf(e *engine.Engine, o Options) supply.Supply {
+func supplyOf(e *engine.Engine, o Options) supply.Fetcher {
 	limit := engine.Rules(o).Timeout
-	s := supply.Supply{
-		Engine: e, Client: download.Client{Patience: limit, Pause: time.Second, Progress: e.Progress},
+	s := supply.Fetcher{
+		Engine: e, Client: download.Downloader{Patience: limit, Pause: time.Second, Progress: e.Progress},
 		Mirror: o.Mirror, SHA256: strings.ToLower(o.SHA256), Ask: inventory.Confined(limit).Within(e.Observer.Room),
 	}
 	if o.Root != "" {

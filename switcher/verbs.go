@@ -52,7 +52,7 @@ func List(ctx context.Context, o Options) (Listing, error) {
 // Status says what needs attention. It takes away a login notice that is no longer true.
 func Status(ctx context.Context, o Options) (Report, error) {
 	return on(o, func(e *engine.Engine) (Report, error) {
-		r, err := report.Status(ctx, e.Observer, e.Servers)
+		r, err := report.Read(ctx, e.Observer, e.Servers)
 		if err == nil && isLive(o) && e.Servers == nil && reporter(e).HasNotice() {
 			reporter(e).WriteNotice(r)
 		}
@@ -166,7 +166,7 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 		}
 		switch {
 		case live && !isLive(j.Options):
-			return guard.Guard{Engine: e, Reporter: reporter(e), Options: j.Options}.UseInSnapshot(ctx, j.Goal)
+			return guard.Runner{Engine: e, Reporter: reporter(e), Options: j.Options}.UseInSnapshot(ctx, j.Goal)
 		case !live || !service.Booted():
 			return e.Use(ctx, j)
 		case e.Systemd.Present() != nil:

@@ -112,9 +112,9 @@ func reporter(e *engine.Engine) report.Reporter {
 }
 
 // guardOf returns the guard of the system whose /usr and /etc lie under dir. It is not yet connected.
-func guardOf(o Options, p policy.Policy, dir string) guard.Guard {
+func guardOf(o Options, p policy.Policy, dir string) guard.Runner {
 	e := offline(o, paths.Roots{System: dir, Data: "/"})
-	return guard.Guard{Engine: e, Reporter: reporter(e), Policy: p, Options: o}
+	return guard.Runner{Engine: e, Reporter: reporter(e), Policy: p, Options: o}
 }
 
 func rootsOf(dir string) (paths.Roots, error) {
@@ -143,7 +143,7 @@ func validate(o Options) ([]Server, error) {
 		return nil, usage("--rehearsal: %q is not full or config", o.Rehearsal)
 	}
 	if o.Mirror != "" && !supply.IsURL(o.Mirror) {
-		return nil, usage("--mirror: %q is not an http or https URL", download.Shown(o.Mirror))
+		return nil, usage("--mirror: %q is not an http or https URL", download.ShownURL(o.Mirror))
 	}
 	if o.SHA256 != "" && !supply.IsSum(o.SHA256) {
 		return nil, usage("--sha256: %.70q is not 64 hexadecimal digits", o.SHA256)

@@ -85,7 +85,7 @@ func TestServerThatHangs(t *testing.T) {
 	t.Parallel()
 	id := newIdentity(t)
 	c, hung := connect(t, routes{"/": hang}), id.serve(t, routes{"/": hang})
-	beside := id.client(t, id.serve(t, routes{"/version": version("v1.34.3"), endpointsPath: endpoints(&hung)}))
+	beside := id.client(t, id.serve(t, routes{"/version": serveVersion("v1.34.3"), endpointsPath: endpoints(&hung)}))
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { _, _, err := c.Servers(t.Context()); says(t, err, "did not answer") })
@@ -97,7 +97,7 @@ func TestServerThatHangs(t *testing.T) {
 
 const endpointsPath = "/api/v1/namespaces/default/endpoints/kubernetes"
 
-func version(v string) http.HandlerFunc { return reply(200, `{"gitVersion":"`+v+`"}`) }
+func serveVersion(v string) http.HandlerFunc { return reply(200, `{"gitVersion":"`+v+`"}`) }
 
 func endpoints(addresses ...*string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
@@ -129,7 +129,7 @@ func TestEveryServerIsAsked(t *testing.T) {
 		"one is down":            {endpoints(same, new(closed(t))), "1.34", "refused"},
 		"no list":                {reply(403, ""), "1.34", "403"},
 	} {
-		servers, unasked, err := id.client(t, id.serve(t, routes{"/version": version("v1.34.3"), endpointsPath: c.endpoints})).Servers(t.Context())
+		servers, unasked, err := id.client(t, id.serve(t, routes{"/version": serveVersion("v1.34.3"), endpointsPath: c.endpoints})).Servers(t.Context())
 		var minors []kubever.Minor
 		for _, s := range servers {
 			minors = append(minors, s.Minor)

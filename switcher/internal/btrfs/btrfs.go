@@ -45,8 +45,8 @@ func Subvolume(dir string) uint64 {
 	return args.tree
 }
 
-// Default returns the id of the subvolume that the next boot mounts, or 0. It needs root.
-func Default(dir string) uint64 {
+// DefaultSubvolume returns the id of the subvolume that the next boot mounts, or 0. It needs root.
+func DefaultSubvolume(dir string) uint64 {
 	args := struct {
 		tree, minObject, maxObject, minOffset, maxOffset, minTransaction, maxTransaction uint64
 		minType, maxType, items                                                          uint32

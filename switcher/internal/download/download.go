@@ -34,8 +34,8 @@ var (
 	errInsecure = errors.New("the server redirects from https to http")
 )
 
-// Client is how to wait.
-type Client struct {
+// Downloader is how to wait.
+type Downloader struct {
 	// Patience is for how long a server may send nothing.
 	Patience time.Duration
 	// Pause is the wait before the second try. It doubles.
@@ -44,7 +44,7 @@ type Client struct {
 }
 
 // Text returns the first word of a small file.
-func (c Client) Text(ctx context.Context, address string) (word string, err error) {
+func (c Downloader) Text(ctx context.Context, address string) (word string, err error) {
 	err = c.get(ctx, address, func(body io.Reader, _ int64) error {
 		data, err := io.ReadAll(io.LimitReader(body, 4096))
 		if err == nil && IsWebPage(data) {
@@ -59,9 +59,9 @@ func (c Client) Text(ctx context.Context, address string) (word string, err erro
 }
 
 // File fills a file, and returns its SHA-256.
-func (c Client) File(ctx context.Context, address string, to Destination) (sum string, err error) {
+func (c Downloader) File(ctx context.Context, address string, to Destination) (sum string, err error) {
 	err = c.get(ctx, address, func(body io.Reader, size int64) (err error) {
-		sum, err = Copy(to, &meter{Reader: body, size: size, name: path.Base(Shown(address)), progress: c.Progress}, size)
+		sum, err = Copy(to, &meter{Reader: body, size: size, name: path.Base(ShownURL(address)), progress: c.Progress}, size)
 		return err
 	})
 	return sum, err
@@ -108,8 +108,8 @@ func IsWebPage(start []byte) bool {
 	return strings.HasPrefix(strings.TrimSpace(strings.TrimPrefix(string(start), "\ufeff")), "<")
 }
 
-// Shown is an address without the password or token that it may hold.
-func Shown(address string) string {
+// ShownURL is an address without the password or token that it may hold.
+func ShownURL(address string) string {
 	u, err := url.Parse(address)
 	if err != nil {
 		return "the address"
@@ -118,7 +118,7 @@ func Shown(address string) string {
 	return u.String()
 }
 
-func (c Client) get(ctx context.Context, address string, read func(body io.Reader, size int64) error) error {
+func (c Downloader) get(ctx context.Context, address string, read func(body io.Reader, size int64) error) error {
 	for attempt, pause := 1, c.Pause; ; attempt, pause = attempt+1, 2*pause {
 		err := c.try(ctx, address, read)
 		switch {
@@ -127,9 +127,9 @@ func (c Client) get(ctx context.Context, address string, read func(body io.Reade
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case !mayPass(err):
-			return fmt.Errorf("%s: %w", Shown(address), err)
+			return fmt.Errorf("%s: %w", ShownURL(address), err)
 		case attempt == attempts:
-			return fmt.Errorf("%s: %w, in each of %d tries", Shown(address), err, attempts)
+			return fmt.Errorf("%s: %w, in each of %d tries", ShownURL(address), err, attempts)
 		}
 		c.Progress(fmt.Sprintf("trying again (%d of %d): %v", attempt+1, attempts, err))
 		select {
@@ -154,7 +154,7 @@ func mayPass(err error) bool {
 	return !ofTheDisk && !errors.Is(err, headroom.ErrShort) && !untrusted && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrWebPage) && !errors.Is(err, ErrTooLarge) && !errors.Is(err, errInsecure)
 }
 
-func (c Client) try(ctx context.Context, address string, read func(body io.Reader, size int64) error) error {
+func (c Downloader) try(ctx context.Context, address string, read func(body io.Reader, size int64) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	silence := time.AfterFunc(c.Patience, func() { cancel(fmt.Errorf("the server sent nothing for %s", c.Patience)) })

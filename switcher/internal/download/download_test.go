@@ -64,7 +64,7 @@ func TestFile(t *testing.T) {
 			testtree.Must(t, err)
 			defer file.Close()
 			address := strings.Replace(server.URL, "://", "://me:secret@", 1) + "/kubelet?token=secret"
-			sum, err := Client{Patience: time.Second, Progress: func(string) {}}.File(t.Context(), address, limited{file, MaxSize})
+			sum, err := Downloader{Patience: time.Second, Progress: func(string) {}}.File(t.Context(), address, limited{file, MaxSize})
 			if requests.Load() != c.requests || (err == nil) != (c.err == "") || !strings.Contains(fmt.Sprint(err), c.err) || strings.Contains(fmt.Sprint(err), "secret") {
 				t.Fatalf("%d requests: %v", requests.Load(), err)
 			}

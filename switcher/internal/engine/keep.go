@@ -75,7 +75,7 @@ func (e *Engine) KeepWayBack(ctx context.Context, st *state.State) (found []find
 // storeSystem gives the loader its copy of the system's kubelet, if a switch may start that.
 func (e *Engine) storeSystem(n observe.Node, r *state.Record) error {
 	k, _ := n.Kubelets.Get(n.System.Build())
-	if k.Source != inventory.System || !n.Control.Pins || k.Pin != r.Pin && k.Pin != r.BackPin {
+	if k.Source != inventory.FromSystem || !n.Control.Pins || k.Pin != r.Pin && k.Pin != r.BackPin {
 		return nil
 	}
 	e.Progress("copying " + k.Path + " to the store")

@@ -19,7 +19,7 @@ func TestTimerWritesOnlyWhatDiffers(t *testing.T) {
 		n, p, err := g.Plan(m.T.Context(), m.State(), plan.Goal{Version: "1.34"}, engine.Rules(options{}))
 		testtree.Must(t, err)
 		testtree.Must(t, g.Reporter.PublishVerdict(m.T.Context(), n, p.Verdict, "1.34"))
-		verdict, err := survey.Parse(m.API.Annotations["kubelet-switch/verdict"])
+		verdict, err := survey.ParseVerdict(m.API.Annotations["kubelet-switch/verdict"])
 		testtree.Must(t, err)
 		isCurrent := func() bool { return verdict.Setup == m.API.Annotations["kubelet-switch/setup"] }
 

@@ -111,7 +111,7 @@ func (d Disk) Revert(c state.Change) (left []string, err error) {
 	case now == nil:
 		return []string{"the change to " + c.Path + " was not taken back: the file is gone"}, nil
 	}
-	result, left := revert.Apply(c.Path, c.Undo, c.After, now)
+	result, left := revert.Revert(c.Path, c.Undo, c.After, now)
 	if bytes.Equal(result, now) {
 		return left, nil
 	}

@@ -108,13 +108,13 @@ func (e *editor) with(file string, data []byte) paths.Overlay {
 
 // remove returns what it cut for each cause's name, or why it cut nothing.
 func (e *editor) remove(s subject, causes []rehearsal.Cause) (removed map[string]string, why string) {
-	config := slices.IndexFunc(e.launch.Configs, func(c launch.Config) bool { return c.Path == s.file })
+	at := slices.IndexFunc(e.launch.Configs, func(c launch.Config) bool { return c.Path == s.file })
 	switch {
 	case s.kind == rehearsal.LockedGate:
 		return nil, mayMatter
 	case s.kind != rehearsal.UnknownFlag && s.kind != rehearsal.UnknownGate && s.kind != rehearsal.Label || s.file == "":
 		return nil, noFix
-	case config < 0 && !slices.Contains(e.launch.EnvFiles, s.file):
+	case at < 0 && !slices.Contains(e.launch.EnvFiles, s.file):
 		return nil, inUnit
 	case s.kind == rehearsal.UnknownFlag:
 		return e.removeFlag(s)
@@ -124,8 +124,8 @@ func (e *editor) remove(s subject, causes []rehearsal.Cause) (removed map[string
 	if why := e.gateMatters(e.launch, s.name); why != "" {
 		return nil, why
 	}
-	if config >= 0 {
-		return e.removeGateField(e.launch.Configs[config], s.name)
+	if at >= 0 {
+		return e.removeGateField(e.launch.Configs[at], s.name)
 	}
 	return e.removeEntries(s.file, "feature-gates", "the feature gate ", causes)
 }

@@ -169,7 +169,7 @@ func BenchmarkApply(b *testing.B) {
 }
 
 func TestGateInTheConfig(t *testing.T) {
-	for config, want := range map[string]string{
+	for text, want := range map[string]string{
 		"# top\nfeatureGates:\n  NotOn: true # a\n  On: true\n  OnX: true\n": "# top\nfeatureGates:\n  NotOn: true # a\n  OnX: true\n",
 		"featureGates:\n  On: true # why\n  B: true\n":                       "featureGates:\n  # why\n  B: true\n",
 		"featureGates:\r\n  On: true\r\nport: 1\r\n":                         "featureGates:\r\nport: 1\r\n",
@@ -180,8 +180,8 @@ func TestGateInTheConfig(t *testing.T) {
 		"featureGates:\n  On: &on true\n  B: *on\n":                          left,
 		"{other: {On: true}, featureGates: {On: true}}":                      left,
 	} {
-		if got := fixed(t, paths.KubeletConfig, config, rehearsal.UnknownGate, "On"); got != want {
-			t.Errorf("%q:\n got %q\nwant %q", config, got, want)
+		if got := fixed(t, paths.KubeletConfig, text, rehearsal.UnknownGate, "On"); got != want {
+			t.Errorf("%q:\n got %q\nwant %q", text, got, want)
 		}
 	}
 }

@@ -63,7 +63,7 @@ func nodeOf(listed apiserver.ListedNode) Node {
 	if a.Verdict == "" {
 		return n
 	}
-	v, err := survey.Parse(a.Verdict)
+	v, err := survey.ParseVerdict(a.Verdict)
 	if err == nil {
 		n.Verdict = &v
 	}
@@ -72,8 +72,8 @@ func nodeOf(listed apiserver.ListedNode) Node {
 }
 
 // satisfies reports whether a version is the wanted one, as far as that is spelt out.
-func satisfies(version string, want kubever.Version) bool {
-	v, err := kubever.Parse(version)
+func satisfies(reported string, want kubever.Version) bool {
+	v, err := kubever.Parse(reported)
 	return err == nil && v.Minor == want.Minor && (!want.HasPatch || v == want)
 }
 

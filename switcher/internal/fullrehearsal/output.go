@@ -27,7 +27,7 @@ func (o *output) Write(data []byte) (int, error) {
 		if !complete {
 			continue
 		}
-		if !bytes.HasPrefix(o.line, []byte(fullsandbox.Name+": ")) { // the sandbox's own last word
+		if !bytes.HasPrefix(o.line, []byte(fullsandbox.FullName+": ")) { // the sandbox's own last word
 			o.log.Add(string(o.line))
 		}
 		o.line = o.line[:0]

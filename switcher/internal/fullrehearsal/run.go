@@ -30,9 +30,9 @@ const (
 
 var (
 	// ErrUnavailable means that the kubelet was not started.
-	ErrUnavailable = fullsandbox.ErrUnavailable
+	ErrUnavailable = fullsandbox.ErrFullUnavailable
 	// ErrNotHere comes with it on a node where none can be.
-	ErrNotHere = fullsandbox.ErrNotHere
+	ErrNotHere = fullsandbox.ErrFullNotHere
 )
 
 // Spec is one rehearsal.
@@ -88,7 +88,7 @@ func run(ctx context.Context, spec Spec) (judge.Outcome, error) {
 // rehearsal is a kubelet that has been started.
 type rehearsal struct {
 	Spec
-	sandbox *fullsandbox.Sandbox
+	sandbox *fullsandbox.Full
 	output  *output
 	runtime *criproxy.Proxy
 	cluster *apiproxy.Proxy // nil if there is none
@@ -96,7 +96,7 @@ type rehearsal struct {
 }
 
 func start(ctx context.Context, spec Spec) (*rehearsal, error) {
-	if err := fullsandbox.Possible(); err != nil {
+	if err := fullsandbox.FullPossible(); err != nil {
 		return nil, unavailable(err)
 	}
 	r := &rehearsal{Spec: spec, output: &output{}, runtime: criproxy.New()}
@@ -123,7 +123,7 @@ func start(ctx context.Context, spec Spec) (*rehearsal, error) {
 		return nil, unavailable(err)
 	}
 	defer systemd.Close()
-	r.sandbox, err = fullsandbox.Start(ctx, systemd, view, r.output)
+	r.sandbox, err = fullsandbox.StartFull(ctx, systemd, view, r.output)
 	if err != nil {
 		return nil, err
 	}

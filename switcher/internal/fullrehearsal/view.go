@@ -32,16 +32,16 @@ var (
 
 // view is the node as the rehearsed kubelet sees it.
 type view struct {
-	fullsandbox.Spec
+	fullsandbox.FullSpec
 	of Spec
 	// lock is the live kubelet's lock file, which must not even be opened.
 	lock fs.FileInfo
 }
 
-func newView(spec Spec, id identity, driver string) (fullsandbox.Spec, error) {
+func newView(spec Spec, id identity, driver string) (fullsandbox.FullSpec, error) {
 	spec.Launch = withoutNewFolders(spec.Launch, spec.Roots)
 	l := spec.Launch
-	v := &view{of: spec, Spec: fullsandbox.Spec{
+	v := &view{of: spec, FullSpec: fullsandbox.FullSpec{
 		Program: spec.Program, Args: arguments(l), Env: environment(l), Dir: l.Abs("."),
 		Files: map[string][]byte{}, Limit: spec.Limit + grace, Memory: spec.Memory,
 	}}
@@ -55,11 +55,11 @@ func newView(spec Spec, id identity, driver string) (fullsandbox.Spec, error) {
 	v.Cgroups, cgroupErr = cgroups(paths.Cgroups, l, driver)
 	v.Addresses, addressErr = addresses(values(l))
 	if err := errors.Join(cgroupErr, addressErr, v.addFolders(), v.addSysctls()); err != nil {
-		return fullsandbox.Spec{}, err
+		return fullsandbox.FullSpec{}, err
 	}
 	v.addSettings()
 	v.addEndpoints(id)
-	return v.Spec, nil
+	return v.FullSpec, nil
 }
 
 // addFolders gives the kubelet its own copy of each folder that it writes to, without the pods' volumes.

@@ -22,7 +22,7 @@ const remounted = paths.Run + "/remounted"
 
 // Applied does for a snapshot that has gone live with no boot what Boot does for one that is booted. It does
 // nothing if the snapshot has had its verdict.
-func (g Guard) Applied(ctx context.Context) error {
+func (g Runner) Applied(ctx context.Context) error {
 	if err := g.Observer.Disk().Remove(remounted); err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (g Guard) Applied(ctx context.Context) error {
 }
 
 // proveApplied starts what a boot would have, but with the checks first: a kubelet still runs.
-func (g Guard) proveApplied(ctx context.Context, st *state.State) error {
+func (g Runner) proveApplied(ctx context.Context, st *state.State) error {
 	n, err := g.Observer.Node(st)
 	if err != nil || n.Idle() {
 		return err
@@ -84,7 +84,7 @@ func (g Guard) proveApplied(ctx context.Context, st *state.State) error {
 }
 
 // proveRunning restarts the kubelet only as the policy says. Otherwise it checks what the next start would run.
-func (g Guard) proveRunning(ctx context.Context, n observe.Node) error {
+func (g Runner) proveRunning(ctx context.Context, n observe.Node) error {
 	if n.Unit.Process.Replaced && g.Policy == policy.Follow {
 		outcome, err := g.switching(ctx, "apply")(kubever.Build{Minor: n.Selected}, g.Options, finding.Finding{})
 		if err != nil || outcome == state.Switched {
@@ -99,7 +99,7 @@ func (g Guard) proveRunning(ctx context.Context, n observe.Node) error {
 }
 
 // stayOn keeps the next restart from starting a kubelet that was refused.
-func (g Guard) stayOn(running kubever.Minor) error {
+func (g Runner) stayOn(running kubever.Minor) error {
 	if err := g.write(running); err != nil {
 		return errors.Join(ErrNoKubelet, err)
 	}

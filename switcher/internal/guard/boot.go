@@ -20,7 +20,7 @@ import (
 
 // Boot ends a switch that a power cut left, verifies a selection that is not the proven one, and falls
 // back if the kubelet can't run. It tries once, and an absent API server is no failure.
-func (g Guard) Boot(ctx context.Context) error {
+func (g Runner) Boot(ctx context.Context) error {
 	if err := g.Systemd.Present(); err != nil {
 		return err
 	}
@@ -53,10 +53,10 @@ func (g Guard) Boot(ctx context.Context) error {
 	return err
 }
 
-func (g Guard) timeout() time.Duration { return engine.Rules(g.Options).Timeout }
+func (g Runner) timeout() time.Duration { return engine.Rules(g.Options).Timeout }
 
 // proveBoot is nil if the boot ends on a kubelet that runs, or none is meant to.
-func (g Guard) proveBoot(ctx context.Context, st *state.State, newSnapshot bool) error {
+func (g Runner) proveBoot(ctx context.Context, st *state.State, newSnapshot bool) error {
 	n, err := g.Observer.Node(st)
 	if err != nil || n.Idle() {
 		return err
@@ -108,7 +108,7 @@ func unusable(n observe.Node) finding.Finding {
 
 // stays reports whether the proven kubelet can be left as the boot has started it. On other files than its
 // last good ones it must prove itself again.
-func (g Guard) stays(ctx context.Context, n observe.Node, newSnapshot bool) bool {
+func (g Runner) stays(ctx context.Context, n observe.Node, newSnapshot bool) bool {
 	g.Observer.ReadGood(&n)
 	edited := plan.LastResort(n) != nil
 	if !newSnapshot && !edited && len(n.Good) > 0 {
@@ -121,13 +121,13 @@ func (g Guard) stays(ctx context.Context, n observe.Node, newSnapshot bool) bool
 	return well || !newSnapshot && !edited
 }
 
-func (g Guard) runsWell(ctx context.Context, n observe.Node) bool {
+func (g Runner) runsWell(ctx context.Context, n observe.Node) bool {
 	_, err := g.Verify(ctx, verify.Want{Minor: n.Selected, Pin: n.Pin, Expect: plan.AtBoot(n), Timeout: g.timeout(), APIMayBeAway: true})
 	return err == nil
 }
 
 // fallBack switches to the kubelet that is nearest to the proven one. why says what is wrong with the selected.
-func (g Guard) fallBack(ctx context.Context, n observe.Node, proven kubever.Minor, why finding.Finding, trigger string) error {
+func (g Runner) fallBack(ctx context.Context, n observe.Node, proven kubever.Minor, why finding.Finding, trigger string) error {
 	anchor := cmp.Or(proven, n.Selected)
 	if anchor.IsZero() {
 		return fmt.Errorf("%w: %s", ErrNoKubelet, why.Summary())

@@ -24,9 +24,9 @@ func TestNoOrderOfEventsLosesTheNode(t *testing.T) {
 				if oneKubelet {
 					m.HaveOneKubelet()
 				}
-				install(m)
-				m.Put(store.Path("v1.34.1"), "v1.34.1")
-				m.Put(store.Path("v1.34.9"), "v1.34.9")
+				runInstall(m)
+				m.Put(store.StorePath("v1.34.1"), "v1.34.1")
+				m.Put(store.StorePath("v1.34.9"), "v1.34.9")
 				m.Kubelets["v1.34.9"], m.Kubelets["v1.33.9"] = dies, dies
 				goal := func(version string) func() {
 					return func() {

@@ -35,7 +35,7 @@ func TestInstallKeepsTheFilesOnEachLayout(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			testnode.Run(t, func(m *machine) {
 				prepare(m)
-				install(m)
+				runInstall(m)
 				m.Says(testnode.Findings(m.Report().Findings), "!have changed")
 				good := m.Read(paths.KubeletConfig)
 				m.Write(paths.KubeletConfig, good+"maxPods: "+testnode.Fatal)

@@ -22,8 +22,8 @@ import (
 // ErrNoKubelet means that no kubelet could be brought up.
 var ErrNoKubelet = errors.New("no kubelet runs")
 
-// Guard looks after the running system, or one of its snapshots.
-type Guard struct {
+// Runner looks after the running system, or one of its snapshots.
+type Runner struct {
 	*engine.Engine
 	Reporter report.Reporter
 	Policy   policy.Policy
@@ -35,7 +35,7 @@ type Guard struct {
 type attempt func(target kubever.Build, o engine.Options, cause finding.Finding) (state.Outcome, error)
 
 // switching makes real switches. The caller holds the lock.
-func (g Guard) switching(ctx context.Context, trigger string) attempt {
+func (g Runner) switching(ctx context.Context, trigger string) attempt {
 	return func(target kubever.Build, o engine.Options, cause finding.Finding) (state.Outcome, error) {
 		j := engine.NewJob(o, goalOf(target, o), trigger)
 		j.Cause, j.PublicCause = cause.Summary(), cause.Public()
@@ -50,10 +50,10 @@ func goalOf(target kubever.Build, o engine.Options) plan.Goal {
 }
 
 // look reads the files and the unit, for a decision that needs no record.
-func (g Guard) look() (observe.Node, error) { return g.Observer.Node(&state.State{}) }
+func (g Runner) look() (observe.Node, error) { return g.Observer.Node(&state.State{}) }
 
 // write puts a minor back, with the pin that the file has for it, and does nothing else.
-func (g Guard) write(target kubever.Minor) error {
+func (g Runner) write(target kubever.Minor) error {
 	n, err := g.look()
 	if err != nil {
 		return err
@@ -61,19 +61,19 @@ func (g Guard) write(target kubever.Minor) error {
 	return g.Select(plan.AsWritten(n, target))
 }
 
-func (g Guard) overwriters() layout.Overwriters {
+func (g Runner) overwriters() layout.Overwriters {
 	return g.Observer.Layout.Overwriters(g.Observer.Roots)
 }
 
 // tell has the journal and the notice at login say what status says.
-func (g Guard) tell(ctx context.Context) {
+func (g Runner) tell(ctx context.Context) {
 	for _, f := range g.Reporter.PostNotice(ctx) {
 		g.Reporter.Log(f.Severity == finding.Error, f.Summary()+"; "+cmp.Or(f.Hint, "see: kubelet-switch status"))
 	}
 }
 
 // follow moves to the newest kubelet that passes, else restarts on a patch update of the running one.
-func (g Guard) follow(try attempt) error {
+func (g Runner) follow(try attempt) error {
 	n, err := g.look()
 	if err != nil || n.Selected.IsZero() || !n.Joined {
 		return err

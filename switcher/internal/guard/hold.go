@@ -29,13 +29,13 @@ type hold struct {
 	Overwriters layout.Overwriters
 }
 
-func (g Guard) readHold() (h hold, ok bool) {
+func (g Runner) readHold() (h hold, ok bool) {
 	data, _ := g.Observer.Roots.Read(holdFile)
 	ok = json.Unmarshal(data, &h) == nil
 	return h, ok
 }
 
-func (g Guard) writeHold(h hold) {
+func (g Runner) writeHold(h hold) {
 	if h.Policy == policy.Off || h.Before.Selected.IsZero() {
 		_ = g.Observer.Disk().Remove(holdFile) // if it stays, it holds off only a package's selection
 		return
@@ -51,7 +51,7 @@ func (g Guard) writeHold(h hold) {
 
 // Hold puts back a selection that a package has overwritten, before any loader reads it. It runs no
 // kubelet, and waits for nothing: a switch may be waiting for this very start.
-func (g Guard) Hold(ctx context.Context) error {
+func (g Runner) Hold(ctx context.Context) error {
 	h, ok := g.readHold()
 	if !ok {
 		return nil
@@ -62,7 +62,7 @@ func (g Guard) Hold(ctx context.Context) error {
 
 // putBack returns the transaction as it stands afterwards. If nobody has watched it to its end, an operator
 // may have been at the file since, and only what a package writes is taken back.
-func (g Guard) putBack(ctx context.Context, h hold, watched bool) (policy.Transaction, error) {
+func (g Runner) putBack(ctx context.Context, h hold, watched bool) (policy.Transaction, error) {
 	st, t := g.Store.Peek(), h.Transaction
 	t.Before.Selected, t.LastSwitch = chosen(t, st), lastSwitch(st)
 	selected, _ := g.Observer.Selected()
@@ -85,7 +85,7 @@ func (g Guard) putBack(ctx context.Context, h hold, watched bool) (policy.Transa
 }
 
 // recordPutBack leaves the history alone while a switch has it.
-func (g Guard) recordPutBack(ctx context.Context, selected kubever.Minor) {
+func (g Runner) recordPutBack(ctx context.Context, selected kubever.Minor) {
 	j := engine.NewJob(g.Options, plan.Goal{}, "update")
 	r := &state.Record{Entry: state.Entry{
 		ID: j.ID, Time: time.Now().UTC().Truncate(time.Second), User: j.User, Trigger: j.Trigger,
@@ -132,7 +132,7 @@ func lastSwitch(st *state.State) string {
 
 // HoldFromScript holds the selection from within a package script, where no plugin does: under plain rpm, or
 // as we are installed ourselves. EndAbandoned ends it.
-func (g Guard) HoldFromScript(ctx context.Context) {
+func (g Runner) HoldFromScript(ctx context.Context) {
 	if g.Store.InTransaction() {
 		return
 	}
@@ -144,7 +144,7 @@ func (g Guard) HoldFromScript(ctx context.Context) {
 }
 
 // EndAbandoned ends a transaction whose plugin is gone, as the plugin would have.
-func (g Guard) EndAbandoned(ctx context.Context) error {
+func (g Runner) EndAbandoned(ctx context.Context) error {
 	if !g.Observer.Disk().Has(holdFile) {
 		return nil
 	}
@@ -162,7 +162,7 @@ func (g Guard) EndAbandoned(ctx context.Context) error {
 	return errors.Join(err, g.HandOver(ctx, t), g.Observer.Disk().Remove(holdFile))
 }
 
-func (g Guard) awaitInstaller(ctx context.Context) {
+func (g Runner) awaitInstaller(ctx context.Context) {
 	for ctx.Err() == nil && layout.Installing(g.Observer.Roots) {
 		time.Sleep(service.Poll)
 	}

@@ -26,15 +26,15 @@ type intent struct {
 	Time time.Time `json:"time"`
 }
 
-func (g Guard) liveRoots() paths.Roots { return paths.Under(g.Observer.Roots.Data) }
+func (g Runner) liveRoots() paths.Roots { return paths.Under(g.Observer.Roots.Data) }
 
-func (g Guard) liveSelection() kubever.Minor {
+func (g Runner) liveSelection() kubever.Minor {
 	selected, _ := layout.Selected(g.Observer.Layout, g.liveRoots(), g.Observer.Launch().LookupEnv)
 	return selected.Minor
 }
 
 // lastIntent is what we last saw in this snapshot. If we saw nothing, it is still the running system's.
-func (g Guard) lastIntent() (last intent) {
+func (g Runner) lastIntent() (last intent) {
 	own, _ := g.Observer.Roots.Read(intentFile)
 	inherited, _ := g.liveRoots().Read(intentFile)
 	if !bytes.Equal(own, inherited) && json.Unmarshal(own, &last) == nil {
@@ -44,7 +44,7 @@ func (g Guard) lastIntent() (last intent) {
 }
 
 // intent takes each change since then for an operator's, unless a package that has come since writes just that.
-func (g Guard) intent() intent {
+func (g Runner) intent() intent {
 	i, overwriters := g.lastIntent(), g.overwriters()
 	selected, _ := g.Observer.Selected()
 	if selected != i.Selected && !selected.IsZero() && !overwriters.Wrote(selected, i.Overwriters) {
@@ -55,7 +55,7 @@ func (g Guard) intent() intent {
 }
 
 // noteIntent leaves a snapshot untouched of which there is nothing new to say.
-func (g Guard) noteIntent(selected kubever.Minor, chosen bool) error {
+func (g Runner) noteIntent(selected kubever.Minor, chosen bool) error {
 	i, last := intent{selected, chosen, g.overwriters(), time.Now()}, g.lastIntent()
 	if i.Selected == last.Selected && i.Chosen == last.Chosen && maps.Equal(i.Overwriters, last.Overwriters) {
 		return nil

@@ -14,7 +14,7 @@ const snapshotPatience = 10 * time.Minute
 
 // awaitRuntime returns once the kubelet has its container runtime and its network, however long that takes: no
 // other kubelet or configuration would do better without them. It reports whether it had to wait.
-func (g Guard) awaitRuntime(ctx context.Context) (wasLate bool) {
+func (g Runner) awaitRuntime(ctx context.Context) (wasLate bool) {
 	began := time.Now()
 	for logged := false; ctx.Err() == nil; time.Sleep(min(time.Second+time.Since(began)/50, 10*time.Second)) {
 		n, err := g.look()
@@ -41,13 +41,13 @@ func (g Guard) awaitRuntime(ctx context.Context) (wasLate bool) {
 }
 
 // answers reports whether a kubelet has come so far that it misses nothing.
-func (g Guard) answers(ctx context.Context, n observe.Node) bool {
+func (g Runner) answers(ctx context.Context, n observe.Node) bool {
 	healthz := n.Launch.Healthz()
 	return n.Unit.Process.Stable && healthz != "" && g.Observer.Host.Healthz(ctx, healthz) == nil
 }
 
 // restartEarlyKubelet replaces a process that started too early and is about to exit, or has already.
-func (g Guard) restartEarlyKubelet(ctx context.Context) {
+func (g Runner) restartEarlyKubelet(ctx context.Context) {
 	if n, err := g.look(); err == nil && !n.Idle() && !n.Unit.Starting && !g.answers(ctx, n) {
 		_ = g.Restart() // the verification sees what came of it
 	}

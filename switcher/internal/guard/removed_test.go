@@ -22,7 +22,7 @@ import (
 // withCopy runs a test on a node that has our loader, and a copy of the running 1.33 in the store.
 func withCopy(t *testing.T, name string, test func(*machine)) {
 	proven(t, name, func(m *machine) {
-		install(m)
+		runInstall(m)
 		test(m)
 	})
 }
@@ -38,7 +38,7 @@ func TestRemovedPackageMovesNothing(t *testing.T) {
 		"an update":                func(*machine) {},
 		"with the API server away": apiAway,
 		"with no copy so far":      func(m *machine) { m.Remove(paths.Store) },
-		"with a newer patch added": func(m *machine) { m.Put(store.Path("v1.33.7"), "v1.33.7") },
+		"with a newer patch added": func(m *machine) { m.Put(store.StorePath("v1.33.7"), "v1.33.7") },
 		"outside the skew":         func(m *machine) { m.API.Version = "v1.32.0" },
 	} {
 		withCopy(t, name, func(m *machine) {

@@ -16,7 +16,7 @@ import (
 )
 
 // replaceGone sees to it that a kubelet can start, if a transaction has removed the selected one, which was this.
-func (g Guard) replaceGone(ctx context.Context, r policy.Reaction, was kubever.Minor, try attempt) error {
+func (g Runner) replaceGone(ctx context.Context, r policy.Reaction, was kubever.Minor, try attempt) error {
 	if !r.Gone {
 		return nil
 	}
@@ -29,7 +29,7 @@ func (g Guard) replaceGone(ctx context.Context, r policy.Reaction, was kubever.M
 
 // replace selects a kubelet in place of one that can't be started. The node stays on the kubelet that it was running
 // if that, or a copy of it, can be started. Only otherwise does it move, to the first candidate that passes.
-func (g Guard) replace(ctx context.Context, gone kubever.Minor, candidates []kubever.Minor, cause finding.Finding, try attempt) (done bool, err error) {
+func (g Runner) replace(ctx context.Context, gone kubever.Minor, candidates []kubever.Minor, cause finding.Finding, try attempt) (done bool, err error) {
 	n, err := g.Observer.Node(g.Store.Peek())
 	if err != nil {
 		return false, err
@@ -64,7 +64,7 @@ func succeeded(outcome state.Outcome, err error) (bool, error) {
 }
 
 // unchecked are the options for selecting what the node has been running: no check stands in the way of that.
-func (g Guard) unchecked(runs bool) engine.Options {
+func (g Runner) unchecked(runs bool) engine.Options {
 	o := g.Options
 	o.Force, o.Drain, o.Fix, o.Soak, o.NoRestart = true, false, false, 0, runs
 	o.Rehearsal = string(plan.ConfigRehearsal)
@@ -103,7 +103,7 @@ type candidate struct {
 
 // rank rehearses the candidates until one harms no pod, and puts the least harmful first. If no API server has said
 // which kubelets it allows, the older ones go before all others: those can't be too new.
-func (g Guard) rank(ctx context.Context, n observe.Node, gone kubever.Minor, minors []kubever.Minor, o engine.Options, blind bool) []candidate {
+func (g Runner) rank(ctx context.Context, n observe.Node, gone kubever.Minor, minors []kubever.Minor, o engine.Options, blind bool) []candidate {
 	risk := func(m kubever.Minor) int {
 		if blind && gone.Before(m) {
 			return 1

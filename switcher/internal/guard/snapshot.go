@@ -26,19 +26,19 @@ type SnapshotUpdate struct {
 }
 
 // BeginUpdateInSnapshot notes what is installed, and what is meant to be selected.
-func (g Guard) BeginUpdateInSnapshot() SnapshotUpdate {
+func (g Runner) BeginUpdateInSnapshot() SnapshotUpdate {
 	before, meant := g.packaged(), g.intent()
 	before.Selected = meant.Selected
 	return SnapshotUpdate{before, meant.Chosen}
 }
 
 // EndUpdateInSnapshot applies the policy to a transaction in this snapshot.
-func (g Guard) EndUpdateInSnapshot(ctx context.Context, u SnapshotUpdate) error {
+func (g Runner) EndUpdateInSnapshot(ctx context.Context, u SnapshotUpdate) error {
 	return g.reactInSnapshot(ctx, u)
 }
 
 // FinalizeSnapshot applies the policy to this snapshot as it is closed, by how it differs from the running system.
-func (g Guard) FinalizeSnapshot(ctx context.Context, live Guard, veto bool) error {
+func (g Runner) FinalizeSnapshot(ctx context.Context, live Runner, veto bool) error {
 	before, after, meant := live.packaged(), g.packaged(), g.intent()
 	u := SnapshotUpdate{before: before}
 	if after.Has(meant.Selected) || !after.Has(before.Selected) {
@@ -58,7 +58,7 @@ func (g Guard) FinalizeSnapshot(ctx context.Context, live Guard, veto bool) erro
 
 // reactInSnapshot writes only to the snapshot, and restarts nothing: /var belongs to the running system, and
 // the boot unit verifies. What takes no time comes first, so that the rest may be cut short.
-func (g Guard) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
+func (g Runner) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
 	if g.Policy == policy.Off {
 		return nil
 	}
@@ -86,7 +86,7 @@ func (g Guard) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
 }
 
 // selecting checks and selects, in place of a switch.
-func (g Guard) selecting(ctx context.Context) attempt {
+func (g Runner) selecting(ctx context.Context) attempt {
 	return func(target kubever.Build, o engine.Options, _ finding.Finding) (state.Outcome, error) {
 		build, why, err := g.judge(ctx, goalOf(target, o), o)
 		if err != nil {
@@ -101,13 +101,13 @@ func (g Guard) selecting(ctx context.Context) attempt {
 }
 
 // refusal returns the first error that the checks find with a kubelet, or nothing.
-func (g Guard) refusal(ctx context.Context, target kubever.Minor, o engine.Options) (finding.Finding, error) {
+func (g Runner) refusal(ctx context.Context, target kubever.Minor, o engine.Options) (finding.Finding, error) {
 	_, why, err := g.judge(ctx, plan.Goal{Version: target.String(), AsWritten: true}, o)
 	return why, err
 }
 
 // judge is refusal for any goal, with the build that it leads to.
-func (g Guard) judge(ctx context.Context, goal plan.Goal, o engine.Options) (kubever.Build, finding.Finding, error) {
+func (g Runner) judge(ctx context.Context, goal plan.Goal, o engine.Options) (kubever.Build, finding.Finding, error) {
 	o.Drain, o.Fix = false, false
 	_, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(o))
 	first, _ := finding.FirstError(p.Findings)
@@ -115,7 +115,7 @@ func (g Guard) judge(ctx context.Context, goal plan.Goal, o engine.Options) (kub
 }
 
 // selectedInSnapshot tells of a selection, unless writing it has failed.
-func (g Guard) selectedInSnapshot(target kubever.Minor, chosen bool, err error) error {
+func (g Runner) selectedInSnapshot(target kubever.Minor, chosen bool, err error) error {
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (g Guard) selectedInSnapshot(target kubever.Minor, chosen bool, err error) 
 
 // UseInSnapshot checks and selects for an operator, whose choice then stands. The running system hears nothing
 // of it: the snapshot may yet be thrown away.
-func (g Guard) UseInSnapshot(ctx context.Context, goal plan.Goal) (engine.Result, error) {
+func (g Runner) UseInSnapshot(ctx context.Context, goal plan.Goal) (engine.Result, error) {
 	_, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(g.Options))
 	if err != nil {
 		return engine.Result{}, err

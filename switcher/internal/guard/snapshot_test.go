@@ -35,7 +35,7 @@ var (
 
 // snapshot is one that is being made.
 type snapshot struct {
-	guard.Guard
+	guard.Runner
 	m *machine
 }
 

@@ -18,7 +18,7 @@ import (
 
 var layouts = map[string]func(*machine){"openSUSE": func(*machine) {}, "one kubelet": (*machine).HaveOneKubelet}
 
-func install(m *machine) {
+func runInstall(m *machine) {
 	done, err := setup.Install(m.T.Context(), m.Engine())
 	m.Equal(fmt.Sprint(err, done.OK, m.Started), "<nil> true []")
 }
@@ -27,7 +27,7 @@ func install(m *machine) {
 func withLoader(t *testing.T, name string, test func(*machine)) {
 	proven(t, name, func(m *machine) {
 		removes("1.32", "1.34", "1.35")(m)
-		install(m)
+		runInstall(m)
 		m.Equal(m.Stored(), "v1.33.0")
 		test(m)
 	})
@@ -120,8 +120,8 @@ func TestRemovedKubeletHasAWayBack(t *testing.T) {
 
 func TestPinOutlivesAPackageScript(t *testing.T) {
 	withLoader(t, "that overwrites the minor", func(m *machine) {
-		m.Put(store.Path("v1.34.1"), "v1.34.1")
-		m.Put(store.Path("v1.34.2"), "v1.34.2")
+		m.Put(store.StorePath("v1.34.1"), "v1.34.1")
+		m.Put(store.StorePath("v1.34.2"), "v1.34.2")
 		use(m, "1.34.1", state.Switched)
 		pinned := m.Read(testtree.Sysconfig)
 		update(m, policy.Notify, changes{func(m *machine) { m.Write(testtree.Sysconfig, strings.Replace(pinned, "=1.34", "=1.33", 1)) }})
@@ -149,7 +149,7 @@ func TestSystemUpdate(t *testing.T) {
 					}
 					m.HaveOneKubelet()
 					m.Kubelets["v1.33.9"] = dies
-					install(m)
+					runInstall(m)
 					m.Equal(look(), "")
 					m.Put(testtree.Loader, version)
 					m.RestartByHand() // as the package's script does
@@ -169,7 +169,7 @@ func TestInstallKeepsTheKubeletThatRuns(t *testing.T) {
 		m.HaveOneKubelet()
 		m.Put(testtree.Loader, "v1.35.0")
 		m.Says(testnode.Findings(m.Report().Findings), "kubelet 1.33.0 runs, but 1.35.0 is selected", "to keep the running one")
-		install(m)
+		runInstall(m)
 		m.Says(fmt.Sprint(m.Report().OK, m.Report().SelectedRuns()), "true true")
 		use(m, "1.33", state.Unchanged)
 		reboots(m)
@@ -193,7 +193,7 @@ func TestOurOwnCopiesLeaveAVerdictCurrent(t *testing.T) {
 					return setup
 				}
 				before := publish()
-				install(m)
+				runInstall(m)
 				m.Equal(m.Stored()+publish(), "v1.33.0"+before)
 			})
 		})

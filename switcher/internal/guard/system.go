@@ -14,7 +14,7 @@ import (
 
 // SystemUpdate applies the policy if the distribution has changed its one kubelet since the last look, by
 // whatever tool. It doesn't wait for that, and returns a line for the tool's output.
-func (g Guard) SystemUpdate(ctx context.Context) (string, error) {
+func (g Runner) SystemUpdate(ctx context.Context) (string, error) {
 	if g.Policy == policy.Off || g.Observer.Layout.Watchers() == nil {
 		return "", nil
 	}
@@ -41,5 +41,5 @@ func (g Guard) SystemUpdate(ctx context.Context) (string, error) {
 
 // distributed returns the minors that the distribution has brought.
 func distributed(n observe.Node) []kubever.Minor {
-	return slices.DeleteFunc(slices.Clone(n.Kubelets), func(k inventory.Kubelet) bool { return k.Source == inventory.Store }).Minors()
+	return slices.DeleteFunc(slices.Clone(n.Kubelets), func(k inventory.Kubelet) bool { return k.Source == inventory.FromStore }).Minors()
 }

@@ -21,13 +21,13 @@ import (
 
 // Update is a package transaction on the running system, whose selection is held until Close.
 type Update struct {
-	guard   Guard
+	guard   Runner
 	found   hold
 	release func()
 }
 
 // BeginUpdate notes what is installed and selected. It runs no kubelet, and asks neither systemd nor the cluster.
-func (g Guard) BeginUpdate(ctx context.Context) *Update {
+func (g Runner) BeginUpdate(ctx context.Context) *Update {
 	const patience = 10 * time.Second // for EndAbandoned, and well within what the package manager waits
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -68,7 +68,7 @@ func (u *Update) Close() {
 }
 
 // HandOver gives a transaction that has ended to a worker, and doesn't wait. Without systemd it does the work itself.
-func (g Guard) HandOver(ctx context.Context, t policy.Transaction) error {
+func (g Runner) HandOver(ctx context.Context, t policy.Transaction) error {
 	j := engine.NewJob(g.Options, plan.Goal{}, "update")
 	j.Update = &t
 	if g.Systemd.Present() != nil {
@@ -82,7 +82,7 @@ func (g Guard) HandOver(ctx context.Context, t policy.Transaction) error {
 }
 
 // AfterUpdate applies the policy to the running system. Nobody waits for it, so a failure goes to the journal too.
-func (g Guard) AfterUpdate(ctx context.Context, j engine.Job) error {
+func (g Runner) AfterUpdate(ctx context.Context, j engine.Job) error {
 	err := g.react(ctx, j)
 	if err != nil {
 		g.Reporter.Log(true, "after the update: "+err.Error())
@@ -90,7 +90,7 @@ func (g Guard) AfterUpdate(ctx context.Context, j engine.Job) error {
 	return err
 }
 
-func (g Guard) react(ctx context.Context, j engine.Job) error {
+func (g Runner) react(ctx context.Context, j engine.Job) error {
 	unlock, err := g.Lock(ctx, j, true)
 	if err != nil {
 		return err
@@ -127,7 +127,7 @@ func (g Guard) react(ctx context.Context, j engine.Job) error {
 }
 
 // restore is for where the hold has failed: the selection is still a package's, or its kubelet was started.
-func (g Guard) restore(r policy.Reaction, t policy.Transaction, try attempt) error {
+func (g Runner) restore(r policy.Reaction, t policy.Transaction, try attempt) error {
 	n, err := g.look()
 	if err != nil {
 		return err
@@ -141,7 +141,7 @@ func (g Guard) restore(r policy.Reaction, t policy.Transaction, try attempt) err
 }
 
 // packaged reads all that a package can change. It leaves devices out, since each snapshot has its own.
-func (g Guard) packaged() policy.Disk {
+func (g Runner) packaged() policy.Disk {
 	o := g.Observer
 	d := policy.Disk{Kubelets: map[kubever.Minor]inventory.FileID{}, Enabled: units.Enabled(o.Disk(), launch.UnitName)}
 	kubelets, _, _ := o.Kubelets()
@@ -149,7 +149,7 @@ func (g Guard) packaged() policy.Disk {
 	for _, k := range kubelets {
 		// Of the store, only the pinned build stands for its minor.
 		_, taken := d.Kubelets[k.Minor]
-		if k.Source != inventory.Store || !taken && k.Build() == layout.Pin(selection) && o.Control().Pins {
+		if k.Source != inventory.FromStore || !taken && k.Build() == layout.Pin(selection) && o.Control().Pins {
 			k.ID.Device = 0
 			d.Kubelets[k.Minor] = k.ID
 		}
@@ -163,7 +163,7 @@ func (g Guard) packaged() policy.Disk {
 }
 
 // UpdateHint is what to say in the package manager's output when a kubelet is installed. It may be empty.
-func (g Guard) UpdateHint() string {
+func (g Runner) UpdateHint() string {
 	d := g.packaged()
 	if g.Policy == policy.Off || d.Selected.IsZero() {
 		return ""

@@ -29,12 +29,12 @@ func verdictOn(snapshot uint64, st *state.State, err error) verdict {
 	return v
 }
 
-func (g Guard) giveVerdict(v verdict) {
+func (g Runner) giveVerdict(v verdict) {
 	data, _ := json.Marshal(v)
 	_ = g.Observer.Disk().Write(verdictFile, data, 0o600) // with none, the snapshot stays
 }
 
-func (g Guard) verdict() (v verdict) {
+func (g Runner) verdict() (v verdict) {
 	data, _ := g.Observer.Roots.Read(verdictFile)
 	_ = json.Unmarshal(data, &v) // none is for no snapshot
 	return v
@@ -42,7 +42,7 @@ func (g Guard) verdict() (v verdict) {
 
 // BootVerdict waits for Boot. It fails on each boot of a new snapshot until a kubelet has run on it, if one
 // ran before.
-func (g Guard) BootVerdict(ctx context.Context) error {
+func (g Runner) BootVerdict(ctx context.Context) error {
 	g.awaitBoot(ctx)
 	v, booted := g.verdict(), g.Observer.Host.BootedSnapshot()
 	if v.Against == "" || v.Snapshot != booted || booted <= g.Store.Peek().Snapshot {
@@ -53,7 +53,7 @@ func (g Guard) BootVerdict(ctx context.Context) error {
 
 // awaitBoot returns once the running snapshot has passed, or the boot unit has ended. A verdict against it
 // may be from before a soft reboot.
-func (g Guard) awaitBoot(ctx context.Context) {
+func (g Runner) awaitBoot(ctx context.Context) {
 	const patience = 15 * time.Minute // a switch, its undo and a replacement
 	passed := verdict{Snapshot: g.Observer.Host.BootedSnapshot()}
 	for deadline := time.Now().Add(patience); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(time.Second) {

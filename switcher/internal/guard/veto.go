@@ -19,14 +19,14 @@ var ErrVeto = errors.New("the new snapshot has no usable kubelet")
 
 // lenient are the options that ask only whether a kubelet can run. What can't be judged counts as passing, and
 // so does a kubelet that runs but harms a pod.
-func (g Guard) lenient() engine.Options {
+func (g Runner) lenient() engine.Options {
 	o := g.Options
 	o.Ignore = append([]string{string(finding.APIUnreachable), string(finding.Rehearsal)}, harmToPods...)
 	return o
 }
 
 // veto fails a snapshot in which no kubelet passes.
-func (g Guard) veto(ctx context.Context, d policy.Disk) error {
+func (g Runner) veto(ctx context.Context, d policy.Disk) error {
 	if _, err := g.look(); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (v vetoError) describe(word func(finding.Finding) string) string {
 
 // tellVeto has the running system speak of a veto, since transactional-update takes one for "no change".
 // With none it takes the last one back.
-func (g Guard) tellVeto(ctx context.Context, err error) {
+func (g Runner) tellVeto(ctx context.Context, err error) {
 	veto, vetoed := errors.AsType[vetoError](err)
 	if !vetoed {
 		g.Reporter.LiftVeto(ctx)

@@ -84,9 +84,9 @@ func answer(out string, err error, limit time.Duration) (string, error) {
 		return "", errors.New("can't run: " + cause(err))
 	}
 	for line := range strings.Lines(out) {
-		if version, ok := strings.CutPrefix(strings.TrimSpace(line), "Kubernetes "); ok {
-			if _, err := kubever.Parse(version); err == nil {
-				return version, nil
+		if reported, ok := strings.CutPrefix(strings.TrimSpace(line), "Kubernetes "); ok {
+			if _, err := kubever.Parse(reported); err == nil {
+				return reported, nil
 			}
 		}
 	}

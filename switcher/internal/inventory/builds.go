@@ -12,11 +12,11 @@ import (
 type Source string
 
 const (
-	// Package is one of several that the distribution installs side by side.
-	Package Source = "package"
-	// System is the distribution's only one. The loader runs a copy of it, so that an update moves nothing.
-	System Source = "system"
-	Store  Source = "store"
+	// FromPackage is one of several that the distribution installs side by side.
+	FromPackage Source = "package"
+	// FromSystem is the distribution's only one. The loader runs a copy of it, so that an update moves nothing.
+	FromSystem Source = "system"
+	FromStore  Source = "store"
 )
 
 func (k Kubelet) Build() kubever.Build { return kubever.Build{Minor: k.Minor, Pin: k.Pin} }
@@ -33,7 +33,7 @@ func (k Kubelet) Twin(o Kubelet) bool {
 // Sort orders by minor, and then by what is known of the patch. A stored build comes before its original.
 func (ks Kubelets) Sort() {
 	slices.SortStableFunc(ks, func(a, b Kubelet) int {
-		return cmp.Or(a.Minor.Compare(b.Minor), kubever.Compare(cmp.Or(a.Pin, a.Version), cmp.Or(b.Pin, b.Version)), rank(b.Source == Store)-rank(a.Source == Store))
+		return cmp.Or(a.Minor.Compare(b.Minor), kubever.Compare(cmp.Or(a.Pin, a.Version), cmp.Or(b.Pin, b.Version)), rank(b.Source == FromStore)-rank(a.Source == FromStore))
 	})
 }
 
@@ -70,16 +70,16 @@ func (ks Kubelets) Mark(selected kubever.Build, pins bool) {
 	for i, k := range ks {
 		ks[i].Aside = k.Kept
 		if k.Minor == selected.Minor {
-			ks[i].Aside = k.Build() != selected || k.Pin != "" && (k.Source == Store) != pins
+			ks[i].Aside = k.Build() != selected || k.Pin != "" && (k.Source == FromStore) != pins
 		}
 	}
 }
 
 // Pick returns the kubelet that a version stands for: of those that fit it and work, the newest.
 // A copy that was only kept for an undo gives way to the package.
-func (ks Kubelets) Pick(version string) (Kubelet, bool) {
-	want, _ := kubever.Parse(version)
-	exact := "v" + strings.TrimPrefix(version, "v")
+func (ks Kubelets) Pick(asked string) (Kubelet, bool) {
+	want, _ := kubever.Parse(asked)
+	exact := "v" + strings.TrimPrefix(asked, "v")
 	fitting := slices.DeleteFunc(slices.Clone(ks), func(k Kubelet) bool {
 		have, err := kubever.Parse(cmp.Or(k.Pin, k.Version))
 		return k.Minor != want.Minor || want.HasPatch && err == nil && have.Patch != want.Patch

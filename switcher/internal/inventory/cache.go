@@ -24,7 +24,7 @@ type cached struct {
 }
 
 func (k Kubelet) cacheKey() string {
-	if k.Source == Package {
+	if k.Source == FromPackage {
 		return k.Minor.String()
 	}
 	return k.Path

@@ -105,7 +105,7 @@ func Stat(roots paths.Roots, m kubever.Minor, path string) Kubelet {
 
 // Open is Stat for a path on this machine.
 func Open(m kubever.Minor, file string) Kubelet {
-	k := Kubelet{Minor: m, Source: Package, Path: file, Resolved: file}
+	k := Kubelet{Minor: m, Source: FromPackage, Path: file, Resolved: file}
 	info, err := os.Stat(file)
 	switch {
 	case err != nil:
@@ -137,9 +137,9 @@ func (ks Kubelets) Probe(ctx context.Context, ask Asker, wanted ...kubever.Minor
 	wg.Wait()
 }
 
-func (k *Kubelet) accept(version string, err error) {
+func (k *Kubelet) accept(reported string, err error) {
 	unasked := errors.Is(err, headroom.ErrShort)
-	if unasked && k.Source != System { // its name tells its minor
+	if unasked && k.Source != FromSystem { // its name tells its minor
 		k.Version, k.Unasked = k.Pin, err.Error()
 		return
 	}
@@ -147,12 +147,12 @@ func (k *Kubelet) accept(version string, err error) {
 		k.Problem, k.Silent = err.Error(), unasked || errors.Is(err, ErrNoAnswer)
 		return
 	}
-	k.Version, k.Unasked = version, ""
-	if k.Source == System { // only its answer tells what it is
-		k.Minor, k.Pin = kubever.Pinned(version).Minor, kubever.Pinned(version).Pin
+	k.Version, k.Unasked = reported, ""
+	if k.Source == FromSystem { // only its answer tells what it is
+		k.Minor, k.Pin = kubever.Pinned(reported).Minor, kubever.Pinned(reported).Pin
 	}
-	if v, err := kubever.Parse(version); err != nil || v.Minor != k.Minor || k.Pin != "" && version != k.Pin {
-		k.Problem = fmt.Sprintf("reports %s, which is not %s", version, cmp.Or(k.Build().String(), "a full version"))
+	if v, err := kubever.Parse(reported); err != nil || v.Minor != k.Minor || k.Pin != "" && reported != k.Pin {
+		k.Problem = fmt.Sprintf("reports %s, which is not %s", reported, cmp.Or(k.Build().String(), "a full version"))
 	}
 }
 

@@ -120,7 +120,7 @@ func (l adopted) Kubelets(roots paths.Roots) (inventory.Kubelets, error) {
 		return nil, nil
 	}
 	k := inventory.Stat(roots, kubever.Minor{}, l.program.Path)
-	k.Source = inventory.System
+	k.Source = inventory.FromSystem
 	return inventory.Kubelets{k}, nil
 }
 

@@ -131,7 +131,7 @@ func Pin(data []byte) kubever.Build { return sysconfig.Pin(data) }
 // PathOf is the file that the loader runs for a build.
 func PathOf(l Names, b kubever.Build) string {
 	if b.Pin != "" {
-		return store.Path(b.Pin)
+		return store.StorePath(b.Pin)
 	}
 	return l.Path(b.Minor)
 }

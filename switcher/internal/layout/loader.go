@@ -57,11 +57,11 @@ func disagreement(ctx context.Context, d files.Disk, s Selection, ask inventory.
 		}
 	} else {
 		program, _ := d.Roots.Resolve(loader)
-		version, err := ask(ctx, program)
+		reported, err := ask(ctx, program)
 		if errors.Is(err, inventory.ErrNoAnswer) || errors.Is(err, headroom.ErrShort) {
 			return []finding.Finding{finding.Binary.Error(loader + " " + err.Error() + ", so the kubelet that it starts is not known").WithHint(inventory.BusyHint)}
 		}
-		v, _ := kubever.Parse(version)
+		v, _ := kubever.Parse(reported)
 		old = v.Minor.String()
 	}
 	picks := "none"

@@ -32,7 +32,7 @@ type Pending struct {
 func (openSUSE) BootedSnapshot() uint64 { return btrfs.Subvolume(binDir) }
 
 func (l openSUSE) PendingSnapshot() *Pending {
-	next := btrfs.Default(binDir)
+	next := btrfs.DefaultSubvolume(binDir)
 	if next == 0 || next == l.BootedSnapshot() {
 		return nil
 	}

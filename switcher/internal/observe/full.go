@@ -78,20 +78,20 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 	}
 	// One that can't be read is not blamed, and the kubelet's words stand as they are.
 	suspects, _ := o.Disk().Checkpoints(r.Launch.KubeletDir())
-	full := &Full{BadCheckpoints: map[string]string{}}
+	result := &Full{BadCheckpoints: map[string]string{}}
 	for {
 		var err error
-		full.Outcome, err = o.RunFully(ctx, spec)
+		result.Outcome, err = o.RunFully(ctx, spec)
 		if err != nil {
-			full.NotRun, full.NotHere = err.Error(), errors.Is(err, fullrehearsal.ErrNotHere)
-			full.NoHeadroom = errors.Is(err, headroom.ErrShort)
-			return full
+			result.NotRun, result.NotHere = err.Error(), errors.Is(err, fullrehearsal.ErrNotHere)
+			result.NoHeadroom = errors.Is(err, headroom.ErrShort)
+			return result
 		}
-		file, named := judge.Checkpoint(full.Death, suspects)
+		file, named := judge.Checkpoint(result.Death, suspects)
 		if !named {
-			return full
+			return result
 		}
-		full.BadCheckpoints[file], spec.Checkpoints[file] = full.Death, nil
+		result.BadCheckpoints[file], spec.Checkpoints[file] = result.Death, nil
 		delete(suspects, file)
 	}
 }

@@ -23,7 +23,7 @@ func (o *Observer) Kubelets() (all inventory.Kubelets, system inventory.Kubelet,
 	stored, storeErr := o.Store().List()
 	all = slices.Concat(own, stored)
 	all.Recall(o.Roots)
-	if len(own) > 0 && own[0].Source == inventory.System {
+	if len(own) > 0 && own[0].Source == inventory.FromSystem {
 		if o.system.ID != all[0].ID || o.system.Path == "" {
 			all[:1].Probe(context.Background(), o.Version, all[0].Minor)
 			o.system = all[0]
@@ -88,7 +88,7 @@ func (o *Observer) nameProcess(n *Node) {
 	if !p.Replaced || !p.Minor.IsZero() {
 		return
 	}
-	version, _ := o.Version(context.Background(), p.Exe) // it stays unknown then
-	running := kubever.Pinned(version)
+	reported, _ := o.Version(context.Background(), p.Exe) // it stays unknown then
+	running := kubever.Pinned(reported)
 	p.Minor, p.Pin = running.Minor, running.Pin
 }

@@ -12,11 +12,11 @@ import (
 )
 
 // pick returns the build that a version stands for, and what is wrong with it.
-func pick(n observe.Node, version string) (kubever.Build, []finding.Finding) {
-	want, _ := kubever.Parse(version)
-	k, ok := n.Kubelets.Pick(version)
+func pick(n observe.Node, asked string) (kubever.Build, []finding.Finding) {
+	want, _ := kubever.Parse(asked)
+	k, ok := n.Kubelets.Pick(asked)
 	// A loader that starts only packages leaves no choice.
-	if packaged, fits := n.Kubelets.Of(inventory.Package).Pick(version); fits && !n.Control.Pins {
+	if packaged, fits := n.Kubelets.Of(inventory.FromPackage).Pick(asked); fits && !n.Control.Pins {
 		k = packaged
 	}
 	other, hasMinor := n.Kubelets.Pick(want.Minor.String())
@@ -53,7 +53,7 @@ func AsWritten(n observe.Node, minor kubever.Minor) kubever.Build {
 func Installed(n observe.Node, want kubever.Build) []finding.Finding {
 	k, ok := n.Kubelets.Get(want)
 	again := n.Layout.Command(layout.ReinstallKubelet, want.Minor)
-	if k.Source == inventory.Store {
+	if k.Source == inventory.FromStore {
 		again = "kubelet-switch add " + want.String()
 	}
 	switch {

@@ -105,8 +105,8 @@ func changes(n observe.Node, after, undo observe.Edits) []state.Change {
 }
 
 // reversed returns the edits that take a past switch back, and a warning for what later edits keep in.
-func reversed(n observe.Node, r *state.Record) (edits observe.Edits, found []finding.Finding) {
-	edits = observe.Edits{}
+func reversed(n observe.Node, r *state.Record) (restored observe.Edits, found []finding.Finding) {
+	restored = observe.Edits{}
 	for _, c := range r.Changes {
 		now := n.Files[c.Path]
 		if now == nil && !files.Same(c.After, c.Undo) {
@@ -115,13 +115,13 @@ func reversed(n observe.Node, r *state.Record) (edits observe.Edits, found []fin
 		if now == nil || c.Undo == nil {
 			continue
 		}
-		before, left := revert.Apply(c.Path, c.Undo, c.After, now)
-		edits[c.Path] = append([]byte{}, before...)
+		before, left := revert.Revert(c.Path, c.Undo, c.After, now)
+		restored[c.Path] = append([]byte{}, before...)
 		for _, why := range left {
 			found = append(found, finding.Rollback.Warning(why).At(finding.Source{File: c.Path}))
 		}
 	}
-	return edits, found
+	return restored, found
 }
 
 // wayBackEdits take back the fixes of a selection that has not yet been started: they were made for it.

@@ -31,12 +31,12 @@ func lastResortOf(n observe.Node, minor kubever.Minor) []state.Change {
 }
 
 func bringingBack(n observe.Node, good observe.Good) []state.Change {
-	edits, _ := selecting(n, good.Edits, n.Selection(), false)
-	if good.Edits == nil || edits == nil {
+	restored, _ := selecting(n, good.Edits, n.Selection(), false)
+	if good.Edits == nil || restored == nil {
 		return nil
 	}
 	var list []state.Change
-	for _, c := range changes(n, edits, nil) {
+	for _, c := range changes(n, restored, nil) {
 		if files.Same(c.Before, c.After) {
 			continue
 		}

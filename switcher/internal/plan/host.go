@@ -113,11 +113,11 @@ func crioMinor(n observe.Node, k kubever.Minor) []finding.Finding {
 		return nil
 	}
 	text, isCRIO := strings.CutPrefix(n.Runtime.Name, "cri-o ")
-	version, err := kubever.Parse(text)
-	if !isCRIO || err != nil || version.Minor == k {
+	crio, err := kubever.Parse(text)
+	if !isCRIO || err != nil || crio.Minor == k {
 		return nil
 	}
-	return []finding.Finding{finding.Runtime.Warning(fmt.Sprintf("CRI-O %s is made for kubelet %s, not %s", text, version.Minor, k)).WithHint("install CRI-O " + k.String())}
+	return []finding.Finding{finding.Runtime.Warning(fmt.Sprintf("CRI-O %s is made for kubelet %s, not %s", text, crio.Minor, k)).WithHint("install CRI-O " + k.String())}
 }
 
 func cloudProvider(k kubever.Minor, l launch.Launch) []finding.Finding {

@@ -162,12 +162,12 @@ func trim(output string) string {
 }
 
 func TestRecordedKubelets(t *testing.T) {
-	for _, version := range versions {
-		t.Run(version, func(t *testing.T) {
-			v, err := kubever.Parse(version)
+	for _, release := range versions {
+		t.Run(release, func(t *testing.T) {
+			v, err := kubever.Parse(release)
 			testtree.Must(t, err)
-			k := inventory.Kubelet{Minor: v.Minor, Resolved: filepath.Join(*lab, "k8s", version, "bin/kubelet")}
-			file := filepath.Join(recordings, version+".txt")
+			k := inventory.Kubelet{Minor: v.Minor, Resolved: filepath.Join(*lab, "k8s", release, "bin/kubelet")}
+			file := filepath.Join(recordings, release+".txt")
 			if *lab != "" {
 				record(t, k, file)
 			}

@@ -100,8 +100,8 @@ func repeats(n observe.Node, k inventory.Kubelet) bool {
 	packaged, _ := n.Kubelets.Get(kubever.Build{Minor: k.Minor})
 	mereCopy := stored.Kept && stored.Problem == ""
 	switch {
-	case k.Source == inventory.System:
-		return stored.Source == inventory.Store && !mereCopy
+	case k.Source == inventory.FromSystem:
+		return stored.Source == inventory.FromStore && !mereCopy
 	case k.Pin != "" && k.Pin == n.System.Pin:
 		return mereCopy
 	}

@@ -11,7 +11,7 @@ import (
 
 // PostNotice has the message at login say what status says, and returns that.
 func (rep Reporter) PostNotice(ctx context.Context) []finding.Finding {
-	r, err := Status(ctx, rep.Observer, nil)
+	r, err := Read(ctx, rep.Observer, nil)
 	if err != nil {
 		return nil
 	}

@@ -19,12 +19,12 @@ func oldPatch(n observe.Node) []finding.Finding {
 	}
 	for _, k := range slices.Backward(n.Kubelets) {
 		order := kubever.Compare(k.Version, selected.Version)
-		rebuilt := order == 0 && k.Source == inventory.Package && selected.Kept && !k.Twin(selected)
+		rebuilt := order == 0 && k.Source == inventory.FromPackage && selected.Kept && !k.Twin(selected)
 		if k.Minor != n.Selected || k.Problem != "" || !k.Offered() || order <= 0 && !rebuilt {
 			continue
 		}
 		use := "to move: kubelet-switch use " + kubever.Pinned(k.Version).String()
-		if k.Source == inventory.Store {
+		if k.Source == inventory.FromStore {
 			return []finding.Finding{finding.Binary.Info(fmt.Sprintf("the newer patch %s is in the store, and %s is selected", k.Version, selected.Version)).Plain().WithHint(use)}
 		}
 		return []finding.Finding{finding.Binary.Warning(fmt.Sprintf("%s was updated to %s, and the node stays on its older kubelet %s", k.Path, k.Version, selected.Version)).Plain().WithHint(use)}

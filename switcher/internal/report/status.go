@@ -55,8 +55,8 @@ func (r Report) SelectedRuns() bool {
 	return r.Running != nil && !r.Selected.IsZero() && *r.Running == r.Selected && !r.doubtful
 }
 
-// Status says what needs attention. servers stand for the API servers, if there are any.
-func Status(ctx context.Context, o *observe.Observer, servers []kubever.Server) (Report, error) {
+// Read says what needs attention. servers stand for the API servers, if there are any.
+func Read(ctx context.Context, o *observe.Observer, servers []kubever.Server) (Report, error) {
 	store := state.Store{Roots: o.Roots}
 	st, stateErr := store.Load()
 	n, err := lookOver(ctx, o, st, observe.Questions{Servers: servers, Node: servers == nil})

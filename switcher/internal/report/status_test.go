@@ -65,7 +65,7 @@ func TestUnchangedFilesAreNotRehearsed(t *testing.T) {
 func TestNoHintAtASwitchThatTheClusterForbids(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		for _, minor := range []int{35, 37} {
-			r, err := report.Status(m.T.Context(), m.Engine().Observer, []kubever.Server{{Version: fmt.Sprint("v1.", minor), Minor: kubever.V1(minor)}})
+			r, err := report.Read(m.T.Context(), m.Engine().Observer, []kubever.Server{{Version: fmt.Sprint("v1.", minor), Minor: kubever.V1(minor)}})
 			testtree.Must(t, err)
 			m.Says(said(r), "[skew]", "!use 1.35")
 		}

@@ -12,7 +12,7 @@ func TestPinGoesBackWithItsSelection(t *testing.T) {
 		{plain + "KUBELET_PIN=v1.33.4\n", plain, plain + edit, plain + edit + "KUBELET_PIN=v1.33.4\n", 0},
 		{plain, pinned, "KUBELET_VER=1.32\nKUBELET_PIN=v1.32.1\n", "KUBELET_VER=1.32\nKUBELET_PIN=v1.32.1\n", 2},
 	} {
-		if got, left := Apply("file", []byte(c.undo), []byte(c.after), []byte(c.current)); string(got) != c.want || len(left) != c.left {
+		if got, left := Revert("file", []byte(c.undo), []byte(c.after), []byte(c.current)); string(got) != c.want || len(left) != c.left {
 			t.Errorf("%+v: got %q, %q", c, got, left)
 		}
 	}

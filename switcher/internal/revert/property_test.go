@@ -232,11 +232,11 @@ func TestWhateverAnotherEditorDoes(t *testing.T) {
 					want[key] = undo[key]
 				}
 			}
-			result, left := Apply("/f", undoData, afterData, currentData)
+			result, left := Revert("/f", undoData, afterData, currentData)
 			if got := f.read(t, result); !maps.Equal(got, want) || len(left) != wantLeft {
 				t.Fatalf("undo    %q\nafter   %q\ncurrent %q\nresult  %q\nmeans %v\nwant  %v\nleft %q, want %d", undoData, afterData, currentData, result, got, want, left, wantLeft)
 			}
-			if again, _ := Apply("/f", undoData, afterData, result); !bytes.Equal(again, result) {
+			if again, _ := Revert("/f", undoData, afterData, result); !bytes.Equal(again, result) {
 				t.Fatalf("%q became %q", result, again)
 			}
 		}))
@@ -269,8 +269,8 @@ func TestAnyBytesFromAnotherEditor(t *testing.T) {
 			}
 			return yaml.Unmarshal(data, new(yaml.Node)) == nil
 		}
-		result, _ := Apply("/f", undoData, afterData, current)
-		again, _ := Apply("/f", undoData, afterData, result)
+		result, _ := Revert("/f", undoData, afterData, current)
+		again, _ := Revert("/f", undoData, afterData, result)
 		if parses(current) && !parses(result) || !bytes.Equal(again, result) {
 			t.Fatalf("undo    %q\nafter   %q\ncurrent %q\nresult  %q\nagain   %q", undoData, afterData, current, result, again)
 		}

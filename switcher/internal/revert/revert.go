@@ -19,9 +19,9 @@ const (
 	unproved = "the file can't be edited safely"
 )
 
-// Apply returns current without the edit that made after out of undo, and a sentence for each part of
+// Revert returns current without the edit that made after out of undo, and a sentence for each part of
 // that edit that stays. Applied to its own result, it changes nothing.
-func Apply(path string, undo, after, current []byte) (result []byte, left []string) {
+func Revert(path string, undo, after, current []byte) (result []byte, left []string) {
 	switch {
 	case bytes.Equal(undo, after), bytes.Equal(current, undo):
 		return current, nil
@@ -38,7 +38,7 @@ func Apply(path string, undo, after, current []byte) (result []byte, left []stri
 	}
 	// One step may have made another provable, which must not wait for a second call.
 	if f.left != nil && !bytes.Equal(f.data, current) {
-		return Apply(path, undo, after, f.data)
+		return Revert(path, undo, after, f.data)
 	}
 	return f.data, f.left
 }

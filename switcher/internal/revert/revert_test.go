@@ -18,7 +18,7 @@ func check(t *testing.T, examples []example) {
 		}
 		// The second round starts from the result of the first.
 		for _, current := range []string{e.current, e.want} {
-			got, left := Apply("/f", []byte(e.undo), []byte(e.after), []byte(current))
+			got, left := Revert("/f", []byte(e.undo), []byte(e.after), []byte(current))
 			if string(got) != e.want || len(left) != min(1, len(e.left)) || !strings.Contains(strings.Join(left, ""), e.left) {
 				t.Errorf("%s, from %q:\n got %q, %q\nwant %q, %q", e.name, current, got, left, e.want, e.left)
 			}

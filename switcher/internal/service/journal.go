@@ -57,11 +57,11 @@ func (*Systemd) LastError(invocation, about string) string {
 		return ""
 	}
 	// Old kubelets follow their error with the usage, or with the stack of every goroutine.
-	log := journalctl("--output=cat", "--lines=2000", "_SYSTEMD_INVOCATION_ID="+invocation)
-	if log == "" {
-		log = readLate(entries("--lines=1000", "_SYSTEMD_UNIT="+launch.UnitName, "+", "_PID=1", "UNIT="+launch.UnitName), invocation)
+	text := journalctl("--output=cat", "--lines=2000", "_SYSTEMD_INVOCATION_ID="+invocation)
+	if text == "" {
+		text = readLate(entries("--lines=1000", "_SYSTEMD_UNIT="+launch.UnitName, "+", "_PID=1", "UNIT="+launch.UnitName), invocation)
 	}
-	return kubelog.LastError(log, about)
+	return kubelog.LastError(text, about)
 }
 
 // readLate returns the lines of an invocation that had ended before journald read the first of them, as

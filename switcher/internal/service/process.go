@@ -121,11 +121,11 @@ func identify(pid int, kubelets inventory.Kubelets) (Process, bool) {
 func (p Process) Identified(name string, exe fs.FileInfo, kubelets inventory.Kubelets) (Process, bool) {
 	var file inventory.Kubelet
 	named, isKubelet := kubever.FromName(path.Base(name))
-	if stored := kubever.Pinned(path.Base(path.Dir(name))); name == store.Path(stored.Pin) {
+	if stored := kubever.Pinned(path.Base(path.Dir(name))); name == store.StorePath(stored.Pin) {
 		named, isKubelet = stored.Minor, true
 	}
 	for _, k := range kubelets {
-		isNamed := k.Path == name || k.Source != inventory.Store && path.Base(k.Path) == name
+		isNamed := k.Path == name || k.Source != inventory.FromStore && path.Base(k.Path) == name
 		isKubelet = isKubelet || isNamed
 		// Two names may be links to one file; the one it was started by counts.
 		if exe == nil && isNamed || exe != nil && k.ID.SameFile(inventory.IDOf(exe)) && (file.Path == "" || isNamed) {
@@ -143,7 +143,7 @@ func (p Process) Identified(name string, exe fs.FileInfo, kubelets inventory.Kub
 		file.ID, file.Modified = inventory.IDOf(exe), exe.ModTime()
 	}
 	for _, k := range kubelets {
-		if p.Pin == "" && k.Source == inventory.Store && k.Twin(file) && (p.Minor.IsZero() || p.Minor == k.Minor) {
+		if p.Pin == "" && k.Source == inventory.FromStore && k.Twin(file) && (p.Minor.IsZero() || p.Minor == k.Minor) {
 			p.Minor, p.Pin = k.Minor, k.Pin
 		}
 	}

@@ -23,17 +23,17 @@ func (w *work) keepOwn(ctx context.Context, e *engine.Engine, n observe.Node) ku
 	if k.Problem != "" || own.IsZero() {
 		return kubever.Build{}
 	}
-	stored := n.Kubelets.Of(inventory.Store)
+	stored := n.Kubelets.Of(inventory.FromStore)
 	stored.Probe(ctx, e.Observer.Version, own.Minor)
 	if stored.Has(own) {
 		return own
 	}
-	w.add(store.Path(own.Pin), func() error {
+	w.add(store.StorePath(own.Pin), func() error {
 		e.Progress("copying " + k.Path + " to the store")
 		if err := e.Observer.Store().Keep(k); err != nil {
 			return err
 		}
-		copied := inventory.Kubelets{inventory.Stat(w.disk.Roots, own.Minor, store.Path(own.Pin))}
+		copied := inventory.Kubelets{inventory.Stat(w.disk.Roots, own.Minor, store.StorePath(own.Pin))}
 		copied.Probe(ctx, e.Observer.Version, own.Minor)
 		if copied[0].Problem != "" {
 			_ = e.Observer.Store().Remove(own.Pin) // at worst it shows as broken

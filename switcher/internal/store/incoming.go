@@ -39,7 +39,7 @@ func (s Store) Begin() (*Incoming, error) {
 	}
 	dir, err := os.MkdirTemp(folder, scratch)
 	if err != nil {
-		return nil, Failure(err)
+		return nil, DiskFailure(err)
 	}
 	in := &Incoming{room: s.Room}
 	if in.dir, err = occupy(dir); err != nil {
@@ -47,7 +47,7 @@ func (s Store) Begin() (*Incoming, error) {
 	}
 	if err := in.create(); err != nil {
 		in.Discard()
-		return nil, Failure(err)
+		return nil, DiskFailure(err)
 	}
 	return in, nil
 }
@@ -110,7 +110,7 @@ func (s Store) Keep(k inventory.Kubelet) error {
 	}
 	defer in.Discard()
 	if err := in.copy(from, k.ID.Size); err != nil {
-		return Failure(err)
+		return DiskFailure(err)
 	}
 	info, err := from.Stat()
 	if err != nil {
@@ -121,7 +121,7 @@ func (s Store) Keep(k inventory.Kubelet) error {
 	}
 	mark := filepath.Join(in.dir.Name(), keptMark)
 	if err := errors.Join(os.Chtimes(in.Name(), time.Time{}, k.Modified), os.WriteFile(mark, nil, 0o644), in.Seal()); err != nil {
-		return Failure(err)
+		return DiskFailure(err)
 	}
 	return in.Commit(k.Version)
 }
@@ -137,8 +137,8 @@ func (in *Incoming) copy(from *os.File, size int64) error {
 	return err
 }
 
-// Failure words a full disk for an operator, who knows no scratch file.
-func Failure(err error) error {
+// DiskFailure words a full disk for an operator, who knows no scratch file.
+func DiskFailure(err error) error {
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		return fmt.Errorf("the disk of %s is full: %w", paths.Store, unix.ENOSPC)
 	}

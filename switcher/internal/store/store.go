@@ -33,8 +33,8 @@ type Store struct {
 	Room  *headroom.Room
 }
 
-// Path is where a full version lies on the node.
-func Path(pin string) string { return path.Join(paths.Store, pin, program) }
+// StorePath is where a full version lies on the node.
+func StorePath(pin string) string { return path.Join(paths.Store, pin, program) }
 
 // List runs none of them. One who may not look into the store sees none.
 func (s Store) List() (inventory.Kubelets, error) {
@@ -44,9 +44,9 @@ func (s Store) List() (inventory.Kubelets, error) {
 	}
 	var kubelets inventory.Kubelets
 	for _, name := range names {
-		if b := kubever.Pinned(name); b.Pin == name && s.Roots.Exists(Path(name)) {
-			k := inventory.Stat(s.Roots, b.Minor, Path(name))
-			k.Pin, k.Source, k.Kept = name, inventory.Store, s.Roots.Exists(path.Join(paths.Store, name, keptMark))
+		if b := kubever.Pinned(name); b.Pin == name && s.Roots.Exists(StorePath(name)) {
+			k := inventory.Stat(s.Roots, b.Minor, StorePath(name))
+			k.Pin, k.Source, k.Kept = name, inventory.FromStore, s.Roots.Exists(path.Join(paths.Store, name, keptMark))
 			kubelets = append(kubelets, k)
 		}
 	}
@@ -79,7 +79,7 @@ func (s Store) Sweep() {
 	names, _ := s.Roots.List(paths.Store)
 	for _, name := range names {
 		dir, err := s.Roots.Entry(path.Join(paths.Store, name))
-		if err != nil || !strings.HasPrefix(name, scratch) || !s.Roots.Exists(Path(name)) {
+		if err != nil || !strings.HasPrefix(name, scratch) || !s.Roots.Exists(StorePath(name)) {
 			continue
 		}
 		if held, err := occupy(dir); err == nil {

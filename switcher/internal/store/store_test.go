@@ -11,7 +11,7 @@ import (
 )
 
 func TestSweepTakesOnlyWhatTheDeadLeft(t *testing.T) {
-	s := Store{Roots: testtree.New(t, testtree.Files{Path(scratch + "dead"): "half"})}
+	s := Store{Roots: testtree.New(t, testtree.Files{StorePath(scratch + "dead"): "half"})}
 	in, err := s.Begin()
 	testtree.Must(t, err)
 	defer in.Discard()

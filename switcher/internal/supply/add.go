@@ -31,13 +31,13 @@ type Stored struct {
 }
 
 func stored(pin string, changed bool) Stored {
-	return Stored{OK: true, Changed: changed, Findings: []finding.Finding{}, Minor: kubever.Pinned(pin).Minor, Version: pin, Path: store.Path(pin)}
+	return Stored{OK: true, Changed: changed, Findings: []finding.Finding{}, Minor: kubever.Pinned(pin).Minor, Version: pin, Path: store.StorePath(pin)}
 }
 
-// Supply serves one node.
-type Supply struct {
+// Fetcher serves one node.
+type Fetcher struct {
 	*engine.Engine
-	Client download.Client
+	Client download.Downloader
 	// Mirror has the layout of dl.k8s.io. SHA256 is all that a source may be, if it is set.
 	Mirror, SHA256 string
 	// Ask runs a kubelet for the first time.
@@ -45,7 +45,7 @@ type Supply struct {
 }
 
 // Add takes a version, a URL or a file.
-func (s Supply) Add(ctx context.Context, text string) (Stored, error) {
+func (s Fetcher) Add(ctx context.Context, text string) (Stored, error) {
 	from, err := s.locate(ctx, text)
 	if err != nil {
 		return Stored{}, err
@@ -60,11 +60,11 @@ func (s Supply) Add(ctx context.Context, text string) (Stored, error) {
 	defer in.Discard()
 	sum, err := s.fetch(ctx, from, in)
 	if err != nil {
-		return Stored{}, store.Failure(err)
+		return Stored{}, store.DiskFailure(err)
 	}
 	pin, err := s.examine(ctx, from, in)
 	if err != nil {
-		return Stored{}, store.Failure(err)
+		return Stored{}, store.DiskFailure(err)
 	}
 	done, err := s.commit(ctx, pin, in)
 	done.SHA256 = sum
@@ -72,7 +72,7 @@ func (s Supply) Add(ctx context.Context, text string) (Stored, error) {
 }
 
 // examine makes a program of what was fetched, and returns its version.
-func (s Supply) examine(ctx context.Context, from source, in *store.Incoming) (string, error) {
+func (s Fetcher) examine(ctx context.Context, from source, in *store.Incoming) (string, error) {
 	if err := s.unpack(in); err != nil {
 		return "", fmt.Errorf("%s: %w", from, err)
 	}
@@ -80,24 +80,24 @@ func (s Supply) examine(ctx context.Context, from source, in *store.Incoming) (s
 		return "", err
 	}
 	s.Progress("asking it for its version, in the sandbox")
-	version, err := s.Ask(ctx, in.Name())
-	got, _ := kubever.Parse(version)
+	reported, err := s.Ask(ctx, in.Name())
+	got, _ := kubever.Parse(reported)
 	want, _ := kubever.Parse(from.pin)
 	switch {
 	case ctx.Err() != nil:
 		return "", ctx.Err()
 	case err != nil:
 		return "", fmt.Errorf("%s %w", from, err)
-	case kubever.Pinned(version).Pin != version:
-		return "", fmt.Errorf("%s reports %s, which is not a full version such as v1.34.3", from, version)
+	case kubever.Pinned(reported).Pin != reported:
+		return "", fmt.Errorf("%s reports %s, which is not a full version such as v1.34.3", from, reported)
 	case from.pin != "" && got != want:
-		return "", fmt.Errorf("%s reports %s, which is not %s", from, version, from.pin)
+		return "", fmt.Errorf("%s reports %s, which is not %s", from, reported, from.pin)
 	}
-	return version, nil
+	return reported, nil
 }
 
 // commit puts a kubelet in its place, unless the same is there. Either way it then counts as asked for.
-func (s Supply) commit(ctx context.Context, pin string, in *store.Incoming) (Stored, error) {
+func (s Fetcher) commit(ctx context.Context, pin string, in *store.Incoming) (Stored, error) {
 	unlock, err := s.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{Version: pin}, "add"), true)
 	if err != nil {
 		return Stored{}, err
@@ -113,13 +113,13 @@ func (s Supply) commit(ctx context.Context, pin string, in *store.Incoming) (Sto
 		return Stored{}, fmt.Errorf("the store has another build of %s; to replace it, first run: kubelet-switch remove %s", pin, k.Build())
 	}
 	if err != nil {
-		return Stored{}, store.Failure(err)
+		return Stored{}, store.DiskFailure(err)
 	}
 	return stored(pin, !usable), s.Observer.Store().Claim(pin)
 }
 
 // inStore takes one that is only slow to answer for usable.
-func (s Supply) inStore(ctx context.Context, pin string) (k inventory.Kubelet, usable bool) {
+func (s Fetcher) inStore(ctx context.Context, pin string) (k inventory.Kubelet, usable bool) {
 	all, _ := s.Observer.Store().List() // Begin reports what is wrong with the store
 	k, ok := all.Get(kubever.Pinned(pin))
 	if !ok {
@@ -132,33 +132,33 @@ func (s Supply) inStore(ctx context.Context, pin string) (k inventory.Kubelet, u
 }
 
 // Provide adds the target of a goal, if the node has none that works.
-func (s Supply) Provide(ctx context.Context, g plan.Goal) error {
+func (s Fetcher) Provide(ctx context.Context, g plan.Goal) error {
 	n, err := s.Observer.Node(s.Store.Peek())
 	if err != nil || g.Rollback || n.Control.Refusal.ID != "" {
 		return err
 	}
-	version := g.Text()
-	if version == "" {
-		version = n.Selection().String()
+	asked := g.Text()
+	if asked == "" {
+		asked = n.Selection().String()
 	}
 	if g.IsLatest() {
 		s.Observer.Ask(ctx, &n, observe.Questions{Servers: s.Servers})
-		version = newestAllowed(n)
+		asked = newestAllowed(n)
 	}
-	want, err := kubever.Parse(version)
+	want, err := kubever.Parse(asked)
 	if err != nil {
 		return nil //nolint:nilerr // there is no target, and the checks say why
 	}
 	s.Observer.Probe(ctx, &n, want.Minor)
-	if k, ok := n.Kubelets.Pick(version); ok && (k.Problem == "" || k.Silent) {
+	if k, ok := n.Kubelets.Pick(asked); ok && (k.Problem == "" || k.Silent) {
 		return nil
 	}
-	_, err = s.Add(ctx, version)
+	_, err = s.Add(ctx, asked)
 	return err
 }
 
 // CheckSum holds the target of a goal to SHA256, wherever that kubelet has come from.
-func (s Supply) CheckSum(ctx context.Context, g plan.Goal) error {
+func (s Fetcher) CheckSum(ctx context.Context, g plan.Goal) error {
 	if s.SHA256 == "" {
 		return nil
 	}

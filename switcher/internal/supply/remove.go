@@ -14,8 +14,8 @@ import (
 )
 
 // Remove takes a kubelet out of the store, unless it runs, is selected, or is the way back.
-func (s Supply) Remove(ctx context.Context, version string) (Stored, error) {
-	unlock, err := s.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{Version: version}, "remove"), false)
+func (s Fetcher) Remove(ctx context.Context, asked string) (Stored, error) {
+	unlock, err := s.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{Version: asked}, "remove"), false)
 	if err != nil {
 		return Stored{}, err
 	}
@@ -28,7 +28,7 @@ func (s Supply) Remove(ctx context.Context, version string) (Stored, error) {
 	if err != nil {
 		return Stored{}, err
 	}
-	pin, why := named(n.Kubelets, version)
+	pin, why := named(n.Kubelets, asked)
 	if pin != "" && plan.Needed(n, pin) != "" {
 		why = finding.Rollback.Error(fmt.Sprintf("kubelet %s can't be removed: %s", kubever.Pinned(pin), plan.Needed(n, pin))).
 			WithHint("it can go once later switches have left it behind; see: kubelet-switch list")
@@ -40,24 +40,24 @@ func (s Supply) Remove(ctx context.Context, version string) (Stored, error) {
 }
 
 // named returns the one stored kubelet that a version means, or why there is none.
-func named(all inventory.Kubelets, version string) (pin string, why finding.Finding) {
-	want, _ := kubever.Parse(version)
+func named(all inventory.Kubelets, asked string) (pin string, why finding.Finding) {
+	want, _ := kubever.Parse(asked)
 	var fitting []string
-	for _, k := range all.Of(inventory.Store) {
+	for _, k := range all.Of(inventory.FromStore) {
 		if have, _ := kubever.Parse(k.Pin); have == want || !want.HasPatch && have.Minor == want.Minor {
 			fitting = append(fitting, k.Pin)
 		}
 	}
-	other, installed := all.Pick(version)
-	switch exact := kubever.Pinned(version).Pin; {
+	other, installed := all.Pick(asked)
+	switch exact := kubever.Pinned(asked).Pin; {
 	case slices.Contains(fitting, exact):
 		return exact, why
 	case len(fitting) == 1:
 		return fitting[0], why
 	case len(fitting) > 1:
-		return "", finding.NotInstalled.Error(fmt.Sprintf("the store has several of %s: %s", version, strings.Join(fitting, ", "))).WithHint("name one by its full version")
+		return "", finding.NotInstalled.Error(fmt.Sprintf("the store has several of %s: %s", asked, strings.Join(fitting, ", "))).WithHint("name one by its full version")
 	case installed:
-		return "", finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store: %s is the distribution's", version, other.Path)).WithHint("remove it with the tool that installed it")
+		return "", finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store: %s is the distribution's", asked, other.Path)).WithHint("remove it with the tool that installed it")
 	}
-	return "", finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store", version)).WithHint("see what is: kubelet-switch list")
+	return "", finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store", asked)).WithHint("see what is: kubelet-switch list")
 }

@@ -28,7 +28,7 @@ type source struct {
 	pin string
 }
 
-func (s source) String() string { return cmp.Or(s.file, download.Shown(s.url)) }
+func (s source) String() string { return cmp.Or(s.file, download.ShownURL(s.url)) }
 
 // IsURL reports whether text is an address that can be downloaded from.
 func IsURL(text string) bool {
@@ -43,7 +43,7 @@ func IsSum(text string) bool {
 }
 
 // locate takes 1.34 for a version even if there is such a file, and kubelet1.34 only if there is none.
-func (s Supply) locate(ctx context.Context, text string) (source, error) {
+func (s Fetcher) locate(ctx context.Context, text string) (source, error) {
 	inTree, _ := s.Observer.Roots.Resolve(text)
 	if _, err := kubever.Parse(text); err != nil {
 		for _, file := range []string{text, inTree} {
@@ -55,28 +55,28 @@ func (s Supply) locate(ctx context.Context, text string) (source, error) {
 	if IsURL(text) {
 		return source{url: text}, nil
 	}
-	version := strings.TrimPrefix(text, "kubelet")
-	want, err := kubever.Parse(version)
+	release := strings.TrimPrefix(text, "kubelet")
+	want, err := kubever.Parse(release)
 	if err != nil {
-		return source{}, fmt.Errorf("%s is no file, no http or https URL, and no version such as 1.34 or 1.34.3", download.Shown(text))
+		return source{}, fmt.Errorf("%s is no file, no http or https URL, and no version such as 1.34 or 1.34.3", download.ShownURL(text))
 	}
 	releases := strings.TrimSuffix(strings.TrimRight(cmp.Or(s.Mirror, officialMirror), "/"), "/release") + "/release/"
 	if !want.HasPatch {
 		newest := releases + "stable-" + want.Minor.String() + ".txt"
 		s.Progress("asking for the newest patch of " + want.Minor.String())
-		if version, err = s.Client.Text(ctx, newest); err != nil {
+		if release, err = s.Client.Text(ctx, newest); err != nil {
 			return source{}, err
 		}
-		if kubever.Pinned(version).Minor != want.Minor {
-			return source{}, fmt.Errorf("%s names %.40q, which is no patch of %s", download.Shown(newest), version, want.Minor)
+		if kubever.Pinned(release).Minor != want.Minor {
+			return source{}, fmt.Errorf("%s names %.40q, which is no patch of %s", download.ShownURL(newest), release, want.Minor)
 		}
 	}
-	pin := kubever.Pinned(version).Pin
+	pin := kubever.Pinned(release).Pin
 	return source{url: releases + pin + "/bin/linux/" + runtime.GOARCH + "/kubelet", pin: pin}, nil
 }
 
 // fetch fills a file with a source, and returns its checksum if that is the wanted one.
-func (s Supply) fetch(ctx context.Context, from source, to *store.Incoming) (sum string, err error) {
+func (s Fetcher) fetch(ctx context.Context, from source, to *store.Incoming) (sum string, err error) {
 	want, whose := s.SHA256, "--sha256 says"
 	if want == "" && from.url != "" {
 		if want, err = s.published(ctx, from.url); err != nil {
@@ -92,7 +92,7 @@ func (s Supply) fetch(ctx context.Context, from source, to *store.Incoming) (sum
 	switch {
 	case err != nil:
 		return "", err
-	case download.IsWebPage(head(to.File)) && sysext.Type(head(to.File)) == "":
+	case download.IsWebPage(head(to.File)) && sysext.ImageType(head(to.File)) == "":
 		return "", fmt.Errorf("%s: %w", from, download.ErrWebPage)
 	case want != "" && !strings.EqualFold(sum, want):
 		return "", fmt.Errorf("%s has the wrong checksum: its SHA-256 is %s, and %s %s", from, sum, whose, want)
@@ -101,7 +101,7 @@ func (s Supply) fetch(ctx context.Context, from source, to *store.Incoming) (sum
 }
 
 // published returns the checksum that lies beside a file.
-func (s Supply) published(ctx context.Context, address string) (string, error) {
+func (s Fetcher) published(ctx context.Context, address string) (string, error) {
 	beside, query, hasQuery := strings.Cut(address, "?")
 	beside += ".sha256"
 	if hasQuery {
@@ -109,7 +109,7 @@ func (s Supply) published(ctx context.Context, address string) (string, error) {
 	}
 	sum, err := s.Client.Text(ctx, beside)
 	if err == nil && !IsSum(sum) {
-		err = fmt.Errorf("%s holds %.70q, which is no SHA-256", download.Shown(beside), sum)
+		err = fmt.Errorf("%s holds %.70q, which is no SHA-256", download.ShownURL(beside), sum)
 	}
 	if errors.Is(err, download.ErrNotFound) || errors.Is(err, download.ErrWebPage) {
 		err = fmt.Errorf("%w; if only the checksum is missing there, give it with --sha256", err)

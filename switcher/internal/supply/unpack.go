@@ -21,8 +21,8 @@ func head(f *os.File) []byte {
 }
 
 // unpack leaves a program for this machine in the incoming file, which may hold a system extension.
-func (s Supply) unpack(in *store.Incoming) error {
-	if fsType := sysext.Type(head(in.File)); fsType != "" {
+func (s Fetcher) unpack(in *store.Incoming) error {
+	if fsType := sysext.ImageType(head(in.File)); fsType != "" {
 		s.Progress("copying the kubelet out of the " + fsType + " image")
 		if err := extract(in, fsType); err != nil {
 			return err
@@ -37,7 +37,7 @@ func extract(in *store.Incoming, fsType string) error {
 		return err
 	}
 	defer image.Close()
-	kubelet, err := sysext.Kubelet(image, fsType)
+	kubelet, err := sysext.KubeletInImage(image, fsType)
 	if err != nil {
 		return err
 	}

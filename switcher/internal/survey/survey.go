@@ -23,10 +23,10 @@ const (
 
 const (
 	format = 1
-	// MaxSize bounds a verdict. Every kubelet, scheduler and controller is sent each Node.
-	MaxSize     = 2048
-	maxFindings = 6
-	maxMessage  = 200
+	// MaxVerdictSize bounds a verdict. Every kubelet, scheduler and controller is sent each Node.
+	MaxVerdictSize = 2048
+	maxFindings    = 6
+	maxMessage     = 200
 )
 
 // Verdict is the last check that a node has published.
@@ -82,16 +82,16 @@ func (v Verdict) Encode(found []finding.Finding) (string, error) {
 	for fit := min(all, maxFindings); ; fit-- {
 		v.Findings, v.More = v.Findings[:fit], all-fit
 		data, err := json.Marshal(v)
-		if len(data) <= MaxSize || fit == 0 {
+		if len(data) <= MaxVerdictSize || fit == 0 {
 			return string(data), err
 		}
 	}
 }
 
-// Parse reads the annotation. The error completes "its verdict ...".
-func Parse(text string) (Verdict, error) {
-	if len(text) > MaxSize {
-		return Verdict{}, fmt.Errorf("is larger than %d bytes", MaxSize)
+// ParseVerdict reads the annotation. The error completes "its verdict ...".
+func ParseVerdict(text string) (Verdict, error) {
+	if len(text) > MaxVerdictSize {
+		return Verdict{}, fmt.Errorf("is larger than %d bytes", MaxVerdictSize)
 	}
 	var v Verdict
 	err := json.Unmarshal([]byte(text), &v)

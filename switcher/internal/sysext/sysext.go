@@ -12,22 +12,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Head is how many of a file's first bytes Type needs.
-const Head = 1028
+// ImageHead is how many of a file's first bytes Type needs.
+const ImageHead = 1028
 
-// Type returns squashfs or erofs, and nothing for any other file.
-func Type(head []byte) string {
+// ImageType returns squashfs or erofs, and nothing for any other file.
+func ImageType(head []byte) string {
 	switch {
 	case bytes.HasPrefix(head, []byte("hsqs")):
 		return "squashfs"
-	case len(head) >= Head && string(head[Head-4:Head]) == "\xe2\xe1\xf5\xe0":
+	case len(head) >= ImageHead && string(head[ImageHead-4:ImageHead]) == "\xe2\xe1\xf5\xe0":
 		return "erofs"
 	}
 	return ""
 }
 
-// Kubelet needs root, and Linux 5.8.
-func Kubelet(image *os.File, fsType string) (*os.File, error) {
+// KubeletInImage needs root, and Linux 5.8.
+func KubeletInImage(image *os.File, fsType string) (*os.File, error) {
 	device, err := attach(image)
 	if err != nil {
 		return nil, fmt.Errorf("reading a %s image needs a loop device: %w", fsType, err)

@@ -71,8 +71,8 @@ func (m *Machine) version(_ context.Context, program string) (string, error) {
 }
 
 func (m *Machine) rehearse(ctx context.Context, spec sandbox.Spec, _ time.Duration) (string, error) {
-	version, err := m.version(ctx, spec.Program)
-	v, _ := kubever.Parse(version)
+	reported, err := m.version(ctx, spec.Program)
+	v, _ := kubever.Parse(reported)
 	m.locked(func() { m.Rehearsals++ })
 	cause := "invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive"
 	lacks := m.Kubelets[v.Minor.String()].Lacks

@@ -121,13 +121,13 @@ func (m *Machine) reporter(o *observe.Observer) report.Reporter {
 }
 
 // Guard guards the machine under a policy.
-func (m *Machine) Guard(p policy.Policy) guard.Guard {
+func (m *Machine) Guard(p policy.Policy) guard.Runner {
 	e := m.Engine()
-	return guard.Guard{Engine: e, Reporter: m.reporter(e.Observer), Policy: p, Options: engine.Options{Unattended: true}}
+	return guard.Runner{Engine: e, Reporter: m.reporter(e.Observer), Policy: p, Options: engine.Options{Unattended: true}}
 }
 
 // NewSnapshot copies /usr and /etc, and returns the guard of the copy.
-func (m *Machine) NewSnapshot(p policy.Policy) guard.Guard {
+func (m *Machine) NewSnapshot(p policy.Policy) guard.Runner {
 	g, absent := m.Guard(p), service.Absent{Why: errors.New("this is a snapshot")}
 	g.Observer.Roots.System = m.T.TempDir()
 	for _, dir := range []string{"/usr", "/etc"} {
@@ -158,7 +158,7 @@ func (m *Machine) Use(ctx context.Context, version string, o engine.Options, wan
 // Report is what status says.
 func (m *Machine) Report() report.Report {
 	m.T.Helper()
-	r, err := report.Status(m.T.Context(), m.Engine().Observer, nil)
+	r, err := report.Read(m.T.Context(), m.Engine().Observer, nil)
 	testtree.Must(m.T, err)
 	return r
 }

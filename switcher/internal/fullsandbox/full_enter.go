@@ -16,24 +16,24 @@ import (
 // reportsFD is the first of the caller's ExtraFiles.
 const reportsFD = 3
 
-// Enter builds the sandbox, and runs the program in it. It returns when the program or the caller has
+// EnterFull builds the sandbox, and runs the program in it. It returns when the program or the caller has
 // ended, never with nil, and the process must then exit: that ends all others inside.
-func Enter() error {
+func EnterFull() error {
 	// Called by hand on the host, the mounts below would cripple it.
 	if os.Getpid() != 1 {
-		return errors.New(Name + ": not in a new PID namespace")
+		return errors.New(FullName + ": not in a new PID namespace")
 	}
 	// The cgroup namespace, the capabilities and the filter belong to the thread that starts the program.
 	runtime.LockOSThread()
 	unix.CloseOnExec(reportsFD)
 	var r request
 	if err := json.NewDecoder(os.Stdin).Decode(&r); err != nil {
-		return fmt.Errorf("%s: %w", Name, err)
+		return fmt.Errorf("%s: %w", FullName, err)
 	}
 	listeners, err := build(r)
 	var program *exec.Cmd
 	if err == nil {
-		program, err = run(r.Spec)
+		program, err = startProgram(r.FullSpec)
 	}
 	if err != nil {
 		return errors.Join(err, send(report{Error: err.Error()}, nil))
@@ -52,7 +52,7 @@ func Enter() error {
 		code := program.ProcessState.ExitCode()
 		ended <- send(report{Exit: Exit{Code: code, Killed: code < 0}}, nil)
 	}()
-	return errors.Join(errors.New(Name+": ended"), <-ended)
+	return errors.Join(errors.New(FullName+": ended"), <-ended)
 }
 
 // build makes every part, or fails.
@@ -84,7 +84,7 @@ func build(r request) (listeners []int, err error) {
 	return listeners, confine()
 }
 
-func run(spec Spec) (*exec.Cmd, error) {
+func startProgram(spec FullSpec) (*exec.Cmd, error) {
 	program := &exec.Cmd{
 		Path: programPath, Args: append([]string{spec.Program}, spec.Args...), Env: append([]string{}, spec.Env...), Dir: spec.Dir,
 		Stdout: os.Stdout, Stderr: os.Stderr,

@@ -33,8 +33,8 @@ type Systemd interface {
 	StartScope(unit string, pid int, limit time.Duration, memory int64) error
 }
 
-// Sandbox is a program that has started.
-type Sandbox struct {
+// Full is a program that has started.
+type Full struct {
 	// Listeners are those of Spec.Listen.
 	Listeners []net.Listener
 
@@ -44,18 +44,18 @@ type Sandbox struct {
 	cgroup   string
 }
 
-// Start runs the program, whose stdout and stderr go to output. Every error is ErrUnavailable.
-func Start(ctx context.Context, systemd Systemd, spec Spec, output io.Writer) (*Sandbox, error) {
-	s := &Sandbox{}
+// StartFull runs the program, whose stdout and stderr go to output. Every error is ErrUnavailable.
+func StartFull(ctx context.Context, systemd Systemd, spec FullSpec, output io.Writer) (*Full, error) {
+	s := &Full{}
 	if err := s.start(ctx, systemd, spec, output); err != nil {
 		s.Stop()
-		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+		return nil, fmt.Errorf("%w: %w", ErrFullUnavailable, err)
 	}
 	return s, nil
 }
 
-func (s *Sandbox) start(ctx context.Context, systemd Systemd, spec Spec, output io.Writer) error {
-	if err := Possible(); err != nil {
+func (s *Full) start(ctx context.Context, systemd Systemd, spec FullSpec, output io.Writer) error {
+	if err := FullPossible(); err != nil {
 		return err
 	}
 	sockets, err := hostSockets()
@@ -67,7 +67,7 @@ func (s *Sandbox) start(ctx context.Context, systemd Systemd, spec Spec, output 
 	}
 	giveUp := context.AfterFunc(ctx, func() { _ = s.first.Process.Kill() })
 	defer giveUp()
-	scope := Name + "-" + strings.ToLower(rand.Text()[:8]) + ".scope"
+	scope := FullName + "-" + strings.ToLower(rand.Text()[:8]) + ".scope"
 	if err := systemd.StartScope(scope, s.first.Process.Pid, spec.Limit, spec.Memory); err != nil {
 		return err
 	}
@@ -93,16 +93,16 @@ func (s *Sandbox) start(ctx context.Context, systemd Systemd, spec Spec, output 
 	return err
 }
 
-// Possible says why no sandbox can be made here, as far as that is known without trying.
-func Possible() error {
+// FullPossible says why no sandbox can be made here, as far as that is known without trying.
+func FullPossible() error {
 	var fs unix.Statfs_t
 	if os.Geteuid() != 0 || unix.Statfs(paths.Cgroups, &fs) != nil || fs.Type != unix.CGROUP2_SUPER_MAGIC {
-		return ErrNotHere
+		return ErrFullNotHere
 	}
 	return nil
 }
 
-func (s *Sandbox) spawn(output io.Writer) error {
+func (s *Full) spawn(output io.Writer) error {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -116,7 +116,7 @@ func (s *Sandbox) spawn(output io.Writer) error {
 	}
 	s.reports = conn.(*net.UnixConn)
 	first := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{Name}, Env: []string{}, Dir: "/",
+		Path: "/proc/self/exe", Args: []string{FullName}, Env: []string{}, Dir: "/",
 		Stdout: output, Stderr: output, ExtraFiles: []*os.File{theirs},
 		SysProcAttr: &syscall.SysProcAttr{
 			Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
@@ -134,7 +134,7 @@ func (s *Sandbox) spawn(output io.Writer) error {
 	return nil
 }
 
-func (s *Sandbox) awaitScope(ctx context.Context, scope string) error {
+func (s *Full) awaitScope(ctx context.Context, scope string) error {
 	for ; ctx.Err() == nil; time.Sleep(poll) {
 		cgroup, err := cgroupOf(fmt.Sprint(s.first.Process.Pid))
 		if err != nil {
@@ -149,7 +149,7 @@ func (s *Sandbox) awaitScope(ctx context.Context, scope string) error {
 }
 
 // receive reads one report, and up to so many files that come with it.
-func (s *Sandbox) receive(most int) (r report, files []*os.File, err error) {
+func (s *Full) receive(most int) (r report, files []*os.File, err error) {
 	data, control := make([]byte, maxReport), make([]byte, unix.CmsgSpace(4*most))
 	size, controlSize, _, _, err := s.reports.ReadMsgUnix(data, control)
 	if err != nil || size == 0 {
@@ -173,7 +173,7 @@ func (s *Sandbox) receive(most int) (r report, files []*os.File, err error) {
 }
 
 // Wait returns when the program has ended, or was stopped.
-func (s *Sandbox) Wait() Exit {
+func (s *Full) Wait() Exit {
 	r, _, err := s.receive(0)
 	if err != nil {
 		return Exit{Killed: true}
@@ -182,7 +182,7 @@ func (s *Sandbox) Wait() Exit {
 }
 
 // Stop ends every process inside. When it returns, all their output has been written.
-func (s *Sandbox) Stop() {
+func (s *Full) Stop() {
 	if s.first != nil {
 		_ = s.first.Process.Kill() // it may have ended by itself
 		_ = s.first.Wait()

@@ -11,21 +11,21 @@ import (
 	"time"
 )
 
-// Name is argv[0] of the process that builds the sandbox.
-const Name = "kubelet-switch-rehearsal"
+// FullName is argv[0] of the process that builds the sandbox.
+const FullName = "kubelet-switch-rehearsal"
 
 // User is the uid and gid of the program. It lies in a range that systemd gives to nobody.
 const User = 65521
 
 var (
-	// ErrUnavailable means that the program was not started.
-	ErrUnavailable = errors.New("the sandbox can't be set up")
-	// ErrNotHere comes with it where no sandbox is to be expected.
-	ErrNotHere = errors.New("it needs root and cgroup v2")
+	// ErrFullUnavailable means that the program was not started.
+	ErrFullUnavailable = errors.New("the sandbox can't be set up")
+	// ErrFullNotHere comes with it where no sandbox is to be expected.
+	ErrFullNotHere = errors.New("it needs root and cgroup v2")
 )
 
-// Spec is what to run, and what it sees beside the node's read-only files. /run and /tmp are always private.
-type Spec struct {
+// FullSpec is what to run, and what it sees beside the node's read-only files. /run and /tmp are always private.
+type FullSpec struct {
 	Program string // on the host
 	Args    []string
 	Env     []string
@@ -68,7 +68,7 @@ type Endpoint struct{ Network, Address string }
 
 // request is what the caller sends to the sandbox, once that is in its scope.
 type request struct {
-	Spec
+	FullSpec
 	Scope string
 	// HostSockets are the paths that a process of the host listens on.
 	HostSockets []string
