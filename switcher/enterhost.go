@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"kubelet-switch/switcher/internal/child"
+	"kubelet-switch/switcher/internal/sys/sandbox/child"
 )
 
 // HostVariable names the folder where a container has the host's root.

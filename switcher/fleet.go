@@ -7,12 +7,12 @@ import (
 	"strings"
 	"time"
 
-	"kubelet-switch/switcher/internal/apiserver"
+	"kubelet-switch/switcher/internal/change/phases"
 	"kubelet-switch/switcher/internal/finding"
-	"kubelet-switch/switcher/internal/fleet"
-	"kubelet-switch/switcher/internal/phases"
-	"kubelet-switch/switcher/internal/plan"
-	"kubelet-switch/switcher/internal/secret"
+	"kubelet-switch/switcher/internal/ops/fleet"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/secret"
 )
 
 type (

@@ -6,21 +6,21 @@ import (
 	"errors"
 	"os"
 
-	"kubelet-switch/switcher/internal/atomicfile"
-	"kubelet-switch/switcher/internal/engine"
-	"kubelet-switch/switcher/internal/fullsandbox"
-	"kubelet-switch/switcher/internal/guard"
-	"kubelet-switch/switcher/internal/paths"
-	"kubelet-switch/switcher/internal/policy"
-	"kubelet-switch/switcher/internal/sandbox"
-	"kubelet-switch/switcher/internal/service"
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/ops/hooks"
+	"kubelet-switch/switcher/internal/sys/atomicfile"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/sandbox"
+
+	"kubelet-switch/switcher/internal/kubelet/service"
 )
 
 var (
 	// ErrNoKubelet means that no kubelet could be brought up.
-	ErrNoKubelet = guard.ErrNoKubelet
+	ErrNoKubelet = hooks.ErrNoKubelet
 	// ErrVeto means that nobody should reboot into a snapshot. It comes only if the settings ask for it.
-	ErrVeto = guard.ErrVeto
+	ErrVeto = hooks.ErrVeto
 )
 
 // Reenter becomes the rehearsed kubelet if this process was started for that, and returns nil if it was
@@ -29,8 +29,8 @@ func Reenter() error {
 	if len(os.Args) > 0 && os.Args[0] == sandbox.Name {
 		return sandbox.Enter()
 	}
-	if len(os.Args) > 0 && os.Args[0] == fullsandbox.FullName {
-		return fullsandbox.EnterFull()
+	if len(os.Args) > 0 && os.Args[0] == sandbox.FullName {
+		return sandbox.EnterFull()
 	}
 	return nil
 }
@@ -54,7 +54,7 @@ func Work(ctx context.Context, id string) error {
 			if j.Update == nil {
 				return e.Use(ctx, j)
 			}
-			return Result{}, guard.Runner{Engine: e, Reporter: reporter(e), Policy: j.Update.Policy, Options: j.Options}.AfterUpdate(ctx, j)
+			return Result{}, hooks.Runner{Engine: e, Reporter: reporter(e), Policy: j.Update.Policy, Options: j.Options}.AfterUpdate(ctx, j)
 		})
 	})
 }

@@ -2,28 +2,37 @@ package switcher_test
 
 import (
 	"os/exec"
-	"path"
 	"slices"
 	"strings"
 	"testing"
 )
 
-// layers go from the bottom up. Every other package under internal is a leaf, below them all.
-var layers = []string{"layout", "observe", "plan", "report", "engine", "guard", "setup", "supply", "testnode"}
+const internal = "kubelet-switch/switcher/internal/"
+
+// groups are the folders of internal. Each may import only itself and those after it.
+var groups = []string{"testing", "ops", "change", "preflight", "distro", "record", "kubelet", "sys", "version", "finding"}
 
 func TestImportsRunDownwards(t *testing.T) {
-	out, err := exec.Command("go", "list", "-f", `{{.Name}} {{join .Imports " "}}`, "./internal/...").Output()
-	if err != nil || !strings.Contains(string(out), "\nplan ") {
+	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...").Output()
+	if err != nil || !strings.Contains(string(out), internal+"preflight/plan ") {
 		t.Fatal(err, string(out))
+	}
+	rank := func(pkg string) int {
+		group, _, _ := strings.Cut(strings.TrimPrefix(pkg, internal), "/")
+		return slices.Index(groups, group)
 	}
 	for line := range strings.Lines(string(out)) {
 		words := strings.Fields(line)
+		pkg := words[0]
+		if rank(pkg) < 0 {
+			t.Errorf("%s is in none of the groups %v", pkg, groups)
+		}
 		for _, imported := range words[1:] {
-			if strings.HasPrefix(imported, "kubelet-switch/") && slices.Index(layers, path.Base(imported)) > slices.Index(layers, words[0]) {
-				t.Errorf("%s imports %s, which is above it", words[0], imported)
+			if strings.HasPrefix(imported, internal) && rank(imported) < rank(pkg) {
+				t.Errorf("%s imports %s, which is above it", pkg, imported)
 			}
-			if words[0] == "plan" && slices.Contains([]string{"context", "io", "net", "os", "sync", "syscall"}, strings.Split(imported, "/")[0]) {
-				t.Errorf("plan is pure, and imports %s", imported)
+			if pkg == internal+"preflight/plan" && slices.Contains([]string{"context", "io", "net", "os", "sync", "syscall"}, strings.Split(imported, "/")[0]) {
+				t.Errorf("plan must do no I/O, and imports %s", imported)
 			}
 		}
 	}

@@ -5,12 +5,11 @@ import (
 	"os"
 	"syscall"
 
-	"kubelet-switch/switcher/internal/inventory"
-	"kubelet-switch/switcher/internal/kubever"
-	"kubelet-switch/switcher/internal/layout"
-	"kubelet-switch/switcher/internal/secret"
-	"kubelet-switch/switcher/internal/state"
-	"kubelet-switch/switcher/internal/store"
+	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/secret"
+	"kubelet-switch/switcher/internal/version"
 )
 
 // LoadError is why the loader could not become a kubelet.
@@ -29,11 +28,11 @@ func Load(root string, args []string) LoadError {
 		return LoadError{Cause: err.Error(), Installed: "none", Remedy: "unset KUBELET_SWITCH_ROOT"}
 	}
 	state.Store{Roots: roots}.AwaitRelease()
-	l := layout.OfLoader(roots)
-	selected, why := layout.Selected(l, roots, os.LookupEnv)
+	l := distro.OfLoader(roots)
+	selected, why := distro.Selected(l, roots, os.LookupEnv)
 	failure := LoadError{Cause: fmt.Sprintf("%s: %s", why.Source, secret.Hide(why.Message)), Remedy: why.Hint}
 	if !selected.IsZero() {
-		name := layout.PathOf(l, selected)
+		name := distro.PathOf(l, selected)
 		program, err := roots.Resolve(name)
 		if err == nil {
 			// The name tells which kubelet runs to those who may not look at the process's file.
@@ -42,10 +41,10 @@ func Load(root string, args []string) LoadError {
 		failure.Cause = fmt.Sprintf("%s selects %s, and %s can't be run: %v", l.SelectionFile(), selected, name, err)
 		failure.Remedy, failure.Missing = "select one: kubelet-switch use VERSION", true
 	}
-	kubelets, _ := layout.Choose(roots).Kubelets(roots)
-	stored, _ := store.Store{Roots: roots}.List()
-	kubelets = append(kubelets.Of(inventory.FromPackage), stored...)
+	kubelets, _ := distro.Choose(roots).Kubelets(roots)
+	stored, _ := binaries.Store{Roots: roots}.List()
+	kubelets = append(kubelets.Of(binaries.FromPackage), stored...)
 	kubelets.Sort()
-	failure.Installed = kubever.Join(kubelets.Minors())
+	failure.Installed = version.Join(kubelets.Minors())
 	return failure
 }

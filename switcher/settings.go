@@ -11,11 +11,10 @@ import (
 
 	"github.com/joho/godotenv"
 
-	"kubelet-switch/switcher/internal/download"
-	"kubelet-switch/switcher/internal/paths"
-	"kubelet-switch/switcher/internal/policy"
-	"kubelet-switch/switcher/internal/secret"
-	"kubelet-switch/switcher/internal/supply"
+	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/ops/fetch"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/secret"
 )
 
 // SettingsPrefix begins each key of the settings file, and each environment variable.
@@ -113,8 +112,8 @@ func (s *Settings) set(name, value string) error {
 	case "KUBECONFIG":
 		s.Kubeconfig = value
 	case "MIRROR":
-		if !supply.IsURL(value) {
-			return fmt.Errorf("%q is not an http or https URL", download.ShownURL(value))
+		if !fetch.IsURL(value) {
+			return fmt.Errorf("%q is not an http or https URL", fetch.ShownURL(value))
 		}
 		s.Mirror = value
 	case "TIMEOUT":

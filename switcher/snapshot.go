@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"kubelet-switch/switcher/internal/layout"
+	"kubelet-switch/switcher/internal/distro"
 )
 
 // besideVariable marks a process that EnterSnapshot has started again.
@@ -14,7 +14,7 @@ const besideVariable = SettingsPrefix + "BESIDE_SNAPSHOT"
 // starts this program again at the root of its own mount namespace, which has both the node and the snapshot.
 // The verbs then work on that snapshot. Anywhere else it returns nil.
 func EnterSnapshot() error {
-	if !layout.InTransaction() || os.Getenv(besideVariable) != "" {
+	if !distro.InTransaction() || os.Getenv(besideVariable) != "" {
 		return nil
 	}
 	ours, _ := os.Stat("/")
@@ -30,7 +30,7 @@ func EnterSnapshot() error {
 
 // openSnapshot is none outside a transaction.
 func openSnapshot() (string, error) {
-	dir, err := layout.OpenSnapshot()
+	dir, err := distro.OpenSnapshot()
 	if err != nil {
 		return "", fmt.Errorf("%w, so it is not guarded, and a kubelet can be selected there only by hand", err)
 	}

@@ -6,21 +6,20 @@ import (
 	"strings"
 	"time"
 
-	"kubelet-switch/switcher/internal/download"
-	"kubelet-switch/switcher/internal/engine"
-	"kubelet-switch/switcher/internal/inventory"
-	"kubelet-switch/switcher/internal/plan"
-	"kubelet-switch/switcher/internal/supply"
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/ops/fetch"
+	"kubelet-switch/switcher/internal/preflight/plan"
 )
 
 // Stored is what Add or Remove did.
-type Stored = supply.Stored
+type Stored = fetch.Stored
 
-func supplyOf(e *engine.Engine, o Options) supply.Fetcher {
+func supplyOf(e *engine.Engine, o Options) fetch.Fetcher {
 	limit := engine.Rules(o).Timeout
-	s := supply.Fetcher{
-		Engine: e, Client: download.Downloader{Patience: limit, Pause: time.Second, Progress: e.Progress},
-		Mirror: o.Mirror, SHA256: strings.ToLower(o.SHA256), Ask: inventory.Confined(limit).Within(e.Observer.Room),
+	s := fetch.Fetcher{
+		Engine: e, Client: fetch.Downloader{Patience: limit, Pause: time.Second, Progress: e.Progress},
+		Mirror: o.Mirror, SHA256: strings.ToLower(o.SHA256), Ask: binaries.Confined(limit).Within(e.Observer.Room),
 	}
 	if o.Root != "" {
 		s.Ask = e.Observer.Version

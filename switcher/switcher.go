@@ -1,34 +1,34 @@
 package switcher
 
 import (
-	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/finding"
-	"kubelet-switch/switcher/internal/kubever"
-	"kubelet-switch/switcher/internal/launch"
-	"kubelet-switch/switcher/internal/plan"
-	"kubelet-switch/switcher/internal/report"
-	"kubelet-switch/switcher/internal/secret"
-	"kubelet-switch/switcher/internal/setup"
-	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/ops/install"
+	"kubelet-switch/switcher/internal/ops/status"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/secret"
+	"kubelet-switch/switcher/internal/version"
 )
 
 type (
 	// Options are what a caller chooses. The zero value works on the running system.
 	Options = engine.Options
 	// Minor is a release line, such as 1.33. The zero value means none.
-	Minor = kubever.Minor
+	Minor = version.Minor
 	// Server is an API server.
-	Server = kubever.Server
+	Server = version.Server
 	// Finding is one fact that an operator should know, and what to do about it.
 	Finding = finding.Finding
 	// Listing is the installed kubelets, in version order.
-	Listing = report.Listing
+	Listing = status.Listing
 	// Kubelet is one installed binary.
-	Kubelet = report.Kubelet
+	Kubelet = status.Kubelet
 	// Report is the state of a node.
-	Report = report.Report
+	Report = status.Report
 	// UnderWay is a switch that has not ended.
-	UnderWay = report.UnderWay
+	UnderWay = status.UnderWay
 	// Verdict is all that the checks say of a switch, and what it would do.
 	Verdict = plan.Verdict
 	// Result is how a switch went.
@@ -46,7 +46,7 @@ type (
 	// Outcome is how a switch ended.
 	Outcome = state.Outcome
 	// Installation is what Install or Uninstall did.
-	Installation = setup.Installation
+	Installation = install.Installation
 	// Error is why a verb could not run. Nothing has changed.
 	Error = engine.Error
 )
@@ -69,7 +69,7 @@ func AsError(err error) *Error {
 
 // Printable escapes all that could move a terminal's cursor, or reorder its text. Results hold text from
 // files, kubelets and the cluster as it came, so it must pass through here on its way to a person.
-func Printable(text string) string { return report.Printable(text) }
+func Printable(text string) string { return status.Printable(text) }
 
 // Metrics is a report in Prometheus's text format.
-func Metrics(r Report) string { return report.Metrics(r) }
+func Metrics(r Report) string { return status.Metrics(r) }

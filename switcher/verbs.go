@@ -8,16 +8,16 @@ import (
 	"os"
 	"slices"
 
-	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/finding"
-	"kubelet-switch/switcher/internal/guard"
-	"kubelet-switch/switcher/internal/host"
-	"kubelet-switch/switcher/internal/plan"
-	"kubelet-switch/switcher/internal/report"
-	"kubelet-switch/switcher/internal/secret"
-	"kubelet-switch/switcher/internal/service"
-	"kubelet-switch/switcher/internal/setup"
-	"kubelet-switch/switcher/internal/state"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/ops/hooks"
+	"kubelet-switch/switcher/internal/ops/install"
+	"kubelet-switch/switcher/internal/ops/status"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/host"
+	"kubelet-switch/switcher/internal/sys/secret"
 )
 
 // on runs a verb on the node that the options name.
@@ -46,13 +46,13 @@ func (e hiddenError) Unwrap() error { return e.cause }
 
 // List works without the API server, and without root.
 func List(ctx context.Context, o Options) (Listing, error) {
-	return on(o, func(e *engine.Engine) (Listing, error) { return report.List(ctx, e.Observer, e.Servers) })
+	return on(o, func(e *engine.Engine) (Listing, error) { return status.List(ctx, e.Observer, e.Servers) })
 }
 
 // Status says what needs attention. It takes away a login notice that is no longer true.
 func Status(ctx context.Context, o Options) (Report, error) {
 	return on(o, func(e *engine.Engine) (Report, error) {
-		r, err := report.Read(ctx, e.Observer, e.Servers)
+		r, err := status.Read(ctx, e.Observer, e.Servers)
 		if err == nil && isLive(o) && e.Servers == nil && reporter(e).HasNotice() {
 			reporter(e).WriteNotice(r)
 		}
@@ -166,7 +166,7 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 		}
 		switch {
 		case live && !isLive(j.Options):
-			return guard.Runner{Engine: e, Reporter: reporter(e), Options: j.Options}.UseInSnapshot(ctx, j.Goal)
+			return hooks.Runner{Engine: e, Reporter: reporter(e), Options: j.Options}.UseInSnapshot(ctx, j.Goal)
 		case !live || !service.Booted():
 			return e.Use(ctx, j)
 		case e.Systemd.Present() != nil:
@@ -178,11 +178,11 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 
 // Install puts the binary, the loader, the hooks and the units in place. It never restarts the kubelet.
 func Install(ctx context.Context, o Options) (Installation, error) {
-	return on(o, func(e *engine.Engine) (Installation, error) { return setup.Install(ctx, e) })
+	return on(o, func(e *engine.Engine) (Installation, error) { return install.Install(ctx, e) })
 }
 
 // Uninstall brings the old loader back, and takes out the units and hooks that no package owns.
 // The binary, the settings, the history and the store stay.
 func Uninstall(ctx context.Context, o Options) (Installation, error) {
-	return on(o, func(e *engine.Engine) (Installation, error) { return setup.Uninstall(ctx, e) })
+	return on(o, func(e *engine.Engine) (Installation, error) { return install.Uninstall(ctx, e) })
 }

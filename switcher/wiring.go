@@ -10,24 +10,23 @@ import (
 	"slices"
 	"strings"
 
-	"kubelet-switch/switcher/internal/download"
-	"kubelet-switch/switcher/internal/engine"
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/finding"
-	"kubelet-switch/switcher/internal/fullrehearsal"
-	"kubelet-switch/switcher/internal/guard"
-	"kubelet-switch/switcher/internal/headroom"
-	"kubelet-switch/switcher/internal/inventory"
-	"kubelet-switch/switcher/internal/kubever"
-	"kubelet-switch/switcher/internal/layout"
-	"kubelet-switch/switcher/internal/observe"
-	"kubelet-switch/switcher/internal/paths"
-	"kubelet-switch/switcher/internal/plan"
-	"kubelet-switch/switcher/internal/policy"
-	"kubelet-switch/switcher/internal/report"
-	"kubelet-switch/switcher/internal/sandbox"
-	"kubelet-switch/switcher/internal/service"
-	"kubelet-switch/switcher/internal/state"
-	"kubelet-switch/switcher/internal/supply"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/kubelet/headroom"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/ops/fetch"
+	"kubelet-switch/switcher/internal/ops/hooks"
+	"kubelet-switch/switcher/internal/ops/status"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/sandbox"
+	"kubelet-switch/switcher/internal/version"
 )
 
 // This file alone knows whether a node is the running system, a tree or a snapshot.
@@ -56,7 +55,7 @@ func open(o Options) (e *engine.Engine, release func(), err error) {
 	return e, release, nil
 }
 
-func isLive(o Options) bool { return o.Root == "" && !layout.InTransaction() }
+func isLive(o Options) bool { return o.Root == "" && !distro.InTransaction() }
 
 // offline returns the engine of files from which nothing runs. Making it costs no time.
 func offline(o Options, roots paths.Roots) *engine.Engine {
@@ -64,21 +63,21 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 	if roots.System != roots.Data {
 		absent.Why = errors.New("this OS snapshot is not booted yet")
 	}
-	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: report.Silent{}, Self: "/proc/self/exe"}
+	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: status.Silent{}, Self: "/proc/self/exe"}
 	e.Progress = func(step string) {
 		if o.Progress != nil {
 			o.Progress(e.Observer.Hide(step))
 		}
 	}
 	limit := engine.Rules(o).Timeout
-	e.Observer = &observe.Observer{
-		Roots: roots, Layout: layout.Choose(roots), Systemd: absent, Host: observe.Offline{},
-		Version: inventory.Direct(limit), Limit: limit, Progress: e.Progress, Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Tree: o.Root != "",
+	e.Observer = &facts.Observer{
+		Roots: roots, Layout: distro.Choose(roots), Systemd: absent, Host: facts.Offline{},
+		Version: binaries.Direct(limit), Limit: limit, Progress: e.Progress, Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Tree: o.Root != "",
 	}
 	if o.Root != "" {
-		e.Observer.Version = inventory.Sandboxed(limit)
+		e.Observer.Version = binaries.Sandboxed(limit)
 	} else {
-		e.Observer.RunFully = fullrehearsal.Run
+		e.Observer.RunFully = full.Run
 	}
 	e.Observer.StayWithin(headroom.New(headroom.Host{}, liveLimits))
 	return e
@@ -97,7 +96,7 @@ func liveLimits() headroom.Limits {
 
 // connect gives an engine the running system.
 func connect(e *engine.Engine) (release func()) {
-	e.Observer.Host, e.Report, e.Workload = observe.Live{Layout: e.Observer.Layout}, reporter(e), true
+	e.Observer.Host, e.Report, e.Workload = facts.Live{Layout: e.Observer.Layout}, reporter(e), true
 	systemd, err := service.Connect()
 	if err != nil {
 		e.Systemd, e.Observer.Systemd = service.Absent{Why: err}, service.Absent{Why: err}
@@ -107,14 +106,14 @@ func connect(e *engine.Engine) (release func()) {
 	return systemd.Close
 }
 
-func reporter(e *engine.Engine) report.Reporter {
-	return report.Reporter{Observer: e.Observer, Journal: service.Log}
+func reporter(e *engine.Engine) status.Reporter {
+	return status.Reporter{Observer: e.Observer, Journal: service.Log}
 }
 
 // guardOf returns the guard of the system whose /usr and /etc lie under dir. It is not yet connected.
-func guardOf(o Options, p policy.Policy, dir string) guard.Runner {
+func guardOf(o Options, p policy.Policy, dir string) hooks.Runner {
 	e := offline(o, paths.Roots{System: dir, Data: "/"})
-	return guard.Runner{Engine: e, Reporter: reporter(e), Policy: p, Options: o}
+	return hooks.Runner{Engine: e, Reporter: reporter(e), Policy: p, Options: o}
 }
 
 func rootsOf(dir string) (paths.Roots, error) {
@@ -142,10 +141,10 @@ func validate(o Options) ([]Server, error) {
 	if o.Rehearsal != "" && !isRehearsal(o.Rehearsal) {
 		return nil, usage("--rehearsal: %q is not full or config", o.Rehearsal)
 	}
-	if o.Mirror != "" && !supply.IsURL(o.Mirror) {
-		return nil, usage("--mirror: %q is not an http or https URL", download.ShownURL(o.Mirror))
+	if o.Mirror != "" && !fetch.IsURL(o.Mirror) {
+		return nil, usage("--mirror: %q is not an http or https URL", fetch.ShownURL(o.Mirror))
 	}
-	if o.SHA256 != "" && !supply.IsSum(o.SHA256) {
+	if o.SHA256 != "" && !fetch.IsSum(o.SHA256) {
 		return nil, usage("--sha256: %.70q is not 64 hexadecimal digits", o.SHA256)
 	}
 	if o.Soak < 0 {
@@ -156,7 +155,7 @@ func validate(o Options) ([]Server, error) {
 	}
 	var servers []Server
 	for _, text := range o.APIVersions {
-		v, err := kubever.Parse(text)
+		v, err := version.Parse(text)
 		if err != nil {
 			return nil, usage("--api-version: %v", err)
 		}

@@ -1,0 +1,65 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"path"
+
+	"kubelet-switch/switcher/internal/change/phases"
+	"kubelet-switch/switcher/internal/distro/units"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/systemd"
+)
+
+// Run records a switch durably, and takes it to its end. The caller holds the lock.
+func (e *Engine) Run(ctx context.Context, st *state.State, r *state.Record) error {
+	st.Current, r.Boot = r, e.Observer.Host.BootID()
+	var err error
+	if r.Restart {
+		err = cmp.Or(e.Store.Reserve(), e.armBoot())
+	}
+	if err == nil {
+		err = e.Store.Save(st)
+	}
+	if err != nil {
+		st.Current = nil
+		return err
+	}
+	return e.advance(ctx, st, false)
+}
+
+// advance takes st.Current to its end. The command, the worker, the boot and the hooks all come here.
+func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) error {
+	o := e.Observer
+	defer e.releaseLoader()
+	s := phases.Switch{
+		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
+		Workload: o.Workload, Announce: e.Report.Announce, Hide: o.Hide, Progress: e.Progress, Boot: o.Host.BootID(), Resumed: resumed,
+	}
+	r, err := s.Advance(ctx)
+	if err != nil {
+		return err
+	}
+	if r.Runs.Version != "" && r.Outcome != state.Failed {
+		if booted := o.Host.BootedSnapshot(); booted > st.Snapshot {
+			st.Snapshot = booted
+			_ = e.Store.Save(st) // the next boot finds it out again
+		}
+		e.KeepGood(r.Started || r.Boot != s.Boot)
+	}
+	e.Report.ReviseNotice(context.WithoutCancel(ctx))
+	return nil
+}
+
+// armBoot sees to it that a power cut from now on is followed by the boot unit. systemd needs no reload for that.
+func (e *Engine) armBoot() error {
+	disk := e.Observer.Disk()
+	if units.Enabled(disk, units.Boot) || !disk.Has(paths.Worker) {
+		return nil
+	}
+	if err := disk.Write(path.Join(paths.AdminUnits, units.Resume), systemd.Unit(units.Boot, paths.Worker), 0o644); err != nil {
+		return err
+	}
+	return units.Enable(disk, units.Resume)
+}

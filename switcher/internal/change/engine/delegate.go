@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"time"
+
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/sys/atomicfile"
+)
+
+func workerUnit(id string) string { return "kubelet-switch-worker-" + id + ".service" }
+
+// Delegate has a worker do the job, and follows it.
+func (e *Engine) Delegate(ctx context.Context, j Job) (Result, error) {
+	if err := e.Store.Held(); err != nil {
+		return Result{}, err
+	}
+	files := filesOf(e.Observer.Roots, j.ID)
+	if err := atomicfile.Write(files.report, nil, 0o600); err != nil {
+		return Result{}, err
+	}
+	report, err := os.Open(files.report)
+	if err == nil {
+		defer report.Close()
+		err = e.Submit(j)
+	}
+	if err != nil {
+		files.remove()
+		return Result{}, err
+	}
+	return e.follow(ctx, j, files, bufio.NewReader(report))
+}
+
+// Submit starts a worker, and doesn't wait for it.
+func (e *Engine) Submit(j Job) error {
+	data, err := json.Marshal(j)
+	if err != nil {
+		return err
+	}
+	program, err := e.placeWorker()
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.Write(filesOf(e.Observer.Roots, j.ID).request, data, 0o600); err != nil {
+		return err
+	}
+	return e.Systemd.StartWorker(workerUnit(j.ID), []string{program, "hook", "worker", j.ID})
+}
+
+// follow relays the worker's steps until its result. If the worker is gone without one, the record has it.
+func (e *Engine) follow(ctx context.Context, j Job, files jobFiles, report *bufio.Reader) (Result, error) {
+	poll, watch := time.NewTicker(service.Poll), time.NewTicker(2*time.Second)
+	defer poll.Stop()
+	defer watch.Stop()
+	var line []byte
+	for interrupt, gone := ctx.Done(), false; ; {
+		more, err := report.ReadBytes('\n')
+		line = append(line, more...)
+		if err == nil {
+			var said message
+			_ = json.Unmarshal(line, &said) // a worker that was killed may leave half a line
+			line = nil
+			switch {
+			case said.Error != nil:
+				return Result{}, said.Error
+			case said.Result != nil:
+				return *said.Result, nil
+			case said.Step != "":
+				e.Progress(said.Step)
+			}
+			continue
+		}
+		if gone {
+			defer files.remove()
+			return e.takeOver(ctx, j)
+		}
+		select {
+		case <-interrupt:
+			interrupt = nil
+			if err := os.WriteFile(files.cancel, nil, 0o600); err != nil {
+				e.Progress("the switch can't be interrupted: " + err.Error())
+			}
+		case <-watch.C:
+			busy, err := e.Systemd.Busy(workerUnit(j.ID))
+			gone = err == nil && !busy
+		case <-poll.C:
+		}
+	}
+}
+
+// takeOver stands in for a worker that systemd has given up on.
+func (e *Engine) takeOver(ctx context.Context, j Job) (Result, error) {
+	st := e.Store.Peek()
+	if st.Current != nil && st.Current.ID == j.ID {
+		return e.Use(ctx, j)
+	}
+	if r := e.ended(st, j.ID); r != nil {
+		return recalled(r)
+	}
+	result, err := e.unlessBegun(j, fmt.Errorf("the worker ended without a word; see: journalctl -u %s", workerUnit(j.ID)))
+	if err != nil {
+		err = fmt.Errorf("%w; nothing was changed", err)
+	}
+	return result, err
+}

@@ -1,0 +1,42 @@
+package engine
+
+import (
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+)
+
+// KeepGood keeps the files that a kubelet started with, which has just been verified. atBoot means that the boot started it.
+func (e *Engine) KeepGood(atBoot bool) {
+	if n, err := e.Observer.Node(&state.State{}); err == nil {
+		e.keepGood(n, atBoot)
+	}
+}
+
+// noteGood keeps those of one that we did not start, if nothing is known against it.
+func (e *Engine) noteGood(n facts.Node) {
+	ready := n.Cluster.Node == nil || n.Cluster.Node.Ready
+	if ready && n.Unit.Process.Stable && n.Unit.Restarts < 2 {
+		e.keepGood(n, false)
+	}
+}
+
+func (e *Engine) keepGood(n facts.Node, atBoot bool) {
+	good, known := e.Observer.StartedWith(n, atBoot)
+	if !known {
+		return
+	}
+	e.Store.NoteStart(state.Start{Invocation: n.Unit.Invocation, Member: good.Member, Files: good.Files})
+	if err := e.Store.KeepGood(good); err != nil {
+		e.Progress("the last good configuration could not be kept: " + err.Error())
+	}
+}
+
+func (k kubelet) LastGood() []state.Change {
+	n, err := k.Observer.Node(&state.State{})
+	if err != nil {
+		return nil
+	}
+	k.Observer.ReadGood(&n)
+	return plan.LastResort(n)
+}

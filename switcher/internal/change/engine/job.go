@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/change/phases"
+	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/sys/host"
+)
+
+// Options are what a caller chooses. The zero value works on the running system.
+type Options struct {
+	// Root is a tree to work on in place of the running system. Nothing is restarted then.
+	Root       string
+	Kubeconfig string
+	// APIVersions stand for the API servers, which are then not asked.
+	APIVersions []string
+	// Ignore lists the finding ids whose errors become warnings; Force takes all that may be, except those that lose data.
+	Ignore    []string
+	Force     bool
+	NoRestart bool
+	Drain     bool
+	Fix       bool
+	// Unattended refuses what a person would only be warned of.
+	Unattended bool
+	// Timeout bounds each wait: for a kubelet's answer, for the drain, and for health. Zero means two minutes.
+	Timeout time.Duration
+	// Soak is how long to go on watching a verified kubelet, with the undo armed.
+	Soak time.Duration
+	// Rehearsal is "full" or "config". Empty means full.
+	Rehearsal string
+	// Add fetches a target that is missing, from Mirror if that is set. SHA256 is the only checksum to accept.
+	Add            bool
+	Mirror, SHA256 string
+	// Publish has Check write its verdict on the Node.
+	Publish bool
+	// Progress hears of each step.
+	Progress func(step string) `json:"-"`
+}
+
+// Rules are the options that bear on a plan.
+func Rules(o Options) plan.Rules {
+	rules := plan.Rules{NoRestart: o.NoRestart, Drain: o.Drain, Fix: o.Fix, Unattended: o.Unattended, Timeout: cmp.Or(o.Timeout, phases.DefaultTimeout), Soak: o.Soak}
+	rules.Rehearsal = cmp.Or(plan.Rehearsal(o.Rehearsal), plan.FullRehearsal)
+	for _, id := range o.Ignore {
+		rules.Waived = append(rules.Waived, finding.ID(id))
+	}
+	for _, id := range finding.IDs {
+		if o.Force && !id.LosesData() {
+			rules.Waived = append(rules.Waived, id)
+		}
+	}
+	return rules
+}
+
+// Job is a switch that was asked for.
+type Job struct {
+	ID, User, Trigger string
+	Options           Options
+	Goal              plan.Goal
+	// Cause says what is wrong with the selected kubelet, if that is why nobody was asked.
+	Cause, PublicCause string `json:",omitempty"`
+	// Pod is the UID of the pod that has asked, if one has.
+	Pod string `json:",omitempty"`
+	// Update is set, in place of Goal, after a package transaction.
+	Update *policy.Transaction
+}
+
+// NewJob is a job of this process's user.
+func NewJob(o Options, g plan.Goal, trigger string) Job {
+	name := strconv.Itoa(os.Getuid())
+	if u, err := user.LookupId(name); err == nil {
+		name = u.Username
+	}
+	return Job{ID: strings.ToLower(rand.Text()[:12]), User: cmp.Or(os.Getenv("SUDO_USER"), name), Trigger: trigger, Options: o, Goal: g, Pod: host.OwnPod()}
+}
+
+func (j Job) String() string {
+	return fmt.Sprintf("%s by %s, process %d, since %s", strings.TrimSpace(j.Trigger+" "+j.Goal.Version), j.User, os.Getpid(), time.Now().Format(time.TimeOnly))
+}

@@ -1,0 +1,182 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"path"
+	"strings"
+
+	"kubelet-switch/switcher/internal/change/verify"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/cri"
+	"kubelet-switch/switcher/internal/sys/host"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// kubelet is kubelet.service, as the phases need it.
+type kubelet struct{ *Engine }
+
+func (k kubelet) Selected() (version.Build, error) { return k.Observer.Selection() }
+
+func (k kubelet) Held() bool { return k.Observer.Disk().Has(paths.Transaction) }
+
+// Select writes the selection, and does nothing else.
+func (e *Engine) Select(target version.Build) error {
+	n, err := e.Observer.Node(&state.State{})
+	if err != nil {
+		return err
+	}
+	change, why := plan.Selection(n, target)
+	if change == nil {
+		return errors.New(why.Summary())
+	}
+	return e.Observer.Disk().Apply(*change)
+}
+
+// Stop keeps the kubelet down until Restart, even if systemd starts the unit again.
+func (k kubelet) Stop() (err error) {
+	k.releaseLoader()
+	if k.held, err = k.Store.HoldLoader(); err != nil {
+		return err
+	}
+	return k.Systemd.Stop()
+}
+
+// Restart restarts the unit, and notes the files that its kubelet starts with.
+func (e *Engine) Restart() error {
+	e.releaseLoader()
+	start := e.Observer.NextStart(e.Observer.Launch())
+	defer e.Observer.Room.Forget()
+	if err := e.Systemd.Restart(); err != nil {
+		return err
+	}
+	if status, err := e.Observer.Systemd.Status(nil); err == nil {
+		start.Invocation = status.Invocation
+		e.Store.NoteStart(start)
+	}
+	return nil
+}
+
+func (e *Engine) releaseLoader() {
+	if e.held != nil {
+		e.held()
+		e.held = nil
+	}
+}
+
+func (k kubelet) LastError(invocation string) string {
+	return k.Observer.LastError(invocation, "")
+}
+
+func (k kubelet) Status() (service.Status, error) {
+	kubelets, _, err := k.Observer.Kubelets()
+	if err != nil {
+		return service.Status{}, err
+	}
+	return k.Observer.Systemd.Status(kubelets)
+}
+
+func (k kubelet) Installed(b version.Build) bool {
+	kubelets, _, _ := k.Observer.Kubelets() // what can't be listed is not there
+	return kubelets.Has(b)
+}
+
+func (k kubelet) Containers(ctx context.Context, e state.Expect) ([]state.Container, error) {
+	containers, err := k.Observer.Containers(ctx, e.Socket)
+	return plan.Listed(containers), err
+}
+
+func (k kubelet) Tally(ctx context.Context, e state.Expect) (*state.Pods, []finding.Finding) {
+	if e.Containers == nil {
+		return nil, nil
+	}
+	var after []cri.Container
+	var pods []apiserver.Pod
+	if len(e.Containers) > 0 {
+		var err error
+		if after, err = k.Observer.Containers(ctx, e.Socket); err != nil {
+			return nil, []finding.Finding{finding.Unverified.Warning("what became of the pods is not known: " + err.Error())}
+		}
+		pods, err = k.pods(ctx, e)
+		if err != nil {
+			tally, _ := verify.Tally(e.Containers, after, nil)
+			return &tally, []finding.Finding{finding.Unverified.Warning("a pod that was thrown off may still count as kept: " + err.Error())}
+		}
+	}
+	tally, found := verify.Tally(e.Containers, after, pods)
+	return &tally, found
+}
+
+// pods is nil where the switch does without the cluster.
+func (k kubelet) pods(ctx context.Context, e state.Expect) ([]apiserver.Pod, error) {
+	if e.Kubeconfig == "" {
+		return nil, nil
+	}
+	client, err := cluster{k.Engine, e.Kubeconfig}.client()
+	if err != nil {
+		return nil, err
+	}
+	return client.Pods(ctx)
+}
+
+// whyDown asks both the cluster and the kubelet's log. The pod may be the cluster's own, and its status
+// may show only the back-off that follows the fault.
+func (k kubelet) whyDown(ctx context.Context, e state.Expect, pod, invocation string) string {
+	var reasons []string
+	pods, _ := k.pods(ctx, e)
+	for _, p := range pods {
+		if p.String() == pod && verify.Why(p) != "" {
+			reasons = append(reasons, verify.Why(p))
+		}
+	}
+	if logged := k.Observer.LastError(invocation, path.Base(pod)); logged != "" {
+		reasons = append(reasons, "the kubelet's last error on it: "+logged)
+	}
+	return strings.Join(reasons, "; ")
+}
+
+// Verify returns once the wanted kubelet has proven itself, or failed to.
+func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Proof, error) {
+	o, k := e.Observer, kubelet{e}
+	kubelets, _, _ := o.Kubelets() // the minor must do then
+	wanted, _ := kubelets.Get(want.Build())
+	binary := binaries.Kubelets{wanted}
+	binary.Probe(ctx, o.Version, want.Minor)
+	l := o.Launch()
+	probes := verify.Probes{
+		Missing:       func(ctx context.Context) host.Missing { return o.Missing(ctx, want.Minor, l) },
+		Misconfigured: o.Misconfigured, Restart: k.Restart,
+		Status: k.Status, Follow: o.Host.Follow, Healthz: o.Host.Healthz, Version: binary[0].Version, Progress: e.Progress,
+		Containers: func(ctx context.Context) ([]cri.Container, error) { return o.Host.Containers(ctx, want.Expect.Socket) },
+		WhyDown: func(ctx context.Context, pod, invocation string) string {
+			return k.whyDown(ctx, want.Expect, pod, invocation)
+		},
+	}
+	if want.Expect.Kubeconfig != "" {
+		probes.Lease = func(ctx context.Context) (string, error) {
+			client, err := o.Client(l, want.Expect.Kubeconfig)
+			if err != nil {
+				return "", err
+			}
+			return client.LeaseRenewal(ctx)
+		}
+		probes.Watch = func(ctx context.Context, seen func(apiserver.NodeStatus)) error {
+			client, err := o.Client(l, want.Expect.Kubeconfig)
+			if err != nil {
+				return err
+			}
+			err = client.WatchNode(ctx, seen)
+			if ctx.Err() == nil {
+				o.ForgetClients()
+			}
+			return err
+		}
+	}
+	return verify.Kubelet(ctx, probes, want)
+}

@@ -1,0 +1,62 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"kubelet-switch/switcher/internal/record/state"
+)
+
+// Lock takes the one lock. A guard holds it across several switches, so taking it again does nothing.
+func (e *Engine) Lock(ctx context.Context, j Job, wait bool) (unlock func(), err error) {
+	if e.locked {
+		return func() {}, nil
+	}
+	release, err := e.Store.Lock(ctx, j.String(), wait)
+	if err != nil {
+		return nil, err
+	}
+	e.locked = true
+	return func() {
+		e.locked, e.state = false, nil
+		release()
+	}, nil
+}
+
+// Recover loads the state, and ends what an earlier process left undone; once for each holding of the lock.
+// Only the switch of this id minds ctx.
+func (e *Engine) Recover(ctx context.Context, id string) (*state.State, error) {
+	if e.state != nil {
+		return e.state, nil
+	}
+	st, err := e.load()
+	if err != nil {
+		return nil, err
+	}
+	if r := st.Current; r != nil {
+		if r.Restart && e.Systemd.Present() != nil {
+			return nil, fmt.Errorf("a switch to %s was cut short, and only the running system can end it", r.To)
+		}
+		if r.ID != id {
+			ctx = context.WithoutCancel(ctx)
+		}
+		e.Progress("resuming the switch to " + r.To.String())
+		if err := e.advance(ctx, st, true); err != nil {
+			return nil, err
+		}
+		e.Tidy(ctx, st)
+	}
+	e.state = st
+	return st, nil
+}
+
+func (e *Engine) load() (*state.State, error) {
+	st, err := e.Store.Load()
+	if !errors.Is(err, state.ErrDamaged) {
+		return st, err
+	}
+	kept, asideErr := e.Store.SetAside()
+	e.Progress(fmt.Sprintf("%v; it is kept as %s", err, kept))
+	return st, asideErr
+}

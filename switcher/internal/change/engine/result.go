@@ -1,0 +1,121 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// Result is how a switch went.
+type Result struct {
+	plan.Verdict
+	Outcome state.Outcome `json:"outcome"`
+	// Reason says why it was refused or undone.
+	Reason string `json:"reason"`
+	// Running is the full version of the kubelet that was verified in the end, if one was.
+	Running string `json:"running"`
+	// Evicted are the pods that the drain removed.
+	Evicted []string `json:"evicted"`
+	// Restored are the files that were taken back to the last good configuration.
+	Restored []state.Restored `json:"restored,omitempty"`
+	// Allocatable holds the Node's resources that changed.
+	Allocatable map[string]state.Amounts `json:"allocatable,omitempty"`
+}
+
+func resultOf(v plan.Verdict, r *state.Record) (Result, error) {
+	if r.Aborted {
+		e := &Error{"io", r.Error + "; nothing was changed"}
+		if r.Denied {
+			e.ID = "permission"
+		}
+		return Result{}, e
+	}
+	v.Findings, v.OK = r.Told(), r.Outcome == state.Switched || r.Outcome == state.Selected
+	v.Changed, v.Pods = v.OK || r.Outcome == state.Failed || len(r.Evicted)+len(r.Restored) > 0, r.Pods
+	return Result{Verdict: v, Outcome: r.Outcome, Reason: r.Error, Running: r.Runs.Version, Evicted: append([]string{}, r.Evicted...), Restored: r.Restored, Allocatable: r.Allocatable}, nil
+}
+
+// leftToTheBoot is the result of a switch that a shutdown has cut short. Its files are written, or put back.
+func leftToTheBoot(v plan.Verdict, r *state.Record) Result {
+	const why = "the system is shutting down, and the next boot ends the switch"
+	sofar := *r
+	sofar.Outcome, sofar.Runs, v.NoRestart = state.Selected, state.Proven{}, why
+	if r.Phase == state.Undoing {
+		sofar.Outcome, sofar.Error = state.RolledBack, r.Error+"; "+why
+	}
+	result, _ := resultOf(v, &sofar) // one that has come this far was not aborted
+	return result
+}
+
+// markBegun leaves word for a worker's successor, or its caller, that does not depend on the state.
+func (e *Engine) markBegun(r *state.Record) {
+	files := filesOf(e.Observer.Roots, r.ID)
+	if entry, err := json.Marshal(r.Entry); err == nil && paths.Host.Exists(files.request) {
+		_ = os.WriteFile(files.begun, entry, 0o600) // the state says the same, unless it is lost too
+	}
+}
+
+// unlessBegun returns err, which says that nothing was changed, only if that is so.
+func (e *Engine) unlessBegun(j Job, err error) (Result, error) {
+	r := &state.Record{Findings: []finding.Finding{}}
+	entry, readErr := os.ReadFile(filesOf(e.Observer.Roots, j.ID).begun)
+	if readErr != nil || json.Unmarshal(entry, &r.Entry) != nil {
+		return Result{}, err
+	}
+	r.Outcome, r.Error = state.Failed, "it was cut short, and how far it came is not known: "+err.Error()
+	return recalled(r)
+}
+
+// ended returns the record of a switch that has ended, or nil.
+func (e *Engine) ended(st *state.State, id string) *state.Record {
+	if st.Last != nil && st.Last.ID == id {
+		return st.Last
+	}
+	history, _ := e.Store.History()
+	i := slices.IndexFunc(history, func(entry state.Entry) bool { return entry.ID == id })
+	if i < 0 {
+		return nil
+	}
+	return &state.Record{Entry: history[i], Findings: []finding.Finding{}}
+}
+
+// recalled is the result of a switch that another process has planned.
+func recalled(r *state.Record) (Result, error) {
+	return resultOf(plan.Verdict{Target: r.To, From: r.From, Pin: r.Pin, FromPin: r.FromPin, Restart: r.Restart}, r)
+}
+
+// Error is why a verb could not run. Nothing has changed.
+type Error struct {
+	// ID is usage, locked, permission, interrupted or io.
+	ID      string `json:"id"`
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// AsError gives any error its id.
+func AsError(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	_, locked := errors.AsType[*state.LockedError](err)
+	switch {
+	case locked:
+		return &Error{"locked", err.Error()}
+	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
+		return &Error{"permission", err.Error() + "; run this as root"}
+	case errors.Is(err, fs.ErrPermission):
+		return &Error{"permission", err.Error()}
+	case errors.Is(err, context.Canceled):
+		return &Error{"interrupted", "interrupted; nothing was changed"}
+	}
+	return &Error{"io", err.Error()}
+}

@@ -1,0 +1,83 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/distro/units"
+	"kubelet-switch/switcher/internal/kubelet/headroom"
+	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/sys/atomicfile"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// IsSelf reports whether a file on the node is this very program. It holds neither in memory, which may be short.
+func (e *Engine) IsSelf(file string) bool {
+	resolved, err := e.Observer.Roots.Resolve(file)
+	other, otherErr := os.Stat(resolved)
+	self, selfErr := os.Stat(e.Self)
+	if errors.Join(err, otherErr, selfErr) != nil || other.Size() != self.Size() {
+		return false
+	}
+	return os.SameFile(self, other) || edits.SHA256(e.Self) == cmp.Or(edits.SHA256(resolved), "unreadable")
+}
+
+// CopySelf puts this program on the node, if that has the headroom.
+func (e *Engine) CopySelf(file string, mode fs.FileMode) error {
+	entry, entryErr := e.Observer.Roots.Entry(file)
+	info, statErr := os.Stat(e.Self)
+	if err := errors.Join(entryErr, statErr); err != nil {
+		return err
+	}
+	if err := e.Observer.Room.Fits(filepath.Dir(entry), info.Size()); err != nil {
+		return fmt.Errorf("%s was not written, since %w", file, err)
+	}
+	self, err := os.ReadFile(e.Self)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(entry, self, mode)
+}
+
+// placeWorker copies this binary to where systemd finds it, after a power cut too. The original may lie
+// in a container, or be in a package that is being erased.
+func (e *Engine) placeWorker() (string, error) {
+	worker, err := e.Observer.Roots.Entry(paths.Worker)
+	if err == nil {
+		err = atomicfile.MakeDir(filepath.Dir(worker))
+	}
+	if err != nil {
+		return "", err
+	}
+	if e.Observer.Roots.NoExec(paths.State) {
+		return e.installedSelf(fmt.Errorf("%s is mounted noexec, so this binary must be installed first: run kubelet-switch install", paths.State))
+	}
+	if e.IsSelf(paths.Worker) {
+		return paths.Worker, nil
+	}
+	err = e.CopySelf(paths.Worker, 0o700)
+	if errors.Is(err, headroom.ErrShort) && units.Enabled(e.Observer.Disk(), units.Boot) {
+		return e.installedSelf(err)
+	}
+	if err != nil {
+		return "", err
+	}
+	// Under SELinux, systemd starts nothing that is labelled as data. Elsewhere the label is refused or idle.
+	_ = unix.Setxattr(worker, "security.selinux", []byte("system_u:object_r:bin_t:s0"), 0)
+	return paths.Worker, nil
+}
+
+// installedSelf returns where this program is installed, or else the error.
+func (e *Engine) installedSelf(otherwise error) (string, error) {
+	if i := slices.IndexFunc(paths.Programs, e.IsSelf); i >= 0 {
+		return paths.Programs[i], nil
+	}
+	return "", otherwise
+}

@@ -1,0 +1,172 @@
+// Package engine makes a switch: under the one lock, on record, and to its end, whoever asks and
+// whichever process dies. Use is the whole of it.
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Systemd starts the kubelet, and our own units.
+type Systemd interface {
+	// Present says why there is no systemd, or is nil.
+	Present() error
+	Restart() error
+	Stop() error
+	Reload() error
+	Start(unit string) error
+	Retire(unit string)
+	Busy(unit string) (bool, error)
+	StartWorker(unit string, command []string) error
+	StartRetries(command []string) error
+	StopRetries() error
+}
+
+// Reporter tells the world.
+type Reporter interface {
+	Log(warning bool, message string)
+	Announce(*state.Record)
+	// Publish is false if the cluster is yet to be told.
+	Publish() (done bool)
+	ReviseNotice(context.Context)
+}
+
+// Engine switches one node.
+type Engine struct {
+	Observer *facts.Observer
+	Systemd  Systemd
+	Store    state.Store
+	Report   Reporter
+	// Servers stand for the API servers, if there are any.
+	Servers []version.Server
+	// Workload has a plan ask the cluster about the Node and its pods.
+	Workload bool
+	// Self is this program's file, of which a worker runs a copy.
+	Self     string
+	Progress func(step string)
+
+	locked bool
+	state  *state.State // while locked, once recovered
+	held   func()       // releases the loader, while the kubelet must stay down
+}
+
+// Use is a switch, from the lock to its outcome. Cancelling ctx asks for an undo.
+func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
+	e.Observer.OwnPod = j.Pod
+	// A worker that was killed must learn how its own switch ends, even if another has taken that over.
+	begun := e.Store.Peek().Current
+	unlock, err := e.Lock(ctx, j, begun != nil && begun.ID == j.ID)
+	if err != nil {
+		return e.unlessBegun(j, err)
+	}
+	defer unlock()
+
+	// A switch that was cut short comes first. It may be this very one.
+	st, err := e.Recover(ctx, j.ID)
+	if err != nil {
+		return e.unlessBegun(j, err)
+	}
+	defer e.Tidy(ctx, st)
+	if r := e.ended(st, j.ID); r != nil {
+		return recalled(r)
+	}
+
+	e.Progress("checking")
+	noCopy := e.KeepWayBack(ctx, st)
+	rules := Rules(j.Options)
+	rules.Acts = true
+	n, p, err := e.Plan(ctx, st, j.Goal, rules)
+	if err != nil {
+		return e.unlessBegun(j, err)
+	}
+	n.Kubelets.Remember(e.Observer.Roots)
+	e.noteGood(n)
+	st.Cordoned = st.Cordoned || n.Cluster.Node != nil && n.Cluster.Node.CordonedByUs
+	r := p.Record
+	p.Findings = finding.Waive(append(p.Findings, noCopy...), nil)
+	r.Findings = p.Findings
+	r.ID, r.User, r.Trigger, r.Cause, r.PublicCause = j.ID, j.User, j.Trigger, e.Observer.Hide(j.Cause), j.PublicCause
+
+	if first, refused := finding.FirstError(p.Findings); refused {
+		r.Outcome, r.Error, r.PublicError = state.Refused, string(first.ID)+": "+first.Summary(), string(first.ID)+": "+first.Public()
+		_ = e.Store.Append(r.Entry) // the refusal stands without its record
+		e.Report.Announce(r)
+		return resultOf(p.Verdict, r)
+	}
+	if err := e.storeSystem(n, r); err != nil {
+		return e.unlessBegun(j, err)
+	}
+	if !p.Changed {
+		p.Pods = nil // a result tells what happened to them, not what would
+		e.NoteProven(st, n)
+		e.accept(ctx, st)
+		return Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}, nil
+	}
+
+	// Record, drain, write, restart, verify, and undo on failure.
+	e.markBegun(r)
+	err = e.Run(ctx, st, r)
+	if errors.Is(err, service.ErrShuttingDown) {
+		return leftToTheBoot(p.Verdict, r), nil
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	return resultOf(p.Verdict, r)
+}
+
+// Plan observes the node, rehearses the switch and judges it. It changes nothing.
+func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules plan.Rules) (facts.Node, plan.Plan, error) {
+	n, err := e.Observer.Node(st)
+	if err != nil {
+		return n, plan.Plan{}, err
+	}
+	e.Observer.Ask(ctx, &n, facts.Questions{Versions: plan.Involved(n, g), Servers: e.Servers, Node: e.Workload, Pods: e.Workload, Host: true})
+	e.Observer.ReadGood(&n)
+	choice := plan.Choose(n, rules, g)
+	p := e.rehearse(ctx, &n, rules, choice)
+	if onLastGood, differs := plan.WithLastGood(n, choice); differs && plan.RejectsFiles(p) {
+		if second := e.rehearse(ctx, &n, rules, onLastGood); !plan.RejectsFiles(second) {
+			p = second
+		}
+	}
+	p.Hide(e.Observer.Hide)
+	return n, p, ctx.Err()
+}
+
+func (e *Engine) rehearse(ctx context.Context, n *facts.Node, rules plan.Rules, choice plan.Choice) plan.Plan {
+	target, back := e.Observer.Rehearse(ctx, n, choice.Target, choice.Back)
+	p := plan.Switch(*n, rules, choice, target, back)
+	if e.Observer.RunFully != nil && plan.WantsFull(*n, rules, target, p) {
+		target.Full = e.Observer.RehearseFully(ctx, *n, target, back, p.Record.Checkpoints.Replace)
+		p = plan.Switch(*n, rules, choice, target, back)
+	}
+	return p
+}
+
+// NoteProven records the selected kubelet and its files as proven, if it runs well.
+func (e *Engine) NoteProven(st *state.State, n facts.Node) {
+	e.noteGood(n)
+	k, _ := n.Kubelets.Find(n.Selected)
+	if !n.Runs(n.Selected) || !n.Unit.Process.Stable || k.Version == "" {
+		return
+	}
+	st.Proven, st.Snapshot = state.Proven{Minor: k.Minor, Version: k.Version}, max(st.Snapshot, e.Observer.Host.BootedSnapshot())
+	_ = e.Store.Save(st) // nothing was to change, so a full disk is no failure
+}
+
+// accept takes an operator's choice of the running kubelet for their word on how the node came to it.
+func (e *Engine) accept(ctx context.Context, st *state.State) {
+	if st.Last != nil && (st.Last.Cause != "" || st.Last.Restored != nil) && !st.Last.Accepted {
+		st.Last.Accepted = true
+		_ = e.Store.Save(st) // at worst the notice stays
+		e.Report.ReviseNotice(ctx)
+	}
+}

@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"time"
+
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// A switch on the running system is done by a worker in a unit of its own, so that it outlives its
+// caller. The two speak through files in /run.
+type jobFiles struct {
+	request string // the job; it is there until the job is done
+	report  string // a line of JSON for each step, and one for the end
+	cancel  string // asks for an undo
+	begun   string // the switch, once it may have changed something
+}
+
+func filesOf(roots paths.Roots, id string) jobFiles {
+	base := filepath.Join(roots.Data, paths.Run, path.Base(id))
+	return jobFiles{base + ".request", base + ".report", base + ".cancel", base + ".begun"}
+}
+
+func (f jobFiles) remove() {
+	for _, file := range []string{f.request, f.cancel, f.begun, f.report} {
+		_ = os.Remove(file)
+	}
+}
+
+// message is a line of the report.
+type message struct {
+	Step   string  `json:",omitempty"`
+	Result *Result `json:",omitempty"`
+	Error  *Error  `json:",omitempty"`
+}
+
+// Work is the worker of one job, which do does. Cancelling ctx asks for an undo. systemd starts a worker
+// again if it is killed.
+func Work(ctx context.Context, roots paths.Roots, id string, do func(context.Context, Job) (Result, error)) error {
+	files := filesOf(roots, id)
+	data, err := os.ReadFile(files.request)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var j Job
+	if err := json.Unmarshal(data, &j); err != nil {
+		return fmt.Errorf("%s: %w", files.request, err)
+	}
+	report, err := os.OpenFile(files.report, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer report.Close()
+	say := func(said message) {
+		line, _ := json.Marshal(said)
+		_, _ = fmt.Fprintf(report, "\n%s\n", line) // a caller that hears nothing reads the record
+	}
+	var last string
+	j.Options.Progress = func(step string) {
+		if step != last {
+			last = step
+			say(message{Step: step})
+		}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go cancelOn(ctx, files.cancel, cancel)
+	result, err := do(ctx, j)
+	if err != nil {
+		say(message{Error: AsError(err)})
+	} else {
+		say(message{Result: &result})
+	}
+	files.remove()
+	return nil
+}
+
+// cancelOn calls cancel once a file is there.
+func cancelOn(ctx context.Context, file string, cancel func()) {
+	for !paths.Host.Exists(file) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(service.Poll):
+		}
+	}
+	cancel()
+}

@@ -1,0 +1,105 @@
+package phases
+
+import (
+	"errors"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/record/edits"
+)
+
+// saveCheckpoints comes after the drain, which changes them. There is nothing to save if the boot has
+// started the target already.
+func (s *Switch) saveCheckpoints() (err error) {
+	c := &s.r.Checkpoints
+	if !s.r.Restart || s.r.Started {
+		return nil
+	}
+	c.Saved, err = s.Disk.Checkpoints(c.Dir)
+	if err != nil && !errors.Is(err, edits.ErrLeftOut) { // the checks have told of that
+		return err
+	}
+	c.Workload = s.Workload()
+	for file, data := range c.Saved {
+		if err := s.Disk.StageCheckpoint(file, data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// savedCheckpoints returns what an undo puts back, and nil for those that the target added. Once a pod
+// has come or gone they no longer tell the truth, and the target's stay.
+func (s *Switch) savedCheckpoints() map[string][]byte {
+	c := s.r.Checkpoints
+	if len(c.Saved) == 0 || !s.oldCheckpoints && !c.Fit(s.Workload()) {
+		return nil
+	}
+	wanted := map[string][]byte{}
+	now, _ := s.Disk.Checkpoints(c.Dir)
+	for file := range now {
+		wanted[file] = nil
+	}
+	maps.Copy(wanted, c.Saved)
+	return wanted
+}
+
+// putCheckpoints stops the kubelet first, since it would write its own over them.
+func (s *Switch) putCheckpoints(checkpoints func() map[string][]byte) error {
+	if len(checkpoints()) == 0 {
+		return nil
+	}
+	if err := s.Kubelet.Stop(); err != nil {
+		return err
+	}
+	var errs []error
+	wanted := checkpoints() // it may have admitted a pod as it stopped
+	for _, file := range slices.Sorted(maps.Keys(wanted)) {
+		errs = append(errs, s.Disk.PutCheckpoint(file, wanted[file]))
+	}
+	return errors.Join(errs...)
+}
+
+// blameCheckpoint finds the checkpoint that a kubelet's last error names.
+func (s *Switch) blameCheckpoint(said string) (finding.Finding, bool) {
+	now, _ := s.Disk.Checkpoints(s.r.Checkpoints.Dir)
+	for _, file := range slices.Sorted(maps.Keys(now)) {
+		if strings.Contains(said, path.Base(file)) {
+			return finding.BadCheckpoint(file, said).WithHint(finding.ToSetAside(s.r.Drain != nil, s.r.Fix)), true
+		}
+	}
+	return finding.Finding{}, false
+}
+
+// setAside plans another start without the checkpoint that the target died on, once for each.
+func (s *Switch) setAside(said string) bool {
+	c := &s.r.Checkpoints
+	f, ok := s.blameCheckpoint(said)
+	if data, tried := c.Replace[f.File]; !ok || tried && data == nil {
+		return false
+	}
+	if c.Replace == nil {
+		c.Replace = map[string][]byte{}
+	}
+	c.Replace[f.File], s.r.Failed = nil, ""
+	s.r.Findings = append(s.r.Findings, f.As(finding.Warning).WithHint("it was set aside"))
+	return true
+}
+
+// needsOldCheckpoints is true, once, if the old kubelet died on a checkpoint that the undo left to the target.
+// Its own then are the lesser harm.
+func (s *Switch) needsOldCheckpoints(invocation string) bool {
+	if s.oldCheckpoints || len(s.r.Checkpoints.Saved) == 0 || s.savedCheckpoints() != nil {
+		return false
+	}
+	f, blamed := s.blameCheckpoint(s.Kubelet.LastError(invocation))
+	if blamed {
+		s.oldCheckpoints = true
+		s.r.Findings = append(s.r.Findings, finding.Checkpoint.Warning("the old kubelet could not start on this checkpoint, and got its own back, though the pods have changed since").
+			At(f.Source).WithHint("restart the pods that came in mid-switch, if they have CPUs, memory or devices of their own"))
+	}
+	return blamed
+}

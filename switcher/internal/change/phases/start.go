@@ -1,0 +1,107 @@
+package phases
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/change/verify"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/record/state"
+)
+
+// prove starts the target, and verifies it.
+func (s *Switch) prove(ctx context.Context) error {
+	r := s.r
+	want := verify.Want{
+		Minor: r.To, Pin: r.Pin, Not: r.Original, Expect: r.Expect, Timeout: r.Timeout, Soak: r.Soak,
+		APIMayBeAway: r.Started || r.Boot != s.Boot || r.Expect.NodeUnknown,
+	}
+	replaced := func() map[string][]byte { return r.Checkpoints.Replace }
+	err := s.bringUp(ctx, want, replaced, func() error { return s.reach(state.Verifying) })
+	failure, failed := errors.AsType[*verify.Failure](err)
+	if failed {
+		r.Failed, r.Explained = failure.Invocation, failure.Down != "" // a kubelet that is well has no last error to add
+	}
+	switch {
+	case (failed || err == nil) && !s.Kubelet.Installed(r.Target()):
+		return plainError("kubelet " + r.Target().String() + " was removed in mid-switch")
+	case err == nil:
+		s.tally(ctx)
+		if err := s.stillSelected(); err != nil {
+			return err
+		}
+		s.end(state.Switched)
+		return nil
+	case failed && r.Checkpoints.SetAside && s.setAside(s.Kubelet.LastError(r.Failed)):
+		return s.reach(state.Written)
+	}
+	return err
+}
+
+// stillSelected is nil if the kubelet's next start runs the target too.
+func (s *Switch) stillSelected() error {
+	selected, _ := s.Kubelet.Selected() // one that can't be read is none
+	switch {
+	case selected == s.r.Target():
+		return nil
+	case s.Kubelet.Held():
+		return s.Kubelet.Select(s.r.Target())
+	}
+	return plainError("someone changed the selection to " + cmp.Or(selected.String(), "none") + " during the switch")
+}
+
+// bringUp restarts the unit on the given checkpoints, calls started, and verifies the kubelet. One that
+// the boot or an earlier worker has started gets its chance first, and then a restart: at boot it may
+// have died only because its runtime was not yet there.
+func (s *Switch) bringUp(ctx context.Context, want verify.Want, checkpoints func() map[string][]byte, started func() error) error {
+	status, err := s.Kubelet.Status()
+	up := status.Starting || status.Process.Is(want.Build())
+	if s.adopt && err == nil && up && status.Invocation != want.Not {
+		err := s.verify(ctx, want)
+		if failure, ok := errors.AsType[*verify.Failure](err); !ok || failure.TimedOut {
+			return err
+		}
+	}
+	s.adopt, want.Not = false, status.Invocation
+	s.Progress("restarting with kubelet " + want.Build().String())
+	// Whatever became of the checkpoints, the unit is not left stopped.
+	checkpointErr := retry(func() error { return s.putCheckpoints(checkpoints) })
+	if err := errors.Join(s.Kubelet.Restart(), started()); err != nil {
+		return err
+	}
+	err = s.verify(ctx, want)
+	if err != nil && checkpointErr != nil {
+		return fmt.Errorf("%w; before that: %w", err, checkpointErr)
+	}
+	return err
+}
+
+// verify puts on record what is proven of a kubelet, and what is not.
+func (s *Switch) verify(ctx context.Context, want verify.Want) error {
+	r := s.r
+	proof, err := s.Kubelet.Verify(ctx, want)
+	r.Runs, r.Allocatable = state.Proven{Minor: want.Minor, Version: proof.Version}, proof.Allocatable
+	if proof.Unverified != "" {
+		s.note(finding.Unverified.Warning(fmt.Sprintf("kubelet %s is well as far as the node can tell, but no word came from %s", want.Minor, proof.Unverified)))
+	}
+	return err
+}
+
+// tally puts on record what the restarts did to the pods.
+func (s *Switch) tally(ctx context.Context) {
+	pods, found := s.Kubelet.Tally(context.WithoutCancel(ctx), s.r.Expect)
+	s.r.Pods = pods
+	for _, f := range found {
+		s.note(f)
+	}
+}
+
+// note adds a finding. One outage leaves several things unverified, and is said once.
+func (s *Switch) note(f finding.Finding) {
+	if f.ID != finding.Unverified || !slices.ContainsFunc(s.r.Findings, func(said finding.Finding) bool { return said.ID == f.ID }) {
+		s.r.Findings = append(s.r.Findings, f)
+	}
+}

@@ -1,0 +1,232 @@
+package phases
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/change/verify"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// plainError is made only of our own words and versions, so it may leave the node.
+type plainError string
+
+func (e plainError) Error() string { return string(e) }
+
+// public says why a step failed, without quoting a kubelet or a file.
+func public(err error) string {
+	if failure, ok := errors.AsType[*verify.Failure](err); ok {
+		return failure.Summary
+	}
+	plain, _ := errors.AsType[plainError](err)
+	return cmp.Or(string(plain), "a step of the switch could not be taken")
+}
+
+// fail turns the switch round. From here on a record that can't be saved stops nothing.
+func (s *Switch) fail(cause error, blameless bool) {
+	s.r.Error, s.r.PublicError, s.r.Blameless = cause.Error(), public(cause), blameless
+	if s.r.Failed == "" && s.r.Restart {
+		// After a crash the unit may run the old kubelet again, which the undo can keep.
+		if status, _ := s.Kubelet.Status(); !s.Resumed || status.Process.Is(s.r.Target()) {
+			s.r.Failed = status.Invocation
+		}
+	}
+	for _, c := range s.r.Changes {
+		if s.r.Phase == state.Prepared || s.r.Phase == state.Drained && s.Disk.Staged(c) {
+			s.r.Unwritten = append(s.r.Unwritten, c.Path)
+		}
+	}
+	s.adopt = s.adopt && s.Resumed
+	_ = s.reach(state.Undoing)
+}
+
+func (s *Switch) giveUp(cause error) {
+	s.r.Error += "; the undo failed too: " + cause.Error()
+	s.r.PublicError += "; the undo failed too: " + public(cause)
+	s.end(state.Failed)
+}
+
+// attempts is how often a step of the undo is tried: nobody is there to try it again.
+const attempts = 2
+
+func retry(step func() error) (err error) {
+	for range attempts {
+		if err = step(); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+// revertFiles takes back what the switch has written, and says what it must leave.
+func (s *Switch) revertFiles() []error {
+	r := s.r
+	if r.LastResort != nil { // that comes later, so this is done
+		return nil
+	}
+	return s.revert(slices.DeleteFunc(slices.Clone(r.Changes), func(c state.Change) bool { return slices.Contains(r.Unwritten, c.Path) }))
+}
+
+func (s *Switch) revert(changes []state.Change) (errs []error) {
+	r := s.r
+	for _, c := range slices.Backward(changes) {
+		errs = append(errs, retry(func() error {
+			left, err := s.Disk.Revert(c)
+			for _, why := range left {
+				if f := finding.Rollback.Warning(why).At(finding.Source{File: c.Path}); !slices.Contains(r.Findings, f) {
+					r.Findings = append(r.Findings, f)
+				}
+			}
+			return err
+		}))
+	}
+	return errs
+}
+
+// overruleSelection keeps the undo from starting a third kubelet, which someone has selected during the switch and
+// no check has seen.
+func (s *Switch) overruleSelection() {
+	r := s.r
+	back := r.RollbackTarget()
+	theirs, _ := s.Kubelet.Selected()
+	if theirs == r.Target() || theirs == back || !s.Kubelet.Installed(back) || s.Kubelet.Select(back) != nil {
+		return
+	}
+	if now, _ := s.Kubelet.Selected(); now == back && !theirs.IsZero() {
+		s.note(finding.Rollback.Warning(fmt.Sprintf("kubelet %s was selected during the switch and has passed no check, so the undo selected %s again", theirs, back)).
+			WithHint("to move to it: kubelet-switch use " + theirs.String()))
+	}
+}
+
+// undo reverts the files, and restarts the rollback target.
+func (s *Switch) undo(ctx context.Context) error {
+	r := s.r
+	if gone := s.lostWayBack(); !gone.IsZero() {
+		s.stay(ctx, fmt.Sprintf("there is no undo, since kubelet %s is no longer installed", gone))
+		return nil
+	}
+	s.Progress("undoing: " + r.Error)
+	r.Runs, r.Allocatable = state.Proven{}, nil
+	if r.Restart && !s.untouched() {
+		s.overruleSelection()
+	}
+	err := errors.Join(s.revertFiles()...)
+	if err == nil && r.Restart && !s.untouched() {
+		err = s.bringBack(ctx)
+		if errors.Is(err, service.ErrShuttingDown) {
+			return err
+		}
+		s.tally(ctx)
+	}
+	s.explain()
+	failure, failed := errors.AsType[*verify.Failure](err)
+	switch {
+	case err == nil:
+		s.end(state.RolledBack)
+	case failed && failure.Down != "":
+		r.Error += fmt.Sprintf("; kubelet %s runs again, but %s", r.Runs.Minor, failure.Down)
+		r.PublicError += fmt.Sprintf("; kubelet %s runs again, but a static pod is down", r.Runs.Minor)
+		s.end(state.Failed)
+	case failed:
+		s.giveUp(withLastError(err, s.Kubelet.LastError(failure.Invocation)))
+	default:
+		s.giveUp(err)
+	}
+	return nil
+}
+
+// lostWayBack returns the kubelet that an undo needs, if that is gone while the target is selected and runs.
+func (s *Switch) lostWayBack() version.Build {
+	r := s.r
+	back := r.RollbackTarget()
+	if !r.Restart || back.IsZero() || back == r.Target() || s.Kubelet.Installed(back) {
+		return version.Build{}
+	}
+	selected, _ := s.Kubelet.Selected()
+	status, _ := s.Kubelet.Status()
+	if selected != r.Target() || status.Process.Minor != r.To {
+		return version.Build{}
+	}
+	return back
+}
+
+// stay leaves the node on the target: that is better than none. If the target was not at fault, it may yet pass.
+func (s *Switch) stay(ctx context.Context, why string) {
+	r := s.r
+	s.Progress(why)
+	want := verify.Want{Minor: r.To, Pin: r.Pin, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
+	well := r.Blameless && s.Kubelet.Installed(r.Target()) && s.verify(ctx, want) == nil
+	s.tally(ctx)
+	if !well {
+		r.Error += "; " + why
+		r.PublicError += "; " + why
+		s.end(state.Failed)
+		return
+	}
+	r.Findings = append(r.Findings, finding.Rollback.Warning("the switch was to be undone ("+r.Error+"), but "+why))
+	r.Error, r.PublicError, r.Blameless = "", "", false
+	s.end(state.Switched)
+}
+
+// restoreOrRetry tries again after a failure of ours, or of a checkpoint's. A verdict on the kubelet stands.
+func (s *Switch) restoreOrRetry(ctx context.Context) (err error) {
+	for range attempts {
+		err = s.restore(ctx)
+		failure, failed := errors.AsType[*verify.Failure](err)
+		if err == nil || failed && !s.needsOldCheckpoints(failure.Invocation) {
+			break
+		}
+	}
+	return err
+}
+
+// untouched reports whether the unit still is as the switch found it.
+func (s *Switch) untouched() bool {
+	if s.r.Started || !s.r.Blameless {
+		return false
+	}
+	status, err := s.Kubelet.Status()
+	return err == nil && status.Invocation == s.r.Original && status.State != service.Stopped && !status.Starting
+}
+
+func (s *Switch) restore(ctx context.Context) error {
+	r := s.r
+	back, err := s.Kubelet.Selected()
+	if err != nil {
+		return fmt.Errorf("there is no kubelet to go back to: %w", err)
+	}
+	want := verify.Want{Minor: back.Minor, Pin: back.Pin, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
+	want.Expect.Foreseen = nil // that is of the target
+	return s.bringUp(ctx, want, s.savedCheckpoints, func() error {
+		s.explain()
+		_ = s.Store.Save(s.State) // a power cut would take the journal's last lines with it
+		return nil
+	})
+}
+
+// explain adds the target's own last error to the error, once. It waits for the undo's restart, since
+// reading the journal before that would leave the node without a kubelet for longer.
+func (s *Switch) explain() {
+	r := s.r
+	if r.Blameless || r.Explained {
+		return
+	}
+	said := s.Kubelet.LastError(r.Failed)
+	r.Error, r.Explained = withLastError(errors.New(r.Error), said).Error(), said != ""
+	if f, ok := s.blameCheckpoint(said); ok {
+		r.Findings = slices.Insert(r.Findings, 0, f.As(finding.Error))
+	}
+}
+
+func withLastError(err error, said string) error {
+	if said == "" {
+		return err
+	}
+	return fmt.Errorf("%w; its last error: %s", err, said)
+}

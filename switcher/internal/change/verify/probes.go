@@ -1,0 +1,172 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/cri"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// wait is something that is not yet as it should be. The zero value means nothing.
+type wait struct {
+	what, why string
+	// away means that the cluster gives no word on the Node.
+	away bool
+	// down is the first static pod that doesn't run.
+	down string
+}
+
+func (w wait) String() string {
+	if w.why == "" {
+		return w.what
+	}
+	return w.what + " (" + w.why + ")"
+}
+
+// sight is the last that each probe has seen.
+type sight struct {
+	healthz, cluster wait
+	node             apiserver.NodeStatus
+	// posted means that the cluster has shown a write of this very process.
+	posted bool
+	// containers is nil until the runtime has answered, and while runtimeErr is set.
+	containers []cri.Container
+	runtimeErr error
+}
+
+// probing is the probes of one process.
+type probing struct {
+	mu     sync.Mutex
+	seen   sight
+	wg     sync.WaitGroup
+	cancel func()
+}
+
+func (r *probing) note(change func(*sight)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.seen)
+}
+
+func (r *probing) look() sight {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.seen
+}
+
+func (r *probing) stop() {
+	r.cancel()
+	r.wg.Wait()
+}
+
+func (v *verifier) startProbes(ctx context.Context, process Process) *probing {
+	r, expect := &probing{}, v.want.Expect
+	ctx, r.cancel = context.WithCancel(ctx)
+	probes := []func(){func() {
+		if v.Missing(ctx).What != "" && ctx.Err() == nil {
+			v.startedEarly.Store(true)
+		}
+	}}
+	if expect.Healthz != "" {
+		r.seen.healthz = wait{what: "healthz"}
+		probes = append(probes, func() { v.probeHealthz(ctx, r) })
+	}
+	if v.Watch != nil {
+		r.seen.cluster = wait{what: "the API server", away: true}
+		probes = append(probes, func() { v.probeCluster(ctx, r) })
+	}
+	if v.Watch != nil && expect.Ready {
+		probes = append(probes, func() { v.probeLease(ctx, r, process) })
+	}
+	if len(expect.StaticContainers)+len(expect.Containers) > 0 {
+		probes = append(probes, func() { v.probeRuntime(ctx, r) })
+	}
+	for _, probe := range probes {
+		r.wg.Go(probe)
+	}
+	return r
+}
+
+func (v *verifier) probeHealthz(ctx context.Context, r *probing) {
+	for ; ctx.Err() == nil; _ = pause(ctx, time.Second) {
+		var w wait
+		if err := v.Healthz(ctx, v.want.Expect.Healthz); err != nil {
+			w = wait{what: "healthz", why: err.Error()}
+		}
+		r.note(func(s *sight) { s.healthz = w })
+	}
+}
+
+func (v *verifier) probeRuntime(ctx context.Context, r *probing) {
+	for ; ctx.Err() == nil; _ = pause(ctx, time.Second) {
+		containers, err := v.Containers(ctx)
+		r.note(func(s *sight) { s.containers, s.runtimeErr = containers, err })
+	}
+}
+
+// probeCluster watches again after a break: the API server may be one of this node's pods.
+func (v *verifier) probeCluster(ctx context.Context, r *probing) {
+	const longestPause = 5 * time.Second
+	var first *time.Time
+	for delay := time.Second / 2; ctx.Err() == nil; delay = min(2*delay, longestPause) {
+		err := v.Watch(ctx, func(n apiserver.NodeStatus) {
+			first = cmp.Or(first, &n.Heartbeat)
+			r.note(func(s *sight) { s.cluster, s.node, s.posted = v.nodeWait(n), n, s.posted || !n.Heartbeat.Equal(*first) })
+		})
+		w := wait{what: "the API server", why: err.Error(), away: true}
+		if errors.Is(err, apiserver.ErrNoNode) {
+			w.what = "the Node"
+		}
+		r.note(func(s *sight) { s.cluster, s.node = w, apiserver.NodeStatus{} })
+		_ = pause(ctx, delay)
+	}
+}
+
+// probeLease is for a kubelet that had posted its status before the watch began, and will not again for minutes.
+// It still renews its Lease every 10 seconds.
+func (v *verifier) probeLease(ctx context.Context, r *probing, process Process) {
+	var first string
+	for ; ctx.Err() == nil; _ = pause(ctx, 2*time.Second) {
+		seen := r.look()
+		if seen.posted {
+			return
+		}
+		if seen.cluster != (wait{}) || process.Age() < service.StableAfter {
+			continue
+		}
+		renewal, _ := v.Lease(ctx) // one that can't be read proves nothing
+		first = cmp.Or(first, renewal)
+		if renewal != "" && renewal != first {
+			r.note(func(s *sight) { s.posted = true })
+		}
+	}
+}
+
+func (v *verifier) nodeWait(n apiserver.NodeStatus) wait {
+	shown, _ := version.Parse(n.Version)
+	switch {
+	case v.Version != "" && n.Version != v.Version:
+		return wait{what: "the Node to show " + v.Version, why: "it shows " + n.Version}
+	case shown.Minor != v.want.Minor:
+		return wait{what: "the Node to show " + v.want.Minor.String(), why: "it shows " + n.Version}
+	case v.want.Expect.Ready && !n.Ready:
+		return wait{what: "the Node to be Ready", why: n.Message}
+	}
+	return wait{}
+}
+
+// oldHeartbeat keeps the outgoing kubelet's Ready from counting. It compares the cluster's timestamps only with each
+// other, since a step of the clock would make nonsense of comparing them with ours.
+func (v *verifier) oldHeartbeat(seen sight) wait {
+	expect := v.want.Expect
+	if v.Watch != nil && expect.Ready && (!seen.posted || seen.node.Heartbeat.Equal(expect.Heartbeat)) {
+		return wait{what: "the Node to be Ready", why: "its heartbeat is from before the start"}
+	}
+	return wait{}
+}

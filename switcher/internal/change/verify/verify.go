@@ -1,0 +1,357 @@
+// Package verify proves that a restart brought up the wanted kubelet, and that it works. A restart that
+// succeeds, an active unit and a Ready Node prove nothing: all three hold for a while with a dead kubelet.
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/cri"
+	"kubelet-switch/switcher/internal/sys/host"
+	"kubelet-switch/switcher/internal/version"
+)
+
+const (
+	// apiGrace is how long a kubelet runs well without an API server before it passes, where it may.
+	apiGrace = 30 * time.Second
+	// soakTolerance is for how much of a soak, in all, something may be wrong.
+	soakTolerance = 30 * time.Second
+)
+
+// Want is what must be true.
+type Want struct {
+	Minor version.Minor
+	Pin   string
+	// Not is an invocation of the unit that doesn't count.
+	Not    string
+	Expect state.Expect
+	// Timeout is for how long something may be wrong. The time in which all is well and only watched is extra.
+	Timeout time.Duration
+	Soak    time.Duration
+	// APIMayBeAway passes a kubelet that is well as far as the node itself can tell.
+	APIMayBeAway bool
+}
+
+func (w Want) Build() version.Build { return version.Build{Minor: w.Minor, Pin: w.Pin} }
+
+// Proof is what was seen of a kubelet that is well.
+type Proof struct {
+	Version string
+	// Unverified names what could not be asked.
+	Unverified string
+	// Allocatable holds the Node's resources that have changed.
+	Allocatable map[string]state.Amounts
+}
+
+// Failure is a kubelet that did not prove itself.
+type Failure struct {
+	Invocation string
+	Reason     string
+	TimedOut   bool
+	// Blameless means that it was kept from its proof by someone else.
+	Blameless bool
+	// Down names the static pods that are down and why, if the kubelet itself is well.
+	Down string
+	// Summary is Reason without any text from a kubelet, the runtime or the cluster.
+	Summary string
+}
+
+func (f *Failure) Error() string { return f.Reason }
+
+// Probes are where the proof comes from.
+type Probes struct {
+	Status func() (service.Status, error)
+	// Follow looks into the kernel's process table.
+	Follow  func(service.Process) Process
+	Healthz func(ctx context.Context, url string) error
+	// Watch is nil if the cluster is not to be asked.
+	Watch      func(ctx context.Context, seen func(apiserver.NodeStatus)) error
+	Containers func(context.Context) ([]cri.Container, error)
+	// WhyDown says why a pod doesn't run, or nothing.
+	WhyDown func(ctx context.Context, pod, invocation string) string
+	// Lease returns a text that changes with each renewal of the Node's Lease.
+	Lease func(context.Context) (string, error)
+	// Missing tells what the kubelet needs and the node does not have just now. Misconfigured reports whether the node
+	// does have all that the last good configuration needs, so that the settings ask for the wrong thing.
+	Missing       func(context.Context) host.Missing
+	Misconfigured func(context.Context) bool
+	Restart       func() error
+	// Version is the wanted kubelet's, as its binary says. Without it, the minor must do.
+	Version  string
+	Progress func(step string)
+}
+
+// Process is a kubelet's process.
+type Process interface {
+	Alive() bool
+	Age() time.Duration
+}
+
+// errRestarted means that someone else has restarted the unit.
+var errRestarted = errors.New("restarted")
+
+// Kubelet returns a *Failure, or another error if it could not tell. A kubelet that fails while its runtime or its
+// network is missing has not failed: it gets another try once that is there.
+func Kubelet(ctx context.Context, probes Probes, want Want) (Proof, error) {
+	const retries = 5 // a runtime that keeps going away must not hold the switch for ever
+	v := &verifier{Probes: probes, want: want, tolerance: soakTolerance}
+	for retry := 0; ; retry++ {
+		proof, err := v.attempt(ctx)
+		failure, failed := errors.AsType[*Failure](err)
+		if !failed || failure.Blameless {
+			return proof, err
+		}
+		missing := v.Missing(ctx)
+		if missing.What == "" && !v.startedEarly.Swap(false) || missing.What != "" && v.Misconfigured(ctx) {
+			return proof, err
+		}
+		if retry == retries {
+			return Proof{}, v.notItsFault("could not be verified, since its container runtime or its network keeps going away")
+		}
+		if err := v.await(ctx, missing); err != nil {
+			return Proof{}, err
+		}
+		if !failure.TimedOut {
+			v.want.Not = failure.Invocation
+			if err := v.Restart(); err != nil {
+				return Proof{}, err
+			}
+		}
+	}
+}
+
+// attempt follows the unit until its kubelet has passed or failed.
+func (v *verifier) attempt(ctx context.Context) (Proof, error) {
+	v.left, v.waiting = v.want.Timeout, wait{what: "its process"}
+	for {
+		if err := v.find(ctx); err != nil {
+			return Proof{}, err
+		}
+		proof, err := v.watch(ctx, v.Follow(v.status.Process))
+		if !errors.Is(err, errRestarted) {
+			return proof, err
+		}
+	}
+}
+
+// await returns once nothing is missing.
+func (v *verifier) await(ctx context.Context, missing host.Missing) error {
+	for deadline := time.Now().Add(v.want.Timeout); missing.What != ""; missing = v.Missing(ctx) {
+		if time.Now().After(deadline) {
+			f := v.notItsFault(fmt.Sprintf("could not be verified, since %s was still missing after %s", missing.What, v.want.Timeout))
+			f.Reason += " (" + missing.Why + ")"
+			return f
+		}
+		v.Progress("waiting for " + missing.What)
+		if err := pause(ctx, time.Second); err != nil {
+			return err
+		}
+	}
+	v.startedEarly.Store(false)
+	return nil
+}
+
+type verifier struct {
+	Probes
+	want   Want
+	status service.Status
+	// waiting is what is wrong, and left for how much longer it may be.
+	waiting wait
+	left    time.Duration
+	// soakBegan and tolerance last across a restart by someone else.
+	soakBegan time.Time
+	tolerance time.Duration
+	// startedEarly means that the process started while something that it needs was missing.
+	startedEarly atomic.Bool
+}
+
+func (v *verifier) failure(what string) *Failure {
+	reason := fmt.Sprintf("kubelet %s %s", v.want.Build(), what)
+	return &Failure{Invocation: v.status.Invocation, Reason: reason, Summary: reason}
+}
+
+func (v *verifier) notItsFault(what string) *Failure {
+	f := v.failure(what)
+	f.Blameless = true
+	return f
+}
+
+func (v *verifier) timedOut() *Failure {
+	return v.stillWaiting(fmt.Sprintf("was not well after %s: still waiting for ", v.want.Timeout))
+}
+
+func (v *verifier) stillWaiting(lead string) *Failure {
+	f := v.failure(lead + v.waiting.String())
+	f.Summary, f.TimedOut = v.failure(lead+v.waiting.what).Summary, true
+	return f
+}
+
+// spend pauses while something is wrong.
+func (v *verifier) spend(ctx context.Context, since time.Time) error {
+	err := pause(ctx, service.Poll)
+	v.left -= time.Since(since)
+	return err
+}
+
+// find waits for the wanted binary to run in a new invocation of the unit.
+func (v *verifier) find(ctx context.Context) (err error) {
+	for v.left > 0 {
+		asked := time.Now()
+		if v.status, err = v.Status(); err != nil {
+			return err
+		}
+		s := v.status
+		switch {
+		case s.Starting:
+		case s.Invocation == v.want.Not || s.State == service.Stopped:
+			v.status.Invocation = ""
+			return v.notItsFault("was not started by systemd, or was stopped at once: see systemctl status kubelet")
+		case s.Process.PID == 0:
+			return v.failure("died on start (" + s.Exit + ")")
+		case !s.Process.Is(v.want.Build()):
+			return v.notItsFault("is not what the unit started: it runs another binary, of " + cmp.Or(s.Process.Build().String(), "an unknown version"))
+		default:
+			return nil
+		}
+		if err := v.spend(ctx, asked); err != nil {
+			return err
+		}
+	}
+	return v.timedOut()
+}
+
+// watch judges one process ten times a second, while probes of their own do whatever could block.
+func (v *verifier) watch(ctx context.Context, process Process) (Proof, error) {
+	started := time.Now().Add(-process.Age())
+	probes := v.startProbes(ctx, process)
+	defer probes.stop()
+	pods := newWorkload(v.want, started)
+	var lastAway time.Time
+	var soaking bool
+	for process.Alive() {
+		now, seen := time.Now(), probes.look()
+		seen.cluster = cmp.Or(seen.cluster, v.oldHeartbeat(seen))
+		proof := Proof{Version: cmp.Or(v.Version, seen.node.Version, "v"+v.want.Minor.String()), Allocatable: changed(v.want.Expect.Allocatable, seen.node.Allocatable)}
+		if seen.cluster.away {
+			lastAway = now
+			if soaking || v.want.APIMayBeAway && process.Age() >= min(apiGrace, v.want.Timeout/2) {
+				proof.Unverified, seen.cluster = seen.cluster.String(), wait{}
+			}
+		}
+		wrong, watching := pods.judge(now, seen, cmp.Or(seen.healthz, seen.cluster) == wait{})
+		// A static pod that is down may be why the API server is away.
+		v.waiting = cmp.Or(seen.healthz, seen.cluster, wrong)
+		if seen.cluster.away {
+			v.waiting = cmp.Or(seen.healthz, wrong, seen.cluster)
+		}
+		if process.Age() < service.StableAfter {
+			watching = fmt.Sprintf("it to stay up for %s", service.StableAfter)
+		}
+
+		switch {
+		case v.waiting != wait{} && v.left <= 0 && v.waiting.down != "":
+			probes.stop() // they use the same connection
+			return proof, v.podsDown(ctx, soaking)
+		case v.waiting != wait{} && v.left <= 0:
+			f := v.expired(soaking)
+			// A kubelet needs some time to report once the API server is back.
+			f.Blameless = v.waiting == seen.cluster && now.Sub(lastAway) < apiGrace && (seen.cluster.away || lastAway.Sub(started) > apiGrace)
+			return Proof{}, f
+		case v.waiting != wait{}:
+			v.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", v.want.Minor, v.waiting.what))
+			if err := v.spend(ctx, now); err != nil {
+				return Proof{}, err
+			}
+			continue
+		case watching != "" && !soaking:
+			v.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", v.want.Minor, watching))
+		case !soaking:
+			soaking, v.soakBegan, v.left = true, cmp.Or(v.soakBegan, now), v.tolerance
+			v.startedEarly.Store(false)
+			continue
+		case now.Sub(v.soakBegan) < v.want.Soak:
+			v.Progress(fmt.Sprintf("kubelet %s runs well; watching it for %s", v.want.Minor, v.want.Soak))
+		default:
+			return proof, nil
+		}
+		if err := pause(ctx, service.Poll); err != nil {
+			return Proof{}, err
+		}
+	}
+	age := process.Age().Round(service.Poll)
+	if soaking { // the next process gets as long to be verified as this one did
+		v.tolerance, v.left = v.left, v.want.Timeout
+		return Proof{}, v.ended(ctx, age)
+	}
+	err := v.ended(ctx, age)
+	v.left -= age // or restarts could go on for ever
+	return Proof{}, err
+}
+
+func (v *verifier) expired(soaking bool) *Failure {
+	if soaking {
+		return v.stillWaiting(fmt.Sprintf("did not stay well for %s: waiting for ", v.want.Soak))
+	}
+	return v.timedOut()
+}
+
+func (v *verifier) podsDown(ctx context.Context, soaking bool) *Failure {
+	f := v.expired(soaking)
+	f.Down = "the static pod " + v.waiting.down + " is down: " + cmp.Or(v.WhyDown(ctx, v.waiting.down, f.Invocation), "see journalctl -u kubelet")
+	f.Reason += "; " + f.Down
+	return f
+}
+
+// ended asks systemd whether a process that is gone has died, or was stopped or restarted by someone else.
+func (v *verifier) ended(ctx context.Context, age time.Duration) error {
+	for {
+		asked := time.Now()
+		s, err := v.Status()
+		switch {
+		case err != nil:
+			return err
+		case s.Starting && v.left > 0:
+		case s.State == service.Stopped:
+			return v.notItsFault(fmt.Sprintf("was stopped by someone else, %s after its start", age))
+		case s.Invocation != v.status.Invocation && s.State == service.Running && s.Restarts == 0 && v.left > 0:
+			return errRestarted
+		default:
+			return v.failure(fmt.Sprintf("died %s after its start", age))
+		}
+		if err := v.spend(ctx, asked); err != nil {
+			return err
+		}
+	}
+}
+
+// changed is nil if either side is not known.
+func changed(before, after map[string]string) map[string]state.Amounts {
+	if before == nil || after == nil {
+		return nil
+	}
+	changes := map[string]state.Amounts{}
+	for _, side := range []map[string]string{before, after} {
+		for name := range side {
+			if before[name] != after[name] {
+				changes[name] = state.Amounts{From: before[name], To: after[name]}
+			}
+		}
+	}
+	return changes
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

@@ -1,0 +1,114 @@
+package verify
+
+import (
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/sys/cri"
+)
+
+// workload follows the containers beneath one kubelet.
+//
+// A container that the kubelet is stopping is listed as running, just as one that it keeps, and no runtime
+// tells the two apart. So an old container counts as kept only once it has outlived its grace period.
+type workload struct {
+	want    Want
+	started time.Time
+	// calm is since when the kubelet has been well, and no static pod has been missing.
+	calm time.Time
+	// margin is the time that the kubelet gets to act. A loaded node, which was slow to get well, gets more.
+	margin time.Duration
+	// firstSeen is by a container's id, and firstMissed by its name.
+	firstSeen, firstMissed map[string]time.Time
+	// inherited has the ids in the runtime's first listing. Their creation times would not tell after a step of the clock.
+	inherited map[string]bool
+}
+
+func newWorkload(want Want, started time.Time) *workload {
+	return &workload{want: want, started: started, firstSeen: map[string]time.Time{}, firstMissed: map[string]time.Time{}}
+}
+
+// judge returns what is wrong with the static pods, and what is still worth watching.
+func (w *workload) judge(now time.Time, seen sight, kubeletWell bool) (wrong wait, watching string) {
+	if w.inherited == nil && seen.containers != nil {
+		w.inherited = map[string]bool{}
+		for _, c := range seen.containers {
+			w.inherited[c.ID] = true
+		}
+	}
+	running := map[string]cri.Container{}
+	for _, c := range seen.containers {
+		running[c.Name] = c
+		if w.firstSeen[c.ID].IsZero() {
+			w.firstSeen[c.ID] = now
+		}
+	}
+	if !kubeletWell || w.calm.IsZero() {
+		w.calm, w.margin = now, min(max(now.Sub(w.started), service.StableAfter), time.Minute)
+	}
+	wrong = w.staticPods(now, seen, running)
+	for _, name := range w.want.Expect.StaticContainers {
+		// Another minor often makes its static pods anew, and may begin that only once it has reached the API server.
+		if now.Sub(w.calm) < service.StableAfter || w.mayBeStopping(now, running[name]) {
+			return wrong, "the static pods to stay up"
+		}
+	}
+	if seen.containers != nil && w.restarting(now, running) {
+		return wrong, "the pods to restart"
+	}
+	return wrong, ""
+}
+
+func (w *workload) staticPods(now time.Time, seen sight, running map[string]cri.Container) wait {
+	const what = "the static pods"
+	var missing []string
+	var young string
+	for _, name := range w.want.Expect.StaticContainers {
+		c, runs := running[name]
+		if !runs {
+			missing, w.calm = append(missing, name), now
+		} else if !w.inherited[c.ID] && now.Sub(w.firstSeen[c.ID]) < service.StableAfter {
+			young = name
+		}
+	}
+	switch {
+	case missing != nil && seen.runtimeErr != nil:
+		return wait{what: what, why: seen.runtimeErr.Error()}
+	case missing != nil:
+		return wait{what: what, why: "not running: " + strings.Join(missing, ", "), down: path.Dir(missing[0])}
+	case young != "":
+		return wait{what: what, why: young + " has only just started", down: path.Dir(young)}
+	}
+	return wait{}
+}
+
+func (w *workload) mayBeStopping(now time.Time, c cri.Container) bool {
+	return (c.ID == "" || w.inherited[c.ID]) && now.Sub(w.calm) < min(c.Grace, w.want.Timeout)+w.margin
+}
+
+// restarting is true while it is too early to say what became of an ordinary pod. One that runs on and
+// is not expected to restart costs no wait.
+func (w *workload) restarting(now time.Time, running map[string]cri.Container) (early bool) {
+	for _, before := range w.want.Expect.Containers {
+		c, runs := running[before.Name]
+		if !runs && w.firstMissed[before.Name].IsZero() {
+			w.firstMissed[before.Name] = now
+		}
+		// A busy kubelet may be minutes late with what it is known to do.
+		comesBack, foreseen := w.want.Expect.Foreseen[before.Name]
+		switch {
+		case !runs && comesBack:
+			early = early || now.Sub(w.firstMissed[before.Name]) < w.want.Timeout
+		case !runs:
+			early = early || now.Sub(w.firstMissed[before.Name]) < w.margin
+		case foreseen && c.ID == before.ID:
+			early = early || now.Sub(w.calm) < min(c.Grace, w.want.Timeout)+w.want.Timeout
+		case slices.Contains(w.want.Expect.Replaced, path.Dir(before.Name)):
+			early = early || w.mayBeStopping(now, c)
+		}
+	}
+	return early
+}

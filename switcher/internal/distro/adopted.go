@@ -1,0 +1,181 @@
+package distro
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/kubelet/sysconfig"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+)
+
+const (
+	// dropIn sorts after those of kubeadm, and after the override.conf of systemctl edit.
+	dropIn          = paths.AdminUnits + "/kubelet.service.d/zz-kubelet-switch.conf"
+	ownLoader       = "/etc/kubelet-switch/kubelet"
+	ownSelection    = "/etc/kubelet-switch/selection"
+	debianArguments = "/etc/default/kubelet"
+)
+
+// adopted is any node whose unit starts one real kubelet. A drop-in has the unit start our loader with the
+// same arguments, and that runs only stored builds. So the distribution's kubelet is only ever a candidate.
+type adopted struct {
+	// program is what the unit starts without our drop-in.
+	program launch.Program
+	tool    tool
+}
+
+func adopt(roots paths.Roots) adopted {
+	unit, _ := unitBeneath(roots) // Unit reports the error
+	program := launch.Identify(roots, cmp.Or(unit.Program().Text, loader), loader)
+	resolved, _ := roots.Resolve(program.Path)
+	start := head(roots, program.Path)
+	selects, _ := regexp.Match(sysconfig.Key+`\b`, start) // many a wrapper has a KUBELET_VERSION
+	switch {
+	case program.Kind == launch.Loader && (selects || !binaries.IsWrapper(start)):
+	case !strings.Contains(path.Base(resolved), "kubelet"), binaries.IsWrapper(start):
+		program.Kind = launch.Wrapper
+	case program.Kind == launch.Wrapper && strings.HasPrefix(string(start), "\x7fELF"):
+		program.Kind = launch.Kubelet // such as kubelet-v1.33.4
+	}
+	return adopted{program, toolOf(roots, program.Path)}
+}
+
+// withoutDropIn is the tree as the distribution and the operator have made it.
+type withoutDropIn struct{ paths.Roots }
+
+func (t withoutDropIn) List(dir string) ([]string, error) {
+	names, err := t.Roots.List(dir)
+	return slices.DeleteFunc(names, func(name string) bool { return path.Join(dir, name) == dropIn }), err
+}
+
+func extraArguments(roots paths.Roots) string {
+	if roots.Exists(debianArguments) {
+		return debianArguments
+	}
+	return sysconfigFile
+}
+
+func unitBeneath(roots paths.Roots) (launch.Unit, error) {
+	return launch.ReadUnit(withoutDropIn{roots}, loader, extraArguments(roots))
+}
+
+func (adopted) Unit(roots paths.Roots) (launch.Unit, error) {
+	unit, err := launch.ReadUnit(roots, loader, extraArguments(roots))
+	beneath, _ := unitBeneath(roots) // it has no file that the whole lacks
+	return unit.CopiedFrom(beneath), err
+}
+
+func (adopted) Loader() string { return ownLoader }
+
+func (l adopted) Path(version.Minor) string { return l.program.Path }
+
+func (adopted) SelectionFile() string { return ownSelection }
+
+func (l adopted) Selects(data []byte, _ Env) (version.Build, finding.Finding) {
+	selected, err := sysconfig.Selection(data, sysconfig.NoEnv)
+	if err == nil && selected.Pin == "" {
+		cause := fmt.Sprintf("%s is %s, and %s names no stored kubelet of that minor", sysconfig.Key, selected, sysconfig.PinKey)
+		return version.Build{}, fault(l, &sysconfig.Error{Cause: cause, Editable: true})
+	}
+	return selected, fault(l, err)
+}
+
+func (l adopted) Select(data []byte, b version.Build) ([]byte, finding.Finding) {
+	edited, err := sysconfig.Select(data, b)
+	return edited, fault(l, err)
+}
+
+func (l adopted) Command(task Task, m version.Minor) string {
+	minor := cmp.Or(m.String(), "1.X")
+	add := "kubelet-switch add " + minor
+	native := map[tool]map[Task]string{
+		apt:    {InstallKubelet: "apt install 'kubelet=" + minor + ".*'", ReinstallKubelet: "apt reinstall kubelet"},
+		dnf:    {InstallKubelet: "dnf install 'kubelet-" + minor + ".*'", ReinstallKubelet: "dnf reinstall kubelet"},
+		zypper: {InstallKubelet: "zypper install 'kubelet-" + minor + ".*'", ReinstallKubelet: "zypper install --force kubelet"},
+	}[l.tool][task]
+	switch {
+	case task != InstallKubelet && task != ReinstallKubelet:
+		return ""
+	case native == "" && l.tool == extension:
+		return add + ", or from a system extension: kubelet-switch add kubernetes-" + minor + ".raw"
+	case native == "":
+		return add
+	case task == InstallKubelet && l.program.Kind == launch.Kubelet:
+		return add + ", or " + native
+	}
+	return native
+}
+
+func (l adopted) Kubelets(roots paths.Roots) (binaries.Kubelets, error) {
+	if l.program.Kind == launch.Wrapper || !roots.Exists(l.program.Path) {
+		return nil, nil
+	}
+	k := binaries.Stat(roots, version.Minor{}, l.program.Path)
+	k.Source = binaries.FromSystem
+	return binaries.Kubelets{k}, nil
+}
+
+func (l adopted) Control(roots paths.Roots, program launch.Program) Control {
+	beneath, _ := unitBeneath(roots) // Unit reports the error
+	at := beneath.Program().Source
+	if program.Path == ownLoader && (program.Kind == launch.Loader || roots.Exists(dropIn)) {
+		return Control{Pins: true, Stale: l.stale(roots, beneath)}
+	}
+	c := Control{Own: true}
+	switch l.program.Kind {
+	case launch.Wrapper:
+		c.Refusal = l.foreign().At(at)
+	case launch.Missing:
+		c.Refusal = finding.NotInstalled.Error(launch.UnitName + " has no kubelet to start: " + l.program.Path + " is not there, or can't be run").
+			At(at).WithHint("install the distribution's kubelet and its unit, and then run: kubelet-switch install")
+	}
+	return c
+}
+
+func (l adopted) foreign() finding.Finding {
+	return finding.Sysconfig.Error(launch.UnitName + " starts " + l.program.Path + ", which is not a kubelet but a wrapper, or the tool of a container, so this unit can't be taken over").
+		WithHint("have ExecStart start the kubelet's own binary, and then run: kubelet-switch install")
+}
+
+// stale says that the arguments which we copied are no longer the unit's own.
+func (l adopted) stale(roots paths.Roots, beneath launch.Unit) finding.Finding {
+	unit, err := l.Unit(roots)
+	if err == nil && beneath.Program().Source.File == "" {
+		return finding.Config.Error("the distribution's " + launch.UnitName + " is gone, so systemd can start no kubelet").Plain().
+			WithHint("install the distribution's kubelet again")
+	}
+	if err != nil || unit.SameArguments(beneath) && l.program.Kind != launch.Wrapper {
+		return finding.Finding{}
+	}
+	return finding.Config.Warning("the unit's own ExecStart has changed, and the kubelet still gets the old arguments, from " + dropIn).Plain().
+		At(beneath.Program().Source).WithHint("to follow it, run: kubelet-switch install, and then kubelet-switch check")
+}
+
+func fault(l Names, err error) finding.Finding {
+	if err == nil {
+		return finding.Finding{}
+	}
+	f := Unreadable(l, err)
+	if e, ok := errors.AsType[*sysconfig.Error](err); ok {
+		f.Message, f.Line = e.Cause, e.Line
+		if e.Editable {
+			f.Hint = "select a kubelet: kubelet-switch use VERSION"
+		}
+	}
+	return f
+}
+
+// Such a node has no snapshots that we know of, no package that writes our selection, and no hook but its own.
+func (adopted) Hooks() []Hook                       { return nil }
+func (adopted) Overwriters(paths.Roots) Overwriters { return nil }
+func (adopted) BootedSnapshot() uint64              { return 0 }
+func (adopted) PendingSnapshot() *Pending           { return nil }

@@ -1,0 +1,147 @@
+package distro
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"kubelet-switch/packaging"
+	"kubelet-switch/switcher/internal/distro/units"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// What tells us of the distribution's updates.
+const (
+	aptHook      = "/etc/apt/apt.conf.d/90kubelet-switch"
+	watchService = "kubelet-switch-system.service"
+	watchPath    = "kubelet-switch-system.path"
+	watchTimer   = "kubelet-switch-system.timer"
+)
+
+// bootOrder keeps the boot unit from taking a kubelet that is yet to be upheld for one that is meant to be stopped.
+const bootOrder = paths.AdminUnits + "/" + units.Boot + ".d/upheld.conf"
+
+const dropInText = `# Written by kubelet-switch install: the unit's own ExecStart, with the loader as its program.
+# After a change to that line, run kubelet-switch install again. To give the unit back: kubelet-switch uninstall
+[Service]
+ExecStart=
+ExecStart=%s
+`
+
+// Places leaves /usr/bin to the packages, and all of /usr to the system's images.
+func (l adopted) Places(roots paths.Roots) []string {
+	usr, _ := roots.Resolve("/usr")
+	return slices.DeleteFunc(slices.Clone(paths.Programs), func(program string) bool {
+		resolved, _ := roots.Resolve(program)
+		return !roots.Exists(program) && (program == paths.Program || l.tool == extension && strings.HasPrefix(resolved, usr+"/"))
+	})
+}
+
+// Watchers has no path unit beneath apt, whose own hook can speak in apt's output.
+func (l adopted) Watchers() []string {
+	if l.tool == apt {
+		return []string{watchTimer}
+	}
+	return []string{watchTimer, watchPath}
+}
+
+func put(d edits.Disk, file string, data []byte) []Step {
+	if old, _ := d.Read(file); bytes.Equal(old, data) {
+		return nil
+	}
+	return []Step{{file, func() error { return d.Write(file, data, 0o644) }}}
+}
+
+func (l adopted) InstallLoader(_ context.Context, d edits.Disk, s Selection, _ binaries.Asker) (steps []Step, found []finding.Finding) {
+	line, refusal := l.execStart(d.Roots)
+	if refusal.ID != "" {
+		return nil, []finding.Finding{refusal}
+	}
+	if s.Own {
+		if s.Build.IsZero() {
+			return nil, []finding.Finding{cmp.Or(s.Unselected, finding.Binary.Error("the running kubelet does not tell its version").WithHint(binaries.BusyHint))}
+		}
+		selection, _ := l.Select(nil, s.Build) // an empty file takes any
+		steps = put(d, ownSelection, selection)
+	}
+	if target := path.Join("../..", s.Program); d.LinkTarget(ownLoader) != target { // relative, so that it holds in a tree
+		steps = append(steps, Step{ownLoader, func() error { return d.Link(target, ownLoader) }})
+	}
+	steps = append(steps, put(d, dropIn, fmt.Appendf(nil, dropInText, line))...)
+	for _, unit := range append(l.Watchers(), watchService) {
+		steps = append(steps, put(d, path.Join(paths.AdminUnits, unit), packaging.Adopted(unit, s.Program, l.program.Path))...)
+		if unit != watchService && !units.Enabled(d, unit) {
+			steps = append(steps, Step{units.Link(paths.AdminUnits, unit), func() error { return units.Enable(d, unit) }})
+		}
+	}
+	if l.tool == extension {
+		steps = append(steps, put(d, bootOrder, packaging.Adopted(path.Base(bootOrder), s.Program, l.program.Path))...)
+	}
+	if l.tool == apt {
+		steps = append(steps, put(d, aptHook, packaging.Adopted(path.Base(aptHook), s.Program, l.program.Path))...)
+	}
+	return steps, nil
+}
+
+// execStart is the line for the drop-in, or why there can be none.
+func (l adopted) execStart(roots paths.Roots) (string, finding.Finding) {
+	unit, err := unitBeneath(roots)
+	at := unit.Program().Source
+	line, copied := unit.StartedBy(ownLoader)
+	switch {
+	case err != nil:
+		return "", finding.Config.Error(err.Error())
+	case l.program.Kind == launch.Wrapper:
+		return "", l.foreign().At(at)
+	case at.File == "":
+		return "", finding.Config.Error("there is no " + launch.UnitName + " with an ExecStart to take over").WithHint("install the distribution's kubelet and its unit first, and unmask it")
+	case !copied:
+		return "", finding.Config.Error(launch.UnitName + " has several commands, or one whose program can't be told from its arguments").At(at).
+			WithHint("give it one ExecStart that begins with the kubelet's path, and make any other an ExecStartPre")
+	case path.Ext(at.File) == ".conf" && path.Base(at.File) > path.Base(dropIn):
+		return "", finding.Config.Error("this drop-in sets ExecStart, and would override ours").At(at).WithHint("give it a name that sorts before " + path.Base(dropIn))
+	}
+	return line, finding.Finding{}
+}
+
+func (l adopted) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found []finding.Finding) {
+	// A node that has lost its unit has no kubelet that could change.
+	unit, _ := unitBeneath(d.Roots)
+	if !s.Own && unit.Program().Source.File != "" && s.Usable {
+		if found := wouldChange(l, s); found != nil {
+			return nil, found
+		}
+	}
+	leaving := []string{dropIn, ownLoader, ownSelection, aptHook, bootOrder}
+	for _, unit := range []string{watchTimer, watchPath, watchService} {
+		leaving = append(leaving, units.Link(paths.AdminUnits, unit), path.Join(paths.AdminUnits, unit))
+	}
+	for _, file := range leaving {
+		if d.Has(file) {
+			steps = append(steps, Step{file, func() error { return d.Remove(file) }})
+		}
+	}
+	return steps, nil
+}
+
+// wouldChange refuses to give up a stored build for a kubelet of the distribution that is not the same.
+func wouldChange(l Names, s Selection) []finding.Finding {
+	next := s.Without
+	switch {
+	case s.Build.Pin == "" || next.Version == s.Build.Pin:
+		return nil
+	case next.Version == "":
+		return []finding.Finding{finding.Binary.Error(fmt.Sprintf("kubelet %s is selected from the store, and without our loader the unit would have no kubelet that runs", s.Build)).
+			WithHint("first have the distribution install a kubelet as " + l.Path(s.Build.Minor) + ", and use it")}
+	}
+	return []finding.Finding{finding.Binary.Error(fmt.Sprintf("kubelet %s is selected, and without our loader the unit would start %s, which is %s, unchecked", s.Build, next.Path, next.Version)).
+		WithHint(fmt.Sprintf("first run: kubelet-switch use %s; or have the distribution install %s", strings.TrimPrefix(next.Version, "v"), s.Build))}
+}

@@ -1,0 +1,74 @@
+package distro
+
+import (
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/kubelet/sysconfig"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+)
+
+const fillupTemplates = "/usr/share/fillup-templates"
+
+// Overwriter is an installed package whose script writes the selection.
+type Overwriter struct {
+	Installed int64         `json:"installed"`
+	Selects   version.Minor `json:"selects"`
+}
+
+// Overwriters are such packages, by name.
+type Overwriters map[string]Overwriter
+
+// Wrote reports whether a package that has come since earlier accounts for a selection. A script that
+// is cut short may leave none.
+func (all Overwriters) Wrote(selected version.Minor, earlier Overwriters) bool {
+	for name, o := range all {
+		if o != earlier[name] && (o.Selects == selected || selected.IsZero()) {
+			return true
+		}
+	}
+	return false
+}
+
+// Overwriters knows such a package by its fillup template, which names a minor. CRI-O's names none.
+func (openSUSE) Overwriters(roots paths.Roots) Overwriters {
+	found := Overwriters{}
+	names, _ := roots.List(fillupTemplates)
+	for _, name := range names {
+		if !strings.HasPrefix(name, "sysconfig.kubelet") {
+			continue
+		}
+		file := path.Join(fillupTemplates, name)
+		data, _ := roots.Read(file)
+		selects, _ := sysconfig.Selected(data, sysconfig.NoEnv)
+		if selects.IsZero() {
+			selects, _ = version.FromName(strings.Replace(name, "sysconfig.kubelet-kubernetes", "kubelet", 1))
+		}
+		info, err := roots.Stat(file)
+		if err == nil && !selects.IsZero() {
+			found[name] = Overwriter{binaries.IDOf(info).Ctime, selects}
+		}
+	}
+	return found
+}
+
+// Installing reports whether rpm is at work. It outlives a zypper that is killed.
+func Installing(roots paths.Roots) bool {
+	return writeLocked(roots, "/usr/lib/sysimage/rpm/.rpm.lock") || writeLocked(roots, "/var/lib/rpm/.rpm.lock")
+}
+
+func writeLocked(roots paths.Roots, file string) bool {
+	resolved, _ := roots.Resolve(file)
+	f, err := os.Open(resolved)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	lock := unix.Flock_t{Type: unix.F_RDLCK}
+	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+}

@@ -1,0 +1,98 @@
+// Package policy decides what follows a package transaction, from the disk before and after it.
+// No minor changes unattended, unless the operator chose follow or the selected kubelet is gone.
+package policy
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Policy is the value of KUBELET_SWITCH_ON_UPDATE.
+type Policy string
+
+const (
+	Off    Policy = "off"
+	Notify Policy = "notify"
+	Follow Policy = "follow"
+)
+
+// Disk is all that a package can change about the kubelet. A package manager's own list omits implicit removals.
+type Disk struct {
+	Kubelets map[version.Minor]binaries.FileID `json:"kubelets"`
+	Selected version.Minor                     `json:"selected"`
+	Loader   binaries.FileID                   `json:"loader"`
+	// Enabled means that the unit starts at boot.
+	Enabled bool `json:"enabled"`
+}
+
+func (d Disk) Equal(o Disk) bool {
+	return maps.Equal(d.Kubelets, o.Kubelets) && d.Selected == o.Selected && d.Loader == o.Loader && d.Enabled == o.Enabled
+}
+
+// Minors lists the kubelets in version order.
+func (d Disk) Minors() []version.Minor {
+	return slices.SortedFunc(maps.Keys(d.Kubelets), version.Minor.Compare)
+}
+
+// Has reports whether a kubelet is installed.
+func (d Disk) Has(m version.Minor) bool {
+	_, ok := d.Kubelets[m]
+	return ok
+}
+
+// Reaction is what to do, in this order.
+type Reaction struct {
+	// Enable the unit again: the package that owned the loader disabled it as it left.
+	Enable bool
+	// PutBack the selection that a package script overwrote.
+	PutBack version.Minor
+	// Gone means that the selected kubelet was removed. The first of its Replacements that passes is taken.
+	Gone         bool
+	Replacements []version.Minor
+	// Follow the newest kubelet that is allowed, or a patch update of the running one.
+	Follow bool
+}
+
+// React compares the disk before and after a transaction.
+func React(p Policy, before, after Disk) Reaction {
+	if p == Off || before.Equal(after) {
+		return Reaction{}
+	}
+	r := Reaction{
+		Enable: before.Enabled && !after.Enabled && before.Loader != after.Loader && after.Loader != binaries.FileID{},
+		Follow: p == Follow,
+	}
+	switch {
+	case before.Selected.IsZero():
+	case after.Has(before.Selected) && after.Selected != before.Selected:
+		r.PutBack = before.Selected
+	case !after.Has(before.Selected) && (before.Has(before.Selected) || !after.Has(after.Selected)):
+		r.Gone, r.Replacements = true, Nearest(before.Selected, after.Minors())
+	}
+	return r
+}
+
+// Nearest orders the other kubelets by their distance from one. Of two as near the newer comes first:
+// a kubelet reads an older one's checkpoints, but not always a newer one's.
+func Nearest(to version.Minor, installed []version.Minor) []version.Minor {
+	distance := func(m version.Minor) int { return max(m.Minor-to.Minor, to.Minor-m.Minor) }
+	others := slices.DeleteFunc(slices.Clone(installed), func(m version.Minor) bool { return m == to })
+	slices.SortFunc(others, func(a, b version.Minor) int { return cmp.Or(distance(a)-distance(b), b.Compare(a)) })
+	return others
+}
+
+// Transaction is the node as a package transaction found it.
+type Transaction struct {
+	Policy Policy
+	Before Disk
+	// Active means that the kubelet's unit was started.
+	Active bool
+	// LastSwitch tells a switch of ours in mid-transaction from a package script's edit.
+	LastSwitch string
+	// Overwritten is what a package had selected when the transaction ended, before that was taken back.
+	Overwritten version.Minor `json:",omitzero"`
+}

@@ -1,0 +1,70 @@
+package binaries
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+
+	"kubelet-switch/switcher/internal/sys/atomicfile"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+const cacheFormat = 1
+
+// cache holds only good answers: a failure may be a passing one.
+type cache struct {
+	Format int `json:"format"`
+	// Kubelets has a package under its minor, and any other under its path.
+	Kubelets map[string]cached `json:"kubelets"`
+}
+
+type cached struct {
+	FileID
+	Version string `json:"version"`
+}
+
+func (k Kubelet) cacheKey() string {
+	if k.Source == FromPackage {
+		return k.Minor.String()
+	}
+	return k.Path
+}
+
+func readCache(roots paths.Roots) map[string]cached {
+	var c cache
+	if data, err := roots.Read(paths.Cache); err != nil || json.Unmarshal(data, &c) != nil || c.Format != cacheFormat {
+		return nil
+	}
+	return c.Kubelets
+}
+
+// Recall fills in the versions of the binaries that have not changed since Remember.
+func (ks Kubelets) Recall(roots paths.Roots) {
+	known := readCache(roots)
+	for i, k := range ks {
+		if c, ok := known[k.cacheKey()]; ok && k.Problem == "" && c.FileID == k.ID {
+			k.accept(c.Version, nil)
+			if k.Problem == "" {
+				ks[i] = k
+			}
+		}
+	}
+}
+
+// Remember stores the versions, if it can: without the cache only time is lost.
+func (ks Kubelets) Remember(roots paths.Roots) {
+	c := cache{cacheFormat, map[string]cached{}}
+	for _, k := range ks {
+		if k.Version != "" && k.Problem+k.Unasked == "" {
+			c.Kubelets[k.cacheKey()] = cached{k.ID, k.Version}
+		}
+	}
+	if maps.Equal(c.Kubelets, readCache(roots)) {
+		return
+	}
+	data, err := json.Marshal(c)
+	if path, resolveErr := roots.Resolve(paths.Cache); err == nil && resolveErr == nil {
+		_ = os.Remove(path) // so that a damaged cache passes no odd mode or owner on
+		_ = atomicfile.Write(path, data, 0o644)
+	}
+}

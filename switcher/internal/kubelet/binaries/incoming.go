@@ -1,0 +1,146 @@
+package binaries
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/kubelet/headroom"
+	"kubelet-switch/switcher/internal/sys/atomicfile"
+
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Incoming is a kubelet on its way into the store. Nothing can run it before Seal.
+type Incoming struct {
+	*os.File
+	dir  *os.File
+	room *headroom.Room
+}
+
+// Fits is nil if so many more bytes may be written, without crossing an eviction threshold of the live kubelet.
+func (in *Incoming) Fits(size int64) error { return in.room.Fits(in.dir.Name(), size) }
+
+// Begin needs no lock. The caller ends with Discard.
+func (s Store) Begin() (*Incoming, error) {
+	folder, err := s.folder()
+	if err != nil {
+		return nil, err
+	}
+	s.Sweep()
+	if err := s.Room.Fits(folder, 0); err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp(folder, scratch)
+	if err != nil {
+		return nil, DiskFailure(err)
+	}
+	in := &Incoming{room: s.Room}
+	if in.dir, err = occupy(dir); err != nil {
+		return nil, err
+	}
+	if err := in.create(); err != nil {
+		in.Discard()
+		return nil, DiskFailure(err)
+	}
+	return in, nil
+}
+
+func (in *Incoming) create() (err error) {
+	in.File, err = os.OpenFile(filepath.Join(in.dir.Name(), program), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	return err
+}
+
+// Again begins with an empty file, and hands over the one so far, which lasts until it is closed.
+func (in *Incoming) Again() (*os.File, error) {
+	first := in.File
+	if err := errors.Join(os.Remove(first.Name()), in.create()); err != nil {
+		first.Close()
+		return nil, err
+	}
+	return first, nil
+}
+
+// Discard removes whatever was not committed.
+func (in *Incoming) Discard() {
+	in.Close()
+	_ = os.RemoveAll(in.dir.Name()) // a sweep tries again
+	in.dir.Close()
+}
+
+// Seal makes it a program, durably.
+func (in *Incoming) Seal() error {
+	// Under SELinux, systemd starts nothing that is labelled as data. Elsewhere the label is refused or idle.
+	_ = unix.Fsetxattr(int(in.Fd()), "security.selinux", []byte("system_u:object_r:bin_t:s0"), 0)
+	return errors.Join(in.Chmod(0o755), in.Sync(), in.Close())
+}
+
+// Commit gives a sealed kubelet its place, which another of that version may hold. The caller holds the lock.
+func (in *Incoming) Commit(pin string) error {
+	if pin == "" || version.Pinned(pin).Pin != pin {
+		return fmt.Errorf("%q is not a full version such as v1.34.3", pin)
+	}
+	dir := filepath.Join(filepath.Dir(in.dir.Name()), pin)
+	if _, err := os.Stat(dir); err == nil {
+		return atomicfile.Commit(in.Name(), filepath.Join(dir, program))
+	}
+	if err := errors.Join(in.dir.Chmod(0o755), in.dir.Sync()); err != nil {
+		return err
+	}
+	return atomicfile.Commit(in.dir.Name(), dir)
+}
+
+// Keep copies a kubelet with its time, by which the copy is later known for its twin. Where the file system
+// can, the two share their blocks. The caller holds the lock.
+func (s Store) Keep(k Kubelet) error {
+	from, err := os.Open(k.Resolved)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	in, err := s.Begin()
+	if err != nil {
+		return err
+	}
+	defer in.Discard()
+	if err := in.copy(from, k.ID.Size); err != nil {
+		return DiskFailure(err)
+	}
+	info, err := from.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Size() != k.ID.Size || !info.ModTime().Equal(k.Modified) {
+		return fmt.Errorf("%s was replaced after it was checked", k.Path)
+	}
+	mark := filepath.Join(in.dir.Name(), keptMark)
+	if err := errors.Join(os.Chtimes(in.Name(), time.Time{}, k.Modified), os.WriteFile(mark, nil, 0o644), in.Seal()); err != nil {
+		return DiskFailure(err)
+	}
+	return in.Commit(k.Version)
+}
+
+func (in *Incoming) copy(from *os.File, size int64) error {
+	if unix.IoctlFileClone(int(in.Fd()), int(from.Fd())) == nil { // which takes no space
+		return nil
+	}
+	if err := in.Fits(size); err != nil {
+		return err
+	}
+	_, err := io.Copy(in.File, from)
+	return err
+}
+
+// DiskFailure words a full disk for an operator, who knows no scratch file.
+func DiskFailure(err error) error {
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		return fmt.Errorf("the disk of %s is full: %w", paths.Store, unix.ENOSPC)
+	}
+	return err
+}

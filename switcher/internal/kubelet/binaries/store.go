@@ -1,0 +1,134 @@
+// Package store holds kubelets side by side, each under its full version. One comes and goes by a single
+// rename, so the store never holds half of one.
+package binaries
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/kubelet/headroom"
+	"kubelet-switch/switcher/internal/sys/atomicfile"
+
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+)
+
+const (
+	program = "kubelet"
+	// keptMark lies beside a copy that nobody asked for, and that goes when it is no longer needed.
+	keptMark = "kept"
+	// scratch begins the name of a folder that is on its way in or out.
+	scratch = ".scratch-"
+)
+
+// Store is that of one node.
+type Store struct {
+	Roots paths.Roots
+	Room  *headroom.Room
+}
+
+// StorePath is where a full version lies on the node.
+func StorePath(pin string) string { return path.Join(paths.Store, pin, program) }
+
+// List runs none of them. One who may not look into the store sees none.
+func (s Store) List() (Kubelets, error) {
+	names, err := s.Roots.List(paths.Store)
+	if errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENOTDIR) {
+		return nil, nil
+	}
+	var kubelets Kubelets
+	for _, name := range names {
+		if b := version.Pinned(name); b.Pin == name && s.Roots.Exists(StorePath(name)) {
+			k := Stat(s.Roots, b.Minor, StorePath(name))
+			k.Pin, k.Source, k.Kept = name, FromStore, s.Roots.Exists(path.Join(paths.Store, name, keptMark))
+			kubelets = append(kubelets, k)
+		}
+	}
+	return kubelets, err
+}
+
+// Claim makes a kept copy one that was asked for.
+func (s Store) Claim(pin string) error {
+	mark, err := s.Roots.Entry(path.Join(paths.Store, pin, keptMark))
+	if err != nil {
+		return err
+	}
+	return atomicfile.Remove(mark)
+}
+
+func (s Store) Remove(pin string) error {
+	dir, err := s.Roots.Entry(path.Join(paths.Store, pin))
+	if err != nil {
+		return err
+	}
+	gone := filepath.Join(filepath.Dir(dir), scratch+pin)
+	if err := errors.Join(os.RemoveAll(gone), atomicfile.Commit(dir, gone)); err != nil {
+		return err
+	}
+	return os.RemoveAll(gone)
+}
+
+// Sweep removes what a process that was killed has left. An empty folder may be one that has only just been made.
+func (s Store) Sweep() {
+	names, _ := s.Roots.List(paths.Store)
+	for _, name := range names {
+		dir, err := s.Roots.Entry(path.Join(paths.Store, name))
+		if err != nil || !strings.HasPrefix(name, scratch) || !s.Roots.Exists(StorePath(name)) {
+			continue
+		}
+		if held, err := occupy(dir); err == nil {
+			_ = os.RemoveAll(dir) // the next sweep tries again
+			held.Close()
+		}
+	}
+}
+
+// occupy holds a folder until it is closed, or this process ends. It fails if another does.
+func occupy(dir string) (*os.File, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// folder makes the store where programs can run, and returns it.
+func (s Store) folder() (string, error) {
+	if s.Roots.NoExec(paths.Store) {
+		if err := s.moveToOpt(); err != nil {
+			return "", fmt.Errorf("%s is mounted noexec, so no kubelet could run from it: make it a link to a folder where programs may run (%w)", paths.Store, err)
+		}
+	}
+	dir, err := s.Roots.Resolve(paths.Store)
+	if err != nil {
+		return "", err
+	}
+	return dir, atomicfile.MakeDir(dir)
+}
+
+func (s Store) moveToOpt() error {
+	if !s.Roots.TakesPrograms(paths.OtherStore) {
+		return errors.New(paths.OtherStore + " is no such folder")
+	}
+	link, err := s.Roots.Entry(paths.Store)
+	if err != nil {
+		return err
+	}
+	if s.Roots.Link(paths.Store) != "" {
+		return errors.New("it leads to " + s.Roots.Link(paths.Store))
+	}
+	if err := atomicfile.Remove(link); err != nil { // only an empty one goes
+		return err
+	}
+	return atomicfile.Symlink(paths.OtherStore, link)
+}

@@ -1,0 +1,66 @@
+package headroom
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Amount is what is free of a resource, and how much there is of it in all.
+type Amount struct{ Free, Capacity int64 }
+
+// Filesystem is the bytes and the inodes of one.
+type Filesystem struct{ Bytes, Inodes Amount }
+
+// Meter measures a machine.
+type Meter interface {
+	// Memory is the eviction signal memory.available, as a kubelet of this minor works it out.
+	Memory(version.Minor) (Amount, error)
+	// Filesystem is the one on which a folder is, or would be made.
+	Filesystem(dir string) (Filesystem, error)
+}
+
+// Host measures the machine that this process runs on.
+type Host struct{}
+
+func (Host) Memory(kubelet version.Minor) (Amount, error) {
+	meminfo, err := os.ReadFile("/proc/meminfo")
+	return availableMemory(string(meminfo), kubelet), err
+}
+
+// On cgroup v2, older kubelets count the kernel's own memory as used. Source: runc 1.1.9.
+var ignoresKernelMemorySince = version.V1(29)
+
+// availableMemory is the capacity less the working set, in which page cache counts unless it is inactive. It is never
+// more than the kernel could really give.
+func availableMemory(meminfo string, kubelet version.Minor) Amount {
+	field := map[string]int64{}
+	for line := range strings.Lines(meminfo) {
+		name, value, _ := strings.Cut(line, ":")
+		kilobytes, _ := strconv.ParseInt(strings.TrimSpace(strings.TrimSuffix(value, " kB\n")), 10, 64)
+		field[name] = kilobytes << 10
+	}
+	unused := field["MemTotal"] - field["AnonPages"] - field["Cached"] - field["Buffers"] - field["SwapCached"]
+	if kubelet.IsZero() || kubelet.Before(ignoresKernelMemorySince) {
+		unused = field["MemFree"]
+	}
+	return Amount{min(unused+field["Inactive(file)"], field["MemAvailable"]), field["MemTotal"]}
+}
+
+func (h Host) Filesystem(dir string) (Filesystem, error) {
+	var fs unix.Statfs_t
+	err := unix.Statfs(dir, &fs)
+	if errors.Is(err, unix.ENOENT) && dir != filepath.Dir(dir) {
+		return h.Filesystem(filepath.Dir(dir))
+	}
+	if err != nil {
+		return Filesystem{}, &os.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	return Filesystem{Amount{int64(fs.Bavail) * fs.Frsize, int64(fs.Blocks) * fs.Frsize}, Amount{int64(fs.Ffree), int64(fs.Files)}}, nil
+}

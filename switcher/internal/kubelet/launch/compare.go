@@ -1,0 +1,144 @@
+package launch
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/sys/secret"
+)
+
+// Difference is a setting that is not as it was. From or To is nil where it is not set.
+type Difference struct {
+	// Setting is a field such as evictionHard.memory.available, a flag such as --max-pods, or a variable.
+	Setting string  `json:"setting"`
+	From    *string `json:"from"`
+	To      *string `json:"to"`
+	// Source is where it stands now, or the file in which it stood.
+	finding.Source
+}
+
+// IsFlag reports whether the setting is among the kubelet's arguments.
+func (d Difference) IsFlag() bool { return strings.HasPrefix(d.Setting, "--") }
+
+// HideDifferences returns a copy without credentials.
+func HideDifferences(all []Difference, hide func(string) string) []Difference {
+	all = slices.Clone(all)
+	for i := range all {
+		d := &all[i]
+		d.Setting = hide(d.Setting)
+		for _, side := range []**string{&d.From, &d.To} {
+			if *side != nil {
+				*side = new(hide(**side))
+			}
+		}
+	}
+	return all
+}
+
+// key tells settings apart. A flag or a variable is the same one in whichever file it stands.
+type key struct{ file, name string }
+
+func (k key) isFlag() bool { return strings.HasPrefix(k.name, "--") }
+
+type value struct {
+	text   string
+	secret bool
+	finding.Source
+}
+
+func (v value) shown() *string {
+	if v.secret {
+		return new(secret.Hidden)
+	}
+	return new(v.text)
+}
+
+// Compare lists what differs between two launches of one unit: first what is gone, then what has
+// changed, then what is new. The variables in skip are left out.
+func Compare(unit Unit, then, now Launch, skip ...string) []Difference {
+	before, after := then.values(unit, skip), now.values(unit, skip)
+	var gone, changed, added []Difference
+	for _, c := range now.Configs {
+		if len(c.Fields()) == 0 { // each of its settings would seem to be gone
+			maps.DeleteFunc(before, func(k key, _ value) bool { return k.file == c.Path })
+			changed = append(changed, Difference{Setting: "the whole file", From: new("readable"), To: new("empty, or not YAML"), Source: finding.Source{File: c.Path}})
+		}
+	}
+	for k, was := range before {
+		is, stays := after[k]
+		if !stays {
+			gone = append(gone, Difference{Setting: k.name, From: was.shown(), Source: finding.Source{File: was.File}})
+		} else if is.text != was.text {
+			changed = append(changed, Difference{k.name, was.shown(), is.shown(), is.Source})
+		}
+	}
+	for k, is := range after {
+		if _, was := before[k]; !was {
+			added = append(added, Difference{Setting: k.name, To: is.shown(), Source: is.Source})
+		}
+	}
+	for _, group := range [][]Difference{gone, changed, added} {
+		slices.SortFunc(group, func(a, b Difference) int {
+			return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Setting, b.Setting))
+		})
+	}
+	return slices.Concat(gone, changed, added)
+}
+
+func (l Launch) values(unit Unit, skip []string) map[key]value {
+	all := map[key]value{}
+	for _, f := range l.Flags() {
+		k := key{name: "--" + strings.TrimPrefix(f.Name, "-")}
+		text := cmp.Or(f.Value, map[bool]string{true: `""`, false: "true"}[f.HasValue])
+		all[k] = value{strings.TrimPrefix(all[k].text+", "+text, ", "), secret.IsName(k.name), f.Source}
+	}
+	for _, c := range l.Configs {
+		if c.root != nil {
+			addLeaves(all, Field{Value: c.root, Source: finding.Source{File: c.Path}})
+		}
+	}
+	// A variable that gives arguments shows in those.
+	arguments := regexp.MustCompile(`\w+`).FindAllString(strings.Join(Texts(unit.command().Words), " "), -1)
+	for name, v := range l.env {
+		if !slices.Contains(arguments, name) && !slices.Contains(skip, name) {
+			all[key{name: name}] = value{v.Text, true, v.Source}
+		}
+	}
+	return all
+}
+
+func addLeaves(all map[key]value, parent Field) {
+	for _, f := range parent.Entries() {
+		name := strings.TrimPrefix(f.Path, ".")
+		if f.Value.Kind == yaml.MappingNode {
+			addLeaves(all, f)
+		} else {
+			all[key{f.Source.File, name}] = value{flow(f.Value), secret.IsName(name), f.Source}
+		}
+	}
+}
+
+// flow writes a value on one line, the same however its file quotes and orders it.
+func flow(node *yaml.Node) string {
+	var items []string
+	switch node.Kind {
+	case yaml.SequenceNode:
+		for _, item := range node.Content {
+			items = append(items, flow(item))
+		}
+		return "[" + strings.Join(items, ", ") + "]"
+	case yaml.MappingNode:
+		for pair := range slices.Chunk(node.Content, 2) {
+			items = append(items, pair[0].Value+": "+flow(pair[1]))
+		}
+		slices.Sort(items)
+		return "{" + strings.Join(items, ", ") + "}"
+	}
+	return cmp.Or(node.Value, `""`)
+}

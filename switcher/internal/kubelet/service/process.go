@@ -1,0 +1,150 @@
+package service
+
+import (
+	"bytes"
+	"io/fs"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Process is a running kubelet.
+type Process struct {
+	PID   int
+	Minor version.Minor
+	// Replaced means that its binary is no longer installed, and Stored that it was started from the store.
+	Replaced, Stored bool
+	// Pin is the stored build that it is, or whose original it is.
+	Pin string
+	// Exe leads to its binary, even to one that was replaced.
+	Exe string
+	// Stable means that it had been up for StableAfter when it was found.
+	Stable bool
+	// Started is by the wall clock, and Args are those that it got.
+	Started time.Time
+	Args    []string
+	ticks   int64 // its start, in hundredths of a second since boot
+}
+
+// Build is what would start the same binary again, as far as any does.
+func (p Process) Build() version.Build {
+	if p.Stored || p.Replaced {
+		return version.Build{Minor: p.Minor, Pin: p.Pin}
+	}
+	return version.Build{Minor: p.Minor}
+}
+
+// Is reports whether it runs the binary of a build.
+func (p Process) Is(b version.Build) bool {
+	if b.Pin != "" {
+		return p.Pin == b.Pin
+	}
+	return p.Minor == b.Minor && !p.Replaced && !p.Stored
+}
+
+// Age is immune to a change of the clock.
+func (p Process) Age() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only for an unknown clock
+	return time.Duration(now.Nano()) - time.Duration(p.ticks)*10*time.Millisecond
+}
+
+// Alive is false too if another process has taken the PID.
+func (p Process) Alive() bool {
+	ticks, ok := startTicks(p.PID)
+	return ok && ticks == p.ticks
+}
+
+func proc(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+func startTicks(pid int) (int64, bool) {
+	const startField = 19 // counted from the state, which follows the name
+	stat, _ := os.ReadFile(proc(pid, "stat"))
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= startField || fields[0] == "Z" {
+		return 0, false
+	}
+	ticks, err := strconv.ParseInt(fields[startField], 10, 64)
+	return ticks, err == nil
+}
+
+// findKubelet returns the oldest kubelet in the unit: a younger one is its fork, not yet another program.
+// Beneath the shell loader it is not the main process, and with kubeletCgroups it has left the cgroup.
+func findKubelet(cgroup string, mainPID int, kubelets binaries.Kubelets) Process {
+	lists := []string{proc(mainPID, "task/"+strconv.Itoa(mainPID)+"/children")}
+	for _, hierarchy := range []string{"", "/unified", "/systemd"} {
+		if cgroup != "" {
+			lists = append(lists, paths.Cgroups+hierarchy+cgroup+"/cgroup.procs")
+		}
+	}
+	pids := []string{strconv.Itoa(mainPID)}
+	for _, list := range lists {
+		data, _ := os.ReadFile(list)
+		pids = append(pids, strings.Fields(string(data))...)
+	}
+	var oldest Process
+	for _, text := range pids {
+		pid, _ := strconv.Atoi(text)
+		if p, ok := identify(pid, kubelets); ok && (oldest.PID == 0 || p.ticks < oldest.ticks) {
+			oldest = p
+		}
+	}
+	return oldest
+}
+
+func identify(pid int, kubelets binaries.Kubelets) (Process, bool) {
+	ticks, alive := startTicks(pid)
+	if !alive {
+		return Process{}, false
+	}
+	p := Process{PID: pid, ticks: ticks}
+	p.Stable = p.Age() >= StableAfter
+	cmdline, _ := os.ReadFile(proc(pid, "cmdline"))
+	argv := strings.Split(strings.TrimSuffix(string(cmdline), "\x00"), "\x00")
+	p.Started, p.Args = time.Now().Add(-p.Age()), argv[1:]
+	p.Exe = proc(pid, "exe")
+	exe, _ := os.Stat(p.Exe) // without root it can't be seen, and the name must do
+	return p.Identified(argv[0], exe, kubelets)
+}
+
+// Identified tells which of the kubelets a process is, by the name that it was started as and its file.
+// One that the system has replaced may have no minor, since only it knows its version.
+func (p Process) Identified(name string, exe fs.FileInfo, kubelets binaries.Kubelets) (Process, bool) {
+	var file binaries.Kubelet
+	named, isKubelet := version.FromName(path.Base(name))
+	if stored := version.Pinned(path.Base(path.Dir(name))); name == binaries.StorePath(stored.Pin) {
+		named, isKubelet = stored.Minor, true
+	}
+	for _, k := range kubelets {
+		isNamed := k.Path == name || k.Source != binaries.FromStore && path.Base(k.Path) == name
+		isKubelet = isKubelet || isNamed
+		// Two names may be links to one file; the one it was started by counts.
+		if exe == nil && isNamed || exe != nil && k.ID.SameFile(binaries.IDOf(exe)) && (file.Path == "" || isNamed) {
+			file = k
+		}
+	}
+	p.Minor, p.Pin, p.Stored = file.Minor, file.Pin, file.Pin != ""
+	if file.Path == "" && !isKubelet {
+		return p, false
+	}
+	if file.Path == "" {
+		p.Minor, p.Replaced = named, exe != nil
+	}
+	if p.Replaced {
+		file.ID, file.Modified = binaries.IDOf(exe), exe.ModTime()
+	}
+	for _, k := range kubelets {
+		if p.Pin == "" && k.Source == binaries.FromStore && k.Twin(file) && (p.Minor.IsZero() || p.Minor == k.Minor) {
+			p.Minor, p.Pin = k.Minor, k.Pin
+		}
+	}
+	return p, true
+}

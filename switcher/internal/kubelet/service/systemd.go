@@ -1,0 +1,226 @@
+// Package service drives kubelet.service over D-Bus, and tells which binary it really runs.
+// It trusts no job result: systemd reports success for a unit whose program is missing.
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+const (
+	callLimit = 25 * time.Second
+	// jobLimit is above systemd's 90 s for a stop, after which it kills.
+	jobLimit = 2 * time.Minute
+	// Poll is how often anything local is looked at while waiting.
+	Poll = 100 * time.Millisecond
+)
+
+// ErrShuttingDown means that systemd starts nothing more in this boot.
+var ErrShuttingDown = errors.New("the system is shutting down")
+
+// Systemd is a connection to the service manager. Calls take no context: an undo needs them after Ctrl-C.
+type Systemd struct{ conn *systemd.Conn }
+
+// Booted reports whether systemd is this system's init.
+func Booted() bool {
+	_, err := os.Stat(paths.RuntimeUnits)
+	return err == nil
+}
+
+func Connect() (*Systemd, error) {
+	if !Booted() {
+		return nil, errors.New("systemd is not running here")
+	}
+	conn, err := systemd.NewWithContext(context.Background())
+	if err != nil {
+		return nil, fmt.Errorf("connecting to systemd: %w", err)
+	}
+	return &Systemd{conn}, nil
+}
+
+func (s *Systemd) Close() { s.conn.Close() }
+
+// Present is nil here, and an error for Absent.
+func (*Systemd) Present() error { return nil }
+
+// call limits a call's time, and repeats it while systemd re-executes, as it does when it is updated.
+func (s *Systemd) call(do func(ctx context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), callLimit)
+	defer cancel()
+	for {
+		err := do(ctx)
+		e, _ := errors.AsType[dbus.Error](err)
+		away := e.Name == "org.freedesktop.DBus.Error.NoReply" || e.Name == "org.freedesktop.DBus.Error.ServiceUnknown"
+		if err == nil || ctx.Err() != nil || !away && s.conn.Connected() {
+			return err
+		}
+		time.Sleep(Poll)
+		if !s.conn.Connected() {
+			if again, err := Connect(); err == nil {
+				s.conn = again.conn
+			}
+		}
+	}
+}
+
+// properties reads a unit's properties one by one, which costs systemd far less than all at once.
+type properties struct {
+	systemd *Systemd
+	unit    string
+	err     error
+}
+
+func property[T any](p *properties, service bool, name string) (value T) {
+	if p.err != nil {
+		return value
+	}
+	if err := p.systemd.call(func(ctx context.Context) error {
+		get := p.systemd.conn.GetUnitPropertyContext
+		if service {
+			get = p.systemd.conn.GetServicePropertyContext
+		}
+		got, err := get(ctx, p.unit, name)
+		if err != nil {
+			return err
+		}
+		return got.Value.Store(&value)
+	}); err != nil {
+		p.err = fmt.Errorf("asking systemd for %s of %s: %w", name, p.unit, err)
+	}
+	return value
+}
+
+func (p *properties) hasJob() bool {
+	return property[struct {
+		ID   uint32
+		Path dbus.ObjectPath
+	}](p, false, "Job").ID != 0
+}
+
+// Definition returns the kubelet's unit as systemd has loaded it, and the variables it gives every unit.
+func (s *Systemd) Definition() (launch.Unit, error) {
+	type command struct {
+		Path                                     string
+		Argv                                     []string
+		IgnoreFailure                            bool
+		Start, StartMonotonic, End, EndMonotonic uint64
+		PID                                      uint32
+		Code, Status                             int32
+	}
+	p := &properties{systemd: s, unit: launch.UnitName}
+	var u launch.Unit
+	for _, c := range property[[]command](p, true, "ExecStart") {
+		words := []launch.Arg{{Text: c.Path}}
+		for _, word := range c.Argv[min(1, len(c.Argv)):] {
+			words = append(words, launch.Arg{Text: word})
+		}
+		u.Commands = append(u.Commands, launch.Command{Words: words})
+	}
+	env, err := s.defaultEnvironment()
+	if err != nil {
+		return u, fmt.Errorf("asking systemd for its environment: %w", err)
+	}
+	for _, assignment := range append(env, property[[]string](p, true, "Environment")...) {
+		u.Environment = append(u.Environment, launch.Arg{Text: assignment})
+	}
+	u.EnvFiles = property[[]launch.EnvFile](p, true, "EnvironmentFiles")
+	u.Unset = property[[]string](p, true, "UnsetEnvironment")
+	u.Type.Text = property[string](p, true, "Type")
+	u.Restart.Text = property[string](p, true, "Restart")
+	u.Dir.Text = property[string](p, true, "WorkingDirectory")
+	if dir, optional := strings.CutPrefix(u.Dir.Text, "!"); optional { // how D-Bus spells the file's "-"
+		u.Dir.Text = "-" + dir
+	}
+	return u, p.err
+}
+
+func (s *Systemd) defaultEnvironment() (env []string, err error) {
+	var text string
+	err = s.call(func(context.Context) (err error) {
+		text, err = s.conn.GetManagerProperty("Environment")
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	// The library gives it only as text, and can't read all of its own escapes back. That must not stop a repair.
+	if v, parseErr := dbus.ParseVariant(text, dbus.SignatureOf(env)); parseErr == nil {
+		err = v.Store(&env)
+	}
+	return env, err
+}
+
+// ShuttingDown reports whether the system is on its way down.
+func (s *Systemd) ShuttingDown() bool {
+	state, err := s.conn.GetManagerProperty("SystemState")
+	return err == nil && state == `"stopping"`
+}
+
+// Restart returns when systemd has done what it will. That says nothing of the kubelet's health.
+func (s *Systemd) Restart() error {
+	// A unit past its start limit refuses to start. One that has not failed makes this an error.
+	_ = s.call(func(ctx context.Context) error { return s.conn.ResetFailedUnitContext(ctx, launch.UnitName) })
+	return s.job("restart", (*systemd.Conn).RestartUnitContext)
+}
+
+func (s *Systemd) Stop() error { return s.job("stop", (*systemd.Conn).StopUnitContext) }
+
+// job polls for the job's end: the signal that reports it is lost if systemd re-executes.
+func (s *Systemd) job(verb string, queue func(*systemd.Conn, context.Context, string, string, chan<- string) (int, error)) error {
+	p := &properties{systemd: s, unit: launch.UnitName}
+	p.err = s.call(func(ctx context.Context) error {
+		_, err := queue(s.conn, ctx, launch.UnitName, "replace", nil)
+		return err
+	})
+	for deadline := time.Now().Add(jobLimit); p.hasJob(); time.Sleep(Poll / 4) {
+		if time.Now().After(deadline) {
+			p.err = fmt.Errorf("not done after %s", jobLimit)
+		}
+	}
+	switch {
+	case p.err == nil:
+		return nil
+	case s.ShuttingDown():
+		return ErrShuttingDown
+	}
+	return fmt.Errorf("%s of %s: %w", verb, launch.UnitName, p.err)
+}
+
+// Reload has systemd read its unit files again.
+func (s *Systemd) Reload() error {
+	return s.call(func(ctx context.Context) error { return s.conn.ReloadContext(ctx) })
+}
+
+// Start queues the start of a unit.
+func (s *Systemd) Start(unit string) error {
+	return s.call(func(ctx context.Context) error {
+		_, err := s.conn.StartUnitContext(ctx, unit, "replace", nil)
+		return err
+	})
+}
+
+// Retire stops a unit whose file is gone, so that it does not linger as failed. One that does is harmless.
+func (s *Systemd) Retire(unit string) {
+	_ = s.call(func(ctx context.Context) error {
+		_, err := s.conn.StopUnitContext(ctx, unit, "replace", nil)
+		return errors.Join(err, s.conn.ResetFailedUnitContext(ctx, unit))
+	})
+}
+
+// Busy reports whether a unit runs or is about to.
+func (s *Systemd) Busy(unit string) (bool, error) {
+	p := &properties{systemd: s, unit: unit}
+	queued := p.hasJob()
+	state := property[string](p, false, "ActiveState")
+	return queued || state != "inactive" && state != "failed", p.err
+}

@@ -1,0 +1,184 @@
+// Package supply puts kubelets into the store, and takes them out. Nothing is run before its checksum is
+// right, and then first in the sandbox. A failure leaves the store as it was.
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Stored is what Add or Remove did.
+type Stored struct {
+	OK       bool              `json:"ok"`
+	Changed  bool              `json:"changed"`
+	Findings []finding.Finding `json:"findings"`
+	Minor    version.Minor     `json:"minor"`
+	Version  string            `json:"version"`
+	Path     string            `json:"path"`
+	// SHA256 is that of the source, if that was read.
+	SHA256 string `json:"sha256,omitempty"`
+}
+
+func stored(pin string, changed bool) Stored {
+	return Stored{OK: true, Changed: changed, Findings: []finding.Finding{}, Minor: version.Pinned(pin).Minor, Version: pin, Path: binaries.StorePath(pin)}
+}
+
+// Fetcher serves one node.
+type Fetcher struct {
+	*engine.Engine
+	Client Downloader
+	// Mirror has the layout of dl.k8s.io. SHA256 is all that a source may be, if it is set.
+	Mirror, SHA256 string
+	// Ask runs a kubelet for the first time.
+	Ask binaries.Asker
+}
+
+// Add takes a version, a URL or a file.
+func (s Fetcher) Add(ctx context.Context, text string) (Stored, error) {
+	from, err := s.locate(ctx, text)
+	if err != nil {
+		return Stored{}, err
+	}
+	if k, usable := s.inStore(ctx, from.pin); usable && (s.SHA256 == "" || s.SHA256 == edits.SHA256(k.Resolved)) {
+		return s.commit(ctx, from.pin, nil)
+	}
+	in, err := s.Observer.Store().Begin()
+	if err != nil {
+		return Stored{}, err
+	}
+	defer in.Discard()
+	sum, err := s.fetch(ctx, from, in)
+	if err != nil {
+		return Stored{}, binaries.DiskFailure(err)
+	}
+	pin, err := s.examine(ctx, from, in)
+	if err != nil {
+		return Stored{}, binaries.DiskFailure(err)
+	}
+	done, err := s.commit(ctx, pin, in)
+	done.SHA256 = sum
+	return done, err
+}
+
+// examine makes a program of what was fetched, and returns its version.
+func (s Fetcher) examine(ctx context.Context, from source, in *binaries.Incoming) (string, error) {
+	if err := s.unpack(in); err != nil {
+		return "", fmt.Errorf("%s: %w", from, err)
+	}
+	if err := in.Seal(); err != nil {
+		return "", err
+	}
+	s.Progress("asking it for its version, in the sandbox")
+	reported, err := s.Ask(ctx, in.Name())
+	got, _ := version.Parse(reported)
+	want, _ := version.Parse(from.pin)
+	switch {
+	case ctx.Err() != nil:
+		return "", ctx.Err()
+	case err != nil:
+		return "", fmt.Errorf("%s %w", from, err)
+	case version.Pinned(reported).Pin != reported:
+		return "", fmt.Errorf("%s reports %s, which is not a full version such as v1.34.3", from, reported)
+	case from.pin != "" && got != want:
+		return "", fmt.Errorf("%s reports %s, which is not %s", from, reported, from.pin)
+	}
+	return reported, nil
+}
+
+// commit puts a kubelet in its place, unless the same is there. Either way it then counts as asked for.
+func (s Fetcher) commit(ctx context.Context, pin string, in *binaries.Incoming) (Stored, error) {
+	unlock, err := s.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{Version: pin}, "add"), true)
+	if err != nil {
+		return Stored{}, err
+	}
+	defer unlock()
+	k, usable := s.inStore(ctx, pin)
+	switch {
+	case !usable && in == nil:
+		return Stored{}, fmt.Errorf("kubelet %s was removed just now: try again", pin)
+	case !usable:
+		err = in.Commit(pin)
+	case in != nil && edits.SHA256(in.Name()) != edits.SHA256(k.Resolved):
+		return Stored{}, fmt.Errorf("the store has another build of %s; to replace it, first run: kubelet-switch remove %s", pin, k.Build())
+	}
+	if err != nil {
+		return Stored{}, binaries.DiskFailure(err)
+	}
+	return stored(pin, !usable), s.Observer.Store().Claim(pin)
+}
+
+// inStore takes one that is only slow to answer for usable.
+func (s Fetcher) inStore(ctx context.Context, pin string) (k binaries.Kubelet, usable bool) {
+	all, _ := s.Observer.Store().List() // Begin reports what is wrong with the store
+	k, ok := all.Get(version.Pinned(pin))
+	if !ok {
+		return k, false
+	}
+	one := binaries.Kubelets{k}
+	one.Recall(s.Observer.Roots)
+	one.Probe(ctx, s.Observer.Version, k.Minor)
+	return one[0], one[0].Problem == "" || one[0].Silent
+}
+
+// Provide adds the target of a goal, if the node has none that works.
+func (s Fetcher) Provide(ctx context.Context, g plan.Goal) error {
+	n, err := s.Observer.Node(s.Store.Peek())
+	if err != nil || g.Rollback || n.Control.Refusal.ID != "" {
+		return err
+	}
+	asked := g.Text()
+	if asked == "" {
+		asked = n.Selection().String()
+	}
+	if g.IsLatest() {
+		s.Observer.Ask(ctx, &n, facts.Questions{Servers: s.Servers})
+		asked = newestAllowed(n)
+	}
+	want, err := version.Parse(asked)
+	if err != nil {
+		return nil //nolint:nilerr // there is no target, and the checks say why
+	}
+	s.Observer.Probe(ctx, &n, want.Minor)
+	if k, ok := n.Kubelets.Pick(asked); ok && (k.Problem == "" || k.Silent) {
+		return nil
+	}
+	_, err = s.Add(ctx, asked)
+	return err
+}
+
+// CheckSum holds the target of a goal to SHA256, wherever that kubelet has come from.
+func (s Fetcher) CheckSum(ctx context.Context, g plan.Goal) error {
+	if s.SHA256 == "" {
+		return nil
+	}
+	n, err := s.Observer.Node(s.Store.Peek())
+	if err != nil {
+		return err
+	}
+	s.Observer.Probe(ctx, &n, plan.Involved(n, g)...)
+	if g.IsLatest() {
+		s.Observer.Ask(ctx, &n, facts.Questions{Servers: s.Servers})
+	}
+	k, installed := n.Kubelets.Get(plan.Choose(n, plan.Rules{}, g).Target.Build())
+	if sum := edits.SHA256(k.Resolved); installed && sum != s.SHA256 {
+		return fmt.Errorf("%s has the wrong checksum: its SHA-256 is %s, and --sha256 says %s; the node was not switched", k.Path, cmp.Or(sum, "unknown"), s.SHA256)
+	}
+	return nil
+}
+
+func newestAllowed(n facts.Node) string {
+	if len(n.Cluster.Servers) == 0 {
+		return ""
+	}
+	oldest, _ := version.Span(n.Cluster.Servers)
+	return oldest.Minor.String()
+}

@@ -1,0 +1,120 @@
+// Package fleet says which nodes of a cluster are ready for a kubelet, and why the others are not, by what
+// they have published on their Nodes. It only reads, and believes nothing that doesn't parse.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Cluster is what is read.
+type Cluster interface {
+	Server(context.Context) (version.Server, error)
+	Nodes(ctx context.Context, selector string, each func(apiserver.ListedNode)) error
+}
+
+// Report is the state of a cluster.
+type Report struct {
+	Target     string           `json:"target"`
+	APIServers []version.Server `json:"apiServers"`
+	// OK means that there are nodes, and that each is ready or there already.
+	OK     bool          `json:"ok"`
+	Counts map[State]int `json:"counts"`
+	// Causes say why nodes are not ready, the commonest first. A node may have several.
+	Causes   []Cause           `json:"causes"`
+	Nodes    []Node            `json:"nodes"`
+	Findings []finding.Finding `json:"findings"`
+}
+
+// Cause is one reason, and the nodes that have it.
+type Cause struct {
+	State State `json:"state"`
+	// ID is that of a finding, if the state is not-ready.
+	ID      finding.ID `json:"id,omitempty"`
+	Message string     `json:"message"`
+	Nodes   []string   `json:"nodes"`
+}
+
+// ErrNoTarget means that none was named, and none can be told.
+var ErrNoTarget = errors.New("name the kubelet that the nodes are to be ready for, as in: kubelet-switch fleet 1.34")
+
+// Read lists the nodes that a label selector matches. With no target it takes the one that most nodes were checked
+// for and are not on, else the API server's minor. servers stand for the API servers, if there are any.
+func Read(ctx context.Context, c Cluster, selector, target string, servers []version.Server) (Report, error) {
+	r := Report{Target: target, APIServers: append([]version.Server{}, servers...), Counts: map[State]int{}, Nodes: []Node{}, Findings: []finding.Finding{}}
+	if err := c.Nodes(ctx, selector, func(n apiserver.ListedNode) { r.Nodes = append(r.Nodes, nodeOf(n)) }); err != nil {
+		return Report{}, err
+	}
+	slices.SortFunc(r.Nodes, func(a, b Node) int { return strings.Compare(a.Name, b.Name) })
+	if servers == nil {
+		if server, err := c.Server(ctx); err == nil {
+			r.APIServers = append(r.APIServers, server)
+		} else {
+			r.Findings = append(r.Findings, finding.APIUnreachable.Warning("the skew is not known: "+err.Error()).WithHint("give the version: --api-version 1.X"))
+		}
+	}
+	r.Target = cmp.Or(target, r.likelyTarget().String())
+	want, err := version.Parse(r.Target)
+	if err != nil {
+		return Report{}, ErrNoTarget
+	}
+	r.judge(want)
+	return r, nil
+}
+
+func (r Report) likelyTarget() version.Minor {
+	votes := map[version.Minor]int{}
+	for _, n := range r.Nodes {
+		if n.Verdict == nil {
+			continue
+		}
+		if checked, _ := version.Parse(n.Verdict.Target); !satisfies(n.Kubelet, version.Version{Minor: checked.Minor}) {
+			votes[checked.Minor]++
+		}
+	}
+	if len(votes) > 0 {
+		return slices.MaxFunc(slices.Collect(maps.Keys(votes)), func(a, b version.Minor) int { return cmp.Or(votes[a]-votes[b], a.Compare(b)) })
+	}
+	if len(r.APIServers) == 0 {
+		return version.Minor{}
+	}
+	oldest, _ := version.Span(r.APIServers)
+	return oldest.Minor
+}
+
+func (r *Report) judge(want version.Version) {
+	type key struct {
+		state   State
+		id      finding.ID
+		message string
+	}
+	groups := map[key][]string{}
+	for _, s := range States {
+		r.Counts[s] = 0
+	}
+	for i := range r.Nodes {
+		n := &r.Nodes[i]
+		n.judgeSkew(r.APIServers)
+		for _, why := range n.judge(want, r.Target) {
+			k := key{n.State, why.ID, why.Message}
+			groups[k] = slices.Compact(append(groups[k], n.Name))
+		}
+		r.Counts[n.State]++
+	}
+	r.Causes = []Cause{}
+	for k, nodes := range groups {
+		r.Causes = append(r.Causes, Cause{k.state, k.id, k.message, nodes})
+	}
+	slices.SortFunc(r.Causes, func(a, b Cause) int {
+		return cmp.Or(slices.Index(States, a.State)-slices.Index(States, b.State), len(b.Nodes)-len(a.Nodes), cmp.Compare(a.Message, b.Message), cmp.Compare(a.ID, b.ID))
+	})
+	r.OK = len(r.Nodes) > 0 && r.Counts[Ready]+r.Counts[There] == len(r.Nodes)
+}

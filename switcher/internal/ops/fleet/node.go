@@ -1,0 +1,130 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// State is how a node stands to the target.
+type State string
+
+const (
+	There        State = "already-there"
+	Ready        State = "ready"
+	NotReady     State = "not-ready"
+	Stale        State = "stale"
+	NeverChecked State = "never-checked"
+)
+
+// States are in the order in which they are told.
+var States = []State{There, Ready, NotReady, Stale, NeverChecked}
+
+// Node is one of the cluster's.
+type Node struct {
+	Name string `json:"name"`
+	// Kubelet is the version that the Node shows.
+	Kubelet string `json:"kubelet"`
+	// Skew is of that kubelet: ok, too-old, too-new or unknown. Behind is by how many minors, and nil if unknown.
+	Skew   version.Verdict `json:"skew"`
+	Behind *int            `json:"behind"`
+	State  State           `json:"state"`
+	// Reason is the first cause of a state that is not good.
+	Reason string `json:"reason"`
+	// Verdict is the last that it has published, for whichever target.
+	Verdict *Verdict `json:"verdict"`
+	// These are empty for a node that has never run kubelet-switch.
+	Selected    string `json:"selected"`
+	Installed   string `json:"installed"`
+	LastOutcome string `json:"lastOutcome"`
+
+	setup string
+	// unready is the status of the Ready condition, if that is not True.
+	unready string
+	// unreadable says why Verdict is nil though there is one.
+	unreadable error
+}
+
+func nodeOf(listed apiserver.ListedNode) Node {
+	a := listed.Metadata.Annotations
+	n := Node{
+		Name: listed.Metadata.Name, Kubelet: Clip(listed.Status.NodeInfo.KubeletVersion), setup: Clip(a.Setup),
+		Selected: Clip(a.Selected), Installed: Clip(a.Installed), LastOutcome: Clip(a.LastOutcome),
+	}
+	for _, c := range listed.Status.Conditions {
+		if c.Type == "Ready" && c.Status != "True" {
+			n.unready = cmp.Or(Clip(c.Status), "Unknown")
+		}
+	}
+	if a.Verdict == "" {
+		return n
+	}
+	v, err := ParseVerdict(a.Verdict)
+	if err == nil {
+		n.Verdict = &v
+	}
+	n.unreadable = err
+	return n
+}
+
+// satisfies reports whether a version is the wanted one, as far as that is spelt out.
+func satisfies(reported string, want version.Version) bool {
+	v, err := version.Parse(reported)
+	return err == nil && v.Minor == want.Minor && (!want.HasPatch || v == want)
+}
+
+func (n *Node) judgeSkew(servers []version.Server) {
+	v, err := version.Parse(n.Kubelet)
+	if err != nil || len(servers) == 0 {
+		n.Skew = "unknown"
+		return
+	}
+	n.Skew, _ = version.Judge(v.Minor, servers)
+	if _, newest := version.Span(servers); newest.Minor.Major == v.Minor.Major {
+		n.Behind = new(newest.Minor.Minor - v.Minor.Minor)
+	}
+}
+
+// judge sets the state, and returns why it is not a good one.
+func (n *Node) judge(want version.Version, target string) (causes []Finding) {
+	because := func(message string) []Finding { return []Finding{{Message: message}} }
+	switch v := n.Verdict; {
+	case n.unready != "":
+		n.State, causes = NotReady, because("its Node is not Ready (Ready="+n.unready+")")
+	case satisfies(n.Kubelet, want):
+		n.State = There
+	case n.unreadable != nil:
+		n.State, causes = NeverChecked, because("its verdict "+n.unreadable.Error())
+	case v == nil:
+		n.State, causes = NeverChecked, because("no verdict was published")
+	case !satisfies(v.Target, want):
+		n.State, causes = NeverChecked, because(fmt.Sprintf("checked for %s, not for %s", v.Target, target))
+	case v.Kubelet != n.Kubelet:
+		n.State, causes = Stale, because("another kubelet has run since the check")
+	case v.Setup != n.setup:
+		n.State, causes = Stale, because("the configuration or the installed kubelets have changed since the check")
+	case v.Ready:
+		n.State = Ready
+	default:
+		n.State, causes = NotReady, errorsOf(v)
+	}
+	if len(causes) > 0 {
+		n.Reason = causes[0].Message
+	}
+	return causes
+}
+
+func errorsOf(v *Verdict) (found []Finding) {
+	for _, f := range v.Findings {
+		if f.Severity == finding.Error {
+			found = append(found, f)
+		}
+	}
+	if found == nil {
+		return []Finding{{Message: "its verdict gives no reason"}}
+	}
+	return found
+}

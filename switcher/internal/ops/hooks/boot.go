@@ -1,0 +1,144 @@
+package hooks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/change/verify"
+	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Boot ends a switch that a power cut left, verifies a selection that is not the proven one, and falls
+// back if the kubelet can't run. It tries once, and an absent API server is no failure.
+func (g Runner) Boot(ctx context.Context) error {
+	if err := g.Systemd.Present(); err != nil {
+		return err
+	}
+	// Without the lock: an operator may have to repair what is missing.
+	wasLate := g.awaitRuntime(ctx)
+	unlock, err := g.Lock(ctx, engine.NewJob(g.Options, plan.Goal{}, "boot"), true)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if wasLate {
+		g.restartEarlyKubelet(ctx)
+	}
+	st, err := g.Recover(ctx, "")
+	if err != nil {
+		return err
+	}
+	booted := g.Observer.Host.BootedSnapshot()
+	err = g.proveBoot(ctx, st, booted > st.Snapshot)
+	g.giveVerdict(verdictOn(booted, st, err))
+	// A snapshot that fails stays new: it may be booted again before the OS is rolled back.
+	if err == nil && booted > st.Snapshot {
+		st.Snapshot = booted
+		_ = g.Store.Save(st)
+	}
+	g.TidyAfterBoot(ctx, st)
+	if g.Policy != policy.Off || g.Reporter.HasVeto() || st.Last != nil && (st.Last.Cause != "" || st.Last.Restored != nil) {
+		g.Reporter.PostNotice(ctx)
+	}
+	return err
+}
+
+func (g Runner) timeout() time.Duration { return engine.Rules(g.Options).Timeout }
+
+// proveBoot is nil if the boot ends on a kubelet that runs, or none is meant to.
+func (g Runner) proveBoot(ctx context.Context, st *state.State, newSnapshot bool) error {
+	n, err := g.Observer.Node(st)
+	if err != nil || n.Idle() {
+		return err
+	}
+	proven := st.Proven
+	g.Observer.Probe(ctx, &n, n.Selected, proven.Minor)
+	n.Kubelets.Remember(g.Observer.Roots)
+	n.Cluster.Kubeconfig = g.Observer.Credential(n.Launch, n.Joined)
+	selected, _ := n.Kubelets.Find(n.Selected)
+	if why := unusable(n); why.ID != "" {
+		return g.fallBack(ctx, n, proven.Minor, why, "boot")
+	}
+	// A new OS may break the same kubelet. That it doesn't is not worth a line of history.
+	isProven := proven == state.Proven{Minor: n.Selected, Version: selected.Version}
+	if isProven && g.stays(ctx, n, newSnapshot) {
+		return nil
+	}
+	r, j := plan.Adopt(n, g.timeout()), engine.NewJob(g.Options, plan.Goal{}, "boot")
+	r.ID, r.User, r.Trigger = j.ID, j.User, j.Trigger
+	if err := g.Run(ctx, st, r); err != nil || r.Outcome == state.Switched || r.Outcome == state.RolledBack {
+		return err
+	}
+	if r.Aborted {
+		return errors.New(r.Error)
+	}
+	// The minor changes unattended only if the kubelet that ran well is gone.
+	was, _ := n.Kubelets.Find(proven.Minor)
+	if proven.Minor.IsZero() || was.Version == proven.Version || was.Silent {
+		return fmt.Errorf("%w: %s", ErrNoKubelet, r.Error)
+	}
+	return g.fallBack(ctx, n, proven.Minor, finding.Start.Error(r.Error).Publicly(r.PublicError), "boot")
+}
+
+// unusable says why the selected kubelet can't even be started, or nothing.
+func unusable(n facts.Node) finding.Finding {
+	if n.Selected.IsZero() {
+		return n.Unselected
+	}
+	selected, _ := n.Kubelets.Find(n.Selected)
+	if n.Kubelets.Usable(n.Selected) || selected.Silent { // slow is not broken
+		return finding.Finding{}
+	}
+	name := "kubelet " + n.Selected.String()
+	if selected.Problem == "" {
+		return finding.NotInstalled.Error(name + " is not installed").Plain()
+	}
+	return finding.Binary.Error(name + " " + selected.Problem).Publicly(name + " can't be run")
+}
+
+// stays reports whether the proven kubelet can be left as the boot has started it. On other files than its
+// last good ones it must prove itself again.
+func (g Runner) stays(ctx context.Context, n facts.Node, newSnapshot bool) bool {
+	g.Observer.ReadGood(&n)
+	edited := plan.LastResort(n) != nil
+	if !newSnapshot && !edited && len(n.Good) > 0 {
+		return true
+	}
+	well := g.runsWell(ctx, n)
+	if well {
+		g.KeepGood(true)
+	}
+	return well || !newSnapshot && !edited
+}
+
+func (g Runner) runsWell(ctx context.Context, n facts.Node) bool {
+	_, err := g.Verify(ctx, verify.Want{Minor: n.Selected, Pin: n.Pin, Expect: plan.AtBoot(n), Timeout: g.timeout(), APIMayBeAway: true})
+	return err == nil
+}
+
+// fallBack switches to the kubelet that is nearest to the proven one. why says what is wrong with the selected.
+func (g Runner) fallBack(ctx context.Context, n facts.Node, proven version.Minor, why finding.Finding, trigger string) error {
+	anchor := cmp.Or(proven, n.Selected)
+	if anchor.IsZero() {
+		return fmt.Errorf("%w: %s", ErrNoKubelet, why.Summary())
+	}
+	candidates := policy.Nearest(anchor, n.Kubelets.Minors())
+	if n.Kubelets.Usable(anchor) && !n.Kubelets.Usable(n.Selected) {
+		candidates = slices.Insert(candidates, 0, anchor)
+	}
+	done, err := g.replace(ctx, anchor, candidates, why, g.switching(ctx, trigger))
+	if done || err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: %s; and no other passes the checks", ErrNoKubelet, why.Summary())
+}

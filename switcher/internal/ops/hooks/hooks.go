@@ -1,0 +1,89 @@
+// Package guard is what runs with nobody there: at boot, after a package update, and on a new OS snapshot.
+// It changes the minor only if the operator chose follow, or the selected kubelet can't run.
+package hooks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/ops/status"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// ErrNoKubelet means that no kubelet could be brought up.
+var ErrNoKubelet = errors.New("no kubelet runs")
+
+// Runner looks after the running system, or one of its snapshots.
+type Runner struct {
+	*engine.Engine
+	Reporter status.Reporter
+	Policy   policy.Policy
+	// Options are those of each switch that it makes.
+	Options engine.Options
+}
+
+// attempt tries one switch. cause is set if it moves the node off a kubelet that can't run.
+type attempt func(target version.Build, o engine.Options, cause finding.Finding) (state.Outcome, error)
+
+// switching makes real switches. The caller holds the lock.
+func (g Runner) switching(ctx context.Context, trigger string) attempt {
+	return func(target version.Build, o engine.Options, cause finding.Finding) (state.Outcome, error) {
+		j := engine.NewJob(o, goalOf(target, o), trigger)
+		j.Cause, j.PublicCause = cause.Summary(), cause.Public()
+		result, err := g.Use(ctx, j)
+		return result.Outcome, err
+	}
+}
+
+// goalOf keeps a selection that is put back, which is the only one that is forced, from moving to another patch.
+func goalOf(target version.Build, o engine.Options) plan.Goal {
+	return plan.Goal{Version: target.String(), AsWritten: o.Force && target.Pin == ""}
+}
+
+// look reads the files and the unit, for a decision that needs no record.
+func (g Runner) look() (facts.Node, error) { return g.Observer.Node(&state.State{}) }
+
+// write puts a minor back, with the pin that the file has for it, and does nothing else.
+func (g Runner) write(target version.Minor) error {
+	n, err := g.look()
+	if err != nil {
+		return err
+	}
+	return g.Select(plan.AsWritten(n, target))
+}
+
+func (g Runner) overwriters() distro.Overwriters {
+	return g.Observer.Layout.Overwriters(g.Observer.Roots)
+}
+
+// tell has the journal and the notice at login say what status says.
+func (g Runner) tell(ctx context.Context) {
+	for _, f := range g.Reporter.PostNotice(ctx) {
+		g.Reporter.Log(f.Severity == finding.Error, f.Summary()+"; "+cmp.Or(f.Hint, "see: kubelet-switch status"))
+	}
+}
+
+// follow moves to the newest kubelet that passes, else restarts on a patch update of the running one.
+func (g Runner) follow(try attempt) error {
+	n, err := g.look()
+	if err != nil || n.Selected.IsZero() || !n.Joined {
+		return err
+	}
+	for _, k := range slices.Backward(distributed(n)) {
+		if n.Selected.Before(k) || k == n.Selected && (n.Unit.Process.Replaced || n.Pin != "") {
+			if outcome, err := try(version.Build{Minor: k}, g.Options, finding.Finding{}); err != nil || outcome != state.Refused {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,54 @@
+package hooks
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"kubelet-switch/switcher/internal/preflight/facts"
+)
+
+// snapshotPatience is how long a new OS snapshot may lack the runtime or the network before it is held to be the cause.
+const snapshotPatience = 10 * time.Minute
+
+// awaitRuntime returns once the kubelet has its container runtime and its network, however long that takes: no
+// other kubelet or configuration would do better without them. It reports whether it had to wait.
+func (g Runner) awaitRuntime(ctx context.Context) (wasLate bool) {
+	began := time.Now()
+	for logged := false; ctx.Err() == nil; time.Sleep(min(time.Second+time.Since(began)/50, 10*time.Second)) {
+		n, err := g.look()
+		if err != nil || n.Idle() || g.answers(ctx, n) {
+			return wasLate
+		}
+		missing := g.Observer.Missing(ctx, cmp.Or(n.Selected, g.Store.Peek().Proven.Minor), n.Launch)
+		overdue := time.Since(began) > g.timeout()
+		if missing.What == "" || overdue && g.Observer.Misconfigured(ctx) {
+			return wasLate
+		}
+		wasLate = true
+		g.Progress("waiting for " + missing.What)
+		why := fmt.Errorf("%w, since %s is missing (%s)", ErrNoKubelet, missing.What, missing.Why)
+		if overdue && !logged {
+			logged = true
+			g.Reporter.Log(true, why.Error()+"; the kubelet is verified once that is there")
+		}
+		if time.Since(began) > snapshotPatience {
+			g.giveVerdict(verdictOn(g.Observer.Host.BootedSnapshot(), g.Store.Peek(), why))
+		}
+	}
+	return wasLate
+}
+
+// answers reports whether a kubelet has come so far that it misses nothing.
+func (g Runner) answers(ctx context.Context, n facts.Node) bool {
+	healthz := n.Launch.Healthz()
+	return n.Unit.Process.Stable && healthz != "" && g.Observer.Host.Healthz(ctx, healthz) == nil
+}
+
+// restartEarlyKubelet replaces a process that started too early and is about to exit, or has already.
+func (g Runner) restartEarlyKubelet(ctx context.Context) {
+	if n, err := g.look(); err == nil && !n.Idle() && !n.Unit.Starting && !g.answers(ctx, n) {
+		_ = g.Restart() // the verification sees what came of it
+	}
+}

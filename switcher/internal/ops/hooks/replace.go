@@ -1,0 +1,131 @@
+package hooks
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// replaceGone sees to it that a kubelet can start, if a transaction has removed the selected one, which was this.
+func (g Runner) replaceGone(ctx context.Context, r policy.Reaction, was version.Minor, try attempt) error {
+	if !r.Gone {
+		return nil
+	}
+	done, err := g.replace(ctx, was, r.Replacements, finding.NotInstalled.Error(fmt.Sprintf("an update removed kubelet %s", was)).Plain(), try)
+	if done || err != nil {
+		return err
+	}
+	return fmt.Errorf("%w after the next restart: the selected kubelet %s was removed, and none of the others (%s) passes the checks; see: kubelet-switch history", ErrNoKubelet, was, version.Join(r.Replacements))
+}
+
+// replace selects a kubelet in place of one that can't be started. The node stays on the kubelet that it was running
+// if that, or a copy of it, can be started. Only otherwise does it move, to the first candidate that passes.
+func (g Runner) replace(ctx context.Context, gone version.Minor, candidates []version.Minor, cause finding.Finding, try attempt) (done bool, err error) {
+	n, err := g.Observer.Node(g.Store.Peek())
+	if err != nil {
+		return false, err
+	}
+	if same, ok := stillStartable(n, gone); ok {
+		if done, err := succeeded(try(same, g.unchecked(n.RunsBuild(same)), cause)); done || err != nil {
+			return done, err
+		}
+	}
+	g.Observer.Ask(ctx, &n, facts.Questions{Versions: []version.Minor{gone}})
+	o := g.Options
+	o.Drain, o.Soak = false, 0
+	blind := n.Cluster.Unreachable != "" || len(n.Cluster.Unasked) > 0
+	if blind {
+		o.Ignore = []string{string(finding.APIUnreachable)}
+	}
+	for _, c := range g.rank(ctx, n, gone, withStored(n, gone, candidates), o, blind) {
+		o := o
+		if c.harm.Lost > 0 && !n.Down() {
+			// The running kubelet keeps the pods alive, so it is left running. The next start needs one that is there.
+			o.NoRestart, o.Ignore = true, slices.Concat(o.Ignore, harmToPods)
+		}
+		if done, err := succeeded(try(version.Build{Minor: c.minor}, o, cause)); done || err != nil {
+			return done, err
+		}
+	}
+	return false, nil
+}
+
+func succeeded(outcome state.Outcome, err error) (bool, error) {
+	return err == nil && (outcome == state.Switched || outcome == state.Selected || outcome == state.Unchanged), err
+}
+
+// unchecked are the options for selecting what the node has been running: no check stands in the way of that.
+func (g Runner) unchecked(runs bool) engine.Options {
+	o := g.Options
+	o.Force, o.Drain, o.Fix, o.Soak, o.NoRestart = true, false, false, 0, runs
+	o.Rehearsal = string(plan.ConfigRehearsal)
+	return o
+}
+
+// stillStartable returns the running kubelet, or with none running the store's copy of the last verified one.
+func stillStartable(n facts.Node, gone version.Minor) (version.Build, bool) {
+	same := n.WayBack()
+	if n.RunsBuild(same) && !same.IsZero() {
+		return same, same.Pin == "" || n.Control.Pins
+	}
+	return same, n.Running().IsZero() && n.Control.Pins && same.Minor == gone && same.Pin != ""
+}
+
+// withStored adds the store's kubelets to those that may replace one. Another build of the same minor comes first.
+func withStored(n facts.Node, gone version.Minor, candidates []version.Minor) []version.Minor {
+	for _, m := range policy.Nearest(gone, n.Kubelets.Minors()) {
+		if !slices.Contains(candidates, m) {
+			candidates = append(candidates, m)
+		}
+	}
+	if k, ok := n.Kubelets.Pick(gone.String()); ok && k.Pin != "" && n.Control.Pins && !slices.Contains(candidates, gone) {
+		return slices.Insert(candidates, 0, gone)
+	}
+	return candidates
+}
+
+// harmToPods are the ids of the errors that let a kubelet run.
+var harmToPods = []string{string(finding.PodRejected), string(finding.PodRestart), string(finding.NewPod)}
+
+type candidate struct {
+	minor version.Minor
+	harm  plan.Harm
+}
+
+// rank rehearses the candidates until one harms no pod, and puts the least harmful first. If no API server has said
+// which kubelets it allows, the older ones go before all others: those can't be too new.
+func (g Runner) rank(ctx context.Context, n facts.Node, gone version.Minor, minors []version.Minor, o engine.Options, blind bool) []candidate {
+	risk := func(m version.Minor) int {
+		if blind && gone.Before(m) {
+			return 1
+		}
+		return 0
+	}
+	minors = slices.SortedStableFunc(slices.Values(minors), func(a, b version.Minor) int { return risk(a) - risk(b) })
+	o.Ignore = slices.Concat(o.Ignore, harmToPods)
+	var passed, others []candidate
+	for _, m := range minors {
+		// One with no rival needs no rank, unless a running kubelet is to be spared.
+		settled := len(minors) == 1 && n.Down() || slices.ContainsFunc(passed, func(c candidate) bool { return c.harm == plan.Harm{} })
+		if !settled {
+			if _, p, err := g.Plan(ctx, n.State, plan.Goal{Version: m.String()}, engine.Rules(o)); err == nil && p.OK {
+				passed = append(passed, candidate{m, p.Harm})
+				continue
+			}
+		}
+		others = append(others, candidate{minor: m})
+	}
+	slices.SortStableFunc(passed, func(a, b candidate) int {
+		return cmp.Or(risk(a.minor)-risk(b.minor), a.harm.Lost-b.harm.Lost, a.harm.Restarted-b.harm.Restarted)
+	})
+	return append(passed, others...)
+}

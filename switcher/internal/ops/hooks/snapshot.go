@@ -1,0 +1,156 @@
+package hooks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/distro/units"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// SnapshotUpdate is a package transaction in a snapshot, as it found that.
+type SnapshotUpdate struct {
+	before policy.Disk
+	chosen bool
+}
+
+// BeginUpdateInSnapshot notes what is installed, and what is meant to be selected.
+func (g Runner) BeginUpdateInSnapshot() SnapshotUpdate {
+	before, meant := g.packaged(), g.intent()
+	before.Selected = meant.Selected
+	return SnapshotUpdate{before, meant.Chosen}
+}
+
+// EndUpdateInSnapshot applies the policy to a transaction in this snapshot.
+func (g Runner) EndUpdateInSnapshot(ctx context.Context, u SnapshotUpdate) error {
+	return g.reactInSnapshot(ctx, u)
+}
+
+// FinalizeSnapshot applies the policy to this snapshot as it is closed, by how it differs from the running system.
+func (g Runner) FinalizeSnapshot(ctx context.Context, live Runner, veto bool) error {
+	before, after, meant := live.packaged(), g.packaged(), g.intent()
+	u := SnapshotUpdate{before: before}
+	if after.Has(meant.Selected) || !after.Has(before.Selected) {
+		u.before.Selected, u.chosen = meant.Selected, meant.Chosen
+	}
+	// Only a package that came or went unseen has disabled the unit. Otherwise that is meant.
+	u.before.Enabled = before.Enabled && !maps.Equal(g.lastIntent().Overwriters, meant.Overwriters)
+	err := g.reactInSnapshot(ctx, u)
+	var vetoed error
+	n, lookErr := live.look()
+	if veto && lookErr == nil && n.Joined && !maps.Equal(before.Kubelets, after.Kubelets) {
+		vetoed = g.veto(ctx, g.packaged())
+	}
+	live.tellVeto(ctx, vetoed)
+	return cmp.Or(vetoed, err) // what would become of a node on a vetoed snapshot is only for the journal
+}
+
+// reactInSnapshot writes only to the snapshot, and restarts nothing: /var belongs to the running system, and
+// the boot unit verifies. What takes no time comes first, so that the rest may be cut short.
+func (g Runner) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
+	if g.Policy == policy.Off {
+		return nil
+	}
+	was := u.before.Selected
+	var errs []error
+	// Even one that is gone: the boot then checks a replacement, and starts none unchecked.
+	if selected, _ := g.Observer.Selected(); !was.IsZero() && selected != was {
+		errs = append(errs, g.selectedInSnapshot(was, u.chosen, g.write(was)))
+	} else {
+		errs = append(errs, g.noteIntent(selected, u.chosen))
+	}
+	r := policy.React(g.Policy, u.before, g.packaged())
+	if r.Enable {
+		errs = append(errs, units.Enable(g.Observer.Disk(), launch.UnitName))
+	}
+	errs = append(errs, g.replaceGone(ctx, r, was, g.selecting(ctx)))
+	if r.Follow && (r.Gone || !u.chosen) {
+		errs = append(errs, g.follow(g.selecting(ctx)))
+	}
+	err := errors.Join(errs...)
+	if err != nil {
+		g.Reporter.Log(true, "in the new snapshot: "+err.Error())
+	}
+	return err
+}
+
+// selecting checks and selects, in place of a switch.
+func (g Runner) selecting(ctx context.Context) attempt {
+	return func(target version.Build, o engine.Options, _ finding.Finding) (state.Outcome, error) {
+		build, why, err := g.judge(ctx, goalOf(target, o), o)
+		if err != nil {
+			return state.Refused, fmt.Errorf("kubelet %s was not judged: %w", target, err)
+		}
+		if why.ID != "" {
+			g.Reporter.Log(true, fmt.Sprintf("the new snapshot does not select kubelet %s: %s", target, why.Summary()))
+			return state.Refused, nil
+		}
+		return state.Selected, g.selectedInSnapshot(target.Minor, false, g.Select(build))
+	}
+}
+
+// refusal returns the first error that the checks find with a kubelet, or nothing.
+func (g Runner) refusal(ctx context.Context, target version.Minor, o engine.Options) (finding.Finding, error) {
+	_, why, err := g.judge(ctx, plan.Goal{Version: target.String(), AsWritten: true}, o)
+	return why, err
+}
+
+// judge is refusal for any goal, with the build that it leads to.
+func (g Runner) judge(ctx context.Context, goal plan.Goal, o engine.Options) (version.Build, finding.Finding, error) {
+	o.Drain, o.Fix = false, false
+	_, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(o))
+	first, _ := finding.FirstError(p.Findings)
+	return version.Build{Minor: p.Target, Pin: p.Pin}, first, err
+}
+
+// selectedInSnapshot tells of a selection, unless writing it has failed.
+func (g Runner) selectedInSnapshot(target version.Minor, chosen bool, err error) error {
+	if err != nil {
+		return err
+	}
+	g.Reporter.Log(false, fmt.Sprintf("the new snapshot selects kubelet %s", target))
+	return g.noteIntent(target, chosen)
+}
+
+// UseInSnapshot checks and selects for an operator, whose choice then stands. The running system hears nothing
+// of it: the snapshot may yet be thrown away.
+func (g Runner) UseInSnapshot(ctx context.Context, goal plan.Goal) (engine.Result, error) {
+	_, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(g.Options))
+	if err != nil {
+		return engine.Result{}, err
+	}
+	result := engine.Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}
+	result.Pods = nil // a result tells what happened to them, not what would
+	if first, refused := finding.FirstError(p.Findings); refused {
+		result.Outcome, result.Reason = state.Refused, string(first.ID)+": "+first.Summary()
+		return result, nil
+	}
+	changes := slices.DeleteFunc(p.Record.Changes, func(c state.Change) bool { return edits.Same(c.Before, c.After) })
+	for _, c := range changes {
+		own, _ := g.Observer.Roots.Resolve(c.Path)
+		if live, _ := g.liveRoots().Resolve(c.Path); own == live {
+			return engine.Result{}, fmt.Errorf("this would change %s, which a new snapshot shares with the running system; nothing was changed: make this switch after the reboot", c.Path)
+		}
+	}
+	for _, c := range changes {
+		if err := g.Observer.Disk().Apply(c); err != nil {
+			return engine.Result{}, err
+		}
+	}
+	if p.Changed {
+		p.Record.Outcome = state.Selected
+		result.Outcome, result.Findings = state.Selected, p.Record.Told()
+	}
+	return result, g.noteIntent(p.Target, true)
+}

@@ -1,0 +1,67 @@
+package hooks_test
+
+import (
+	"fmt"
+	"testing"
+
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/record/state"
+)
+
+func staysOnThisOS(m *machine) string {
+	return fmt.Sprint(m.Guard(policy.Notify).BootVerdict(m.T.Context()) == nil)
+}
+
+// boot returns whether health-checker lets it pass.
+func boot(m *machine) string {
+	m.Reboot()
+	_ = m.Guard(policy.Notify).Boot(m.T.Context())
+	return staysOnThisOS(m)
+}
+
+func heals(m *machine) { clear(m.Kubelets) }
+
+func TestVerdictStandsUntilAKubeletHasRun(t *testing.T) {
+	broken := changes{newOS, breaks("1.33")}
+	proven(t, "each try fails, and the old snapshot does not", func(m *machine) {
+		broken.make(m)
+		m.Equal(boot(m)+" "+boot(m)+" "+boot(m), "false false false")
+		m.Snapshot--
+		m.Equal(boot(m), "true")
+	})
+	proven(t, "a later try passes", func(m *machine) {
+		broken.make(m)
+		m.Equal(boot(m), "false")
+		heals(m)
+		m.Equal(boot(m), "true")
+		breaks("1.33")(m)
+		m.Equal(boot(m), "true")
+	})
+	proven(t, "an operator repairs it", func(m *machine) {
+		broken.make(m)
+		m.Equal(boot(m), "false")
+		m.Use(m.T.Context(), "1.34", engine.Options{}, state.Switched)
+		m.Equal(staysOnThisOS(m), "true")
+		breaks("1.34")(m)
+		m.Equal(boot(m), "true")
+	})
+}
+
+// A soft reboot keeps /run, and health-checker starts beside the boot unit.
+func TestVerdictIsNotFromBeforeASoftReboot(t *testing.T) {
+	proven(t, "into a broken snapshot", func(m *machine) {
+		m.Equal(boot(m), "true")
+		changes{newOS, breaks("1.33")}.make(m)
+		m.SoftReboot()
+		m.Equal(staysOnThisOS(m), "false")
+	})
+	proven(t, "out of one", func(m *machine) {
+		changes{newOS, breaks("1.33")}.make(m)
+		m.Equal(boot(m), "false")
+		changes{newOS, heals}.make(m)
+		m.SoftReboot()
+		m.Equal(staysOnThisOS(m), "true")
+		m.AwaitWorkers()
+	})
+}

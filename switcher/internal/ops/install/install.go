@@ -1,0 +1,248 @@
+// Package setup puts the binary, the loader, the hooks and the units in place without a package, and
+// takes them out again. It never restarts the kubelet, and can be run twice.
+package install
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"kubelet-switch/packaging"
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/distro/units"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+	"kubelet-switch/systemd"
+)
+
+// Installation is what Install or Uninstall did.
+type Installation struct {
+	OK       bool              `json:"ok"`
+	Changed  bool              `json:"changed"`
+	Findings []finding.Finding `json:"findings"`
+	// Paths were written or removed.
+	Paths []string `json:"paths"`
+}
+
+// work is the steps that are still to do.
+type work struct {
+	disk     edits.Disk
+	steps    []distro.Step
+	findings []finding.Finding
+}
+
+func (w *work) add(file string, do func() error) {
+	w.steps = append(w.steps, distro.Step{Path: file, Do: do})
+}
+
+func (w *work) put(file string, data []byte, mode fs.FileMode) {
+	if old, _ := w.disk.ReadWhole(file); !bytes.Equal(old, data) {
+		w.add(file, func() error { return w.disk.Write(file, data, mode) })
+	}
+}
+
+func (w *work) putSelf(e *engine.Engine, file string, mode fs.FileMode) {
+	if !e.IsSelf(file) {
+		w.add(file, func() error { return e.CopySelf(file, mode) })
+	}
+}
+
+func (w *work) remove(file string) {
+	if w.disk.Has(file) {
+		w.add(file, func() error { return w.disk.Remove(file) })
+	}
+}
+
+// do takes all steps or none: if one fails, those before it are taken back.
+func (w *work) do(e *engine.Engine) (Installation, error) {
+	done := Installation{OK: finding.OK(w.findings), Findings: finding.Hide(append([]finding.Finding{}, w.findings...), e.Observer.Hide), Paths: []string{}}
+	if !done.OK || len(w.steps) == 0 {
+		return done, nil
+	}
+	var undo []func() error
+	for _, step := range w.steps {
+		restore, err := w.disk.Keep(step.Path)
+		if err == nil {
+			err = step.Do()
+		}
+		if err != nil {
+			return Installation{}, takeBack(undo, err)
+		}
+		undo = append(undo, restore)
+		done.Changed, done.Paths = true, append(done.Paths, step.Path)
+	}
+	done.warn(e.Systemd.Reload(), "run: systemctl daemon-reload")
+	return done, nil
+}
+
+func takeBack(undo []func() error, cause error) error {
+	for _, restore := range slices.Backward(undo) {
+		if err := restore(); err != nil {
+			return fmt.Errorf("%w; some earlier steps stay, since they could not be taken back: %w", cause, err)
+		}
+	}
+	return fmt.Errorf("%w; nothing was changed", cause)
+}
+
+// warn reports what systemd would not do once the files are in place. That is no reason to say that they are not.
+func (i *Installation) warn(err error, hint string) {
+	if err != nil {
+		i.Findings = append(i.Findings, finding.Config.Warning("systemd has not taken the change up: "+err.Error()).WithHint(hint))
+	}
+}
+
+func selection(n facts.Node) distro.Selection {
+	s := distro.Selection{Build: n.Selection(), Unselected: n.Unselected, Usable: n.Kubelets.Usable(n.Selected), Env: n.Launch.LookupEnv, Own: n.Control.Own, Without: n.System}
+	if packaged, ok := n.Kubelets.Get(version.Build{Minor: n.Selected}); ok {
+		s.Without = packaged
+	}
+	return s
+}
+
+// Install refuses a loader that would start another kubelet than the old one does.
+func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
+	unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "install"), false)
+	if err != nil {
+		return Installation{}, err
+	}
+	defer unlock()
+	st, stateErr := e.Store.Load()
+	n, err := e.Observer.Node(st)
+	if err != nil {
+		return Installation{}, err
+	}
+	w := work{disk: e.Observer.Disk()}
+	if n.Control.Refusal.ID != "" {
+		w.findings = []finding.Finding{n.Control.Refusal}
+		return w.do(e)
+	}
+	if !n.Written().IsZero() {
+		e.Observer.Probe(ctx, &n, n.Selected)
+	}
+	w.putUnits(w.putPrograms(ctx, e, n))
+	done, err := w.do(e)
+	if err != nil || !done.OK {
+		return done, err
+	}
+	if stateErr == nil {
+		done.Findings = append(done.Findings, noteWhatRuns(ctx, e, st)...)
+	}
+	for _, unit := range append(e.Observer.Layout.Watchers(), units.NoticeTimer, units.UpdatePath) {
+		done.warn(e.Systemd.Start(unit), "run: systemctl start "+unit)
+	}
+	return done, nil
+}
+
+// noteWhatRuns gives the first update something to compare with, and to go back to.
+func noteWhatRuns(ctx context.Context, e *engine.Engine, st *state.State) []finding.Finding {
+	n, err := e.Observer.Node(st)
+	if err != nil {
+		return nil
+	}
+	if n.Runs(n.Selected) {
+		e.Observer.Probe(ctx, &n, n.Selected)
+		e.NoteProven(st, n)
+	}
+	if e.Observer.Layout.Watchers() != nil {
+		e.NoteSystem(n)
+	}
+	defer e.Report.ReviseNotice(ctx)
+	return e.KeepWayBack(ctx, st)
+}
+
+// putPrograms returns where the units find this program.
+func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n facts.Node) string {
+	o, bin := e.Observer, path.Dir(paths.Program)
+	byPackage := o.Layout.Command(distro.InstallOnReadOnly, n.Selected)
+	if byPackage != "" && o.Roots.ReadOnly(bin) {
+		w.findings = append(w.findings, finding.Config.Warning(bin+" is read-only, so the loader stays as it is, and updates are not guarded").
+			WithHint("run: "+byPackage))
+		if o.Roots.Exists(paths.Program) {
+			return paths.Program
+		}
+		w.putSelf(e, paths.Worker, 0o700)
+		return paths.Worker
+	}
+	s, places := selection(n), o.Layout.Places(o.Roots)
+	i := slices.IndexFunc(places, func(program string) bool {
+		return !o.Roots.NoExec(path.Dir(program)) && (e.IsSelf(program) || !o.Roots.ReadOnly(path.Dir(program)))
+	})
+	if i < 0 {
+		w.findings = append(w.findings, finding.Config.Error("each place for this program is read-only or noexec: "+strings.Join(places, ", ")).
+			WithHint("make one of their folders a link to a folder where programs may be written and run"))
+		return ""
+	}
+	s.Program = places[i]
+	w.putSelf(e, s.Program, 0o755)
+	w.putManuals(s.Program)
+	if s.Own {
+		s.Build = w.keepOwn(ctx, e, n)
+	}
+	steps, found := o.Layout.InstallLoader(ctx, w.disk, s, o.Version)
+	w.steps, w.findings = append(w.steps, steps...), found
+	for _, h := range o.Layout.Hooks() {
+		w.put(h.Path, packaging.Hook(h.Name), 0o755)
+	}
+	return s.Program
+}
+
+func (w *work) putUnits(program string) {
+	for _, unit := range systemd.Names() {
+		if !w.disk.Roots.Exists(path.Join(paths.VendorUnits, unit)) {
+			w.put(path.Join(paths.AdminUnits, unit), systemd.Unit(unit, program), 0o644)
+		}
+	}
+	for _, unit := range units.Always {
+		if !units.Enabled(w.disk, unit) {
+			w.add(units.Link(paths.AdminUnits, unit), func() error { return units.Enable(w.disk, unit) })
+		}
+	}
+}
+
+// Uninstall takes out only what no package owns. The binary, the settings, the history and the store stay.
+func Uninstall(ctx context.Context, e *engine.Engine) (Installation, error) {
+	unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "uninstall"), false)
+	if err != nil {
+		return Installation{}, err
+	}
+	defer unlock()
+	n, err := e.Observer.Node(e.Store.Peek())
+	if err != nil {
+		return Installation{}, err
+	}
+	w := work{disk: e.Observer.Disk()}
+	if n.Pin != "" {
+		e.Observer.Probe(ctx, &n, n.Selected)
+	}
+	w.steps, w.findings = e.Observer.Layout.RemoveLoader(w.disk, selection(n))
+	for _, unit := range systemd.Names() {
+		if file := path.Join(paths.AdminUnits, unit); w.disk.Has(file) {
+			w.remove(units.Link(paths.AdminUnits, unit))
+			w.remove(file)
+		}
+	}
+	if packaged := w.disk.Has(path.Join(paths.VendorUnits, units.Boot)); !packaged {
+		for _, h := range e.Observer.Layout.Hooks() {
+			w.remove(h.Path)
+		}
+	}
+	w.remove(paths.Notice)
+	w.removeManuals()
+	done, err := w.do(e)
+	for _, file := range done.Paths {
+		if path.Dir(file) == paths.AdminUnits && path.Ext(file) != ".service" {
+			e.Systemd.Retire(path.Base(file))
+		}
+	}
+	return done, err
+}

@@ -1,0 +1,48 @@
+package install_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/ops/install"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/testing/testnode"
+	"kubelet-switch/switcher/internal/testing/testtree"
+)
+
+type machine = testnode.Machine
+
+// An error means exit 1, which says that nothing was changed.
+func TestInstallThatFailsLeavesNothing(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		loader := m.Read(testtree.Loader)
+		m.Write(paths.AdminUnits+"/timers.target.wants", "a file, where a folder must be")
+		if _, err := install.Install(m.T.Context(), m.Engine()); err == nil {
+			t.Fatal("no error")
+		}
+		m.Equal(m.Read(testtree.Loader)+m.Read(paths.Program)+m.Read(paths.AdminUnits+"/kubelet-switch-boot.service"), loader+testtree.Absent+testtree.Absent)
+	})
+}
+
+func TestSystemdThatFailsAfterTheInstallIsAWarning(t *testing.T) {
+	for _, call := range []string{"Reload", "Start"} {
+		testnode.Run(t, func(m *machine) {
+			m.SystemdFails[call] = testnode.ErrInjected
+			done, err := install.Install(m.T.Context(), m.Engine())
+			m.Says(fmt.Sprint(err, done.OK, done.Changed, testnode.Findings(done.Findings)), "<nil> true true", "warning", "injected")
+		})
+	}
+}
+
+func TestKubeletThatIsSlowToAnswerKeepsItsPlace(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		m.Write(testtree.Loader, "a real kubelet")
+		m.Remove(testtree.Sysconfig)
+		e := m.Engine()
+		e.Observer.Version = func(context.Context, string) (string, error) { return "", binaries.ErrNoAnswer }
+		done, err := install.Install(m.T.Context(), e)
+		m.Equal(fmt.Sprint(err, done.OK, m.Read(testtree.Loader)), "<nil> falsea real kubelet")
+	})
+}

@@ -1,0 +1,85 @@
+// Package report tells people how a node stands and what became of a switch: in list and status, the
+// journal, Events and annotations, the notice at login, and metrics. A failure to tell fails no switch.
+package status
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"kubelet-switch/switcher/internal/kubelet/log"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+)
+
+// Reporter speaks for the running system.
+type Reporter struct {
+	Observer *facts.Observer
+	Journal  func(warning bool, message string, fields map[string]string)
+}
+
+// Silent speaks for a tree, of which nobody needs to hear.
+type Silent struct{}
+
+func (Silent) Log(bool, string)             {}
+func (Silent) Announce(*state.Record)       {}
+func (Silent) Publish() bool                { return true }
+func (Silent) ReviseNotice(context.Context) {}
+
+// Log sends a line to the journal.
+func (rep Reporter) Log(warning bool, message string) {
+	rep.Journal(warning, Printable(rep.Observer.Hide(message)), nil)
+}
+
+// eventReasons are the Events' reasons, which people filter by.
+var eventReasons = map[state.Outcome]string{
+	state.Switched: "KubeletSwitched", state.Selected: "KubeletSelected", state.Refused: "KubeletSwitchRefused",
+	state.RolledBack: "KubeletSwitchUndone", state.Failed: "KubeletSwitchFailed",
+}
+
+func describe(e state.Entry) (message string, bad bool) {
+	message = fmt.Sprintf("kubelet %s to %s (%s by %s): %s", cmp.Or(e.Origin().String(), "none"), cmp.Or(e.Target().String(), "none"), e.Trigger, e.User, e.Outcome)
+	if e.Error != "" {
+		message += ": " + log.Short(e.Error)
+	}
+	if e.Cause != "" {
+		message += "; nobody asked for it, but " + e.Cause
+	}
+	failed := e.Outcome != state.Switched && e.Outcome != state.Selected
+	return Printable(strings.Join(append([]string{message}, e.Effects()...), "; ")), failed || e.Cause != "" || e.Pods != nil && len(e.Pods.Rejected) > 0
+}
+
+// public is a switch as the cluster may hear of it. It takes each field by name, so that a new one stays on the node.
+func public(r *state.Record) state.Entry {
+	e := state.Entry{
+		User: r.User, Trigger: r.Trigger, From: r.From, FromPin: r.FromPin, To: r.To, Pin: r.Pin, Outcome: r.Outcome,
+		Error: r.PublicError, Cause: r.PublicCause, Evicted: r.Evicted, Pods: r.Pods, Allocatable: r.Allocatable,
+	}
+	if len(r.Fixes) > 0 {
+		e.Fixes = append(e.Fixes, "--fix edited the kubelet's settings")
+	}
+	if len(r.Restored) > 0 {
+		e.Fixes = append(e.Fixes, "the last good configuration was restored")
+	}
+	if r.Error != "" {
+		e.Fixes = append(e.Fixes, "for details, run on the node: kubelet-switch history")
+	}
+	return e
+}
+
+// Announce tells the journal of a switch that has ended, or was refused, and leaves an Event for Publish.
+func (rep Reporter) Announce(r *state.Record) {
+	ignored := make([]string, len(r.Ignored))
+	for i, id := range r.Ignored {
+		ignored[i] = string(id)
+	}
+	message, bad := describe(r.Entry)
+	rep.Journal(bad, message, map[string]string{
+		"ID": r.ID, "USER": r.User, "TRIGGER": r.Trigger, "FROM": r.From.String(), "TO": r.To.String(),
+		"OUTCOME": string(r.Outcome), "IGNORED": strings.Join(ignored, ","), "ERROR": r.Error,
+	})
+	message, _ = describe(public(r))
+	rep.queue(apiserver.Event{ID: r.ID, Reason: eventReasons[r.Outcome], Message: message, Warning: bad})
+}

@@ -1,0 +1,167 @@
+package status
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/version"
+)
+
+func asWarnings(found []finding.Finding) []finding.Finding {
+	for i := range found {
+		found[i].Severity = finding.Warning
+	}
+	return found
+}
+
+// unjudged says why the skew is not known for sure.
+func unjudged(n facts.Node) []finding.Finding {
+	found := []finding.Finding{}
+	for _, why := range append([]string{n.Cluster.Unreachable}, n.Cluster.Unasked...) {
+		if why != "" {
+			found = append(found, finding.APIUnreachable.Warning(why).WithHint("to judge the skew without it, add --api-version 1.X[,1.Y]"))
+		}
+	}
+	return found
+}
+
+// supposed is true if the API servers' versions were given. The real ones may forbid what those allow.
+func supposed(n facts.Node) bool {
+	return len(n.Cluster.Servers) > 0 && n.Cluster.Servers[0].Address == ""
+}
+
+// forbidden is true if a kubelet is known to be outside the skew.
+func forbidden(n facts.Node, m version.Minor) bool {
+	if len(n.Cluster.Servers) == 0 {
+		return false
+	}
+	verdict, _ := version.Judge(m, n.Cluster.Servers)
+	return verdict != version.OK
+}
+
+// remedy names the kubelet to move to, if the API servers have said that one is allowed.
+func remedy(n facts.Node) string {
+	for _, k := range slices.Backward(n.Kubelets) {
+		if k.Problem == "" && len(n.Cluster.Servers) > 0 && !supposed(n) && !forbidden(n, k.Minor) {
+			return "kubelet-switch use " + k.Minor.String()
+		}
+	}
+	return ""
+}
+
+// missing says why the selected kubelet can't run. The loader does not take the system's in place of its copy.
+func missing(n facts.Node) []finding.Finding {
+	n.Kubelets = slices.DeleteFunc(slices.Clone(n.Kubelets), func(k binaries.Kubelet) bool { return k.Aside && k.Build() == n.Selection() })
+	return plan.Installed(n, n.Selection())
+}
+
+func selectedFindings(n facts.Node) []finding.Finding {
+	if n.Selected.IsZero() {
+		return []finding.Finding{n.Unselected}
+	}
+	found := missing(n)
+	if len(found) > 0 && remedy(n) != "" {
+		found[0].Hint += "; or run: " + remedy(n)
+	}
+	if len(n.Cluster.Servers) > 0 {
+		if verdict, reason := version.Judge(n.Selected, n.Cluster.Servers); verdict != version.OK {
+			hint := "install a kubelet within the skew, and use it"
+			if remedy(n) != "" {
+				hint = "run: " + remedy(n)
+			} else if supposed(n) {
+				hint = "first move to a kubelet that both these API servers and today's allow; see: kubelet-switch list"
+			}
+			found = append(found, finding.Skew.Error(fmt.Sprintf("the selected kubelet %s is %s", n.Selected, reason)).Plain().WithHint(hint))
+		}
+	}
+	return found
+}
+
+func newerFindings(n facts.Node) []finding.Finding {
+	if n.Selected.IsZero() {
+		return nil
+	}
+	var found []finding.Finding
+	allowed := newer(n)
+	if !allowed.IsZero() && supposed(n) {
+		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and would be allowed, and %s is selected", allowed, n.Selected)).Plain())
+	} else if !allowed.IsZero() {
+		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and allowed, and %s is selected", allowed, n.Selected)).Plain().
+			WithHint("to move: kubelet-switch use "+allowed.String()))
+	}
+	// Of those beyond, the next is the one that an operator waits for.
+	for _, k := range n.Kubelets {
+		if k.Problem == "" && k.Offered() && cmp.Or(allowed, n.Selected).Before(k.Minor) && n.Joined {
+			reason := "not judged, with no API server to ask"
+			if len(n.Cluster.Servers) > 0 {
+				_, reason = version.Judge(k.Minor, n.Cluster.Servers)
+			}
+			return append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed, but %s", k.Minor, reason)).Plain())
+		}
+	}
+	return found
+}
+
+// leftovers are what the last switch left for a person to look at. idle means that no switch holds the lock.
+func leftovers(n facts.Node, idle bool) []finding.Finding {
+	var found []finding.Finding
+	last := n.State.Last
+	switch {
+	case last == nil:
+	case last.Outcome == state.RolledBack && last.Restored != nil && !last.Accepted:
+		for _, r := range last.Restored {
+			found = append(found, finding.Rollback.Warning(fmt.Sprintf("the kubelet could not run on its files at %s, so %s", last.Time.Format(time.RFC3339), r)).Plain().
+				WithHint("see why: kubelet-switch history; to leave it so: kubelet-switch use "+n.Selection().String()))
+		}
+	case (last.Outcome == state.RolledBack || last.Outcome == state.Failed) && !last.Blameless && (last.Restored == nil || !last.Accepted):
+		lead := fmt.Sprintf("the last switch, to %s at %s, ended as %s: ", last.To, last.Time.Format(time.RFC3339), last.Outcome)
+		found = append(found, finding.FailedBefore.Warning(lead+last.Error).Publicly(lead+cmp.Or(last.PublicError, "it failed")).
+			WithHint("see why: kubelet-switch history; fix the cause, and switch again"))
+	case last.Cause != "" && last.To == n.Selected && !last.Accepted && !onCopy(n):
+		lead := fmt.Sprintf("the node fell back to %s at %s, since ", last.To, last.Time.Format(time.RFC3339))
+		found = append(found, finding.Rollback.Warning(lead+last.Cause).Publicly(lead+cmp.Or(last.PublicCause, "the selected kubelet could not run")).
+			WithHint("switch to the kubelet that you want; to keep this one: kubelet-switch use "+last.To.String()))
+	}
+	node := cmp.Or(n.Cluster.Node, &apiserver.NodeStatus{Cordoned: n.State.Cordoned})
+	marked := idle && n.State.Current == nil && node.CordonedByUs
+	if n.State.NeedsRepair() && node.Cordoned && (last.Drain != nil || marked) {
+		found = append(found, finding.StaysCordoned(node.Name))
+	} else if n.State.Cordoned || marked {
+		found = append(found, finding.Drain.Warning("the node may still be cordoned from a drain").Plain().WithHint("the next switch or boot lifts it, if no retry has by then; or run kubectl uncordon"))
+	}
+	return found
+}
+
+// unreadable says why nothing is known of past switches. Without root that is as it should be.
+func unreadable(err error) []finding.Finding {
+	if err == nil || errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return []finding.Finding{finding.Unverified.Warning("past switches are not known: " + err.Error())}
+}
+
+func goodUnknown(n facts.Node) []finding.Finding {
+	if n.GoodUnknown == "" {
+		return nil
+	}
+	return []finding.Finding{finding.Unverified.Warning("the last good configuration is not known: " + n.GoodUnknown)}
+}
+
+func unguarded(missing []string) []finding.Finding {
+	if len(missing) == 0 {
+		return nil
+	}
+	return []finding.Finding{finding.Config.Warning("updates and boots are not guarded, since these hooks are not installed: " + strings.Join(missing, ", ")).
+		WithHint("install the package kubelet-switch, or run: kubelet-switch install")}
+}

@@ -1,0 +1,56 @@
+package status
+
+import (
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// oldPatch keeps a node from staying on an old patch in silence: no update changes a selection from the store.
+func oldPatch(n facts.Node) []finding.Finding {
+	selected, ok := n.Kubelets.Find(n.Selected)
+	if !ok || selected.Version == "" {
+		return nil
+	}
+	for _, k := range slices.Backward(n.Kubelets) {
+		order := version.Compare(k.Version, selected.Version)
+		rebuilt := order == 0 && k.Source == binaries.FromPackage && selected.Kept && !k.Twin(selected)
+		if k.Minor != n.Selected || k.Problem != "" || !k.Offered() || order <= 0 && !rebuilt {
+			continue
+		}
+		use := "to move: kubelet-switch use " + version.Pinned(k.Version).String()
+		if k.Source == binaries.FromStore {
+			return []finding.Finding{finding.Binary.Info(fmt.Sprintf("the newer patch %s is in the store, and %s is selected", k.Version, selected.Version)).Plain().WithHint(use)}
+		}
+		return []finding.Finding{finding.Binary.Warning(fmt.Sprintf("%s was updated to %s, and the node stays on its older kubelet %s", k.Path, k.Version, selected.Version)).Plain().WithHint(use)}
+	}
+	return nil
+}
+
+// onCopy reports whether the selected kubelet is only the store's copy of a package that has been removed.
+func onCopy(n facts.Node) bool {
+	selected, _ := n.Kubelets.Get(n.Selection())
+	_, packaged := n.Kubelets.Get(version.Build{Minor: n.Selected})
+	return selected.Kept && !packaged && n.Layout.Path(n.Selected) != n.System.Path
+}
+
+// controlFindings tell how to begin, or what the distribution has changed since.
+func controlFindings(n facts.Node) []finding.Finding {
+	found := plan.Begin(n)
+	if n.Control.Stale.ID != "" {
+		found = append(found, n.Control.Stale)
+	}
+	if onCopy(n) {
+		found = append(found, finding.Binary.Warning(fmt.Sprintf("the package of kubelet %s was removed, so the node stays on its copy %s in the store, which gets no updates", n.Selected, n.Pin)).Plain().
+			WithHint("move to a kubelet that is installed: kubelet-switch list; or keep this one without a warning: kubelet-switch add "+n.Selection().String()))
+	}
+	if n.Control.Pins && n.System.Problem != "" {
+		found = append(found, finding.Binary.Warning("the distribution's "+n.System.Path+" "+n.System.Problem).Publicly("the distribution's "+n.System.Path+" can't be used").WithHint("the node runs its own copy, and needs that one only for an uninstall"))
+	}
+	return found
+}

@@ -1,0 +1,83 @@
+package status
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/ops/fleet"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// eventQueue holds a file for each Event that the cluster has yet to take.
+const eventQueue = paths.Run + "/events"
+
+func (rep Reporter) queue(e apiserver.Event) {
+	const longest = 1000 // an API server may refuse a longer message
+	e.Message = strings.ToValidUTF8(e.Message[:min(len(e.Message), longest)], "")
+	data, err := json.Marshal(e)
+	if err == nil {
+		err = rep.Observer.Disk().Write(path.Join(eventQueue, e.ID+".json"), data, 0o600)
+	}
+	if err != nil {
+		rep.Log(true, "the cluster will not be told: "+err.Error())
+	}
+}
+
+// Publish has the Node say what is selected and installed, and sends the Events that wait. It is false
+// if that is worth trying again.
+func (rep Reporter) Publish() (done bool) {
+	o := rep.Observer
+	n, err := o.Node(&state.State{})
+	if err != nil {
+		return rep.final(err)
+	}
+	kubeconfig := o.Credential(n.Launch, n.Joined)
+	if kubeconfig == "" {
+		return true
+	}
+	client, err := o.Client(n.Launch, kubeconfig)
+	if err != nil {
+		return rep.final(err)
+	}
+	if client.Away() || !rep.final(client.Annotate(context.Background(), rep.annotations(n))) {
+		return false
+	}
+	names, _ := o.Roots.List(eventQueue)
+	for _, name := range names {
+		var event apiserver.Event
+		if data, _ := o.Roots.Read(path.Join(eventQueue, name)); json.Unmarshal(data, &event) == nil {
+			err := client.SendEvent(context.Background(), event)
+			if apiserver.Status(err) != http.StatusConflict && !rep.final(err) { // a conflict means that it has this one
+				return false
+			}
+		}
+		_ = o.Disk().Remove(path.Join(eventQueue, name)) // one that is sent twice makes one Event
+	}
+	return true
+}
+
+// final logs a failure. It is false if another try may go better.
+func (rep Reporter) final(err error) bool {
+	if err != nil {
+		rep.Log(true, "the cluster was not told: "+err.Error())
+	}
+	return !apiserver.MayPass(err)
+}
+
+func (rep Reporter) annotations(n facts.Node) map[string]string {
+	annotations := map[string]string{"selected": n.Selected.String(), "installed": strings.ReplaceAll(version.Join(n.Kubelets.Minors()), " ", "")}
+	annotations[fleet.SetupKey] = setup(n)
+	if history, _ := (state.Store{Roots: rep.Observer.Roots}).History(); len(history) > 0 {
+		last := history[len(history)-1]
+		annotations["last-outcome"], annotations["last-target"], annotations["last-time"] = string(last.Outcome), last.To.String(), last.Time.Format(time.RFC3339)
+	}
+	return annotations
+}

@@ -1,0 +1,112 @@
+package status
+
+import (
+	"context"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Report is the state of a node.
+type Report struct {
+	Selected version.Minor `json:"selected"`
+	// Pin is the selected kubelet's full version, if that is no package of its minor.
+	Pin string `json:"pin,omitempty"`
+	// Running is nil when unknown, and the zero kubever.Minor when no kubelet runs well.
+	Running *version.Minor `json:"running"`
+	// Reported is the version that the Node shows.
+	Reported   string           `json:"reported"`
+	Installed  []version.Minor  `json:"installed"`
+	APIServers []version.Server `json:"apiServers"`
+	// Headroom is how many minors the control plane can still move up; nil when unknown.
+	Headroom *int `json:"headroom"`
+	// Waiting means that the node has not joined a cluster.
+	Waiting  bool         `json:"waiting"`
+	Last     *state.Entry `json:"lastSwitch"`
+	UnderWay *UnderWay    `json:"underWay"`
+	// Vetoed means that the last OS update was failed; nil when unknown.
+	Vetoed *bool `json:"vetoed"`
+	// Differences are the settings that have changed since the last good configuration.
+	Differences []launch.Difference `json:"differences,omitempty"`
+	// OK is false if the selected kubelet is missing, outside the skew, not what runs, unstable, or could not start again.
+	OK       bool              `json:"ok"`
+	Findings []finding.Finding `json:"findings"`
+
+	// doubtful means that what runs is an old binary, or keeps dying.
+	doubtful bool
+	// annotations are ours on the Node. It is nil if that was not read.
+	annotations map[string]string
+}
+
+// UnderWay is a switch that has not ended.
+type UnderWay struct {
+	state.Entry
+	Phase string `json:"phase"`
+}
+
+// SelectedRuns is false too after a patch update of the running kubelet, and for one that keeps dying.
+func (r Report) SelectedRuns() bool {
+	return r.Running != nil && !r.Selected.IsZero() && *r.Running == r.Selected && !r.doubtful
+}
+
+// Read says what needs attention. servers stand for the API servers, if there are any.
+func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Report, error) {
+	store := state.Store{Roots: o.Roots}
+	st, stateErr := store.Load()
+	n, err := lookOver(ctx, o, st, facts.Questions{Servers: servers, Node: servers == nil})
+	if err != nil {
+		return Report{}, err
+	}
+	r := Report{
+		Selected: n.Selected, Pin: n.Pin, Installed: n.Kubelets.Minors(), APIServers: append([]version.Server{}, n.Cluster.Servers...),
+		Waiting: !n.Joined, doubtful: n.Unit.Process.Replaced && !n.Runs(n.Selected),
+	}
+	if n.Unit.State != service.Unknown {
+		r.Running = new(n.Running())
+	}
+	if n.Cluster.Node != nil {
+		r.Reported, r.annotations = n.Cluster.Node.Version, n.Cluster.Node.Annotations
+	}
+	if len(n.Cluster.Servers) > 0 && !n.Selected.IsZero() {
+		r.Headroom = new(version.Headroom(n.Selected, n.Cluster.Servers))
+	}
+	if st.Last != nil {
+		r.Last = new(st.Last.Hidden(o.Hide))
+	}
+	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), oldPatch(n), unasked(n), newerFindings(n), leftovers(n, store.Held() == nil), unreadable(stateErr))
+	if st.Current != nil {
+		r.UnderWay = &UnderWay{st.Current.Hidden(o.Hide), string(st.Current.Phase)}
+	}
+	if store.Held() == nil || st.Current == nil {
+		unit := unitFindings(n, o.Systemd)
+		r.doubtful = r.doubtful || len(unit) > 0
+		o.ReadGood(&n)
+		r.Differences = launch.HideDifferences(n.Differences, o.Hide)
+		found = slices.Concat(found, unit, plan.Unapplied(n), goodUnknown(n))
+		if next := o.Drift(ctx, &n); next != nil {
+			found = append(found, plan.NextStart(n, *next)...)
+		}
+		if st.Current != nil {
+			found = append(found, finding.Rollback.Warning("a switch to "+st.Current.To.String()+" was cut short").Plain().WithHint("the next use, rollback or boot ends it"))
+		}
+	}
+	n.Pending = o.Host.PendingSnapshot()
+	if !n.Selected.IsZero() {
+		found = append(found, asWarnings(plan.Pending(n, n.Selection()))...)
+	}
+	if !n.Control.Own {
+		found = append(found, unguarded(o.Host.MissingHooks())...)
+	}
+	var veto []finding.Finding
+	r.Vetoed, veto = vetoed(o.Roots)
+	found = append(found, veto...)
+	r.Findings = finding.Hide(finding.Waive(found, nil), o.Hide)
+	r.OK = finding.OK(found)
+	return r, nil
+}

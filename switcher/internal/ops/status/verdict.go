@@ -1,0 +1,96 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/ops/fleet"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/secret"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// setup is a digest of all on the node that a verdict rests on: the kubelets, and what they are started with.
+func setup(n facts.Node) string {
+	var kubelets []string
+	for _, k := range n.Kubelets {
+		if !k.Kept { // our own copies come and go
+			kubelets = append(kubelets, fmt.Sprint(k.Path, k.ID.Size, k.Modified.Unix()))
+		}
+	}
+	slices.Sort(kubelets) // their order goes by which have told their version
+	settings := slices.Concat(launch.Texts(n.Launch.Args), n.Launch.Environ())
+	for _, c := range n.Launch.Configs {
+		settings = append(settings, string(c.Data))
+	}
+	// A digest of a weak password could be guessed, and anyone may read a Node.
+	var secrets secret.Set
+	n.Launch.NoteSecrets(n.Definition, &secrets)
+	const enough = 16
+	return launch.Launch{}.Digest(append(kubelets, n.Selection().String(), secrets.Hide(strings.Join(settings, "\n"))))[:enough]
+}
+
+// PublishVerdict writes the verdict of a check on the Node. n is the node as that check saw it, and target
+// what it was asked for.
+func (rep Reporter) PublishVerdict(ctx context.Context, n facts.Node, v plan.Verdict, target string) error {
+	o := rep.Observer
+	kubeconfig := o.Credential(n.Launch, n.Joined)
+	if _, err := version.Parse(target); err != nil || kubeconfig == "" {
+		return errors.New("there is no target, or no cluster to tell")
+	}
+	client, err := o.Client(n.Launch, kubeconfig)
+	if err != nil {
+		return err
+	}
+	node := n.Cluster.Node
+	if node == nil {
+		status, err := client.Node(ctx)
+		if err != nil {
+			return err
+		}
+		node = &status
+	}
+	verdict := fleet.Verdict{Target: target, Time: n.Now.UTC().Truncate(time.Second), Ready: v.OK, Kubelet: node.Version, Setup: setup(n)}
+	if v.Pods != nil {
+		verdict.Pods = &fleet.Pods{Restarted: len(v.Pods.Restarted), Rejected: len(v.Pods.Rejected)}
+	}
+	if supposed(n) {
+		oldest, _ := version.Span(n.Cluster.Servers)
+		verdict.APIVersion = oldest.Minor
+	}
+	// The node is read again: an edit during the check makes its verdict stale at once.
+	now, err := o.Node(&state.State{})
+	if err != nil {
+		return err
+	}
+	annotations := rep.annotations(now)
+	annotations[fleet.VerdictKey], err = verdict.Encode(v.Findings)
+	if err != nil {
+		return err
+	}
+	return client.Annotate(ctx, annotations)
+}
+
+// Refresh brings the annotations up to date, if the Node that a report saw has others.
+func (rep Reporter) Refresh(r Report) {
+	if r.annotations == nil {
+		return
+	}
+	n, err := rep.Observer.Node(&state.State{})
+	if err != nil {
+		return
+	}
+	for key, value := range rep.annotations(n) {
+		if r.annotations[key] != value {
+			rep.Publish() // the timer tries again
+			return
+		}
+	}
+}

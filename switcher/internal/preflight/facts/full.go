@@ -1,0 +1,108 @@
+package facts
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+
+	"kubelet-switch/switcher/internal/kubelet/headroom"
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full/judge"
+	"kubelet-switch/switcher/internal/sys/cri"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// FullRunner really starts a kubelet, in a sandbox.
+type FullRunner func(context.Context, full.Spec) (judge.Outcome, error)
+
+// Full is what came of a full rehearsal, and of the checks of what its sandbox hides.
+type Full struct {
+	// NotRun says why the kubelet was not started. With NotHere, that is as it should be on such a node.
+	NotRun  string
+	NotHere bool
+	// NoHeadroom means that it was not started, or was ended, for lack of memory on the node.
+	NoHeadroom bool
+	judge.Outcome
+	// BadCheckpoints are those that it died on, and its words. Outcome is from a start without them.
+	BadCheckpoints map[string]string
+	// CurrentToo means that the kubelet which an undo would start fails like the target.
+	CurrentToo bool
+
+	// BadCredential says why the kubelet's own kubeconfig can't be used.
+	BadCredential string
+	// MissingBefore are the programs of ExecStartPre that are not there.
+	MissingBefore []launch.Arg
+}
+
+// RehearseFully starts the target with these checkpoints replaced, or with nil left out. If that fails it
+// also starts the way back, to tell whether the fault is there already.
+func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehearsed, checkpoints map[string][]byte) *Full {
+	o.Progress("rehearsing kubelet " + target.Build().String())
+	full := o.startFully(ctx, n, target, checkpoints)
+	full.MissingBefore = n.Definition.MissingBefore(o.Roots)
+	if full.Death == "" && full.NewPod == "" {
+		return full
+	}
+	if !back.Rehearse {
+		full.CurrentToo = back.Build() == target.Build() && len(target.Edits) == 0
+		return full
+	}
+	o.Progress("rehearsing kubelet " + back.Build().String())
+	current := o.startFully(ctx, n, back, nil)
+	full.CurrentToo = full.Death != "" && current.Death != "" || full.NewPod != "" && current.NewPod != ""
+	return full
+}
+
+func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoints map[string][]byte) *Full {
+	socket, local := cri.Socket(r.Launch.Endpoint())
+	if !local || r.Launch.UsesDocker(r.Minor) {
+		return &Full{NotRun: "it needs a CRI runtime on a Unix socket", NotHere: true}
+	}
+	k, _ := n.Kubelets.Get(r.Build())
+	spec := full.Spec{Program: k.Resolved, Launch: r.Launch, Roots: o.Roots, Socket: socket, Limit: o.Limit, OwnPod: o.OwnPod, Checkpoints: map[string][]byte{}}
+	maps.Copy(spec.Checkpoints, checkpoints)
+	for file, data := range r.Edits {
+		if data == nil {
+			spec.Gone = append(spec.Gone, file)
+		}
+	}
+	// The kubelet's own credential, whatever --kubeconfig says.
+	if kubeconfig := r.Launch.Path("kubeconfig", "", ""); kubeconfig != "" {
+		client, err := o.Client(r.Launch, kubeconfig)
+		if err != nil {
+			return o.withoutCredential(r.Launch, err)
+		}
+		spec.Cluster, spec.NodeName = client, client.NodeName
+	}
+	// One that can't be read is not blamed, and the kubelet's words stand as they are.
+	suspects, _ := o.Disk().Checkpoints(r.Launch.KubeletDir())
+	result := &Full{BadCheckpoints: map[string]string{}}
+	for {
+		var err error
+		result.Outcome, err = o.RunFully(ctx, spec)
+		if err != nil {
+			result.NotRun, result.NotHere = err.Error(), errors.Is(err, full.ErrNotHere)
+			result.NoHeadroom = errors.Is(err, headroom.ErrShort)
+			return result
+		}
+		file, named := judge.Checkpoint(result.Death, suspects)
+		if !named {
+			return result
+		}
+		result.BadCheckpoints[file], spec.Checkpoints[file] = result.Death, nil
+		delete(suspects, file)
+	}
+}
+
+func (o *Observer) withoutCredential(l launch.Launch, err error) *Full {
+	bootstrap := l.Path("bootstrap-kubeconfig", "", "")
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return &Full{NotRun: "it needs root", NotHere: true}
+	case bootstrap != "" && paths.Under(o.Roots.Data).Exists(bootstrap):
+		return &Full{NotRun: "the kubelet must first get a new credential: " + err.Error(), NotHere: true}
+	}
+	return &Full{NotRun: err.Error(), BadCredential: err.Error()}
+}

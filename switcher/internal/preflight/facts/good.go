@@ -1,0 +1,127 @@
+package facts
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/kubelet/sysconfig"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Good is a last good configuration that this node may be given again.
+type Good struct {
+	state.Good
+	// Edits bring it back. A file that has come since is nil.
+	Edits Edits
+	// Launch is what comes of them.
+	Launch launch.Launch
+}
+
+// Configuration is how the kubelet's files stand to those that it ran well on.
+type Configuration struct {
+	// Good has the newest last. GoodUnknown says why it is empty, if that is a fault.
+	Good        []Good
+	GoodUnknown string
+	// Differences are from the newest of Good. There are none while a kubelet runs well on the files as they are.
+	Differences []launch.Difference
+	// Edited means that the running kubelet started with other settings than it would get now.
+	Edited bool
+	// MayBeEdited means that someone else started it, and the files differ from the last good ones. Their times say
+	// that it has read them, and a time proves nothing.
+	MayBeEdited bool
+
+	// start is what it started with, if that was noted. touched means that the files are no longer the
+	// same, byte for byte, or have been written since where that is all that is known.
+	start   state.Start
+	touched bool
+}
+
+// GoodFor returns the last good configuration of a minor.
+func (c Configuration) GoodFor(m version.Minor) (Good, bool) {
+	i := slices.IndexFunc(c.Good, func(g Good) bool { return g.Minor == m })
+	if i < 0 {
+		return Good{}, false
+	}
+	return c.Good[i], true
+}
+
+// ReadGood fills n.Configuration in, and adds each file that it would bring back to n.Files.
+func (o *Observer) ReadGood(n *Node) {
+	var c Configuration
+	all, err := state.Store{Roots: o.Roots}.Good()
+	if err != nil && !errors.Is(err, fs.ErrPermission) {
+		c.GoodUnknown = err.Error()
+	}
+	for _, g := range all {
+		if !n.Joined || g.Member != o.member(g.Member.Kubeconfig, g.Member.Dir) {
+			continue
+		}
+		edits, then := o.bringingBack(*n, g.Files)
+		for file := range edits {
+			o.readFile(n, file)
+		}
+		c.Good, c.Differences = append(c.Good, Good{g, edits, then}), differences(*n, then)
+	}
+	if n.Unit.State == service.Running && n.Unit.Process.PID != 0 {
+		o.compareWithStart(*n, &c)
+	}
+	n.Configuration = c
+}
+
+func differences(n Node, then launch.Launch) []launch.Difference {
+	return launch.Compare(n.Definition, then, n.Launch, sysconfig.Key, sysconfig.PinKey)
+}
+
+// bringingBack returns the edits that give the unit its last good files, and the launch that comes of them.
+func (o *Observer) bringingBack(n Node, files map[string]state.File) (Edits, launch.Launch) {
+	edits := Edits{}
+	for file, kept := range files {
+		edits[file] = kept.Data
+	}
+	resolve := func() launch.Launch { return launch.Resolve(paths.Overlay{Roots: o.Roots, Files: edits}, n.Definition) }
+	// The environment first, since it says which configuration is read.
+	for _, file := range resolve().EnvFiles {
+		edits[file] = files[file].Data
+	}
+	for _, c := range resolve().Configs {
+		if c.DropIn {
+			edits[c.Path] = files[c.Path].Data
+		}
+	}
+	then := resolve()
+	o.noteSecrets(n.Definition, then)
+	maps.DeleteFunc(edits, func(file string, data []byte) bool { return data != nil && !slices.Contains(startFiles(then), file) })
+	return edits, then
+}
+
+func startFiles(l launch.Launch) []string {
+	files := slices.Clone(l.EnvFiles)
+	for _, c := range l.Configs {
+		files = append(files, c.Path)
+	}
+	return files
+}
+
+func (o *Observer) member(kubeconfig, dir string) state.Member {
+	m := state.Member{Kubeconfig: kubeconfig, Dir: dir}
+	if data, err := o.Roots.Read(kubeconfig); kubeconfig != "" && err == nil {
+		m.Cluster = apiserver.ClusterID(o.Roots, kubeconfig, data)
+	}
+	var stat unix.Statx_t
+	pods, err := o.Roots.Resolve(path.Join(dir, "pods"))
+	if err == nil && unix.Statx(unix.AT_FDCWD, pods, 0, unix.STATX_INO|unix.STATX_BTIME, &stat) == nil {
+		m.Pods = fmt.Sprint(stat.Ino, "@", stat.Btime.Sec, ".", stat.Btime.Nsec)
+	}
+	return m
+}

@@ -1,0 +1,93 @@
+package facts
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+
+	"kubelet-switch/switcher/internal/change/verify"
+	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/distro/units"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/sys/cri"
+	"kubelet-switch/switcher/internal/sys/host"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// Host is what only a running machine can tell: its kernel, its runtime and its boots.
+type Host interface {
+	Facts(kubeletDir string, cgroups ...string) *host.Facts
+	Runtime(ctx context.Context, socket string) *cri.Runtime
+	Containers(ctx context.Context, socket string) ([]cri.Container, error)
+	ImageFS(ctx context.Context, socket string) string
+	Healthz(ctx context.Context, url string) error
+	MissingNetwork(listens []netip.Addr, hasCluster bool) host.Missing
+	Follow(service.Process) verify.Process
+	BootID() string
+	BootedSnapshot() uint64
+	PendingSnapshot() *distro.Pending
+	// MissingHooks names what would guard updates and boots, and is not installed.
+	MissingHooks() []string
+}
+
+// Live is the machine that this process runs on.
+type Live struct{ distro.Layout }
+
+func (Live) Facts(kubeletDir string, cgroups ...string) *host.Facts {
+	return new(host.Read(kubeletDir, cgroups...))
+}
+
+func (Live) Runtime(ctx context.Context, socket string) *cri.Runtime {
+	return new(cri.Ask(ctx, socket))
+}
+
+func (Live) Containers(ctx context.Context, socket string) ([]cri.Container, error) {
+	return cri.Containers(ctx, socket)
+}
+
+func (Live) ImageFS(ctx context.Context, socket string) string { return cri.ImageFS(ctx, socket) }
+
+func (Live) Healthz(ctx context.Context, url string) error { return host.Healthz(ctx, url) }
+
+func (Live) MissingNetwork(listens []netip.Addr, hasCluster bool) host.Missing {
+	return host.MissingNetwork(listens, hasCluster)
+}
+
+func (Live) Follow(p service.Process) verify.Process { return p }
+
+func (Live) BootID() string { return host.BootID() }
+
+func (l Live) MissingHooks() []string {
+	var missing []string
+	for _, h := range l.Hooks() {
+		if paths.Host.Exists(h.Caller) && !paths.Host.Exists(h.Path) {
+			missing = append(missing, h.Path)
+		}
+	}
+	for _, unit := range []string{units.Boot, units.Hold, units.UpdatePath} {
+		if !units.Enabled(edits.Disk{Roots: paths.Host}, unit) {
+			missing = append(missing, unit)
+		}
+	}
+	return missing
+}
+
+// Offline is the host of a tree or a snapshot, where nothing runs and so nothing is known.
+type Offline struct{}
+
+func (Offline) Facts(string, ...string) *host.Facts          { return nil }
+func (Offline) Runtime(context.Context, string) *cri.Runtime { return nil }
+func (Offline) ImageFS(context.Context, string) string       { return "" }
+func (Offline) Healthz(context.Context, string) error        { return errors.ErrUnsupported }
+func (Offline) Follow(p service.Process) verify.Process      { return p }
+func (Offline) BootID() string                               { return "" }
+func (Offline) BootedSnapshot() uint64                       { return 0 }
+func (Offline) PendingSnapshot() *distro.Pending             { return nil }
+func (Offline) MissingHooks() []string                       { return nil }
+
+func (Offline) MissingNetwork([]netip.Addr, bool) host.Missing { return host.Missing{} }
+
+func (Offline) Containers(context.Context, string) ([]cri.Container, error) {
+	return nil, errors.ErrUnsupported
+}

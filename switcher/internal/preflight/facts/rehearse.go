@@ -1,0 +1,70 @@
+package facts
+
+import (
+	"context"
+	"sync"
+
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/preflight/fix"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/config"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Edits are contents that take the place of files, by path.
+type Edits map[string][]byte
+
+// Start is a start of a kubelet that a switch would make.
+type Start struct {
+	Minor version.Minor
+	Pin   string
+	Edits Edits
+	// Rehearse is false if the kubelet can't or need not be asked.
+	Rehearse bool
+	// Fix allows edits that take out what it rejects.
+	Fix bool
+}
+
+func (s Start) Build() version.Build { return version.Build{Minor: s.Minor, Pin: s.Pin} }
+
+// Rehearsed is a start, and what the kubelet said of it. Its Edits include the fixes.
+type Rehearsed struct {
+	Start
+	Launch launch.Launch
+	Said   fix.Result
+	// Full is nil if no full rehearsal was wanted.
+	Full *Full
+}
+
+// Rehearse asks the target and the way back side by side. It adds each file that it would fix to n.Files.
+func (o *Observer) Rehearse(ctx context.Context, n *Node, target, back Start) (ofTarget, ofBack Rehearsed) {
+	var wg sync.WaitGroup
+	wg.Go(func() { ofBack = o.rehearse(ctx, *n, back) })
+	ofTarget = o.rehearse(ctx, *n, target)
+	wg.Wait()
+	for file := range ofTarget.Edits {
+		o.readFile(n, file)
+	}
+	return ofTarget, ofBack
+}
+
+func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed {
+	k, _ := n.Kubelets.Get(start.Build())
+	current, _ := n.Kubelets.Get(n.WayBack())
+	stage := config.Stage{Run: o.Run, Limit: o.Limit, OtherMachine: o.Tree}
+	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: n.Definition, GateDefault: stage.GateDefaults(ctx, current)}
+	input.Rehearse = func(l launch.Launch) config.Outcome {
+		if !start.Rehearse {
+			return config.Outcome{Accepted: l}
+		}
+		return stage.Rehearse(ctx, k, l)
+	}
+	r := Rehearsed{Start: start}
+	if start.Fix {
+		r.Said = fix.Apply(input)
+	} else {
+		r.Said = fix.Look(input)
+	}
+	r.Edits, r.Launch = r.Said.Tree.Files, r.Said.Launch
+	return r
+}

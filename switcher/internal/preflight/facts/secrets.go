@@ -1,0 +1,50 @@
+package facts
+
+import (
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/secret"
+)
+
+// noteSecrets keeps what it has learned earlier: an undo may have replaced the file whose credential an error quotes.
+func (o *Observer) noteSecrets(unit launch.Unit, l launch.Launch) {
+	o.secretsMu.Lock()
+	defer o.secretsMu.Unlock()
+	o.unsearched = append(o.unsearched[max(0, len(o.unsearched)-maxUnsearched):], resolved{unit, l})
+}
+
+// maxUnsearched is more than one decision reads, and keeps a process that only waits from growing.
+const maxUnsearched = 16
+
+type resolved struct {
+	unit   launch.Unit
+	launch launch.Launch
+}
+
+// Hide hides the node's credentials in a text that stays on the node.
+func (o *Observer) Hide(text string) string {
+	if text == "" {
+		return ""
+	}
+	o.secretsMu.Lock()
+	defer o.secretsMu.Unlock()
+	if o.secrets == nil {
+		unit, _ := o.writtenUnit() // one that can't be read names no file
+		o.secrets, o.unsearched = &secret.Set{}, append(o.unsearched, resolved{unit, launch.Resolve(o.Roots, unit)})
+	}
+	for _, s := range o.unsearched {
+		s.launch.NoteSecrets(s.unit, o.secrets)
+		for _, file := range []string{s.launch.Path("kubeconfig", "", paths.Kubeconfig), s.launch.Path("bootstrap-kubeconfig", "", ""), o.Kubeconfig} {
+			data, _ := o.Roots.Read(file) // what can't be read is not quoted either
+			o.secrets.Read(string(data))
+		}
+	}
+	o.unsearched = nil
+	return o.secrets.Hide(text)
+}
+
+// LastError returns the last error of one invocation of the kubelet, or nothing. With about, only an error that names
+// that counts.
+func (o *Observer) LastError(invocation, about string) string {
+	return o.Hide(o.Systemd.LastError(invocation, about))
+}

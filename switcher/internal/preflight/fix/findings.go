@@ -1,0 +1,63 @@
+package fix
+
+import (
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/config"
+)
+
+// Planned tells of a fix that is not yet written.
+func (f Fix) Planned() finding.Finding {
+	if f.Removed == "" {
+		return f.tell("would make the quotes and dashes plain")
+	}
+	return f.tell("would remove it")
+}
+
+// Done tells of a fix that was written.
+func (f Fix) Done() finding.Finding {
+	if f.Removed == "" {
+		return f.tell("made the quotes and dashes plain")
+	}
+	return f.tell("removed it")
+}
+
+func (f Fix) tell(what string) finding.Finding {
+	told := f.ID.Info(f.Message + "; --fix " + what).At(f.Source)
+	if f.kubeadms {
+		return told.As(finding.Warning).WithHint("kubeadm writes this file again from the ConfigMap kube-system/kubelet-config: remove it there too")
+	}
+	return told
+}
+
+// Remaining returns the causes that were not fixed, with their lines on disk.
+// Where a fix would help and was not asked for, the hint offers command. Where it was, the hint says why it did not help.
+func (r Result) Remaining(command string) []finding.Finding {
+	var found []finding.Finding
+	for _, c := range r.Causes {
+		f := c.At(r.OnDisk(c.Source))
+		why, left := r.left[c]
+		switch {
+		case c.Severity != finding.Error:
+		case left && r.applied && c.File != "":
+			f.Hint += "; --fix left it, since " + why
+		case left || r.applied:
+		case c.Kind == config.UnknownFlag:
+			f.Hint = "remove it, or run: " + command
+		default:
+			f.Hint += "; or run: " + command
+		}
+		found = append(found, f)
+	}
+	return found
+}
+
+// DroppedLabels are the keys that the fixes take out of --node-labels.
+func (r Result) DroppedLabels() []string {
+	var keys []string
+	for _, f := range r.Fixes {
+		if f.Kind == config.Label && f.Removed != "" {
+			keys = append(keys, f.Name)
+		}
+	}
+	return keys
+}

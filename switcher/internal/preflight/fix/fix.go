@@ -1,0 +1,106 @@
+// Package fix corrects a kubelet's arguments and configuration where that has only one meaning.
+// It removes by exact name, only what the target has rejected, and keeps the rest byte for byte.
+// No file grows, and nothing is written: the result is an overlay.
+package fix
+
+import (
+	"maps"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/config"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// Input is what a fix is worked out from.
+type Input struct {
+	Tree paths.Overlay
+	Unit launch.Unit
+	// GateDefault asks the current kubelet. It is called only if a gate was rejected.
+	GateDefault config.GateDefault
+	// Rehearse asks the target.
+	Rehearse func(launch.Launch) config.Outcome
+}
+
+// Fix is a cause that was taken out.
+type Fix struct {
+	config.Cause
+	// Removed is what was cut, such as --container-runtime=remote. It is empty if punctuation was made plain.
+	Removed string
+	// kubeadms means that the file is the configuration that kubeadm writes.
+	kubeadms bool
+}
+
+// String says what was done, and where.
+func (f Fix) String() string {
+	if f.Removed == "" {
+		return "made the quotes and dashes plain (" + f.Source.String() + ")"
+	}
+	return "removed " + f.Removed + " (" + f.Source.String() + ")"
+}
+
+// Result is a tree, and what the target says of it.
+type Result struct {
+	Tree   paths.Overlay
+	Launch launch.Launch
+	// Fixes are in Tree. Their lines are those on disk; for any other line, see OnDisk.
+	Fixes []Fix
+	config.Outcome
+	applied bool
+	// left says why a fix leaves each error among the causes. An error that is not here can be fixed.
+	left map[config.Cause]string
+	// lines has, for each edit of a file, the line that each line was before it.
+	lines map[string][][]int
+}
+
+// OnDisk returns where a line of Tree stands in the file as it is now.
+func (r Result) OnDisk(s finding.Source) finding.Source {
+	edits := r.lines[s.File]
+	for i := len(edits) - 1; i >= 0; i-- {
+		if s.Line > 0 && s.Line <= len(edits[i]) {
+			s.Line = edits[i][s.Line-1]
+		}
+	}
+	return s
+}
+
+// Look rehearses the tree as it is, and says what a fix would leave.
+func Look(n Input) Result {
+	r := Result{Tree: n.Tree, Launch: launch.Resolve(n.Tree, n.Unit)}
+	r.Outcome = n.Rehearse(r.Launch)
+	r.left = r.try(n).left
+	return r
+}
+
+// Apply takes out all that it may, and rehearses the result.
+func Apply(n Input) Result {
+	const maxRounds = 10 // one fix can uncover another cause
+	r := Result{Tree: n.Tree, Launch: launch.Resolve(n.Tree, n.Unit), applied: true}
+	for round := 1; ; round++ {
+		r.Outcome = n.Rehearse(r.Launch)
+		e := r.try(n)
+		r.left = e.left
+		if len(e.fixes) == 0 {
+			return r
+		}
+		if round > maxRounds {
+			for _, f := range e.fixes {
+				r.left[f.Cause] = "there is too much to fix at once"
+			}
+			return r
+		}
+		for _, f := range e.fixes {
+			f.Source = r.OnDisk(f.Source)
+			r.Fixes = append(r.Fixes, f)
+		}
+		r.Tree, r.Launch, r.lines = e.Tree, e.launch, e.lines
+	}
+}
+
+func (r Result) try(n Input) *editor {
+	n.Tree = r.Tree
+	e := &editor{Input: n, launch: r.Launch, left: map[config.Cause]string{}, lines: map[string][][]int{}}
+	maps.Copy(e.lines, r.lines)
+	e.fixAll(r.Causes)
+	return e
+}

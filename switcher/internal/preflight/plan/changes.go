@@ -1,0 +1,158 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+
+	"kubelet-switch/switcher/internal/record/state"
+)
+
+// planFiles lists each file that a switch or its undo writes.
+func (d *draft) planFiles() {
+	n := d.node
+	// A spelling that only the shell loader trips over is fixed once it may be why the kubelet is down.
+	after, why := selecting(n, d.target.Edits, d.target.Build(), n.Down())
+	if after == nil {
+		d.add(why)
+		return
+	}
+	undo := d.back.Edits
+	if back := n.WayBack(); !back.IsZero() {
+		if selected, _ := selecting(n, undo, back, false); selected != nil {
+			undo = selected
+		}
+	}
+	d.changes = changes(n, after, undo)
+	for _, c := range d.changes {
+		if len(c.After) > paths.MaxFile {
+			d.add(finding.Config.Error("the switch would make this file " + paths.ErrTooLarge.Error() + ", and then it could not be read").At(finding.Source{File: c.Path}).WithHint("shorten it"))
+		}
+		if !edits.Same(c.Before, c.After) {
+			d.Changed = true
+			d.Diff += changedLines(c)
+		}
+	}
+}
+
+// changedLines is a unified diff with no context, since the lines around an edit are where credentials stand.
+func changedLines(c state.Change) string {
+	before := string(c.Before)
+	diff, _ := udiff.ToUnified(c.Path, c.Path, before, udiff.Lines(before, string(c.After)), 0) // it fails only on edits of another text
+	return diff
+}
+
+// Selection is the one change that selects a kubelet. The finding says why there is none.
+func Selection(n facts.Node, target version.Build) (*state.Change, finding.Finding) {
+	after, why := selecting(n, nil, target, false)
+	if after == nil {
+		return nil, why
+	}
+	return &changes(n, after, nil)[0], why
+}
+
+func content(n facts.Node, edits facts.Edits, file string) []byte {
+	if data, edited := edits[file]; edited {
+		return data
+	}
+	return n.Files[file]
+}
+
+// selecting adds the selection of a build to edits, or returns nil and why. A file that selects it already
+// is written again only with rewrite.
+func selecting(n facts.Node, edits facts.Edits, b version.Build, rewrite bool) (facts.Edits, finding.Finding) {
+	if n.SelectionErr != nil {
+		return nil, distro.Unreadable(n.Layout, n.SelectionErr)
+	}
+	file := n.Layout.SelectionFile()
+	out := facts.Edits{}
+	maps.Copy(out, edits)
+	selected, _ := n.Layout.Selects(content(n, edits, file), n.Launch.LookupEnv)
+	if !n.Control.Pins {
+		selected.Pin = ""
+	}
+	if n.Control.Own || selected == b && !rewrite {
+		return out, finding.Finding{}
+	}
+	data, why := n.Layout.Select(content(n, edits, file), b)
+	if data == nil {
+		return nil, why
+	}
+	out[file] = data
+	return out, finding.Finding{}
+}
+
+// changes puts the selection last: until then, a restart by anyone else still starts the old kubelet.
+func changes(n facts.Node, after, undo facts.Edits) []state.Change {
+	selection := n.Layout.SelectionFile()
+	names := slices.AppendSeq(slices.Collect(maps.Keys(after)), maps.Keys(undo))
+	slices.Sort(names)
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == selection })
+	var list []state.Change
+	for _, name := range append(names, selection) {
+		list = append(list, state.Change{Path: name, Before: n.Files[name], After: content(n, after, name), Undo: content(n, undo, name)})
+	}
+	return list
+}
+
+// reversed returns the edits that take a past switch back, and a warning for what later edits keep in.
+func reversed(n facts.Node, r *state.Record) (restored facts.Edits, found []finding.Finding) {
+	restored = facts.Edits{}
+	for _, c := range r.Changes {
+		now := n.Files[c.Path]
+		if now == nil && !edits.Same(c.After, c.Undo) {
+			found = append(found, finding.Rollback.Warning("the last switch's change can't be taken back: this file is gone, or can't be read").At(finding.Source{File: c.Path}))
+		}
+		if now == nil || c.Undo == nil {
+			continue
+		}
+		before, left := edits.Revert(c.Path, c.Undo, c.After, now)
+		restored[c.Path] = append([]byte{}, before...)
+		for _, why := range left {
+			found = append(found, finding.Rollback.Warning(why).At(finding.Source{File: c.Path}))
+		}
+	}
+	return restored, found
+}
+
+// wayBackEdits take back the fixes of a selection that has not yet been started: they were made for it.
+func wayBackEdits(n facts.Node, target version.Build) facts.Edits {
+	r := n.State.Reversible
+	if r == nil || !r.Fixed || r.Outcome != state.Selected || r.Target() != target || r.From != n.WayBack().Minor || n.ProvenBuild() == target {
+		return nil
+	}
+	edits, _ := reversed(n, r)
+	return edits
+}
+
+// lastSwitchReversed returns the kubelet from before the last switch, and the edits that take its fixes back.
+func lastSwitchReversed(n facts.Node, unattended bool) (target version.Build, edits facts.Edits, found []finding.Finding) {
+	r := n.State.Reversible
+	if r == nil {
+		return target, nil, []finding.Finding{finding.Rollback.Error("there is no switch to reverse").Plain().WithHint("name the kubelet: kubelet-switch use VERSION")}
+	}
+	target = r.Origin()
+	if kept := version.Pinned(r.FromVersion); !n.Kubelets.Has(target) && n.Kubelets.Has(kept) && n.Control.Pins {
+		target = kept
+	}
+	if r.Fixed {
+		edits, found = reversed(n, r)
+	}
+	if r.Trigger == RollbackTrigger {
+		f := finding.Rollback.Warning(fmt.Sprintf("the last switch was a rollback itself, so this one goes forward again, to %s", target)).Plain()
+		if unattended {
+			f = f.As(finding.Error).WithHint("if that is meant, run: kubelet-switch use " + target.String())
+		}
+		found = append(found, f)
+	}
+	return target, edits, found
+}

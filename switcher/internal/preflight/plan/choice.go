@@ -1,0 +1,115 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/version"
+)
+
+const latest = "latest"
+
+// RollbackTrigger marks a rollback in the history.
+const RollbackTrigger = "rollback"
+
+// Goal is what was asked for: a rollback, a version, or with neither the selected kubelet.
+type Goal struct {
+	Version  string
+	Rollback bool
+	// AsWritten takes a minor for the build that the selection file has for it, not for its newest.
+	AsWritten bool `json:",omitempty"`
+	// Restart starts the target even if it runs already, or was stopped.
+	Restart bool
+}
+
+// Text is the version without the name that it may begin with.
+func (g Goal) Text() string { return strings.TrimPrefix(g.Version, "kubelet") }
+
+// IsLatest is true of the goal that only the API servers can tell.
+func (g Goal) IsLatest() bool { return g.Version == latest }
+
+// Named returns the version that the goal names, if it names one.
+func (g Goal) Named() (version.Version, error) {
+	if g.Version == "" || g.Version == latest {
+		return version.Version{}, nil
+	}
+	v, err := version.Parse(g.Text())
+	if err != nil {
+		return v, fmt.Errorf("%q is not a version such as 1.33, v1.33, kubelet1.33, 1.33.4 or latest", g.Version)
+	}
+	return v, nil
+}
+
+// Involved returns the kubelets whose versions Choose needs: those that may be the target or the way back.
+func Involved(n facts.Node, g Goal) []version.Minor {
+	named, _ := g.Named()
+	involved := []version.Minor{named.Minor, n.Current(), n.Selected, n.State.Proven.Minor}
+	if g.Rollback && n.State.Reversible != nil {
+		involved = append(involved, n.State.Reversible.From)
+	}
+	if g.Version == latest {
+		involved = append(involved, slices.DeleteFunc(n.Kubelets.Minors(), func(k version.Minor) bool { return k.Before(n.Selected) })...)
+	}
+	return involved
+}
+
+// Choice is the two starts that a switch may make. Target.Minor is none if the goal leads nowhere.
+type Choice struct {
+	Target, Back facts.Start
+	findings     []finding.Finding
+	rollback     bool
+	restart      bool
+	// lastGood are the changes among Target.Edits that take back another's edits.
+	lastGood []state.Change
+}
+
+// Choose works out the target of a goal, and the way back from it.
+func Choose(n facts.Node, rules Rules, g Goal) Choice {
+	c := Choice{rollback: g.Rollback, restart: g.Restart}
+	var target version.Build
+	var faults []finding.Finding
+	named, _ := g.Named()
+	switch {
+	case n.Selected.IsZero() && (n.Control.Own || g.Version == "" && !g.Rollback):
+		c.findings = []finding.Finding{n.Unselected}
+	case g.Rollback:
+		target, c.Target.Edits, c.findings = lastSwitchReversed(n, rules.Unattended)
+		faults = Installed(n, target)
+	case g.Version == latest:
+		target.Minor, c.findings = Latest(n)
+		if !target.IsZero() {
+			target, faults = pick(n, target.String())
+		}
+	case g.Version == "":
+		target, faults = n.Selection(), Installed(n, n.Selection())
+	case g.AsWritten:
+		target = AsWritten(n, named.Minor)
+		faults = Installed(n, target)
+	default:
+		target, faults = pick(n, g.Text())
+	}
+	if target.IsZero() {
+		return c
+	}
+	unit, rehearsable := Unit(n)
+	c.findings = slices.Concat(c.findings, faults, startable(n, target), unit)
+	c.Target.Minor, c.Target.Pin, c.Target.Fix = target.Minor, target.Pin, rules.Fix
+	c.Target.Rehearse = n.Joined && rehearsable && n.Kubelets.Has(target)
+	back := n.WayBack()
+	c.Back = facts.Start{Minor: back.Minor, Pin: back.Pin, Edits: wayBackEdits(n, target)}
+	c.Back.Rehearse = c.Target.Rehearse && !back.IsZero() && back != target
+	return c
+}
+
+// Published is the target as a published verdict names it: by its full version where that is known.
+func Published(g Goal, p Plan) string {
+	if named, _ := g.Named(); named.HasPatch {
+		return fmt.Sprintf("%s.%d", named.Minor, named.Patch)
+	}
+	return cmp.Or(strings.TrimPrefix(p.Record.Version, "v"), p.Target.String())
+}

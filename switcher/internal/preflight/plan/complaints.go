@@ -1,0 +1,97 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/record/state"
+)
+
+// addPlanned adds a finding that reads otherwise once the switch is made.
+func (d *draft) addPlanned(planned, done finding.Finding) {
+	d.add(planned)
+	d.wordings = append(d.wordings, state.Wording{Planned: planned, Done: done})
+}
+
+// addComplaints adds what the target said in its rehearsal: what --fix takes out, and what remains.
+func (d *draft) addComplaints() {
+	for _, f := range d.target.Said.Fixes {
+		d.addPlanned(f.Planned(), f.Done())
+	}
+	d.add(complaints(d.target)...)
+}
+
+func complaints(r facts.Rehearsed) []finding.Finding {
+	return r.Said.Remaining(fmt.Sprintf("kubelet-switch use %s --fix", r.Build()))
+}
+
+func fixes(r facts.Rehearsed) []string {
+	var all []string
+	for _, f := range r.Said.Fixes {
+		all = append(all, f.String())
+	}
+	return all
+}
+
+// unsaid runs our own checks of a start. A fault that goes away with the settings that the kubelet has
+// rejected is one that it has named already.
+func unsaid(n facts.Node, r facts.Rehearsed) []finding.Finding {
+	stays := map[finding.Finding]bool{}
+	for _, f := range Start(n, r.Minor, r.Said.Accepted) {
+		stays[f] = true
+	}
+	var found []finding.Finding
+	for _, f := range Start(n, r.Minor, r.Launch) {
+		saidOfSelection := n.SelectionErr != nil && f.File == n.Layout.SelectionFile()
+		if stays[f] && !saidOfSelection {
+			found = append(found, f.At(r.Said.OnDisk(f.Source)))
+		}
+	}
+	return found
+}
+
+// faultsOfTheWayBack leaves out those that refuse the switch anyway.
+func (d *draft) faultsOfTheWayBack() []finding.Finding {
+	type fault struct {
+		id finding.ID
+		at finding.Source
+	}
+	refuses := map[fault]bool{}
+	for _, f := range finding.Waive(d.Findings, d.rules.Waived) {
+		if f.Severity == finding.Error {
+			refuses[fault{f.ID, f.Source}] = true
+		}
+	}
+	return slices.DeleteFunc(append(complaints(d.back), unsaid(d.node, d.back)...), func(f finding.Finding) bool { return refuses[fault{f.ID, f.Source}] })
+}
+
+// refuseUnproven makes errors of what is unknown, where nobody is there to judge it.
+// It never stands in the way of a repair.
+func (d *draft) refuseUnproven() {
+	if !d.rules.Unattended || d.node.Repair() {
+		return
+	}
+	for i, f := range d.Findings {
+		if f.Severity == finding.Warning && (f.ID == finding.Rehearsal || f.ID == finding.Unverified) {
+			d.Findings[i].Severity = finding.Error
+		}
+	}
+}
+
+// NextStart returns what would keep a kubelet that runs now from starting again.
+func NextStart(n facts.Node, r facts.Rehearsed) []finding.Finding {
+	unit, _ := Unit(n)
+	var found []finding.Finding
+	for _, f := range slices.Concat(unit, complaints(r), unsaid(n, r), StaleCheckpoints(n, r.Launch)) {
+		if f.Severity == finding.Error {
+			const lead = "the kubelet could not start again: "
+			f.Message = lead + f.Message
+			found = append(found, f.Publicly(lead+f.Public()))
+		} else if r.Said.Skipped && f.ID == finding.Rehearsal {
+			found = append(found, f)
+		}
+	}
+	return found
+}

@@ -1,0 +1,102 @@
+package plan
+
+import (
+	"fmt"
+	"path"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/cri"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// A container's hash is made in another way from this release on, so a move across it restarts every one.
+// Source: https://github.com/kubernetes/kubernetes/issues/129385
+var newHashSince = version.V1(31)
+
+func hashChanges(from, to version.Minor) bool {
+	return !from.IsZero() && from.Before(newHashSince) != to.Before(newHashSince)
+}
+
+// addRestartOfAll warns of the one move that is known to restart containers.
+func (d *draft) addRestartOfAll() {
+	if len(d.node.Containers) > 0 && hashChanges(d.From, d.Target) {
+		d.harm.Restarted = len(d.node.Containers)
+		d.add(finding.Workload.Warning(fmt.Sprintf("every container restarts in a move from %s to %s, those of DaemonSets and static pods too", d.From, d.Target)).Plain())
+	}
+}
+
+// AtBoot is what a kubelet must show after a boot. Ready is left out, since that waits for more than the kubelet.
+func AtBoot(n facts.Node) state.Expect {
+	return state.Expect{Healthz: n.Launch.Healthz(), Kubeconfig: n.Cluster.Kubeconfig}
+}
+
+// expect asks of the new kubelet what held for the old.
+func (d *draft) expect() state.Expect {
+	n := d.node
+	e := state.Expect{Healthz: d.target.Launch.Healthz()}
+	if before := n.Cluster.Node; before != nil {
+		e.Kubeconfig, e.Ready, e.Heartbeat, e.Allocatable = n.Cluster.Kubeconfig, before.Ready || n.Down(), before.Heartbeat, before.Allocatable
+	} else if n.Cluster.NodeUnknown != "" && n.Cluster.Unreachable == "" {
+		e.Kubeconfig, e.NodeUnknown = n.Cluster.Kubeconfig, true
+	}
+	e.Socket, _ = cri.Socket(d.target.Launch.Endpoint())
+	e.Containers, e.Foreseen = Listed(n.Containers), d.foreseen()
+	for _, c := range n.Containers {
+		// One that has only just started may be crash-looping. One from the future is from before the clock was set back.
+		if c.Static && n.Now.Sub(c.Created).Abs() >= service.StableAfter {
+			e.StaticContainers = append(e.StaticContainers, c.Name)
+		}
+		if d.mayRestart(path.Dir(c.Name)) {
+			e.Replaced = append(e.Replaced, path.Dir(c.Name))
+		}
+	}
+	return e
+}
+
+// mayRestart goes by the full rehearsal, as far as that has judged the pod.
+func (d *draft) mayRestart(pod string) bool {
+	if d.Pods == nil || slices.Contains(d.Pods.Unjudged, pod) {
+		return hashChanges(d.From, d.Target)
+	}
+	return slices.Contains(d.Pods.Restarted, pod)
+}
+
+// Listed is containers as a record keeps them. It is nil for nil, which means unknown.
+func Listed(containers []cri.Container) []state.Container {
+	if containers == nil {
+		return nil
+	}
+	listed := make([]state.Container, len(containers))
+	for i, c := range containers {
+		listed[i] = state.Container{ID: c.ID, Name: c.Name}
+	}
+	return listed
+}
+
+// addUnverified names what the verification needs and can't have, unless another finding has named the cause.
+func (d *draft) addUnverified() {
+	n := d.node
+	said := func(id finding.ID) bool {
+		return slices.ContainsFunc(d.Findings, func(f finding.Finding) bool { return f.ID == id })
+	}
+	unknown := func(message string) {
+		d.add(finding.Unverified.Warning(message).WithHint("fix the cause, or try again"))
+	}
+	switch {
+	case n.Cluster.Unreachable != "" || said(finding.Drain):
+	case n.Cluster.NodeUnknown != "":
+		unknown("the Node can't be read, so its version and Ready may go unverified: " + n.Cluster.NodeUnknown)
+	case n.Cluster.PodsUnknown != "":
+		unknown("the pods can't be listed, so one that is thrown off would go unnoticed: " + n.Cluster.PodsUnknown)
+	}
+	if n.CheckpointUnknown != "" {
+		unknown("a checkpoint can't be read, and an undo could not restore it: " + n.CheckpointUnknown)
+	}
+	if n.ContainersUnknown != "" && !said(finding.Runtime) {
+		unknown("the containers can't be listed, so static pods and restarts go unverified: " + n.ContainersUnknown)
+	}
+}

@@ -1,0 +1,154 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/headroom"
+	"kubelet-switch/switcher/internal/kubelet/log"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full/judge"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Rehearsal is how far a kubelet is started before a switch.
+type Rehearsal string
+
+const (
+	// ConfigRehearsal stops it after it has validated its configuration.
+	ConfigRehearsal Rehearsal = "config"
+	// FullRehearsal lets it go all the way, in a sandbox.
+	FullRehearsal Rehearsal = "full"
+)
+
+// Every full rehearsal is on cgroup v2, which kubelets know from this release on. Source: KEP-2254.
+var cgroupV2Since = version.V1(19)
+
+// WantsFull reports whether a plan is to be made again with a full rehearsal. A kubelet that is known to die,
+// or a switch that is refused anyway, is not worth the node's time. Nor is a switch that has nothing to do.
+func WantsFull(n facts.Node, rules Rules, target facts.Rehearsed, p Plan) bool {
+	matters := p.Changed || !rules.Acts
+	return rules.Rehearsal == FullRehearsal && target.Rehearse && !target.Said.Skipped && p.OK && matters && finding.OK(append(complaints(target), unsaid(n, target)...))
+}
+
+// predicted reports whether the full rehearsal came as far as the pods.
+func (d *draft) predicted() bool {
+	full := d.target.Full
+	return full != nil && full.NotRun+full.Death+full.Doubt+full.OtherNode == ""
+}
+
+// addFull adds what the full rehearsal found.
+func (d *draft) addFull() {
+	if d.target.Rehearse && !d.target.Said.Skipped {
+		d.Rehearsal = ConfigRehearsal
+	}
+	full := d.target.Full
+	if full == nil {
+		return
+	}
+	d.addHidden(full)
+	notRun := "there was no full rehearsal, so only the configuration is proven: " + full.NotRun
+	switch {
+	case full.BadCredential != "":
+	case full.NotHere:
+		d.add(finding.Rehearsal.Info(notRun))
+	case full.NoHeadroom:
+		d.add(finding.Rehearsal.Warning(notRun).Publicly("there was no full rehearsal, since the node has too little memory above its eviction threshold").
+			WithHint(headroom.Hint + "; or add --rehearsal config"))
+	case full.NotRun != "":
+		d.add(finding.Rehearsal.Warning(notRun).WithHint("fix the cause, or add --rehearsal config"))
+	case full.Doubt != "":
+		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal of kubelet %s proved nothing: %s", d.Target, log.Short(full.Doubt))).
+			WithHint("try again with a longer --timeout, or add --rehearsal config"))
+	default:
+		d.Rehearsal = FullRehearsal
+		d.addStart(full)
+	}
+	if d.predicted() {
+		d.addPods(full)
+	}
+}
+
+func (d *draft) addStart(full *facts.Full) {
+	if full.OtherNode != "" {
+		d.add(finding.Start.Error(fmt.Sprintf("kubelet %s would call itself %s, and its credential is for another Node", d.Target, full.OtherNode)).
+			At(d.target.Said.OnDisk(d.target.Launch.Get("hostname-override", "").Source)).WithHint("give the host its old name again, or set --hostname-override to that"))
+	}
+	if full.Death == "" {
+		return
+	}
+	message := fmt.Sprintf("kubelet %s dies as it starts: %s", d.Target, log.Short(full.Death))
+	if full.CurrentToo {
+		message += d.thereAlready()
+	}
+	f := judge.Subject(full.Death).Error(message).Publicly(fmt.Sprintf("kubelet %s dies as it starts", d.Target)).At(d.blame(full.Death)).WithHint("correct what it names")
+	if d.Target.Before(cgroupV2Since) { // its own words don't say so
+		f = finding.Cgroup.Error(fmt.Sprintf("kubelet %s can't run on cgroup v2, which this node uses: %s", d.Target, log.Short(full.Death))).
+			WithHint("choose " + cgroupV2Since.String() + " or newer, or boot with systemd.unified_cgroup_hierarchy=0")
+	}
+	d.add(f)
+}
+
+func (d *draft) thereAlready() string {
+	return fmt.Sprintf("; the current kubelet %s can't start again either, so this node would not survive a reboot", d.back.Build())
+}
+
+// markOldFaults says which of the target's faults, found without a full rehearsal, the running kubelet has too.
+func (d *draft) markOldFaults() {
+	current := d.back
+	if current.Build() == d.target.Build() && len(d.target.Edits) == 0 {
+		current = d.target
+	}
+	if !current.Rehearse || !d.node.RunsBuild(current.Build()) {
+		return
+	}
+	old := append(complaints(current), unsaid(d.node, current)...)
+	for i, f := range d.Findings {
+		same := func(o finding.Finding) bool {
+			return o.Severity == finding.Error && o.ID == f.ID && o.Source == f.Source
+		}
+		if f.Severity == finding.Error && !slices.Contains(d.rules.Waived, f.ID) && slices.ContainsFunc(old, same) {
+			d.Findings[i].Message += d.thereAlready()
+		}
+	}
+}
+
+func (d *draft) blame(said string) finding.Source {
+	return d.target.Said.OnDisk(judge.Blame(said, d.target.Launch))
+}
+
+// addHidden adds the faults that the sandbox keeps from the kubelet.
+func (d *draft) addHidden(full *facts.Full) {
+	if why := cmp.Or(full.BadCredential, full.Unauthorized); why != "" {
+		f := finding.Certificate.Error("the kubelet's credential does not work: " + why).At(finding.Source{File: d.target.Launch.Path("kubeconfig", "", "")}).
+			WithHint("restore the file, or make a new one on a control-plane node: kubeadm kubeconfig user --org system:nodes --client-name system:node:NAME")
+		if d.node.Cluster.Renewable {
+			f.Severity = finding.Warning
+		}
+		d.add(f)
+	}
+	for _, program := range full.MissingBefore {
+		d.add(finding.Start.Error("systemd can't start any kubelet: ExecStartPre names " + program.Text + ", which is not there").
+			At(program.Source).WithHint("install it, or remove the line and run systemctl daemon-reload"))
+	}
+	for _, taken := range full.Taken {
+		d.add(finding.Start.Error(fmt.Sprintf("no kubelet can listen on %s: %s holds that port", taken.Address, taken.Holder)).
+			At(d.target.Said.OnDisk(taken.Source)).WithHint("stop that process, or give the kubelet another port"))
+	}
+}
+
+// badCheckpoints are those that the target died on in its full rehearsal.
+func (d *draft) badCheckpoints() []finding.Finding {
+	if d.target.Full == nil {
+		return nil
+	}
+	var found []finding.Finding
+	bad := d.target.Full.BadCheckpoints
+	for _, file := range slices.Sorted(maps.Keys(bad)) {
+		found = append(found, finding.BadCheckpoint(file, log.Short(bad[file])))
+	}
+	return found
+}

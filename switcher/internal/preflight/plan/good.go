@@ -1,0 +1,112 @@
+package plan
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"path"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// ofTheFiles are the ids of the faults that other files could cure.
+var ofTheFiles = []finding.ID{finding.Flag, finding.FeatureGate, finding.Config, finding.Label, finding.Reserved, finding.Cgroup, finding.Start}
+
+// LastResort is the changes that give the selected kubelet its last good files, or else the node's newest. There are
+// none if it has those already.
+func LastResort(n facts.Node) []state.Change { return lastResortOf(n, n.Selected) }
+
+func lastResortOf(n facts.Node, minor version.Minor) []state.Change {
+	good, found := n.GoodFor(minor)
+	if !found && len(n.Good) > 0 {
+		good = n.Good[len(n.Good)-1]
+	}
+	return bringingBack(n, good)
+}
+
+func bringingBack(n facts.Node, good facts.Good) []state.Change {
+	restored, _ := selecting(n, good.Edits, n.Selection(), false)
+	if good.Edits == nil || restored == nil {
+		return nil
+	}
+	var list []state.Change
+	for _, c := range changes(n, restored, nil) {
+		if edits.Same(c.Before, c.After) {
+			continue
+		}
+		c.Mode = cmp.Or(good.Files[c.Path].Mode, 0o600)
+		if c.Before != nil {
+			// Named by its content, so that no later one takes its place.
+			sum := sha256.Sum256(c.Before)
+			c.Aside = fmt.Sprintf("%s/%s.%x", paths.Kept, path.Base(c.Path), sum[:4])
+		}
+		list = append(list, c)
+	}
+	return list
+}
+
+// RejectsFiles reports whether a plan has a fault that other files could cure, ignored or not.
+func RejectsFiles(p Plan) bool {
+	return slices.ContainsFunc(p.Findings, func(f finding.Finding) bool {
+		return (f.Severity == finding.Error || f.Ignored) && slices.Contains(ofTheFiles, f.ID)
+	})
+}
+
+// WithLastGood is a rollback again, on the files that its target last ran well on. It is false if there are no others.
+func WithLastGood(n facts.Node, c Choice) (Choice, bool) {
+	good, _ := n.GoodFor(c.Target.Minor)
+	c.Target.Edits, c.lastGood = good.Edits, bringingBack(n, good)
+	return c, c.rollback && len(c.lastGood) > 0
+}
+
+// keepAside has a rollback keep each file whose place a last good one takes.
+func (d *draft) keepAside(lastGood []state.Change) {
+	for _, good := range lastGood {
+		i := slices.IndexFunc(d.changes, func(c state.Change) bool { return c.Path == good.Path })
+		if i < 0 {
+			continue
+		}
+		d.changes[i].Aside, d.changes[i].Mode = good.Aside, good.Mode
+		planned := finding.Config.Warning(fmt.Sprintf("kubelet %s can't start on the files as they are, so it would get this one as it last ran on it", d.Target)).
+			At(finding.Source{File: good.Path}).WithHint("yours would be kept in " + paths.Kept)
+		d.addPlanned(planned, good.TakenBack(d.Target))
+	}
+}
+
+// Unapplied names restart where the running kubelet has not seen an edit.
+func Unapplied(n facts.Node) []finding.Finding {
+	switch {
+	case !n.Runs(n.Selected):
+	case n.Edited:
+		return []finding.Finding{finding.Config.Info("the kubelet's settings have changed since it started").
+			WithHint("to apply them, with all checks and an undo: kubelet-switch restart")}
+	case n.MayBeEdited:
+		return []finding.Finding{finding.Config.Info("the kubelet's settings differ from the last good configuration, and kubelet-switch did not see it start on them").
+			WithHint("to verify them and keep them as the last good configuration: kubelet-switch restart")}
+	}
+	return nil
+}
+
+// lastResort says what an undo does if the old kubelet can't start on the files. faults are why it could not.
+func (d *draft) lastResort(faults []finding.Finding) []finding.Finding {
+	n, back := d.node, d.node.WayBack()
+	cures := lastResortOf(n, back.Minor)
+	first, doomed := finding.FirstError(faults)
+	incurable := func(f finding.Finding) bool {
+		return f.Severity == finding.Error && !slices.ContainsFunc(cures, func(c state.Change) bool { return c.Path == f.File })
+	}
+	switch {
+	case doomed && back != d.target.Build() && !slices.ContainsFunc(faults, incurable):
+		return []finding.Finding{finding.Rollback.Info(fmt.Sprintf("an undo would give kubelet %s its last good configuration, since %s", back, first.Summary()))}
+	case n.Edited && d.Restart && !doomed && len(n.Good) == 0:
+		message := "no last good configuration is kept, so an undo can't take back what has changed since the kubelet started"
+		return append(WayBack(n, d.target.Build(), faults), finding.Rollback.Warning(message))
+	}
+	return WayBack(n, d.target.Build(), faults)
+}

@@ -1,0 +1,231 @@
+// Package plan decides whether a kubelet can run on a node, and what a switch to it changes. It is pure:
+// no I/O, no clock and no goroutine. It looks only at what was observed, so check and use can't disagree.
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Rules are what the operator allows.
+type Rules struct {
+	// Waived are the ids whose errors become warnings.
+	Waived     []finding.ID
+	NoRestart  bool
+	Drain      bool
+	Fix        bool
+	Unattended bool
+	Timeout    time.Duration
+	Soak       time.Duration
+	Rehearsal  Rehearsal
+	// Acts means that the plan is to be carried out, not only looked at.
+	Acts bool
+}
+
+// Verdict is all that the checks say of a switch, and what it would do.
+type Verdict struct {
+	Target version.Minor `json:"target"`
+	From   version.Minor `json:"from"`
+	// Pin and FromPin are the full versions of Target and From, if those are no packages of their minors.
+	Pin      string            `json:"pin,omitempty"`
+	FromPin  string            `json:"fromPin,omitempty"`
+	OK       bool              `json:"ok"`
+	Findings []finding.Finding `json:"findings"`
+	// Changed says whether the switch does anything.
+	Changed bool `json:"changed"`
+	Restart bool `json:"restart"`
+	// NoRestart says why a change waits for the kubelet's next start.
+	NoRestart string `json:"noRestart,omitempty"`
+	// Diff is the change to the files, in unified form.
+	Diff string `json:"diff"`
+	// Differences are the settings that have changed since the last good configuration.
+	Differences []launch.Difference `json:"differences,omitempty"`
+	// Pods says what a start of the target would do to them, or after a switch what it did. It is nil if that is not known.
+	Pods *state.Pods `json:"pods"`
+	// Rehearsal is the one that the findings rest on, if there was one.
+	Rehearsal Rehearsal `json:"rehearsal,omitempty"`
+	// Published means that a check has written this on the Node.
+	Published bool `json:"published,omitempty"`
+}
+
+// Plan is a verdict, and the record that carries it out. The record lacks only who asked.
+type Plan struct {
+	Verdict
+	Record *state.Record
+	Harm   Harm
+}
+
+// Hide takes the credentials out of all that is shown of a plan.
+func (p *Plan) Hide(hide func(string) string) {
+	p.Record.Hide(hide)
+	p.Findings, p.Diff, p.Differences = p.Record.Findings, hide(p.Diff), launch.HideDifferences(p.Differences, hide)
+}
+
+// draft is a plan in the making.
+type draft struct {
+	Verdict
+	node         facts.Node
+	rules        Rules
+	target, back facts.Rehearsed
+	changes      []state.Change
+	checkpoints  state.Checkpoints
+	fingerprint  string
+	wordings     []state.Wording
+	harm         Harm
+}
+
+func (d *draft) add(found ...finding.Finding) { d.Findings = append(d.Findings, found...) }
+
+var hintIsToIgnore = []finding.ID{finding.UnmanagedPod, finding.LocalData, finding.FailedBefore, finding.PodRejected}
+
+// Switch judges a choice by what its two kubelets said in their rehearsals.
+func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) Plan {
+	d := draft{node: n, rules: rules, target: target, back: back}
+	d.Target, d.Pin, d.From, d.FromPin = target.Minor, target.Pin, n.Current(), n.CurrentBuild().Pin
+	d.Differences = n.Differences
+	d.add(c.findings...)
+	if !d.Target.IsZero() {
+		d.add(Skew(n, d.Target, rules.Unattended)...)
+		d.addComplaints()
+		d.add(Pending(n, target.Build())...)
+		d.planFiles()
+		d.keepAside(c.lastGood)
+		d.planRestart(c.restart)
+		d.checkStart()
+		d.markOldFaults()
+		d.addFull()
+		if c.rollback {
+			d.planOldCheckpoints()
+		}
+		d.planCheckpoints()
+	}
+	d.refuseUnproven()
+	d.Findings = finding.Waive(d.Findings, rules.Waived)
+	for i, f := range d.Findings {
+		if f.Ignored && slices.Contains(hintIsToIgnore, f.ID) {
+			d.Findings[i].Hint = ""
+		}
+	}
+	d.OK = finding.OK(d.Findings)
+	d.Changed, d.Restart = d.Changed && d.OK, d.Restart && d.OK
+	return Plan{Verdict: d.Verdict, Record: d.record(), Harm: d.harm}
+}
+
+// Adopt makes a switch of what the boot has started, so that it is verified, recorded and undone like any other.
+func Adopt(n facts.Node, timeout time.Duration) *state.Record {
+	n.Unit = service.Status{State: service.Failing} // nothing has run well in this boot yet
+	d := draft{node: n, rules: Rules{Timeout: timeout}, fingerprint: fingerprint(n, n.Selection(), n.Launch)}
+	d.Target, d.From, d.Restart, d.Findings = n.Selected, n.State.Proven.Minor, true, []finding.Finding{}
+	d.target.Minor, d.target.Pin, d.Pin, d.FromPin = n.Selected, n.Pin, n.Pin, n.ProvenBuild().Pin
+	d.back.Edits, d.checkpoints.Dir = wayBackEdits(n, n.Selection()), n.Launch.KubeletDir()
+	d.planFiles()
+	r := d.record()
+	r.Started, r.Expect = true, AtBoot(n)
+	return r
+}
+
+// planRestart decides by what the unit does now.
+func (d *draft) planRestart(asked bool) {
+	n := d.node
+	switch {
+	case n.Unit.State == service.Unknown:
+		d.NoRestart = n.Unit.Unasked
+	case !n.Joined:
+		d.NoRestart = "the node has not joined a cluster"
+	case n.Idle() && !asked:
+		d.NoRestart = launch.UnitName + " is stopped"
+	case d.rules.NoRestart:
+		d.NoRestart = "no restart was asked for"
+	default:
+		d.Restart = asked || d.Changed || !n.RunsBuild(d.target.Build())
+		d.Changed = d.Restart
+	}
+}
+
+// checkStart holds the checks that matter only on a node that runs a kubelet.
+func (d *draft) checkStart() {
+	n := d.node
+	if !n.Joined {
+		return
+	}
+	d.add(unsaid(n, d.target)...)
+	d.add(crioMinor(n, d.Target)...)
+	d.add(Labels(n, d.target.Said.DroppedLabels())...)
+	if !d.Changed {
+		d.add(Unapplied(n)...)
+	}
+	if !d.Changed || !n.Kubelets.Has(d.target.Build()) {
+		return
+	}
+	if d.Restart {
+		d.add(Restartable(n)...)
+	}
+	d.fingerprint = fingerprint(n, d.target.Build(), d.target.Launch)
+	d.add(FailedBefore(n, d.Target, d.fingerprint, d.rules.Unattended)...)
+	d.add(d.lastResort(d.faultsOfTheWayBack())...)
+	if d.rules.Drain && d.Restart {
+		d.add(Drain(n)...)
+	} else if !d.predicted() {
+		d.add(Workload(n, d.Target, d.rules.Drain)...)
+	}
+	if d.Restart && !d.predicted() {
+		d.addRestartOfAll()
+	}
+	if d.Restart {
+		d.addUnverified()
+	}
+}
+
+// fingerprint changes with the binary, its arguments or its configuration. It holds no inode, so that it
+// is the same in every OS snapshot.
+func fingerprint(n facts.Node, target version.Build, l launch.Launch) string {
+	k, _ := n.Kubelets.Get(target)
+	return l.Digest(append(launch.Texts(l.Args), fmt.Sprint(k.Version, k.ID.Size, k.Modified.UnixNano())))
+}
+
+func (d *draft) record() *state.Record {
+	n := d.node
+	target, _ := n.Kubelets.Get(d.target.Build())
+	origin, _ := n.Kubelets.Get(version.Build{Minor: d.From, Pin: d.FromPin})
+	r := &state.Record{
+		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, FromPin: d.FromPin, Pin: d.Pin, Ignored: []finding.ID{}},
+		Phase: state.Prepared, Findings: d.Findings, Wordings: d.wordings, Changes: d.changes, Fixed: len(d.target.Edits) > 0 || len(d.changes) > 1,
+		Restart: d.Restart, Back: n.WayBack().Minor, BackPin: n.WayBack().Pin, FromVersion: origin.Version, Fix: d.rules.Fix, Timeout: d.rules.Timeout, Soak: d.rules.Soak, Version: target.Version, Fingerprint: d.fingerprint,
+		Checkpoints: d.checkpoints, Edited: n.Edited, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig,
+	}
+	if earlier := n.State.Reversible; earlier != nil && earlier.Outcome == state.Selected && earlier.To == d.Target && earlier.From == d.From {
+		r.Fixed = r.Fixed || earlier.Fixed
+	}
+	for _, f := range d.Findings {
+		if f.Ignored && !slices.Contains(r.Ignored, f.ID) {
+			r.Ignored = append(r.Ignored, f.ID)
+		}
+	}
+	if d.OK {
+		r.Fixes = fixes(d.target)
+	}
+	if d.Restart {
+		r.Expect = d.expect()
+	}
+	if d.Restart && d.rules.Drain && !slices.Contains(r.Ignored, finding.Drain) {
+		r.Drain = d.drain()
+	}
+	return r
+}
+
+func (d *draft) drain() *state.Drain {
+	drain := &state.Drain{Spare: d.node.OwnPod, Unmanaged: slices.Contains(d.rules.Waived, finding.UnmanagedPod), LocalData: slices.Contains(d.rules.Waived, finding.LocalData)}
+	if servers := d.node.Cluster.Servers; len(servers) > 0 {
+		oldest, _ := version.Span(servers)
+		drain.Server = oldest.Minor
+	}
+	return drain
+}

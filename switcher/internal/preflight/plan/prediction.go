@@ -1,0 +1,132 @@
+package plan
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/log"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full/judge"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+)
+
+// Harm is what a switch is predicted to do to the pods.
+type Harm struct {
+	// Lost counts the faults that cost a pod, or keep a new one from starting. Restarted counts containers.
+	Lost, Restarted int
+}
+
+// addPods says what the target would do to the pods that it finds.
+func (d *draft) addPods(full *facts.Full) {
+	d.Pods = &state.Pods{Restarted: []string{}, Rejected: []string{}, Unjudged: []string{}}
+	var containers, doubts []string
+	for _, pod := range full.Pods {
+		if d.drains(pod.Name) {
+			continue
+		}
+		switch pod.Fate {
+		case judge.Kept:
+			d.Pods.Kept++
+		case judge.Restarted:
+			d.Pods.Restarted = append(d.Pods.Restarted, pod.Name)
+			for _, c := range pod.Containers {
+				containers = append(containers, pod.Name+"/"+c.Name)
+				d.addMissingImage(pod.Name, c)
+			}
+		case judge.Rejected:
+			d.Pods.Rejected = append(d.Pods.Rejected, pod.Name)
+			d.addHarm(finding.PodRejected.Error(fmt.Sprintf("kubelet %s would throw off the pod %s: %s", d.Target, pod.Name, log.Short(pod.Why))).
+				Publicly(fmt.Sprintf("kubelet %s would throw off the pod %s", d.Target, pod.Name)).
+				At(finding.Source{File: pod.Manifest}).WithHint("make the pod fit, or move it away first; to lose it, add --ignore pod-rejected"))
+		default:
+			d.Pods.Unjudged = append(d.Pods.Unjudged, pod.Name)
+			doubts = append(doubts, pod.Name+" ("+log.Short(pod.Why)+")")
+		}
+	}
+	d.harm.Restarted = len(containers)
+	if len(containers) > 0 {
+		d.add(finding.PodRestart.Warning(fmt.Sprintf("kubelet %s would restart these containers: %s", d.Target, finding.Names(containers))).Plain())
+	}
+	if len(doubts) > 0 {
+		d.add(finding.Workload.Info("the rehearsal can't tell what becomes of these pods: " + finding.Names(doubts)))
+	}
+	d.addNewPod(full)
+	d.addShrinks(full.Shrinks)
+}
+
+// drains reports whether a pod is gone before the target starts.
+func (d *draft) drains(pod string) bool {
+	return d.rules.Drain && d.Restart && slices.ContainsFunc(d.node.Cluster.Pods, func(p apiserver.Pod) bool { return p.String() == pod && p.Evictable() })
+}
+
+// addHarm adds what hurts a pod but lets the kubelet run, and so must not stand in the way of starting a kubelet that is down.
+func (d *draft) addHarm(f finding.Finding) {
+	d.harm.Lost++
+	if d.node.Down() {
+		f.Severity = finding.Warning
+	}
+	d.add(f)
+}
+
+func (d *draft) addMissingImage(pod string, c judge.Container) {
+	if !c.Missing {
+		return
+	}
+	message := fmt.Sprintf("%s/%s would restart, and its image %s is not on the node", pod, c.Name, c.Image.Name)
+	f := finding.PodRestart.Error(message + " and may not be pulled, so the pod would be lost")
+	if c.Image.PullPolicy != "Never" {
+		// A pull changes the node, so no rehearsal tries one.
+		f.Message = message + "; if it can't be pulled, the pod is lost"
+		if !d.rules.Unattended {
+			f.Severity = finding.Warning
+		}
+	}
+	d.addHarm(f.WithHint("pull or import the image first"))
+}
+
+func (d *draft) addNewPod(full *facts.Full) {
+	if full.NewPodUntried {
+		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal did not show that kubelet %s can start a new pod", d.Target)).Plain().WithHint("try again when the node is less busy"))
+	}
+	if full.NewPod == "" {
+		return
+	}
+	message := fmt.Sprintf("kubelet %s could not start a new pod: %s", d.Target, log.Short(full.NewPod))
+	if full.CurrentToo {
+		message += fmt.Sprintf("; nor could the current kubelet %s, after its next start", d.back.Minor)
+	}
+	d.addHarm(finding.NewPod.Error(message).At(d.blame(full.NewPod)).WithHint("correct what it names"))
+}
+
+func (d *draft) addShrinks(shrinks []judge.Shrink) {
+	var parts []string
+	for _, s := range shrinks {
+		parts = append(parts, fmt.Sprintf("%s from %s to %s", s.Resource, s.From, s.To))
+	}
+	if len(parts) > 0 {
+		d.add(finding.Allocatable.Warning("the Node's allocatable would shrink: " + strings.Join(parts, ", ")).Plain().WithHint("see that the pods' requests still fit"))
+	}
+}
+
+// foreseen returns the containers that the target is to stop, and whether it starts each again.
+func (d *draft) foreseen() map[string]bool {
+	if d.Pods == nil {
+		return nil
+	}
+	stopped := map[string]bool{}
+	for _, pod := range d.target.Full.Pods {
+		for _, c := range pod.Containers {
+			stopped[pod.Name+"/"+c.Name] = true
+		}
+	}
+	for _, c := range d.node.Containers {
+		if slices.Contains(d.Pods.Rejected, path.Dir(c.Name)) {
+			stopped[c.Name] = false
+		}
+	}
+	return stopped
+}

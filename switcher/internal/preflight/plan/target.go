@@ -1,0 +1,134 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Newest returns the newest usable kubelet that the skew allows and that is no older than the selected.
+func Newest(n facts.Node) (version.Minor, bool) {
+	for _, k := range slices.Backward(n.Kubelets) {
+		if k.Problem == "" && k.Offered() && !k.Minor.Before(n.Selected) && len(n.Cluster.Servers) > 0 {
+			if verdict, _ := version.Judge(k.Minor, n.Cluster.Servers); verdict == version.OK {
+				return k.Minor, true
+			}
+		}
+	}
+	return version.Minor{}, false
+}
+
+const giveAPIVersion = "if you know the version of every API server, give it: --api-version 1.X[,1.Y]"
+
+// Latest resolves the word latest.
+func Latest(n facts.Node) (version.Minor, []finding.Finding) {
+	if len(n.Cluster.Servers) == 0 {
+		why := cmp.Or(n.Cluster.Unreachable, "this node has not joined a cluster")
+		return version.Minor{}, []finding.Finding{finding.APIUnreachable.Error("latest can't be told without --api-version: " + why).WithHint(giveAPIVersion)}
+	}
+	if m, ok := Newest(n); ok {
+		return m, nil
+	}
+	message := "no installed kubelet is within the skew"
+	if !n.Selected.IsZero() {
+		message += " and as new as the selected " + n.Selected.String()
+	}
+	return version.Minor{}, []finding.Finding{finding.Skew.Error(message).Plain().WithHint("see why: kubelet-switch list")}
+}
+
+// Skew judges a kubelet against the API servers. It never stands in the way of a repair.
+func Skew(n facts.Node, target version.Minor, unattended bool) []finding.Finding {
+	c := n.Cluster
+	var found []finding.Finding
+	if c.Unreachable != "" {
+		f := finding.APIUnreachable.Error("the skew can't be judged without --api-version: " + c.Unreachable).WithHint(giveAPIVersion)
+		switch {
+		case n.Down() && target == n.State.Proven.Minor:
+			f.Message = fmt.Sprintf("%s; the kubelet is down, and %s is the last that ran well here", c.Unreachable, target)
+			return []finding.Finding{f.As(finding.Warning).WithHint("")}
+		case n.Down() && c.Manifest != nil:
+			f.Message = fmt.Sprintf("%s; the kubelet is down, so the skew is judged by the image tag %s of this node's API server", c.Unreachable, c.Manifest.Version)
+			found, c.Servers = append(found, f.As(finding.Warning).At(finding.Source{File: c.ManifestPath})), []version.Server{*c.Manifest}
+		default:
+			return []finding.Finding{f}
+		}
+	}
+	for _, why := range c.Unasked {
+		f := finding.APIUnreachable.Warning("an API server may be older than those that answered: " + why).WithHint(giveAPIVersion)
+		if unattended && n.Current().Before(target) {
+			f.Severity = finding.Error
+		}
+		found = append(found, f)
+	}
+	if len(c.Servers) == 0 {
+		return found
+	}
+	hints := map[version.Verdict]string{
+		version.TooNew: "upgrade every API server to " + target.String() + " first",
+		version.TooOld: "choose a newer one: kubelet-switch list",
+	}
+	if verdict, reason := version.Judge(target, c.Servers); verdict != version.OK {
+		found = append(found, finding.Skew.Error(fmt.Sprintf("kubelet %s is %s", target, reason)).Plain().WithHint(hints[verdict]))
+	}
+	return found
+}
+
+// Pending refuses a switch that the next boot would lose.
+func Pending(n facts.Node, b version.Build) []finding.Finding {
+	p, target := n.Pending, b.Minor
+	switch {
+	case p == nil:
+		return nil
+	case b.Pin == "" && !slices.Contains(p.Kubelets, target): // the store lies in /var, which all snapshots share
+		return []finding.Finding{finding.PendingSnapshot.Error(fmt.Sprintf("the next boot uses snapshot %s, which has no %s", p.Number, n.Layout.Path(target))).Plain().
+			WithHint("reboot first, or add it: " + n.Layout.Command(distro.AddToSnapshot, target))}
+	case p.Overrides && p.Selected != target:
+		return []finding.Finding{finding.PendingSnapshot.Error(fmt.Sprintf("the next boot uses snapshot %s, whose %s replaces this one and selects %s", p.Number, n.Layout.SelectionFile(), cmp.Or(p.Selected.String(), "nothing"))).Plain().
+			WithHint("reboot first, or drop that snapshot: " + n.Layout.Command(distro.DropSnapshot, target))}
+	}
+	return nil
+}
+
+// FailedBefore keeps an unattended retry from restarting the node for nothing.
+func FailedBefore(n facts.Node, target version.Minor, fingerprint string, unattended bool) []finding.Finding {
+	failure, ok := n.State.Failures[target]
+	if !ok || failure.Fingerprint != fingerprint {
+		return nil
+	}
+	f := finding.FailedBefore.Warning(fmt.Sprintf("a switch to this same kubelet %s, with the same arguments and configuration, failed at %s: %s", target, failure.Time.Format(time.RFC3339), failure.Reason)).
+		WithHint("fix the cause; to try again as it is, add --ignore failed-before")
+	if unattended {
+		return []finding.Finding{f.As(finding.Error)}
+	}
+	return []finding.Finding{f.WithHint("")}
+}
+
+// WayBack warns if an undo would not help. found is what the checks say of that kubelet.
+func WayBack(n facts.Node, target version.Build, found []finding.Finding) []finding.Finding {
+	back := n.WayBack()
+	warn := func(why string) []finding.Finding {
+		return []finding.Finding{finding.Rollback.Warning("there is no way back if " + target.String() + " fails: " + why)}
+	}
+	var reasons []string
+	for _, f := range found {
+		if f.Severity == finding.Error {
+			reasons = append(reasons, f.Summary())
+		}
+	}
+	switch {
+	case back.IsZero():
+		return warn("no kubelet that ran here before is installed")
+	case back == target && n.Unit.Process.Replaced && n.Unit.Process.Minor == target.Minor && !n.RunsBuild(target):
+		return warn("the binary that runs now has been replaced")
+	case back != target && len(reasons) > 0:
+		return warn(fmt.Sprintf("kubelet %s could not start again: %s", back, strings.Join(reasons, "; ")))
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// pods names the running pods that match, a few at most.
+func pods(n facts.Node, match func(apiserver.Pod) bool) (names string, count int) {
+	var all []string
+	for _, p := range n.Cluster.Pods {
+		if !p.Finished && match(p) {
+			all = append(all, p.String())
+		}
+	}
+	return finding.Names(all), len(all)
+}
+
+// Workload warns of pods that would sit through a change of minor.
+func Workload(n facts.Node, target version.Minor, drainAsked bool) []finding.Finding {
+	names, count := pods(n, apiserver.Pod.Evictable)
+	if count == 0 || target == n.Current() {
+		return nil
+	}
+	hint := "add --drain, or run kubectl drain first"
+	if drainAsked {
+		hint = "there is no restart, and so no drain; run kubectl drain before the kubelet starts"
+	}
+	return []finding.Finding{finding.Workload.Warning(fmt.Sprintf("pods running here: %d (%s); Kubernetes asks for a drain before a change of minor", count, names)).Plain().WithHint(hint)}
+}
+
+// Drain refuses what kubectl drain refuses.
+func Drain(n facts.Node) []finding.Finding {
+	if why := cmp.Or(n.Cluster.Unreachable, n.Cluster.PodsUnknown); why != "" || n.Cluster.Node == nil {
+		return []finding.Finding{finding.Drain.Error("the node can't be drained: " + cmp.Or(why, n.Cluster.NodeUnknown, "the node has no cluster")).WithHint("leave out --drain")}
+	}
+	var found []finding.Finding
+	if names, count := pods(n, func(p apiserver.Pod) bool { return p.Evictable() && p.Controller == "" }); count > 0 {
+		found = append(found, finding.UnmanagedPod.Error("no controller would bring these pods back after the drain: "+names).Plain().WithHint("to lose them, add --ignore unmanaged-pod"))
+	}
+	if names, count := pods(n, func(p apiserver.Pod) bool { return p.Evictable() && p.EmptyDir }); count > 0 {
+		found = append(found, finding.LocalData.Error("the drain would delete the emptyDir data of these pods: "+names).Plain().WithHint("to lose it, add --ignore local-data"))
+	}
+	return found
+}
+
+// Labels warns of pods that rest on a label with no future. dropped are those that a fix takes out.
+func Labels(n facts.Node, dropped []string) []finding.Finding {
+	var found []finding.Finding
+	check := func(label, why, hint string) {
+		if names, count := pods(n, func(p apiserver.Pod) bool { return slices.Contains(p.NodeLabels, label) }); count > 0 {
+			found = append(found, finding.Label.Warning(fmt.Sprintf("these pods choose their node by %s, which %s: %s", label, why, names)).WithHint(hint))
+		}
+	}
+	for _, name := range []string{"kubernetes.io/os", "kubernetes.io/arch"} {
+		check("beta."+name, "is deprecated", "have them use "+name)
+	}
+	for _, label := range dropped {
+		check(label, "--fix drops from --node-labels", "the Node keeps the label until it registers anew; set it then with kubectl label")
+	}
+	return found
+}

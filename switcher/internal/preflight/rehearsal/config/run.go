@@ -1,0 +1,158 @@
+// Package rehearsal asks a kubelet whether it would start with a node's arguments and configuration,
+// and turns what it says into findings with a file and a line. Output that isn't understood is never a pass.
+package config
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/kubelet/headroom"
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/sys/sandbox"
+	"kubelet-switch/switcher/internal/sys/sandbox/child"
+)
+
+const (
+	// stopPort is invalid, so every kubelet stops after validating its configuration, before it touches the host.
+	stopPort = "70000"
+	maxRuns  = 50
+
+	configCopy = sandbox.Dir + "/config"
+	dropInDir  = sandbox.Dir + "/config.d"
+)
+
+// Kind says what a kubelet rejected.
+type Kind int
+
+const (
+	Other       Kind = iota
+	UnknownFlag      // Name is the flag, without dashes
+	UnknownGate      // Name is the gate
+	LockedGate       // Name is the gate
+	Label            // Name is the label's key
+	BadValue         // Name is the flag
+)
+
+// Cause is a finding, and what it is about.
+type Cause struct {
+	finding.Finding
+	Kind Kind
+	Name string
+}
+
+// Outcome is all that a kubelet said.
+type Outcome struct {
+	Causes []Cause
+	// Accepted is the launch less the settings that the causes are about.
+	Accepted launch.Launch
+	// Skipped means that the node had no headroom for the rehearsal, or for all of it.
+	Skipped bool
+}
+
+// Runner starts a kubelet, and returns its output. For real kubelets it is sandbox.Run.
+type Runner func(ctx context.Context, spec sandbox.Spec, limit time.Duration) (string, error)
+
+// Stage is where kubelets are rehearsed.
+type Stage struct {
+	Run Runner
+	// Limit is the time that one run may take.
+	Limit time.Duration
+	// OtherMachine means that the launch is a tree's, so what the kubelet says of this machine does not count.
+	OtherMachine bool
+}
+
+// Rehearse reports all that the kubelet rejects. A kubelet stops at its first complaint, so it is run
+// again without that, until it has none left.
+func (s Stage) Rehearse(ctx context.Context, k binaries.Kubelet, l launch.Launch) Outcome {
+	r := newReader("kubelet "+k.Minor.String(), l)
+	r.otherMachine = s.OtherMachine
+	if l.TooLong {
+		return r.outcome()
+	}
+	r.checkHealthzPort()
+	for range maxRuns {
+		var output string
+		var err error
+		if r.flagsOnly {
+			output, err = s.parseFlags(ctx, k, r.left)
+		} else {
+			output, err = s.Run(ctx, spec(k, r.left), s.Limit)
+		}
+		switch {
+		case errors.Is(err, sandbox.ErrUnavailable):
+			r.flagsOnly = true
+			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%v; so %s checked only the names and syntax of its flags", err, r.name)).
+				WithHint("run this as root, where namespaces are allowed"))
+		case errors.Is(err, headroom.ErrShort):
+			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s was not rehearsed, since %v", r.name, err)).
+				Publicly(r.name + " was not rehearsed, since the node has too little memory above its eviction threshold").WithHint(headroom.Hint))
+			outcome := r.outcome()
+			outcome.Skipped = true
+			return outcome
+		case errors.Is(err, context.DeadlineExceeded):
+			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s did not finish the rehearsal in %s", r.name, s.Limit)).WithHint("on a busy node, raise --timeout"))
+			return r.outcome()
+		case err != nil:
+			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s did not finish the rehearsal: %v", r.name, err)).WithHint(unproven))
+			return r.outcome()
+		case !r.read(output):
+			return r.outcome()
+		}
+	}
+	r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s still complained after %d runs", r.name, maxRuns)).WithHint("correct these, and check again"))
+	return r.outcome()
+}
+
+// spec points the kubelet at copies of its configuration, and adds the stop. The stop comes first: at the
+// end, a last flag that wants a value would swallow it, and a real kubelet would start.
+func spec(k binaries.Kubelet, l launch.Launch) sandbox.Spec {
+	s := sandbox.Spec{Program: k.Resolved, Args: launch.Texts(l.Args), Env: environ(l), Files: map[string][]byte{}}
+	for _, f := range l.Flags() {
+		value := map[string]string{"healthz-port": stopPort, "config": configCopy, "config-dir": dropInDir}[f.Name]
+		if value != "" && f.Value != "" {
+			s.Args[f.Last] = strings.TrimSuffix(s.Args[f.Last], f.Value) + value
+		}
+	}
+	s.Args = append([]string{"--healthz-port=" + stopPort}, s.Args...)
+	s.Files[dropInDir+"/.keep"] = nil
+	for i, c := range l.Configs {
+		s.Files[copyOf(i, c)] = c.Data
+	}
+	return s
+}
+
+func copyOf(index int, c launch.Config) string {
+	if c.DropIn {
+		return fmt.Sprintf("%s/%03d-%s", dropInDir, index, path.Base(c.Path))
+	}
+	return configCopy
+}
+
+func environ(l launch.Launch) []string {
+	env := l.Environ()
+	for _, fallback := range []string{child.SystemPath, "GOGC=off"} {
+		name, _, _ := strings.Cut(fallback, "=")
+		if _, set := l.LookupEnv(name); !set {
+			env = append(env, fallback)
+		}
+	}
+	return env
+}
+
+// parseFlags is the rehearsal without a sandbox: the kubelet parses its flags, prints its version and ends.
+func (s Stage) parseFlags(ctx context.Context, k binaries.Kubelet, l launch.Launch) (string, error) {
+	// A later --version=false would start it for real.
+	args := slices.DeleteFunc(launch.Texts(l.Args), func(a string) bool { return strings.HasPrefix(a, "--version") })
+	output, err := child.Run(ctx, child.Spec{Path: k.Resolved, Args: append([]string{k.Resolved, "--version"}, args...), Env: environ(l), Limit: s.Limit})
+	if output != "" && !errors.Is(err, context.DeadlineExceeded) {
+		err = nil
+	}
+	return output, err
+}

@@ -1,0 +1,111 @@
+package apiproxy
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"kubelet-switch/switcher/internal/sys/apiserver"
+)
+
+// withheld are the resources of which the kubelet is shown none, and the kind of their lists. It needs
+// them only to make a container. So no Secret enters the sandbox, and the cluster's Services are not listed.
+var withheld = map[string]string{"secrets": "SecretList", "configmaps": "ConfigMapList", "services": "ServiceList"}
+
+func (p *Proxy) read(w http.ResponseWriter, r *http.Request, t target) {
+	query := r.URL.Query()
+	p.noteNodeName(t, query)
+	switch {
+	case t.subresource != "" || t.resource == "watch" || t.resource == "proxy":
+		// A GET of pods/exec or nodes/proxy can do anything.
+		refuse(w, http.StatusForbidden, "not in a rehearsal")
+	case query.Has("sendInitialEvents"):
+		refuse(w, http.StatusBadRequest, "list first, in a rehearsal")
+	case query.Has("watch"):
+		holdWatch(w, r)
+	case t.path == "/healthz" || t.path == "/readyz":
+		_, _ = w.Write([]byte("ok"))
+	case withheld[t.resource] != "" && t.name == "":
+		answer(w, http.StatusOK, []byte(`{"apiVersion":"v1","kind":"`+withheld[t.resource]+`","metadata":{"resourceVersion":"1"},"items":[]}`))
+	case withheld[t.resource] != "":
+		refuse(w, http.StatusNotFound, "not in a rehearsal")
+	case t.resource == "pods":
+		p.answerPods(w, t)
+	case t.resource == "nodes" && t.name == p.nodeName && p.node != nil:
+		answer(w, http.StatusOK, p.node)
+	default:
+		p.pass(w, r, t, query)
+	}
+}
+
+func (p *Proxy) noteNodeName(t target, query url.Values) {
+	name, selected := strings.CutPrefix(query.Get("fieldSelector"), "metadata.name=")
+	if t.resource == "nodes" && selected {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.seen.NodeName = name
+	}
+}
+
+// holdWatch reports no change, ever.
+func holdWatch(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(http.StatusOK)
+	_ = http.NewResponseController(w).Flush() // the kubelet may have gone
+	<-r.Context().Done()
+}
+
+// pass asks the cluster, once for each resource. No header is passed, and of the query only what selects.
+func (p *Proxy) pass(w http.ResponseWriter, r *http.Request, t target, query url.Values) {
+	// resourceVersion=0 has the server answer from its cache.
+	kept := url.Values{"resourceVersion": {"0"}}
+	for _, name := range []string{"fieldSelector", "labelSelector"} {
+		if query.Has(name) {
+			kept.Set(name, query.Get(name))
+		}
+	}
+	resource := t.path + "?" + kept.Encode()
+	p.mu.Lock()
+	body, known := p.fetched[resource]
+	p.mu.Unlock()
+	if !known {
+		var err error
+		body, err = p.cluster.Fetch(r.Context(), resource)
+		if err != nil {
+			refuse(w, statusOf(err), err.Error())
+			return
+		}
+		p.mu.Lock()
+		p.fetched[resource] = body
+		p.mu.Unlock()
+	}
+	answer(w, http.StatusOK, body)
+}
+
+func statusOf(err error) int {
+	if status := apiserver.Status(err); status != 0 {
+		return status
+	}
+	return http.StatusServiceUnavailable
+}
+
+func answer(w http.ResponseWriter, code int, body []byte) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_, _ = w.Write(body) // the kubelet may have gone
+}
+
+// refuse answers with a Status, as the API server does.
+func refuse(w http.ResponseWriter, code int, message string) {
+	reasons := map[int]string{http.StatusNotFound: "NotFound", http.StatusConflict: "AlreadyExists", http.StatusForbidden: "Forbidden"}
+	body, _ := json.Marshal(struct { // strings and a number can't fail
+		APIVersion string `json:"apiVersion"`
+		Kind       string `json:"kind"`
+		Status     string `json:"status"`
+		Reason     string `json:"reason,omitempty"`
+		Message    string `json:"message"`
+		Code       int    `json:"code"`
+	}{"v1", "Status", "Failure", reasons[code], message, code})
+	answer(w, code, body)
+}

@@ -1,0 +1,33 @@
+package full
+
+import (
+	"context"
+
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full/judge"
+	"kubelet-switch/switcher/internal/sys/cri"
+	"kubelet-switch/switcher/internal/sys/host"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// takenPorts are the kubelet's that another process holds. In the sandbox's own network, all are free.
+func takenPorts(spec Spec) []judge.Taken {
+	// A snapshot starts with a boot, and who holds a port then is not known.
+	if spec.Roots != paths.Host {
+		return nil
+	}
+	var taken []judge.Taken
+	for _, port := range spec.Launch.Ports() {
+		if holder, held := host.PortHolder(port.Address); held {
+			taken = append(taken, judge.Taken{Port: port, Holder: holder})
+		}
+	}
+	return taken
+}
+
+// driver returns the cgroup driver that the kubelet would use on the host.
+func driver(ctx context.Context, spec Spec) string {
+	if runtime := cri.Ask(ctx, spec.Socket); runtime.TellsDriver {
+		return runtime.Driver
+	}
+	return spec.Launch.Get("cgroup-driver", "cgroupDriver").Value
+}

@@ -1,0 +1,168 @@
+// Package judge turns what a rehearsed kubelet said and tried into a prediction, and finds the setting that
+// an error names. It is pure. What the sandbox may have caused is never held against the kubelet.
+package judge
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/kubelet/log"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full/apiproxy"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full/criproxy"
+	"kubelet-switch/switcher/internal/sys/cri"
+)
+
+// End says why a rehearsal is over.
+type End int
+
+const (
+	Running End = iota
+	Exited      // by itself
+	Killed      // by another, or for lack of memory
+	Stopped     // by us
+)
+
+// Record is a rehearsal so far.
+type Record struct {
+	End End
+	// Before are the pods that ran when it began, and After those that run now.
+	Before, After []cri.RunningPod
+	Log           *Log
+	Runtime       criproxy.Tried
+	// Cluster is nil for a kubelet that has none.
+	Cluster *apiproxy.Seen
+	// NodeName is the Node that the credential is for.
+	NodeName string
+	// Manifests has the pod, as namespace/name, of each manifest that the kubelet refused.
+	Manifests map[string]string
+	// ManifestsChanged means so lately that the live kubelet may still be stopping a static pod.
+	ManifestsChanged bool
+}
+
+// Outcome is what a kubelet would do to the node. With Death, Doubt or OtherNode, nothing is known of the pods.
+type Outcome struct {
+	// Death is the error that it dies of as it starts.
+	Death string
+	// Doubt says why it is not known whether it starts.
+	Doubt string
+	// OtherNode is the Node that it takes itself for, if that is not this one.
+	OtherNode string
+	// NewPod says why a new pod could not start.
+	NewPod string
+	// NewPodUntried means that the rehearsal ended before the kubelet had got to the new pod.
+	NewPodUntried bool
+	Pods          []Pod
+	Shrinks       []Shrink
+	// Unauthorized is the API server's refusal of the node's credential.
+	Unauthorized string
+	// Taken are its ports that others hold. It is for the caller to find out.
+	Taken []Taken
+}
+
+type Taken struct {
+	launch.Port
+	Holder string
+}
+
+// Shrink is a resource of which the Node would offer less.
+type Shrink struct{ Resource, From, To string }
+
+// sandboxErrors are what a kubelet meets in the sandbox, and as root on the host does not.
+var sandboxErrors = []string{"read-only file system", "operation not permitted", "permission denied", "network is unreachable", "not in a rehearsal"}
+
+func fromSandbox(text string) bool {
+	return slices.ContainsFunc(sandboxErrors, func(e string) bool { return strings.Contains(strings.ToLower(text), e) })
+}
+
+// Judge says what is known so far, and how many answers are still to come.
+func Judge(r Record) (o Outcome, pending int) {
+	switch {
+	case r.End == Exited:
+		return died(r.Log.lastError()), 0
+	case r.End == Killed:
+		return Outcome{Doubt: "it was killed, perhaps for lack of memory"}, 0
+	case !r.Log.Started:
+		return Outcome{Doubt: strings.TrimSuffix("it did not finish starting in time: "+r.Log.lastError(), ": ")}, 1
+	case r.Cluster != nil && r.Cluster.NodeName != "" && r.Cluster.NodeName != r.NodeName:
+		return Outcome{OtherNode: r.Cluster.NodeName}, 0
+	}
+	for _, running := range r.Before {
+		pod, known := r.pod(running)
+		if !known {
+			pending++
+		}
+		if pod.Fate != leaving {
+			o.Pods = append(o.Pods, pod)
+		}
+	}
+	if r.Cluster != nil && r.Cluster.Unauthorized {
+		o.Unauthorized = r.Cluster.Unreadable
+	}
+	if r.Cluster == nil || r.Cluster.Unreadable != "" {
+		return o, pending
+	}
+	var known bool
+	o.NewPod, known = r.newPod()
+	if !known {
+		o.NewPodUntried = true
+		pending++
+	}
+	if !r.Cluster.Reported && !r.Cluster.NoNode {
+		pending++
+	}
+	o.Shrinks = shrinks(r.Cluster.Allocatable, r.Cluster.NewAllocatable)
+	return o, pending
+}
+
+func died(said string) Outcome {
+	if fromSandbox(said) {
+		return Outcome{Doubt: "it ended with an error that the sandbox may have caused: " + log.Short(said)}
+	}
+	if said == "" {
+		return Outcome{Death: "it ends without a word"}
+	}
+	return Outcome{Death: said}
+}
+
+func (r Record) newPod() (fault string, known bool) {
+	failure, failed := r.failure(apiproxy.NewPod)
+	stuck := r.Log.stuck[apiproxy.NewPod]
+	switch {
+	case r.Runtime.Run[apiproxy.NewPodUID]:
+		return "", true
+	case failed && slices.Contains([]string{"OutOfpods", "Evicted"}, failure.Reason):
+		return "", true // a node that is full is not broken
+	case failed:
+		return failure.Message, true
+	case stuck != "" && !fromSandbox(stuck):
+		// The cause follows the last mention of the pod, whose name would only puzzle.
+		parts := strings.Split(stuck, apiproxy.NewPodUID)
+		return strings.Trim(parts[len(parts)-1], `)\": `), true
+	}
+	return "", false
+}
+
+// shrinks looks only at what the kubelet itself measures: no device plugin reaches the sandbox.
+func shrinks(now, then map[string]string) []Shrink {
+	const tolerance = 0.01
+	var found []Shrink
+	for _, name := range []string{"cpu", "memory", "ephemeral-storage", "pods"} {
+		from, fromErr := resource.ParseQuantity(now[name])
+		to, toErr := resource.ParseQuantity(then[name])
+		if fromErr == nil && toErr == nil && to.AsApproximateFloat64() < (1-tolerance)*from.AsApproximateFloat64() {
+			found = append(found, Shrink{name, amount(name, from), amount(name, to)})
+		}
+	}
+	return found
+}
+
+func amount(name string, q resource.Quantity) string {
+	if name == "memory" || name == "ephemeral-storage" {
+		return fmt.Sprintf("%dMi", q.Value()>>20)
+	}
+	return q.String()
+}

@@ -1,0 +1,225 @@
+// Package fullrehearsal really starts a kubelet beside the live one, in a sandbox where it sees the runtime
+// and the cluster through proxies that change nothing. It ends the kubelet as soon as every pod is judged.
+package full
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full/apiproxy"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full/criproxy"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/full/judge"
+	"kubelet-switch/switcher/internal/sys/cri"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/sandbox"
+)
+
+const (
+	poll = 100 * time.Millisecond
+	// minPatience is how long a kubelet that has started may go without one more answer.
+	// On a slow node it gets as long as its start took.
+	minPatience = 20 * time.Second
+	// grace is how long after our own limit systemd ends the sandbox, should we hang.
+	grace = 30 * time.Second
+)
+
+var (
+	// ErrUnavailable means that the kubelet was not started.
+	ErrUnavailable = sandbox.ErrFullUnavailable
+	// ErrNotHere comes with it on a node where none can be.
+	ErrNotHere = sandbox.ErrFullNotHere
+)
+
+// Spec is one rehearsal.
+type Spec struct {
+	// Program is the kubelet's path on the host.
+	Program string
+	// Launch may hold edits that are not on disk.
+	Launch launch.Launch
+	// Roots are the host's, or a snapshot's.
+	Roots paths.Roots
+	// Checkpoints replace the files at their paths. With nil, the file is left out.
+	Checkpoints map[string][]byte
+	// Gone are files that the switch removes.
+	Gone []string
+	// Socket is the runtime's.
+	Socket string
+	// Cluster is nil for a kubelet that has none. NodeName is the Node that its credential is for.
+	Cluster  apiproxy.Cluster
+	NodeName string
+	Limit    time.Duration
+	// Memory is the most that the sandbox may take, in bytes.
+	Memory int64
+	// OwnPod is the UID of a pod that is not judged.
+	OwnPod string
+}
+
+// Run returns ErrUnavailable, or the error of ctx, or what the kubelet would do. The ports that others hold
+// are told in any case.
+func Run(ctx context.Context, spec Spec) (judge.Outcome, error) {
+	outcome, err := run(ctx, spec)
+	outcome.Taken = takenPorts(spec)
+	return outcome, err
+}
+
+func run(ctx context.Context, spec Spec) (judge.Outcome, error) {
+	limited, cancel := context.WithTimeout(ctx, spec.Limit)
+	defer cancel()
+	r, err := start(limited, spec)
+	if ctx.Err() != nil && err != nil {
+		return judge.Outcome{}, ctx.Err()
+	}
+	if err != nil {
+		return judge.Outcome{}, err
+	}
+	r.watch(limited)
+	r.sandbox.Stop()
+	if ctx.Err() != nil {
+		return judge.Outcome{}, ctx.Err()
+	}
+	return r.conclude(ctx)
+}
+
+// rehearsal is a kubelet that has been started.
+type rehearsal struct {
+	Spec
+	sandbox *sandbox.Full
+	output  *output
+	runtime *criproxy.Proxy
+	cluster *apiproxy.Proxy // nil if there is none
+	record  judge.Record
+}
+
+func start(ctx context.Context, spec Spec) (*rehearsal, error) {
+	if err := sandbox.FullPossible(); err != nil {
+		return nil, unavailable(err)
+	}
+	r := &rehearsal{Spec: spec, output: &output{}, runtime: criproxy.New()}
+	// The runtime first: a pod that starts in between is then not taken for one that the cluster has lost.
+	running, err := cri.RunningPods(ctx, spec.Socket)
+	if err != nil {
+		return nil, unavailable(fmt.Errorf("the runtime can't list its pods: %w", err))
+	}
+	running = slices.DeleteFunc(running, func(p cri.RunningPod) bool { return p.UID == spec.OwnPod })
+	r.record = judge.Record{Before: running, After: running, NodeName: spec.NodeName, ManifestsChanged: manifestsChanged(spec)}
+	if spec.Cluster != nil {
+		r.cluster = apiproxy.New(ctx, spec.Cluster, spec.NodeName)
+	}
+	identity, err := newIdentity(spec.NodeName)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	view, err := newView(spec, identity, driver(ctx, spec))
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	systemd, err := service.Connect()
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	defer systemd.Close()
+	r.sandbox, err = sandbox.StartFull(ctx, systemd, view, r.output)
+	if err != nil {
+		return nil, err
+	}
+	for i, listener := range r.sandbox.Listeners {
+		go r.serve(ctx, listener, view.Listen[i], identity)
+	}
+	return r, nil
+}
+
+func unavailable(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, err) }
+
+func (r *rehearsal) serve(ctx context.Context, listener net.Listener, at sandbox.Endpoint, id identity) {
+	if at.Network == "unix" {
+		r.runtime.Serve(ctx, listener, at.Address)
+		return
+	}
+	r.cluster.Serve(ctx, listener, id.certificate)
+}
+
+// watch returns when the kubelet has ended, has no more to say, or is out of time.
+func (r *rehearsal) watch(ctx context.Context) {
+	ended := make(chan sandbox.Exit, 1)
+	go func() { ended <- r.sandbox.Wait() }()
+	tick := time.NewTicker(poll)
+	defer tick.Stop()
+	began := time.Now()
+	lastPending, lastAnswer, patience := -1, began, minPatience
+	for r.record.End == judge.Running {
+		select {
+		case exit := <-ended:
+			r.record.End = judge.Exited
+			if exit.Killed {
+				r.record.End = judge.Killed
+			}
+		case <-ctx.Done():
+			r.record.End = judge.Stopped
+		case <-tick.C:
+			outcome, pending := r.judge()
+			starting := outcome.Doubt != ""
+			if starting {
+				patience = max(minPatience, time.Since(began))
+			}
+			if starting || pending != lastPending {
+				lastPending, lastAnswer = pending, time.Now()
+			}
+			if pending == 0 || time.Since(lastAnswer) > patience {
+				r.record.End = judge.Stopped
+			}
+		}
+	}
+}
+
+func (r *rehearsal) judge() (judge.Outcome, int) {
+	// The log last: a kubelet writes a line before it acts, so the judge never has the act without the line.
+	r.record.Runtime = r.runtime.Tried()
+	if r.cluster != nil {
+		r.record.Cluster = new(r.cluster.Seen())
+	}
+	r.output.mu.Lock()
+	defer r.output.mu.Unlock()
+	r.record.Log = &r.output.log
+	r.record.Manifests = manifestPods(r.Roots, r.output.log.RefusedManifests())
+	return judge.Judge(r.record)
+}
+
+// conclude looks at the runtime again: what the live kubelet did meanwhile is not the rehearsed one's doing.
+func (r *rehearsal) conclude(ctx context.Context) (judge.Outcome, error) {
+	r.output.flush()
+	var err error
+	r.record.After, err = cri.RunningPods(ctx, r.Socket)
+	if err != nil {
+		return judge.Outcome{Doubt: "the runtime stopped answering: " + err.Error()}, ctx.Err()
+	}
+	outcome, _ := r.judge()
+	if err := r.findMissingImages(ctx, outcome.Pods); err != nil {
+		return judge.Outcome{Doubt: "the runtime can't tell its images: " + err.Error()}, ctx.Err()
+	}
+	return outcome, nil
+}
+
+func (r *rehearsal) findMissingImages(ctx context.Context, pods []judge.Pod) error {
+	present := map[string]bool{}
+	for _, pod := range pods {
+		for i, c := range pod.Containers {
+			if c.Image.Name == "" {
+				continue
+			}
+			if _, asked := present[c.Image.Name]; !asked {
+				has, err := cri.HasImage(ctx, imageSocket(r.Spec), c.Image.Name)
+				if err != nil {
+					return err
+				}
+				present[c.Image.Name] = has
+			}
+			pod.Containers[i].Missing = !present[c.Image.Name]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,203 @@
+package full
+
+import (
+	"crypto/tls"
+	"errors"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"kubelet-switch/switcher/internal/sys/cri"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/sandbox"
+)
+
+// maxCopy is the largest file that is copied. A larger one is shown read-only.
+const maxCopy = 8 << 20
+
+// sysctls are those that a kubelet sets as it starts.
+var sysctls = []string{
+	"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
+}
+
+// Of the folders in a kubelet's own, these are copied or start empty. Any other is shown read-only.
+var (
+	copiedFolders = []string{"pki", "device-plugins", "image_manager", "pulling", "pulled"}
+	emptyFolders  = []string{"pods", "plugins", "plugins_registry", "pod-resources", "checkpoints"}
+)
+
+// view is the node as the rehearsed kubelet sees it.
+type view struct {
+	sandbox.FullSpec
+	of Spec
+	// lock is the live kubelet's lock file, which must not even be opened.
+	lock fs.FileInfo
+}
+
+func newView(spec Spec, id identity, driver string) (sandbox.FullSpec, error) {
+	spec.Launch = withoutNewFolders(spec.Launch, spec.Roots)
+	l := spec.Launch
+	v := &view{of: spec, FullSpec: sandbox.FullSpec{
+		Program: spec.Program, Args: arguments(l), Env: environment(l), Dir: l.Abs("."),
+		Files: map[string][]byte{}, Limit: spec.Limit + grace, Memory: spec.Memory,
+	}}
+	if spec.Roots.System != "/" {
+		v.System = spec.Roots.System
+	}
+	if lock := l.Path("lock-file", "", ""); lock != "" {
+		v.lock, _ = spec.Roots.Stat(lock) // one that isn't there can't be opened
+	}
+	var cgroupErr, addressErr error
+	v.Cgroups, cgroupErr = cgroups(paths.Cgroups, l, driver)
+	v.Addresses, addressErr = addresses(values(l))
+	if err := errors.Join(cgroupErr, addressErr, v.addFolders(), v.addSysctls()); err != nil {
+		return sandbox.FullSpec{}, err
+	}
+	v.addSettings()
+	v.addEndpoints(id)
+	return v.FullSpec, nil
+}
+
+// addFolders gives the kubelet its own copy of each folder that it writes to, without the pods' volumes.
+func (v *view) addFolders() error {
+	l := v.of.Launch
+	root := l.KubeletDir()
+	// The device plugins' folder and the certificates don't follow --root-dir.
+	own := []string{root, paths.KubeletDir, l.Path("cert-dir", "", paths.KubeletCerts)}
+	v.Private = append(own, paths.Logs, l.Path("", "podLogsDir", paths.Logs), l.Path("dynamic-config-dir", "", paths.Logs))
+	var errs []error
+	for _, folder := range slices.Compact(own) {
+		errs = append(errs, v.copyFolder(folder, true))
+	}
+	pods, err := v.of.Roots.List(root + "/pods")
+	for _, pod := range pods {
+		errs = append(errs, v.copyFolder(root+"/pods/"+pod, false))
+	}
+	for file, data := range v.of.Checkpoints {
+		v.Files[file] = data
+		if data == nil {
+			delete(v.Files, file)
+		}
+	}
+	return errors.Join(append(errs, err)...)
+}
+
+// copyFolder copies the files in a folder. What has gone meanwhile is no error: the live kubelet is at work.
+func (v *view) copyFolder(dir string, withFolders bool) error {
+	if info, err := v.of.Roots.Stat(dir); err != nil || !info.IsDir() {
+		return nil //nolint:nilerr // the kubelet makes it, or says why it can't
+	}
+	names, err := v.of.Roots.List(dir)
+	errs := []error{err}
+	v.Folders = append(v.Folders, dir)
+	for _, name := range names {
+		file := path.Join(dir, name)
+		info, err := v.of.Roots.Stat(file)
+		switch {
+		case err != nil, os.SameFile(info, v.lock):
+		case info.Mode().IsRegular() && info.Size() <= maxCopy:
+			errs = append(errs, v.copyFile(file))
+		case info.IsDir() && (!withFolders || slices.Contains(emptyFolders, name)):
+		case info.IsDir() && (slices.Contains(copiedFolders, name) || slices.Contains(v.Private, file)):
+			errs = append(errs, v.copyFolder(file, true))
+		default:
+			v.Shown = append(v.Shown, file)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (v *view) copyFile(file string) error {
+	resolved, err := v.of.Roots.Resolve(file)
+	if err != nil {
+		return err
+	}
+	data, err := os.ReadFile(resolved)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	v.Files[file] = data
+	return err
+}
+
+func (v *view) addSysctls() error {
+	var errs []error
+	for _, name := range sysctls {
+		errs = append(errs, v.copyFile(paths.Sysctls+"/"+name))
+	}
+	return errors.Join(errs...)
+}
+
+// addSettings puts in the configuration, and keeps in sight each file that a setting names.
+func (v *view) addSettings() {
+	// A drop-in can't be taken out of the host's folder, but it can be made to say nothing.
+	for _, file := range v.of.Gone {
+		v.Files[file] = []byte("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n")
+	}
+	for _, c := range v.of.Launch.Configs {
+		v.Files[c.Path] = configuration(c)
+	}
+	for _, value := range append(values(v.of.Launch), paths.ResolvConf) {
+		file := path.Clean(value)
+		_, copied := v.Files[file]
+		if !path.IsAbs(file) || copied || slices.Contains(v.Private, file) || slices.Contains(v.Folders, file) {
+			continue
+		}
+		if info, err := v.of.Roots.Stat(file); err == nil && !os.SameFile(info, v.lock) {
+			v.Shown = append(v.Shown, file)
+		}
+	}
+}
+
+// addEndpoints puts the proxies where the kubelet looks for the runtime and the cluster.
+func (v *view) addEndpoints(id identity) {
+	for _, socket := range slices.Compact([]string{v.of.Socket, imageSocket(v.of)}) {
+		v.Listen = append(v.Listen, sandbox.Endpoint{Network: "unix", Address: socket})
+	}
+	if v.of.Cluster == nil {
+		return
+	}
+	v.Listen = append(v.Listen, sandbox.Endpoint{Network: "tcp", Address: apiAddress})
+	for _, flag := range []string{"kubeconfig", "bootstrap-kubeconfig"} {
+		if file := v.of.Launch.Path(flag, "", ""); file != "" && v.of.Roots.Exists(file) {
+			v.Files[file] = id.kubeconfig
+		}
+	}
+	// A rotated certificate that is broken stays so, for the kubelet to die of.
+	for file, data := range v.Files {
+		if !strings.HasPrefix(path.Base(file), "kubelet-client") {
+			continue
+		}
+		if _, err := tls.X509KeyPair(data, data); err == nil {
+			v.Files[file] = id.pem
+		}
+	}
+}
+
+func imageSocket(spec Spec) string {
+	if socket, ok := cri.Socket(spec.Launch.Get("image-service-endpoint", "imageServiceEndpoint").Value); ok {
+		return socket
+	}
+	return spec.Socket
+}
+
+// addresses returns those of the node's that a setting names, such as --node-ip.
+func addresses(values []string) ([]netip.Addr, error) {
+	held, err := net.InterfaceAddrs()
+	named := strings.Split(strings.Join(values, ","), ",")
+	var found []netip.Addr
+	for _, text := range named {
+		address, parseErr := netip.ParseAddr(strings.TrimSpace(text))
+		if parseErr != nil || address.IsLoopback() {
+			continue
+		}
+		if slices.ContainsFunc(held, func(a net.Addr) bool { return strings.HasPrefix(a.String(), address.String()+"/") }) {
+			found = append(found, address)
+		}
+	}
+	return found, err
+}

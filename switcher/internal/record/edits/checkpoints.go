@@ -1,0 +1,62 @@
+package edits
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"kubelet-switch/switcher/internal/sys/atomicfile"
+)
+
+// AsideSuffix ends the name of a checkpoint that was set aside.
+const AsideSuffix = ".set-aside"
+
+// DeviceCheckpoint is the one that lies in a subfolder.
+const DeviceCheckpoint = "device-plugins/kubelet_internal_checkpoint"
+
+// ErrLeftOut means that a checkpoint can't be read, and is left to the kubelet. The others were read.
+var ErrLeftOut = errors.New("it is left out")
+
+// Checkpoints reads the state files in a kubelet's root folder. They are found by their form, not from
+// a list, so that those of a later kubelet are kept too.
+func (d Disk) Checkpoints(dir string) (found map[string][]byte, err error) {
+	names, err := d.Roots.List(dir)
+	if err != nil {
+		return nil, err
+	}
+	found = map[string][]byte{}
+	for _, name := range append(names, DeviceCheckpoint) {
+		if !strings.HasSuffix(name, "_state") && !strings.HasSuffix(name, "_checkpoint") {
+			continue
+		}
+		data, readErr := d.Read(path.Join(dir, name))
+		if readErr != nil {
+			err = fmt.Errorf("%w, so %w", readErr, ErrLeftOut)
+		} else if data != nil {
+			found[path.Join(dir, name)] = data
+		}
+	}
+	return found, err
+}
+
+// StageCheckpoint keeps a copy that PutCheckpoint can rename back.
+func (d Disk) StageCheckpoint(file string, data []byte) error {
+	return d.stage(file, undoSuffix, data, 0o600)
+}
+
+// PutCheckpoint makes a checkpoint hold data, or with nil sets it aside. No kubelet may be running.
+func (d Disk) PutCheckpoint(file string, data []byte) error {
+	now, err := d.Read(file)
+	if err != nil || Same(now, data) {
+		return err
+	}
+	if data != nil {
+		return d.put(file, undoSuffix, data, 0o600)
+	}
+	target, err := d.Roots.Resolve(file)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Commit(target, target+AsideSuffix)
+}

@@ -1,0 +1,112 @@
+package edits
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"io/fs"
+	"os"
+
+	"kubelet-switch/switcher/internal/sys/atomicfile"
+)
+
+// The methods here work on a folder's entry itself, and follow no symlink at the end of a path.
+
+// Entry describes an entry.
+func (d Disk) Entry(file string) (fs.FileInfo, error) {
+	entry, err := d.Roots.Entry(file)
+	if err != nil {
+		return nil, err
+	}
+	return os.Lstat(entry)
+}
+
+// Has is true of a dangling symlink too.
+func (d Disk) Has(file string) bool {
+	_, err := d.Entry(file)
+	return err == nil
+}
+
+// LinkTarget is empty for anything but a symlink.
+func (d Disk) LinkTarget(file string) string {
+	entry, _ := d.Roots.Entry(file)
+	target, _ := os.Readlink(entry)
+	return target
+}
+
+func (d Disk) Write(file string, data []byte, mode fs.FileMode) error {
+	entry, err := d.Roots.Entry(file)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(entry, data, mode)
+}
+
+func (d Disk) Link(target, file string) error {
+	entry, err := d.Roots.Entry(file)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Symlink(target, entry)
+}
+
+func (d Disk) Remove(file string) error {
+	entry, err := d.Roots.Entry(file)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Remove(entry)
+}
+
+// Copy copies a file with its mode, or a symlink as it is written.
+func (d Disk) Copy(from, to string) error {
+	put, err := d.load(from)
+	if err != nil {
+		return err
+	}
+	return put(to)
+}
+
+// Keep returns a function that makes an entry what it is now, also if there is none.
+func (d Disk) Keep(file string) (restore func() error, err error) {
+	if !d.Has(file) {
+		return func() error { return d.Remove(file) }, nil
+	}
+	put, err := d.load(file)
+	return func() error { return put(file) }, err
+}
+
+func (d Disk) load(file string) (put func(to string) error, err error) {
+	if target := d.LinkTarget(file); target != "" {
+		return func(to string) error { return d.Link(target, to) }, nil
+	}
+	info, err := d.Entry(file)
+	if err != nil {
+		return nil, err
+	}
+	data, err := d.ReadWhole(file)
+	return func(to string) error { return d.Write(to, data, info.Mode().Perm()) }, err
+}
+
+// ReadWhole reads a file of any size, such as a program. It follows symlinks.
+func (d Disk) ReadWhole(file string) ([]byte, error) {
+	resolved, err := d.Roots.Resolve(file)
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(resolved)
+}
+
+// SHA256 takes a path on this machine. It is empty for a file that can't be read.
+func SHA256(file string) string {
+	f, err := os.Open(file)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, f); err != nil {
+		return ""
+	}
+	return hex.EncodeToString(hash.Sum(nil))
+}

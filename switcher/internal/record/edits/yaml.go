@@ -1,0 +1,101 @@
+package edits
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// offset returns where a node begins. The parser counts columns in characters, and not the byte order mark.
+func offset(data []byte, n *yaml.Node) int {
+	rest := bytes.TrimPrefix(data, []byte(bom))
+	for range n.Line - 1 {
+		_, rest, _ = bytes.Cut(rest, []byte("\n"))
+	}
+	for range n.Column - 1 {
+		_, size := utf8.DecodeRune(rest)
+		rest = rest[size:]
+	}
+	return len(data) - len(rest)
+}
+
+// lineAround returns the bounds of the line that holds an offset, with its line end.
+func lineAround(data []byte, at int) (start, end int) {
+	_, rest, _ := bytes.Cut(data[at:], []byte("\n"))
+	return bytes.LastIndexByte(data[:at], '\n') + 1, len(data) - len(rest)
+}
+
+// lineEnd returns the line end that a file uses.
+func lineEnd(data []byte) string {
+	if bytes.Contains(data, []byte("\r\n")) {
+		return "\r\n"
+	}
+	return "\n"
+}
+
+// withGate writes a gate as the first of featureGates, in the style of what is there. It may be nil, or wrong.
+func withGate(data []byte, name string, on bool) []byte {
+	f, _ := field(data, gatesField)
+	if f.Key.Style&yaml.DoubleQuotedStyle != 0 {
+		name = strconv.Quote(name)
+	}
+	entry := fmt.Sprintf("%s: %t", name, on)
+	at := offset(data, f.Value)
+	switch {
+	case f.Value.Style&yaml.FlowStyle != 0 && len(f.Value.Content) == 0:
+		brace := at + bytes.IndexByte(data[at:], '{') + 1
+		return splice(data, brace, brace, entry)
+	case f.Value.Style&yaml.FlowStyle != 0:
+		first := offset(data, f.Value.Content[0])
+		start, _ := lineAround(data, first)
+		if indent := data[start:first]; len(bytes.TrimSpace(indent)) == 0 {
+			return splice(data, first, first, entry+","+lineEnd(data)+string(indent))
+		}
+		return splice(data, first, first, entry+", ")
+	case f.Value.Tag == "!!null" && f.Value.Value != "":
+		return splice(data, at, min(at+len(f.Value.Value), len(data)), "{"+entry+"}")
+	}
+	indent := f.Key.Column + 1
+	if len(f.Value.Content) > 0 {
+		indent = f.Value.Content[0].Column - 1
+	}
+	line := strings.Repeat(" ", indent) + entry
+	_, end := lineAround(data, offset(data, f.Key))
+	if data[end-1] != '\n' {
+		return splice(data, end, end, lineEnd(data)+line)
+	}
+	return splice(data, end, end, line+lineEnd(data))
+}
+
+// gateEntry is a key with a one-word value, and the comma after it.
+var gateEntry = regexp.MustCompile(`^["']?\w+["']?\s*:\s*\w+(\s*,)?[ \t]*`)
+
+// withoutGate cuts a gate out, and keeps all comments. It may be nil, or wrong.
+func withoutGate(data []byte, name string) []byte {
+	f, ok := field(data, gatesField+"."+name)
+	if !ok {
+		return nil
+	}
+	start := offset(data, f.Key)
+	match := gateEntry.FindSubmatch(data[start:])
+	if match == nil {
+		return nil
+	}
+	end := start + len(match[0])
+	// JSON allows no comma after the last entry.
+	before := bytes.TrimRight(data[:start], " \t\r\n")
+	if f.Parent.Style&yaml.FlowStyle != 0 && match[1] == nil && bytes.HasSuffix(before, []byte(",")) {
+		return splice(data, len(before)-1, end, "")
+	}
+	lineStart, _ := lineAround(data, start)
+	_, nextLine := lineAround(data, end)
+	if len(bytes.TrimSpace(data[lineStart:start])) == 0 && len(bytes.TrimSpace(data[end:nextLine])) == 0 {
+		return splice(data, lineStart, nextLine, "")
+	}
+	return splice(data, start, end, "")
+}

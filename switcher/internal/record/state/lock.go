@@ -1,0 +1,99 @@
+package state
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/sys/atomicfile"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// The lock lies in /run, so a full /var doesn't keep an undo from it. The kernel frees it with its holder.
+const lockFile = paths.Run + "/lock"
+
+// transactionLock is held by whoever watches a package transaction. systemd tells when it is closed.
+const transactionLock = paths.Run + "/transaction"
+
+// LockedError means that another process is switching.
+type LockedError struct{ Holder string }
+
+func (e *LockedError) Error() string {
+	return "another switch is in progress: " + cmp.Or(e.Holder, "it has only just begun")
+}
+
+// Lock takes the one lock, and leaves word of who holds it. With wait, it waits until ctx ends.
+func (s Store) Lock(ctx context.Context, holder string, wait bool) (unlock func(), err error) {
+	return s.lock(ctx, lockFile, holder, wait)
+}
+
+// LockTransaction waits until ctx ends. It keeps no switch out.
+func (s Store) LockTransaction(ctx context.Context) (unlock func(), err error) {
+	return s.lock(ctx, transactionLock, "a package transaction", true)
+}
+
+// InTransaction reports whether LockTransaction is held.
+func (s Store) InTransaction() bool { return s.held(transactionLock) != nil }
+
+func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock func(), err error) {
+	path, err := s.Roots.Resolve(file)
+	if err == nil {
+		err = atomicfile.MakeDir(filepath.Dir(path))
+	}
+	if err != nil {
+		return nil, err
+	}
+	// Only root may open it: any reader could hold a lock against us.
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+		if err == nil {
+			break
+		}
+		if errors.Is(err, unix.EAGAIN) {
+			time.Sleep(50 * time.Millisecond) // also lets the holder sign
+			if wait && ctx.Err() == nil {
+				continue
+			}
+			err = lockedBy(f)
+		}
+		_ = f.Close()
+		return nil, err
+	}
+	_ = f.Truncate(0)
+	_, _ = f.WriteAt([]byte(holder), 0) // a courtesy, which a full /run must not make a failure
+	return func() {
+		_ = f.Truncate(0)
+		// Closing alone would leave it with a child that has been forked and has not yet run its program.
+		_ = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+		_ = f.Close()
+	}, nil
+}
+
+// Held returns a *LockedError if the lock is held. It does not take it.
+func (s Store) Held() error { return s.held(lockFile) }
+
+func (s Store) held(file string) error {
+	path, _ := s.Roots.Resolve(file)
+	if f, err := os.Open(path); err == nil {
+		defer f.Close()
+		if lock := (unix.Flock_t{Type: unix.F_WRLCK}); unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK {
+			return lockedBy(f)
+		}
+	}
+	return nil
+}
+
+func lockedBy(f *os.File) error {
+	holder, _ := io.ReadAll(io.LimitReader(f, 1024))
+	return &LockedError{string(holder)}
+}

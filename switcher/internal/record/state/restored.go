@@ -1,0 +1,31 @@
+package state
+
+import (
+	"fmt"
+
+	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Restored is a file that was made what it was in the last good configuration.
+type Restored struct {
+	File string `json:"file"`
+	// Kept is where its content from before is, if it had any.
+	Kept string `json:"kept,omitempty"`
+}
+
+func (r Restored) String() string {
+	if r.Kept == "" {
+		return r.File + " was missing, and is back as it last was good"
+	}
+	return r.File + " is as it last was good, and yours is kept as " + r.Kept
+}
+
+// Restored is what the history says of a change to a last good file.
+func (c Change) Restored() Restored { return Restored{c.Path, c.Aside} }
+
+// TakenBack is the finding for it.
+func (c Change) TakenBack(kubelet version.Minor) finding.Finding {
+	return finding.Config.Warning(fmt.Sprintf("kubelet %s could not run on the files as they were, so %s", kubelet, c.Restored())).
+		At(finding.Source{File: c.Path}).WithHint("to try again: correct the file, and run kubelet-switch restart")
+}

@@ -1,0 +1,36 @@
+package state
+
+import (
+	"encoding/json"
+
+	"kubelet-switch/switcher/internal/sys/atomicfile"
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+const startFile = paths.Run + "/start"
+
+// Start is the configuration and environment files that one invocation of the kubelet's unit started with.
+type Start struct {
+	Format     int             `json:"format"`
+	Invocation string          `json:"invocation"`
+	Member     Member          `json:"member"`
+	Files      map[string]File `json:"files"`
+}
+
+// NoteStart takes the place of the last one. If it fails, what the kubelet started with is not known.
+func (s Store) NoteStart(start Start) {
+	start.Format = Format
+	if data, err := json.Marshal(start); err == nil {
+		_ = s.write(startFile, func(path string) error { return atomicfile.Write(path, data, 0o600) })
+	}
+}
+
+// Start returns that of an invocation. It has no files if it was not noted.
+func (s Store) Start(invocation string) Start {
+	var start Start
+	data, _ := s.read(startFile)
+	if json.Unmarshal(data, &start) != nil || start.Format > Format || start.Invocation != invocation || invocation == "" {
+		return Start{}
+	}
+	return start
+}

@@ -1,0 +1,30 @@
+package apiserver
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// ClusterID is a digest of the authority that a kubeconfig trusts, or with none of its server's address. It
+// stays when the node's certificate is renewed, and is empty if the file names no cluster.
+func ClusterID(roots paths.Roots, kubeconfig string, data []byte) string {
+	file, err := clientcmd.Load(data)
+	if err != nil || file.Contexts[file.CurrentContext] == nil {
+		return ""
+	}
+	cluster := file.Clusters[file.Contexts[file.CurrentContext].Cluster]
+	if cluster == nil {
+		return ""
+	}
+	_ = inline(Access{Roots: roots, Kubeconfig: kubeconfig}, file) // a client certificate that is gone changes nothing
+	mark := cluster.CertificateAuthorityData
+	if len(mark) == 0 {
+		mark = []byte(cluster.Server)
+	}
+	sum := sha256.Sum256(mark)
+	return hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,170 @@
+package apiserver
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/version"
+)
+
+// evictionV1Since is the first API server with policy/v1 Evictions.
+// Source: https://kubernetes.io/docs/concepts/scheduling-eviction/api-eviction/
+var evictionV1Since = version.V1(22)
+
+// Pod is one of this node's pods.
+type Pod struct {
+	Namespace, Name, UID string
+	Controller           string // its kind; empty if there is none
+	Mirror               bool
+	Finished             bool
+	Terminating          bool
+	EmptyDir             bool
+	// NodeLabels are the keys that its node selector and node affinity rest on.
+	NodeLabels []string
+	// Phase, Reason and Message are those of its status.
+	Phase, Reason, Message string
+	// Waiting is the reason and message of the first container that waits, such as "ErrImageNeverPull: ...".
+	Waiting string
+}
+
+func (p Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// Evictable is false for the pods that a drain leaves.
+func (p Pod) Evictable() bool { return !p.Mirror && p.Controller != "DaemonSet" }
+
+// comesBack is true if a controller makes the pod anew, and no data is lost with it.
+func (p Pod) comesBack() bool { return p.Controller != "" && !p.EmptyDir }
+
+type containerStatus struct {
+	State struct {
+		Waiting *struct{ Reason, Message string }
+	}
+}
+
+type selectorTerm struct{ MatchExpressions []struct{ Key string } }
+
+type podObject struct {
+	Metadata struct {
+		metadata
+		DeletionTimestamp string
+		OwnerReferences   []struct {
+			Kind       string
+			Controller bool
+		}
+	}
+	Spec struct {
+		NodeSelector map[string]string
+		Volumes      []struct{ EmptyDir *struct{} }
+		Affinity     struct {
+			NodeAffinity struct {
+				Required  struct{ NodeSelectorTerms []selectorTerm } `json:"requiredDuringSchedulingIgnoredDuringExecution"`
+				Preferred []struct{ Preference selectorTerm }        `json:"preferredDuringSchedulingIgnoredDuringExecution"`
+			}
+		}
+	}
+	Status struct {
+		Phase, Reason, Message                   string
+		InitContainerStatuses, ContainerStatuses []containerStatus
+	}
+}
+
+func (o podObject) pod() Pod {
+	m := o.Metadata
+	p := Pod{
+		Namespace: m.Namespace, Name: m.Name, UID: m.UID, Mirror: m.Annotations["kubernetes.io/config.mirror"] != nil,
+		Finished: o.Status.Phase == "Succeeded" || o.Status.Phase == "Failed", Terminating: m.DeletionTimestamp != "",
+		NodeLabels: slices.Sorted(maps.Keys(o.Spec.NodeSelector)),
+		Phase:      o.Status.Phase, Reason: o.Status.Reason, Message: o.Status.Message,
+	}
+	// Init containers first: while one of them is stuck, the others only say PodInitializing.
+	for _, c := range slices.Concat(o.Status.InitContainerStatuses, o.Status.ContainerStatuses) {
+		if w := c.State.Waiting; w != nil {
+			p.Waiting = strings.TrimSuffix(w.Reason+": "+w.Message, ": ")
+			break
+		}
+	}
+	for _, owner := range m.OwnerReferences {
+		if owner.Controller {
+			p.Controller = owner.Kind
+		}
+	}
+	for _, v := range o.Spec.Volumes {
+		p.EmptyDir = p.EmptyDir || v.EmptyDir != nil
+	}
+	terms := o.Spec.Affinity.NodeAffinity.Required.NodeSelectorTerms
+	for _, preferred := range o.Spec.Affinity.NodeAffinity.Preferred {
+		terms = append(terms, preferred.Preference)
+	}
+	for _, term := range terms {
+		for _, e := range term.MatchExpressions {
+			p.NodeLabels = append(p.NodeLabels, e.Key)
+		}
+	}
+	return p
+}
+
+// Pods lists this node's pods. resourceVersion=0 has the server answer from its index by node, as it
+// does for the kubelet, where etcd would have to read every pod of the cluster.
+func (c *Client) Pods(ctx context.Context) ([]Pod, error) {
+	const maxPages = 1000 // more than a node has pods
+	query := url.Values{"fieldSelector": {"spec.nodeName=" + c.NodeName}, "resourceVersion": {"0"}}
+	var pods []Pod
+	for range maxPages {
+		page, err := get[struct {
+			Metadata struct{ Continue string }
+			Items    []podObject
+		}](ctx, c, "/api/v1/pods?"+query.Encode())
+		if err != nil {
+			return nil, err
+		}
+		for _, o := range page.Items {
+			pods = append(pods, o.pod())
+		}
+		if page.Metadata.Continue == "" {
+			return pods, nil
+		}
+		query.Del("resourceVersion") // the token has its own
+		query.Set("continue", page.Metadata.Continue)
+	}
+	return nil, &Error{Address: c.server.Host, Cause: "gave a list of pods that does not end"}
+}
+
+type evictionMode bool
+
+const (
+	forReal evictionMode = false
+	dryRun  evictionMode = true
+)
+
+// evict asks for a pod to go, within its disruption budget. server is the oldest API server, if known.
+// It asks once: a 429 is the budget's answer, and the drain has its own pace.
+func (c *Client) evict(ctx context.Context, p Pod, server version.Minor, mode evictionMode) error {
+	type preconditions struct {
+		UID string `json:"uid"`
+	}
+	type options struct {
+		Preconditions preconditions `json:"preconditions"`
+		DryRun        []string      `json:"dryRun,omitempty"`
+	}
+	eviction := struct {
+		APIVersion string   `json:"apiVersion"`
+		Kind       string   `json:"kind"`
+		Metadata   metadata `json:"metadata"`
+		Options    options  `json:"deleteOptions"`
+	}{"policy/v1", "Eviction", metadata{Name: p.Name, Namespace: p.Namespace}, options{Preconditions: preconditions{p.UID}}}
+	if !server.IsZero() && server.Before(evictionV1Since) {
+		eviction.APIVersion = "policy/v1beta1"
+	}
+	resource := "/api/v1/namespaces/" + url.PathEscape(p.Namespace) + "/pods/" + url.PathEscape(p.Name) + "/eviction"
+	if mode == dryRun {
+		// In both places, since a server that missed it would destroy the pod.
+		resource += "?dryRun=All"
+		eviction.Options.DryRun = []string{"All"}
+	}
+	return writeOnce(ctx, c, time.Now().Add(Limit), http.MethodPost, resource, eviction)
+}

@@ -1,0 +1,76 @@
+// Package host reads the facts about the running machine that a kubelet finds out only after it has
+// begun to change it. A fact that can't be read is zero.
+package host
+
+import (
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+// Facts describe the running machine.
+type Facts struct {
+	CgroupVersion int
+	// Cgroups says of each cgroup that was asked for whether it exists.
+	Cgroups map[string]bool
+	Swap    []string
+	// Capacity is by the kubelet's names: cpu, memory, ephemeral-storage, pid.
+	Capacity map[string]int64
+	Docker   bool
+}
+
+// Read takes the kubelet's root folder, and the cgroups to look for.
+func Read(kubeletDir string, cgroups ...string) Facts {
+	f := Facts{Cgroups: map[string]bool{}, Capacity: map[string]int64{}, Docker: paths.Host.Exists(paths.DockerSocket)}
+	var fs unix.Statfs_t
+	if unix.Statfs(paths.Cgroups, &fs) == nil {
+		if f.CgroupVersion = 1; fs.Type == unix.CGROUP2_SUPER_MAGIC {
+			f.CgroupVersion = 2
+		}
+	}
+	for _, name := range cgroups {
+		f.Cgroups[name] = cgroupExists(name)
+	}
+	for _, line := range strings.Split(read("/proc/swaps"), "\n")[1:] {
+		f.Swap = append(f.Swap, strings.Fields(line)[0])
+	}
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) == nil {
+		f.Capacity["memory"] = int64(info.Totalram) * int64(info.Unit)
+	}
+	if unix.Statfs(kubeletDir, &fs) == nil {
+		f.Capacity["ephemeral-storage"] = int64(fs.Blocks) * fs.Frsize
+	}
+	// Not runtime.NumCPU, which counts only the CPUs that this process may use.
+	f.Capacity["cpu"] = int64(strings.Count(read("/proc/stat"), "\ncpu"))
+	f.Capacity["pid"], _ = strconv.ParseInt(read("/proc/sys/kernel/pid_max"), 10, 64)
+	return f
+}
+
+// cgroupExists also tries the name as a systemd slice, which is how the systemd driver reads it.
+func cgroupExists(name string) bool {
+	var slice, parent string
+	for part := range strings.FieldsFuncSeq(name, func(r rune) bool { return r == '/' }) {
+		parent = strings.TrimPrefix(parent+"-"+strings.ReplaceAll(part, "-", "_"), "-")
+		slice += "/" + parent + ".slice"
+	}
+	for _, hierarchy := range []string{paths.Cgroups, paths.Cgroups + "/memory"} {
+		if paths.Host.Exists(path.Join(hierarchy, name)) || paths.Host.Exists(hierarchy+slice) {
+			return true
+		}
+	}
+	return false
+}
+
+// BootID differs from one boot to the next.
+func BootID() string { return read("/proc/sys/kernel/random/boot_id") }
+
+func read(file string) string {
+	data, _ := os.ReadFile(file)
+	return strings.TrimSpace(string(data))
+}

@@ -1,0 +1,109 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// reportsFD is the first of the caller's ExtraFiles.
+const reportsFD = 3
+
+// EnterFull builds the sandbox, and runs the program in it. It returns when the program or the caller has
+// ended, never with nil, and the process must then exit: that ends all others inside.
+func EnterFull() error {
+	// Called by hand on the host, the mounts below would cripple it.
+	if os.Getpid() != 1 {
+		return errors.New(FullName + ": not in a new PID namespace")
+	}
+	// The cgroup namespace, the capabilities and the filter belong to the thread that starts the program.
+	runtime.LockOSThread()
+	unix.CloseOnExec(reportsFD)
+	var r request
+	if err := json.NewDecoder(os.Stdin).Decode(&r); err != nil {
+		return fmt.Errorf("%s: %w", FullName, err)
+	}
+	listeners, err := build(r)
+	var program *exec.Cmd
+	if err == nil {
+		program, err = startProgram(r.FullSpec)
+	}
+	if err != nil {
+		return errors.Join(err, send(report{Error: err.Error()}, nil))
+	}
+	if err := send(report{}, listeners); err != nil {
+		return err
+	}
+	ended := make(chan error, 2)
+	go func() {
+		// The kernel closes the caller's end, however the caller ends.
+		_, err := io.Copy(io.Discard, os.Stdin)
+		ended <- err
+	}()
+	go func() {
+		_ = program.Wait() // its state tells all
+		code := program.ProcessState.ExitCode()
+		ended <- send(report{Exit: Exit{Code: code, Killed: code < 0}}, nil)
+	}()
+	return errors.Join(errors.New(FullName+": ended"), <-ended)
+}
+
+// build makes every part, or fails.
+func build(r request) (listeners []int, err error) {
+	unix.Umask(0o022)
+	// Under memory pressure the kernel must pick us before any pod. A worker has inherited the opposite.
+	if err := os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0); err != nil {
+		return nil, err
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return nil, fmt.Errorf("making the mounts private: %w", err)
+	}
+	if err := enterCgroups(r.Scope, r.Cgroups); err != nil {
+		return nil, fmt.Errorf("making its cgroups: %w", err)
+	}
+	if err := mountFiles(r); err != nil {
+		return nil, err
+	}
+	if err := raiseLoopback(r.Addresses); err != nil {
+		return nil, fmt.Errorf("making its network: %w", err)
+	}
+	for _, endpoint := range r.Listen {
+		fd, err := listen(endpoint)
+		if err != nil {
+			return nil, fmt.Errorf("listening on %s: %w", endpoint.Address, err)
+		}
+		listeners = append(listeners, fd)
+	}
+	return listeners, confine()
+}
+
+func startProgram(spec FullSpec) (*exec.Cmd, error) {
+	program := &exec.Cmd{
+		Path: programPath, Args: append([]string{spec.Program}, spec.Args...), Env: append([]string{}, spec.Env...), Dir: spec.Dir,
+		Stdout: os.Stdout, Stderr: os.Stderr,
+		SysProcAttr: &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: User, Gid: User}, AmbientCaps: capabilities},
+	}
+	if err := program.Start(); err != nil {
+		return nil, fmt.Errorf("starting %s as user %d: %w", spec.Program, User, errors.Unwrap(err))
+	}
+	return program, nil
+}
+
+func send(r report, fds []int) error {
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	return unix.Sendmsg(reportsFD, data, rights, nil, unix.MSG_NOSIGNAL)
+}

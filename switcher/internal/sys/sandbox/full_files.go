@@ -1,0 +1,54 @@
+package sandbox
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// makeFolder makes a folder and its parents, for the program to write in.
+func makeFolder(dir string) error {
+	if _, err := os.Stat(dir); err == nil {
+		return nil
+	}
+	if err := makeFolder(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	return os.Chown(dir, User, User)
+}
+
+func writeFile(file string, data []byte) error {
+	if err := makeFolder(filepath.Dir(file)); err != nil {
+		return err
+	}
+	if err := os.WriteFile(file, data, 0o600); err != nil {
+		return err
+	}
+	return os.Chown(file, User, User)
+}
+
+func putFile(file string, data []byte) error {
+	return place(file, func(at string) error { return writeFile(at, data) })
+}
+
+// place makes something at a path. Where the host's file still shows, it makes it aside and mounts it over that.
+func place(file string, create func(at string) error) error {
+	if _, err := os.Stat(file); err != nil {
+		return create(file)
+	}
+	sum := sha256.Sum256([]byte(file))
+	aside := fmt.Sprintf("%s/%x", ownDir, sum[:8])
+	if err := create(aside); err != nil {
+		return err
+	}
+	if err := unix.Mount(aside, file, "", unix.MS_BIND, ""); err != nil {
+		return fmt.Errorf("hiding %s: %w", file, err)
+	}
+	return nil
+}

@@ -1,0 +1,229 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"kubelet-switch/switcher/internal/sys/paths"
+)
+
+const (
+	poll = 10 * time.Millisecond
+	// removalLimit is how long Stop waits for systemd to remove the scope.
+	removalLimit = 5 * time.Second
+	maxReport    = 8192
+)
+
+// Systemd gives the sandbox its cgroup, and removes that whatever becomes of us.
+type Systemd interface {
+	StartScope(unit string, pid int, limit time.Duration, memory int64) error
+}
+
+// Full is a program that has started.
+type Full struct {
+	// Listeners are those of Spec.Listen.
+	Listeners []net.Listener
+
+	first    *exec.Cmd // the first process of the PID namespace, with which the kernel ends all others
+	lifeline io.WriteCloser
+	reports  *net.UnixConn
+	cgroup   string
+}
+
+// StartFull runs the program, whose stdout and stderr go to output. Every error is ErrUnavailable.
+func StartFull(ctx context.Context, systemd Systemd, spec FullSpec, output io.Writer) (*Full, error) {
+	s := &Full{}
+	if err := s.start(ctx, systemd, spec, output); err != nil {
+		s.Stop()
+		return nil, fmt.Errorf("%w: %w", ErrFullUnavailable, err)
+	}
+	return s, nil
+}
+
+func (s *Full) start(ctx context.Context, systemd Systemd, spec FullSpec, output io.Writer) error {
+	if err := FullPossible(); err != nil {
+		return err
+	}
+	sockets, err := hostSockets()
+	if err != nil {
+		return err
+	}
+	if err := s.spawn(output); err != nil {
+		return err
+	}
+	giveUp := context.AfterFunc(ctx, func() { _ = s.first.Process.Kill() })
+	defer giveUp()
+	scope := FullName + "-" + strings.ToLower(rand.Text()[:8]) + ".scope"
+	if err := systemd.StartScope(scope, s.first.Process.Pid, spec.Limit, spec.Memory); err != nil {
+		return err
+	}
+	if err := s.awaitScope(ctx, scope); err != nil {
+		return err
+	}
+	if err := json.NewEncoder(s.lifeline).Encode(request{spec, scope, sockets}); err != nil {
+		return err
+	}
+	r, files, err := s.receive(len(spec.Listen))
+	for _, f := range files {
+		listener, listenErr := net.FileListener(f)
+		f.Close()
+		if listenErr != nil {
+			err = listenErr
+			continue
+		}
+		s.Listeners = append(s.Listeners, listener)
+	}
+	if r.Error != "" {
+		return errors.New(r.Error)
+	}
+	return err
+}
+
+// FullPossible says why no sandbox can be made here, as far as that is known without trying.
+func FullPossible() error {
+	var fs unix.Statfs_t
+	if os.Geteuid() != 0 || unix.Statfs(paths.Cgroups, &fs) != nil || fs.Type != unix.CGROUP2_SUPER_MAGIC {
+		return ErrFullNotHere
+	}
+	return nil
+}
+
+func (s *Full) spawn(output io.Writer) error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "reports"), os.NewFile(uintptr(pair[1]), "reports")
+	defer ours.Close()
+	defer theirs.Close()
+	conn, err := net.FileConn(ours)
+	if err != nil {
+		return err
+	}
+	s.reports = conn.(*net.UnixConn)
+	first := &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{FullName}, Env: []string{}, Dir: "/",
+		Stdout: output, Stderr: output, ExtraFiles: []*os.File{theirs},
+		SysProcAttr: &syscall.SysProcAttr{
+			Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
+			Setsid:     true, // no terminal to read from or type into
+		},
+	}
+	s.lifeline, err = first.StdinPipe()
+	if err != nil {
+		return err
+	}
+	if err := first.Start(); err != nil {
+		return fmt.Errorf("making its namespaces: %w", err)
+	}
+	s.first = first
+	return nil
+}
+
+func (s *Full) awaitScope(ctx context.Context, scope string) error {
+	for ; ctx.Err() == nil; time.Sleep(poll) {
+		cgroup, err := cgroupOf(fmt.Sprint(s.first.Process.Pid))
+		if err != nil {
+			return err
+		}
+		if path.Base(cgroup) == scope {
+			s.cgroup = paths.Cgroups + cgroup
+			return nil
+		}
+	}
+	return fmt.Errorf("systemd did not start %s: %w", scope, ctx.Err())
+}
+
+// receive reads one report, and up to so many files that come with it.
+func (s *Full) receive(most int) (r report, files []*os.File, err error) {
+	data, control := make([]byte, maxReport), make([]byte, unix.CmsgSpace(4*most))
+	size, controlSize, _, _, err := s.reports.ReadMsgUnix(data, control)
+	if err != nil || size == 0 {
+		return r, nil, errors.New("its first process has ended")
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:controlSize])
+	if err != nil {
+		return r, nil, err
+	}
+	for _, m := range messages {
+		fds, err := unix.ParseUnixRights(&m)
+		if err != nil {
+			return r, files, err
+		}
+		for _, fd := range fds {
+			files = append(files, os.NewFile(uintptr(fd), "listener"))
+		}
+	}
+	err = json.Unmarshal(data[:size], &r)
+	return r, files, err
+}
+
+// Wait returns when the program has ended, or was stopped.
+func (s *Full) Wait() Exit {
+	r, _, err := s.receive(0)
+	if err != nil {
+		return Exit{Killed: true}
+	}
+	return r.Exit
+}
+
+// Stop ends every process inside. When it returns, all their output has been written.
+func (s *Full) Stop() {
+	if s.first != nil {
+		_ = s.first.Process.Kill() // it may have ended by itself
+		_ = s.first.Wait()
+	}
+	for _, listener := range s.Listeners {
+		_ = listener.Close()
+	}
+	if s.reports != nil {
+		_ = s.reports.Close()
+	}
+	deadline := time.Now().Add(removalLimit)
+	for s.cgroup != "" && paths.Host.Exists(s.cgroup) && time.Now().Before(deadline) {
+		time.Sleep(poll)
+	}
+}
+
+// cgroupOf returns the cgroup of a process, from the root of the tree.
+func cgroupOf(pid string) (string, error) {
+	data, err := os.ReadFile("/proc/" + pid + "/cgroup")
+	if err != nil {
+		return "", err
+	}
+	for line := range strings.Lines(string(data)) {
+		if cgroup, unified := strings.CutPrefix(line, "0::"); unified {
+			return strings.TrimSpace(cgroup), nil
+		}
+	}
+	return "", errors.New("the process has no cgroup of version 2")
+}
+
+func hostSockets() ([]string, error) {
+	table, err := os.ReadFile("/proc/self/net/unix")
+	if err != nil {
+		return nil, err
+	}
+	var sockets []string
+	for line := range strings.Lines(string(table)) {
+		if _, rest, named := strings.Cut(line, " /"); named {
+			sockets = append(sockets, "/"+strings.TrimSuffix(rest, "\n"))
+		}
+	}
+	slices.Sort(sockets)
+	return slices.Compact(sockets), nil
+}

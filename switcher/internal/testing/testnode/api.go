@@ -1,0 +1,171 @@
+package testnode
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"kubelet-switch/switcher/internal/testing/testtree"
+)
+
+// API is the API server, and what it holds of the node.
+type API struct {
+	Version string
+	// Away refuses every connection.
+	Away bool
+	// Fails is how many requests get status 500, by "METHOD path".
+	Fails map[string]int
+	// NoNode means that the Node was deleted. A kubelet that starts registers it again.
+	NoNode        bool
+	Unschedulable bool
+	Annotations   map[string]string
+	// Events has "type reason: message" for each.
+	Events []string
+
+	node     nodeStatus
+	renewals int // of the Lease
+}
+
+type nodeStatus struct {
+	version, memory string
+	ready           bool
+	heartbeat       time.Time
+}
+
+// RoundTrip answers a request with no network.
+func (m *Machine) RoundTrip(r *http.Request) (*http.Response, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.API.Away {
+		return nil, syscall.ECONNREFUSED
+	}
+	w, route := httptest.NewRecorder(), r.Method+" "+r.URL.Path
+	pod, isEviction := strings.CutSuffix(strings.TrimPrefix(route, "POST /api/v1/namespaces/default/pods/"), "/eviction")
+	var answer string
+	switch {
+	case m.API.Fails[route] > 0:
+		m.API.Fails[route]--
+		w.WriteHeader(http.StatusInternalServerError)
+	case route == "GET /version":
+		answer = fmt.Sprintf(`{"gitVersion": %q}`, m.API.Version)
+	case route == "GET /api/v1/namespaces/default/endpoints/kubernetes":
+		answer = "{}"
+	case route == "GET /api/v1/nodes":
+		return m.watch(r), nil
+	case route == "GET /api/v1/nodes/node1" && !m.API.NoNode:
+		answer = m.nodeJSON()
+	case route == "PATCH /api/v1/nodes/node1" && !m.API.NoNode:
+		m.patchNode(r)
+	case route == "GET /apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node1":
+		answer = fmt.Sprintf(`{"spec": {"renewTime": %q}}`, time.Unix(int64(m.API.renewals), 0).UTC().Format(time.RFC3339))
+	case route == "GET /api/v1/pods":
+		answer = m.podsJSON()
+	case route == "POST /api/v1/namespaces/default/events":
+		e := body[struct{ Type, Reason, Message string }](m, r)
+		m.API.Events = append(m.API.Events, e.Type+" "+e.Reason+": "+e.Message)
+	case isEviction:
+		w.WriteHeader(m.evict(pod, r))
+	default:
+		w.WriteHeader(http.StatusNotFound)
+	}
+	_, _ = w.WriteString(answer)
+	return w.Result(), nil
+}
+
+func body[T any](m *Machine, r *http.Request) (value T) {
+	testtree.Must(m.T, json.NewDecoder(r.Body).Decode(&value))
+	return value
+}
+
+func (m *Machine) nodeJSON() string {
+	n := m.API.node
+	return fmt.Sprintf(`{"metadata": {"name": "node1", "annotations": %s}, "spec": {"unschedulable": %t}, "status": {"nodeInfo": {"kubeletVersion": %q}, "allocatable": {"cpu": "2", "memory": %q},
+		"conditions": [{"type": "Ready", "status": %q, "lastHeartbeatTime": %q}]}}`,
+		JSON(m, m.API.Annotations), m.API.Unschedulable, n.version, n.memory, map[bool]string{true: "True"}[n.ready], n.heartbeat.Add(m.ClockOffset).Format(time.RFC3339))
+}
+
+func (m *Machine) patchNode(r *http.Request) {
+	patch := body[struct {
+		Metadata struct{ Annotations map[string]string }
+		Spec     *struct{ Unschedulable bool }
+	}](m, r)
+	maps.Copy(m.API.Annotations, patch.Metadata.Annotations)
+	maps.DeleteFunc(m.API.Annotations, func(_, value string) bool { return value == "" })
+	if patch.Spec != nil {
+		m.API.Unschedulable = patch.Spec.Unschedulable
+	}
+}
+
+// watch sends the Node each second.
+func (m *Machine) watch(r *http.Request) *http.Response {
+	events, w := io.Pipe()
+	send := func() error {
+		kind, object, away := "MODIFIED", "", false
+		m.locked(func() {
+			object, away = m.nodeJSON(), m.API.Away
+			if m.API.NoNode {
+				kind = "DELETED"
+			}
+		})
+		if away {
+			return syscall.ECONNRESET
+		}
+		_, err := fmt.Fprintf(w, `{"type": %q, "object": %s}`, kind, object)
+		return err
+	}
+	go func() {
+		var err error
+		for err == nil {
+			err = cmp.Or(r.Context().Err(), send())
+			select {
+			case <-r.Context().Done():
+			case <-time.After(time.Second):
+			}
+		}
+		w.CloseWithError(err)
+	}()
+	return &http.Response{StatusCode: http.StatusOK, Body: events}
+}
+
+func (m *Machine) podsJSON() string {
+	var items []string
+	for _, pod := range m.Pods {
+		metadata, status := `"ownerReferences": [{"kind": "ReplicaSet", "controller": true}]`, `"phase": "Running"`
+		switch {
+		case pod.Static:
+			metadata = `"annotations": {"kubernetes.io/config.mirror": "x"}`
+		case pod.Bare:
+			metadata = `"annotations": {}`
+		}
+		switch {
+		case pod.rejected:
+			status = `"phase": "Failed", "reason": "NodeAffinity", "message": "its selector does not fit"`
+		case pod.container == "" && pod.NoImage:
+			status += `, "containerStatuses": [{"state": {"waiting": {"reason": "ErrImageNeverPull", "message": "the image is gone"}}}]`
+		}
+		items = append(items, fmt.Sprintf(`{"metadata": {"namespace": "default", "name": %q, "uid": %[1]q, %s}, "status": {%s}}`, pod.Name, metadata, status))
+	}
+	return `{"items": [` + strings.Join(items, ",") + `]}`
+}
+
+func (m *Machine) evict(name string, r *http.Request) (status int) {
+	i := slices.IndexFunc(m.Pods, func(pod *Pod) bool { return pod.Name == name })
+	dryRun := body[struct{ DeleteOptions struct{ DryRun []string } }](m, r).DeleteOptions.DryRun != nil || r.URL.Query().Has("dryRun")
+	switch {
+	case i < 0:
+		return http.StatusNotFound
+	case m.Pods[i].Budget:
+		return http.StatusTooManyRequests
+	case !dryRun:
+		m.Pods = slices.Delete(m.Pods, i, i+1)
+	}
+	return http.StatusCreated
+}

@@ -1,0 +1,234 @@
+package testnode
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/sandbox"
+	"kubelet-switch/switcher/internal/testing/testtree"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Checkpoint is the kubelets' one state file. Each writes its minor into it, if it is there.
+const Checkpoint = "/var/lib/kubelet/cpu_manager_state"
+
+// Kubelet is how one minor behaves. A good one shows on the Node after 2 s, and is Ready after 12 s.
+type Kubelet struct {
+	// Life is how long it lives, if not for ever.
+	Life time.Duration
+	// Lacks is a flag that it rejects.
+	Lacks      string
+	NeverReady bool
+	// Remakes means that it restarts the containers of another minor. Each does so for static pods.
+	Remakes bool
+	// Late is how long it takes to get to its pods.
+	Late time.Duration
+	// Rejects is a pod that it throws off.
+	Rejects string
+	// OwnCheckpoint means that it dies on that of another minor.
+	OwnCheckpoint bool
+	Memory        string // allocatable
+}
+
+// Install puts a kubelet in place, as a new file.
+func (m *Machine) Install(minor string, patch int) {
+	m.Put(testtree.Loader+minor, fmt.Sprintf("v%s.%d", minor, patch))
+}
+
+// Put puts a kubelet of a version anywhere, as a new file with a time of its own.
+func (m *Machine) Put(file, version string) {
+	m.Write(file+".new", version)
+	m.locked(func() { m.serial++ })
+	fresh := m.Roots.System + file + ".new"
+	testtree.Must(m.T, errors.Join(os.Chmod(fresh, 0o755), os.Chtimes(fresh, time.Time{}, time.Unix(int64(m.serial), 0)), os.Rename(fresh, m.Roots.System+file)))
+}
+
+// HaveOneKubelet makes the machine a deb node, whose unit starts 1.33 itself.
+func (m *Machine) HaveOneKubelet() {
+	for _, file := range []string{"1.32", "1.33", "1.34", "1.35"} {
+		m.Remove(testtree.Loader + file)
+	}
+	m.Remove(testtree.Sysconfig)
+	m.Write("/etc/os-release", "ID=debian\n")
+	m.Put(testtree.Loader, "v1.33.0")
+	m.Reboot()
+	m.Wait(60)
+}
+
+func (m *Machine) version(_ context.Context, program string) (string, error) {
+	data, err := os.ReadFile(program)
+	return string(data), err
+}
+
+func (m *Machine) rehearse(ctx context.Context, spec sandbox.Spec, _ time.Duration) (string, error) {
+	reported, err := m.version(ctx, spec.Program)
+	v, _ := version.Parse(reported)
+	m.locked(func() { m.Rehearsals++ })
+	cause := "invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive"
+	lacks := m.Kubelets[v.Minor.String()].Lacks
+	if lacks != "" && slices.ContainsFunc(spec.Args, func(a string) bool { return strings.HasPrefix(a, lacks+"=") }) {
+		cause = "failed to parse kubelet flag: unknown flag: " + lacks
+	}
+	return fmt.Sprintf("E0101 00:00:00.000000       1 run.go:72] \"command failed\" err=%q\n", cause), err
+}
+
+// process is one life of a kubelet.
+type process struct {
+	m          *Machine
+	invocation string
+	minor      version.Minor
+	version    string
+	// name is what it was started as, and file its binary.
+	name string
+	file *os.File
+	args []string
+	born time.Time
+	// bornOnDisk is the same moment by the real clock, which files go by.
+	bornOnDisk time.Time
+	dead       bool
+	// early means that it started without its runtime.
+	early bool
+}
+
+func (p *process) Age() time.Duration { return time.Since(p.born) }
+
+func (p *process) Alive() (alive bool) {
+	p.m.locked(func() { alive = !p.dead })
+	return alive
+}
+
+// later has a kubelet do something, if it still lives then.
+func (p *process) later(d time.Duration, do func()) {
+	p.m.After(d, func() {
+		if !p.dead {
+			do()
+		}
+	})
+}
+
+// start is the unit starting whatever is selected. The caller holds the lock.
+func (m *Machine) start() {
+	m.stop()
+	m.serial++
+	p := &process{m: m, invocation: fmt.Sprint("invocation-", m.serial), minor: m.selected(), born: time.Now()}
+	o := m.observer()
+	selected, _ := o.Selection()
+	if o.Control().Own {
+		selected.Pin = ""
+	}
+	p.name = distro.PathOf(o.Layout, selected)
+	p.version = m.Read(p.name)
+	p.file, _ = os.Open(m.Roots.System + p.name)
+	unit, err := o.Layout.Unit(m.Roots)
+	testtree.Must(m.T, err)
+	started := launch.Resolve(m.Roots, unit)
+	p.args, p.bornOnDisk = launch.Texts(started.Args), m.nextTick()
+	m.unit.process, m.unit.stopped = p, false
+	k, checkpoint := cmp.Or(m.Kubelets[p.version], m.Kubelets[p.minor.String()]), m.Read(Checkpoint)
+	m.FoundCheckpoint = checkpoint
+	switch {
+	case p.version == testtree.Absent:
+		m.die("no such kubelet")
+		return
+	case k.OwnCheckpoint && checkpoint != testtree.Absent && checkpoint != p.minor.String():
+		m.die("could not restore cpu_manager_state")
+		return
+	case m.fatal(k, started) != "":
+		m.die(m.fatal(k, started))
+		return
+	case m.RuntimeAway || started.Endpoint() != "unix://"+paths.ContainerdSocket:
+		p.early = true
+		p.later(12*time.Second, func() { m.die("validate service connection: no such file or directory") })
+		return
+	case checkpoint != testtree.Absent:
+		m.Write(Checkpoint, p.minor.String())
+	}
+	if k.Life > 0 {
+		p.later(k.Life, func() { m.die("the stand-in " + p.minor.String() + " gives up") })
+	}
+	p.later(2*time.Second, func() {
+		m.API.NoNode, m.API.node = false, nodeStatus{version: p.version, memory: cmp.Or(k.Memory, "4Gi"), heartbeat: time.Now()}
+	})
+	var renewLease func()
+	renewLease = func() {
+		m.API.renewals++
+		p.later(10*time.Second, renewLease)
+	}
+	p.later(2*time.Second, renewLease)
+	p.later(2*time.Second+k.Late, func() { m.syncPods(p, k) })
+	p.later(12*time.Second, func() { m.API.node.ready, m.API.node.heartbeat = !k.NeverReady, time.Now() })
+}
+
+// Fatal is a value that no kubelet can start on, and that only a real start finds.
+const Fatal = "fatal-value"
+
+func (m *Machine) fatal(k Kubelet, l launch.Launch) string {
+	all := launch.Texts(l.Args)
+	for _, c := range l.Configs {
+		all = append(all, string(c.Data))
+	}
+	for _, text := range all {
+		if strings.Contains(text, Fatal) || k.Lacks != "" && strings.HasPrefix(text, k.Lacks+"=") {
+			return "it can't use " + text
+		}
+	}
+	return ""
+}
+
+// nextTick returns a time that is later than that of each file so far, and no later than that of the next.
+func (m *Machine) nextTick() time.Time {
+	now := func() time.Time {
+		m.Write("/run/clock", "tick")
+		info, err := m.Roots.Stat("/run/clock")
+		testtree.Must(m.T, err)
+		return info.ModTime()
+	}
+	for first := now(); ; {
+		if next := now(); next.After(first) {
+			return next
+		}
+	}
+}
+
+func (m *Machine) stop() {
+	if m.unit.process != nil {
+		m.unit.process.dead = true
+		m.unit.process.file.Close()
+	}
+	m.unit.stopped = true
+}
+
+func (m *Machine) die(lastError string) {
+	p := m.unit.process
+	p.dead, m.unit.errors[p.invocation] = true, lastError
+	m.After(10*time.Second, func() {
+		if m.unit.process == p && !m.unit.stopped {
+			m.unit.deaths = append(m.unit.deaths, service.Death{Invocation: p.invocation, Time: time.Now()})
+			m.start()
+		}
+	})
+}
+
+// After does something later, under the machine's lock.
+func (m *Machine) After(d time.Duration, do func()) { time.AfterFunc(d, func() { m.locked(do) }) }
+
+// SetClockForward makes the running kubelet seem to have started after each file was written.
+func (m *Machine) SetClockForward() {
+	m.locked(func() { m.unit.process.bornOnDisk = m.unit.process.bornOnDisk.Add(time.Hour) })
+}
+
+// Wait lets seconds pass.
+func (m *Machine) Wait(seconds int) {
+	time.Sleep(time.Duration(seconds) * time.Second)
+	m.locked(func() {}) // what happened meanwhile is now seen
+}

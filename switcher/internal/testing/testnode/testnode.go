@@ -1,0 +1,265 @@
+// Package testnode is a stand-in for a running node, for tests that need no guest. Its files are real. Its
+// systemd, kubelets, runtime and API server are not, and its clock is that of testing/synctest.
+// Only tests import it.
+package testnode
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/kubelet/headroom"
+	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/ops/hooks"
+	"kubelet-switch/switcher/internal/ops/status"
+	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/testing/testtree"
+	"kubelet-switch/switcher/internal/version"
+)
+
+const (
+	Config     = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+	kubeconfig = `{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: "http://api.invalid"}}]}`
+	unit       = "[Service]\nEnvironmentFile=-" + testtree.Sysconfig + "\nExecStart=" + testtree.Loader +
+		" --hostname-override=node1 --kubeconfig=" + paths.Kubeconfig + " --config=" + paths.KubeletConfig + " $KUBELET_EXTRA_ARGS\n"
+	self = "/opt/kubelet-switch"
+)
+
+// Machine is the node. At first it runs 1.33 well, has 1.32 to 1.35 installed, and its API server is 1.34.
+// A test changes its fields before it calls the product, or within At and After.
+type Machine struct {
+	T     *testing.T
+	Roots paths.Roots
+	// Kubelets says how each behaves, by minor or by full version. One that is not listed is good.
+	Kubelets map[string]Kubelet
+	API      API
+	Pods     []*Pod
+	// RuntimeFails is how many listings of containers fail.
+	RuntimeFails int
+	// RuntimeAway means that the runtime does not answer. A kubelet that starts then exits 12 s later.
+	RuntimeAway bool
+	// Free is what the node has of memory and disk. Its kubelet has the default eviction thresholds.
+	Free Resources
+	// ClockOffset is added to each time that the cluster and the runtime show, as after a step of our wall clock.
+	ClockOffset time.Duration
+	Snapshot    uint64
+	// RunFully stands in for the full rehearsal, if it is set.
+	RunFully facts.FullRunner
+	// SystemdFails fails the calls that it names.
+	SystemdFails map[string]error
+
+	// Started lists the minor of each start of the unit that we asked for. Journal and Steps are what we said.
+	Started, Journal, Steps []string
+	// Ran lists what was selected at each start that anyone asked for.
+	Ran []string
+	// FoundCheckpoint is what Checkpoint held at the last start.
+	FoundCheckpoint string
+	Rehearsals      int
+	// Retrying means that the timer which tells the cluster again is on.
+	Retrying bool
+
+	mu      sync.Mutex
+	unit    unitState
+	boots   int
+	serial  int
+	at      map[string]func()
+	workers map[string]bool
+}
+
+// Run runs a test on a new machine.
+func Run(t *testing.T, test func(*Machine)) {
+	synctest.Test(t, func(t *testing.T) {
+		m := &Machine{T: t, Kubelets: map[string]Kubelet{}, SystemdFails: map[string]error{}, at: map[string]func(){}, workers: map[string]bool{}}
+		m.Free = Resources{Memory: Capacity / 2, Disk: Capacity / 2, Inodes: Capacity / 2}
+		m.API = API{Version: "v1.34.3", Annotations: map[string]string{}}
+		m.Roots = testtree.New(t, testtree.Files{
+			testtree.Sysconfig: "KUBELET_VER=1.33\n", paths.KubeletConfig: Config, paths.Kubeconfig: kubeconfig, self: "this program",
+			paths.VendorUnits + "/kubelet.service": unit, paths.AdminUnits + "/multi-user.target.wants/kubelet.service": "-> " + paths.VendorUnits + "/kubelet.service",
+			testtree.Loader: "#!/bin/sh\n. " + testtree.Sysconfig + "\nkubelet$KUBELET_VER\n", paths.Invocations + "/invocation:kubelet.service": "",
+		})
+		for _, minor := range []string{"1.32", "1.33", "1.34", "1.35"} {
+			m.Install(minor, 0)
+		}
+		m.Reboot()
+		m.Wait(60)
+		defer m.locked(m.stop)
+		test(m)
+	})
+}
+
+// Engine is what a new process of ours would have.
+func (m *Machine) Engine() *engine.Engine {
+	o := m.observer()
+	o.RunFully = m.RunFully
+	o.StayWithin(headroom.New(m, func() headroom.Limits { return m.observer().Limits(m.T.Context()) }))
+	return &engine.Engine{
+		Observer: o, Systemd: m, Store: state.Store{Roots: m.Roots}, Report: m.reporter(o), Workload: true, Self: m.Roots.Data + self, Progress: m.progress,
+	}
+}
+
+// observer is not held to the headroom, so it may be used under the machine's lock.
+func (m *Machine) observer() *facts.Observer {
+	return &facts.Observer{Roots: m.Roots, Layout: distro.Choose(m.Roots), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
+}
+
+func (m *Machine) reporter(o *facts.Observer) status.Reporter {
+	return status.Reporter{Observer: o, Journal: func(_ bool, message string, _ map[string]string) {
+		m.locked(func() { m.Journal = append(m.Journal, message) })
+	}}
+}
+
+// Guard guards the machine under a policy.
+func (m *Machine) Guard(p policy.Policy) hooks.Runner {
+	e := m.Engine()
+	return hooks.Runner{Engine: e, Reporter: m.reporter(e.Observer), Policy: p, Options: engine.Options{Unattended: true}}
+}
+
+// NewSnapshot copies /usr and /etc, and returns the guard of the copy.
+func (m *Machine) NewSnapshot(p policy.Policy) hooks.Runner {
+	g, absent := m.Guard(p), service.Absent{Why: errors.New("this is a snapshot")}
+	g.Observer.Roots.System = m.T.TempDir()
+	for _, dir := range []string{"/usr", "/etc"} {
+		testtree.Must(m.T, os.CopyFS(g.Observer.Roots.System+dir, os.DirFS(m.Roots.System+dir)))
+	}
+	g.Systemd, g.Observer.Systemd, g.Observer.Host, g.Report, g.Workload = absent, absent, facts.Offline{}, status.Silent{}, false
+	return g
+}
+
+// Job asks for a version, or for "rollback" or "restart".
+func Job(version string, o engine.Options) engine.Job {
+	if version == "rollback" || version == "restart" {
+		return engine.NewJob(o, plan.Goal{Rollback: version == "rollback", Restart: version == "restart"}, version)
+	}
+	return engine.NewJob(o, plan.Goal{Version: version}, "use")
+}
+
+// Use makes a switch in this process, which must come to an outcome.
+func (m *Machine) Use(ctx context.Context, version string, o engine.Options, want state.Outcome) engine.Result {
+	m.T.Helper()
+	result, err := m.Engine().Use(ctx, Job(version, o))
+	if err != nil || result.Outcome != want {
+		m.T.Fatalf("use %s: %v, %+v; want %s", version, err, result, want)
+	}
+	return result
+}
+
+// Report is what status says.
+func (m *Machine) Report() status.Report {
+	m.T.Helper()
+	r, err := status.Read(m.T.Context(), m.Engine().Observer, nil)
+	testtree.Must(m.T, err)
+	return r
+}
+
+// At does something once, when a step that holds text is reported.
+func (m *Machine) At(text string, do func()) { m.locked(func() { m.at[text] = do }) }
+
+func (m *Machine) progress(step string) {
+	var due []func()
+	m.locked(func() {
+		m.Steps = slices.Compact(append(m.Steps, step))
+		for text, do := range m.at {
+			if strings.Contains(step, text) {
+				due = append(due, do)
+				delete(m.at, text)
+			}
+		}
+	})
+	for _, do := range due {
+		do()
+	}
+}
+
+type kill struct{}
+
+// Kill ends the process of ours that calls it, as within At.
+func Kill() { panic(kill{}) }
+
+// Killed runs a process of ours, and reports whether Kill ended it.
+func Killed(process func()) (killed bool) {
+	defer func() {
+		p := recover()
+		killed = p == kill{}
+		if p != nil && !killed {
+			panic(p)
+		}
+	}()
+	process()
+	return false
+}
+
+func (m *Machine) locked(do func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	do()
+}
+
+func (m *Machine) Read(file string) string { return testtree.Read(m.T, m.Roots, file) }
+
+func (m *Machine) Write(file, content string) {
+	testtree.Write(m.T, m.Roots, testtree.Files{file: content})
+}
+
+func (m *Machine) Remove(file string) { testtree.Must(m.T, os.RemoveAll(m.Roots.Data+file)) }
+
+// State is what is on record.
+func (m *Machine) State() *state.State {
+	st, err := state.Store{Roots: m.Roots}.Load()
+	testtree.Must(m.T, err)
+	return st
+}
+
+// History has "trigger target outcome" for each switch, joined by commas.
+func (m *Machine) History() string {
+	entries, err := state.Store{Roots: m.Roots}.History()
+	testtree.Must(m.T, err)
+	var lines []string
+	for _, e := range entries {
+		lines = append(lines, e.Trigger+" "+e.To.String()+" "+string(e.Outcome))
+	}
+	return strings.Join(lines, ", ")
+}
+
+func (m *Machine) selected() version.Minor {
+	selected, _ := m.observer().Selected()
+	return selected
+}
+
+// On fails the test unless a kubelet is selected and runs, with no switch under way.
+func (m *Machine) On(minor string) {
+	m.T.Helper()
+	kubelets, _, _ := m.observer().Kubelets()
+	status, _ := m.Status(kubelets)
+	if m.selected().String() != minor || status.Process.Minor.String() != minor || m.State().Current != nil {
+		m.T.Fatalf("want %s: %s is selected, the unit is %+v, the history is %q, and under way is %+v", minor, m.selected(), status, m.History(), m.State().Current)
+	}
+}
+
+// Runs is the version of the kubelet that runs.
+func (m *Machine) Runs() (version string) {
+	m.locked(func() {
+		if p := m.unit.process; !p.dead {
+			version = p.version
+		}
+	})
+	return version
+}
+
+// Stored lists the store, joined by spaces.
+func (m *Machine) Stored() string {
+	names, err := m.Roots.List(paths.Store)
+	testtree.Must(m.T, err)
+	return strings.Join(names, " ")
+}

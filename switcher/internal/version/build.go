@@ -1,0 +1,48 @@
+package version
+
+import (
+	"strings"
+
+	version "github.com/hashicorp/go-version"
+)
+
+// Build is one kubelet, as a selection names it. The zero value means none.
+type Build struct {
+	Minor Minor
+	// Pin is the full version of a stored kubelet, such as v1.34.3. Empty means the minor's package.
+	Pin string
+}
+
+// Pinned returns the stored build of a full version, and none for any other text.
+func Pinned(text string) Build {
+	v, err := Parse(text)
+	if err != nil || !v.HasPatch {
+		return Build{}
+	}
+	return Build{v.Minor, "v" + strings.TrimPrefix(text, "v")}
+}
+
+func (b Build) IsZero() bool { return b.Minor.IsZero() }
+
+// String is 1.34.3 for a stored build, and 1.34 for a package.
+func (b Build) String() string {
+	if b.Pin == "" {
+		return b.Minor.String()
+	}
+	return strings.TrimPrefix(b.Pin, "v")
+}
+
+// Compare orders two full versions. Text that is no version comes first.
+func Compare(a, b string) int {
+	first, _ := version.NewSemver(a)
+	second, _ := version.NewSemver(b)
+	switch {
+	case first != nil && second != nil:
+		return first.Compare(second)
+	case first != nil:
+		return 1
+	case second != nil:
+		return -1
+	}
+	return 0
+}
