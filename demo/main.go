@@ -27,7 +27,7 @@ var story = []struct {
 	{"A newer patch is out, and no package has it. add downloads it into the store, and checks it.", "kubelet-switch add 1.19", 0},
 	{"The two patches stand side by side.", "kubelet-switch list", 0},
 	{"A minor means its newest patch.", "kubelet-switch use 1.19", 0},
-	{"And there is a way back.", "kubelet-switch rollback", 0},
+	{"A switch can be rolled back.", "kubelet-switch rollback", 0},
 	{"Each attempt is on record.", "kubelet-switch history", 0},
 }
 

@@ -15,6 +15,7 @@ const mebibyte = 1 << 20
 func TestFullFootprint(t *testing.T) {
 	n := bootReal(t, "1.33")
 	n.run("little memory", littleMemory)
+	n.run("memory for the short rehearsal only", memoryForShortRuns)
 	n.run("some memory", someMemory)
 	n.run("little disk", littleDisk)
 	n.run("few inodes", fewInodes)
@@ -86,14 +87,22 @@ func littleMemory(n node) {
 	n.finds(unattended, "error", "rehearsal", "memory.available")
 }
 
+func memoryForShortRuns(n node) {
+	unharmed := n.leaveMemory(170 * mebibyte)
+	n.sh("rm -f /var/cache/kubelet-switch/inventory.json")
+	checked, _ := n.ksAny("check 1.34" + patient)
+	unharmed()
+	n.finds(checked, "warning", "rehearsal", "memory.available")
+}
+
 func someMemory(n node) {
-	unharmed := n.leaveMemory(400 * mebibyte)
+	unharmed := n.leaveMemory(600 * mebibyte)
 	limit := n.sh(`kubelet-switch check 1.34 -o json` + patient + ` >/tmp/checked 2>&1 &
 		until cat /sys/fs/cgroup/*/kubelet-switch-rehearsal-*.scope/memory.max 2>/dev/null || ! kill -0 $!; do sleep 0.2; done; wait`)
 	unharmed()
 	n.contains(n.sh("cat /tmp/checked"), `"rehearsal": "full"`)
 	var bytes int64
-	if _, err := fmt.Sscan(limit, &bytes); err != nil || bytes > 400*mebibyte {
+	if _, err := fmt.Sscan(limit, &bytes); err != nil || bytes > 600*mebibyte {
 		n.Fatalf("the sandbox may take %q bytes", limit)
 	}
 }

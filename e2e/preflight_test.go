@@ -168,7 +168,7 @@ func TestFullHostChecks(t *testing.T) {
 		n.run(name, hostFaults[name].bothWays)
 	}
 	n.run("another cgroup driver", otherCgroupDriver)
-	n.run("no way back", noWayBack)
+	n.run("no rollback target", noRollbackTarget)
 }
 
 // expiredKubeconfig has the node's name, and a certificate that ends as it is made.
@@ -186,7 +186,7 @@ func otherCgroupDriver(n node) {
 	n.finds(n.ks(3, "check "+n.other()), "error", "cgroup", "cgroupfs", "containerd")
 }
 
-func noWayBack(n node) {
+func noRollbackTarget(n node) {
 	from, before := n.selected(), n.sh("cat "+sysconfig)
 	n.sh(hostFaults["swap"].cause)
 	d := n.ks(5, "use --force "+n.other())

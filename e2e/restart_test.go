@@ -14,7 +14,7 @@ const badEdit = "containerLogMaxSize: 10MB"
 func (n node) maxPods() string { return n.get("node node1", "{.status.capacity.pods}") }
 
 // spoil makes a bad edit, and returns a function that fails unless it has been taken back and kept.
-func (n node) spoil(comment string) (takenBack func(told string)) {
+func (n node) spoil(comment string) (restored func(told string)) {
 	good, minor := n.sh("cat "+config), n.selected()
 	n.sh(appendConfig(badEdit+` # `+comment+`\n`) + "; sync")
 	edited := n.sh("cat " + config)
@@ -31,13 +31,13 @@ func (n node) spoil(comment string) (takenBack func(told string)) {
 func restartUndoesBadEdit(n node) {
 	n.start("1.33")
 	undisturbed := n.pod("bystander", podSpec)
-	takenBack, pid := n.spoil("forced"), n.pid()
+	restored, pid := n.spoil("forced"), n.pid()
 	n.finds(n.ks(3, "restart"), "error", "start", "10MB")
 	n.equal("the kubelet", n.pid(), pid)
 	d := n.ks(4, "restart --force")
 	n.on("1.33")
 	n.contains(d.Reason, "10MB")
-	takenBack(d.text)
+	restored(d.text)
 	n.lastIs("restart 1.33 rolled-back")
 	undisturbed()
 	n.ks(0, "use 1.33") // which takes the warning away
@@ -54,18 +54,18 @@ func TestFullConfiguration(t *testing.T) {
 	})
 	n.run("a bad edit", restartUndoesBadEdit)
 	n.run("a power cut", func(n node) {
-		takenBack := n.spoil("cut short")
+		restored := n.spoil("cut short")
 		n.reach("restart --force --rehearsal config", "restarting")
 		n.powerCycle()
 		n.idle()
-		takenBack(n.sh("kubelet-switch history"))
+		restored(n.sh("kubelet-switch history"))
 		n.lastIs("restart 1.33 rolled-back")
 	})
 	n.run("a reboot", func(n node) {
-		takenBack := n.spoil("rebooted")
+		restored := n.spoil("rebooted")
 		n.powerCycle()
 		n.idle()
-		takenBack(n.sh("cat /run/motd.d/kubelet-switch"))
+		restored(n.sh("cat /run/motd.d/kubelet-switch"))
 		n.lastIs("boot 1.33 rolled-back")
 	})
 	n.run("kubeadm's upgrade", kubeadmRewrites)
@@ -104,13 +104,13 @@ func kubeadmRewrites(n node) {
 	n.sh("kubeadm upgrade node phase kubelet-config")
 	rewritten := n.sh("cat " + config)
 
-	n.contains(strings.Join(strings.Fields(n.sh("kubelet-switch check 1.34")), " "), "maxPods: 50 -> not set", "an undo would give kubelet 1.33 its last good")
+	n.contains(strings.Join(strings.Fields(n.sh("kubelet-switch check 1.34")), " "), "maxPods: 50 -> not set", "an undo would restore the last good configuration of kubelet 1.33")
 	n.finds(n.ks(3, "status"), "error", "feature-gate", "EnvFiles")
 	n.ks(0, "use 1.34")
 	n.on("1.34")
 	n.equal("the Node's pods", n.maxPods(), "110")
 
-	n.finds(n.ks(0, "rollback"), "warning", "config", "yours is kept as")
+	n.finds(n.ks(0, "rollback"), "warning", "config", "your edited file is saved as")
 	n.on("1.33")
 	n.equal("the Node's pods", n.maxPods(), "50")
 	n.equal("the configuration", n.sh("cat "+config), before)

@@ -69,7 +69,7 @@ func rehearsedInSnapshot(n node) {
 	n.hideFault()
 	journal := n.journal("-t kubelet-switch")
 	n.inSnapshot(goodKubelet, "1.32")
-	n.contains(journal(), "does not select kubelet 1.33", "dies as it starts", "10MB")
+	n.contains(journal(), "does not select kubelet 1.33", "fails at startup", "10MB")
 	n.sh("snapshots.sh rollback")
 }
 
@@ -78,7 +78,7 @@ func pluginIsLate(n node) {
 	n.policy("follow")
 	n.sh("systemd-run -q --unit freezer sh -c 'until pkill -STOP -x rehearsal; do sleep 0.5; done'")
 	n.Cleanup(func() { n.try("systemctl stop freezer") })
-	n.contains(n.inSnapshot("NO_TUKIT=1 "+goodKubelet, "1.32"), "not judged")
+	n.contains(n.inSnapshot("NO_TUKIT=1 "+goodKubelet, "1.32"), "was not checked")
 	n.equal("what is left of the rehearsal", n.sh("systemctl list-units --no-legend 'kubelet-switch*.scope'; find "+newest+"/etc/sysconfig -name '.kubelet*'"), "")
 	n.sh("snapshots.sh rollback")
 }

@@ -60,7 +60,7 @@ func twentyAtOnce(n node) {
 	before, count := n.sh("cat "+sysconfig), len(n.ks(0, "history").History)
 	out := n.sh("for i in $(seq 20); do kubelet-switch use 1.34 >/tmp/use.$i 2>&1 & done; wait; tail -qn1 /tmp/use.*")
 	switched, told := strings.Count(out, "Switched from"), strings.Count(out, "in progress: use 1.34 by root, process")
-	if switched != 1 || told == 0 || told+strings.Count(out, "running already")+strings.Count(out, "only just begun") != 19 || len(n.ks(0, "history").History) != count+1 {
+	if switched != 1 || told == 0 || told+strings.Count(out, "running already")+strings.Count(out, "has just started") != 19 || len(n.ks(0, "history").History) != count+1 {
 		n.Fatal("not one of them acted alone:\n", out)
 	}
 	n.on("1.34")

@@ -176,7 +176,7 @@ func follows(n node) {
 		n.hideFault()
 		n.zypper("in kubernetes1.33-kubelet=1.33.4-2")
 		n.lastIs("update 1.33 refused")
-		n.contains(n.last().Error, "dies as it starts", "10MB")
+		n.contains(n.last().Error, "fails at startup", "10MB")
 	})
 	n.zypper("in --oldpackage kubernetes1.33-kubelet=1.33.4-1")
 	n.on("1.33")

@@ -76,7 +76,7 @@ func binaryIsRemoved(n node) {
 	s = n.reach("use "+from, "runs; waiting")
 	n.sh("mv /usr/bin/kubelet" + from + " /root")
 	n.Cleanup(func() { n.sh("mv /root/kubelet" + from + " /usr/bin") })
-	n.contains(n.end(s, 4), from+" was removed in mid-switch")
+	n.contains(n.end(s, 4), from+" was removed during the switch")
 	n.on(target)
 }
 

@@ -46,7 +46,7 @@ func Work(ctx context.Context, id string) error {
 		defer release()
 		return e.Retry(ctx)
 	}
-	return engine.Work(ctx, paths.Host, id, func(ctx context.Context, j engine.Job) (Result, error) {
+	return engine.Work(ctx, paths.Host, id, os.Stderr, func(ctx context.Context, j engine.Job) (Result, error) {
 		return on(j.Options, func(e *engine.Engine) (Result, error) {
 			if err := e.Systemd.Present(); err != nil {
 				return Result{}, err
@@ -62,16 +62,23 @@ func Work(ctx context.Context, id string) error {
 // Boot ends a switch that a power cut left, verifies a selection that is not the proven one, and falls
 // back if the kubelet can't run. It tries once, and an absent API server is no failure.
 func Boot(ctx context.Context, s Settings, progress func(string)) error {
-	g := guardOf(s.unattended(progress), s.OnUpdate, "/")
+	g := unitRunner(s, progress)
 	release := connect(g.Engine)
 	defer release()
 	return g.Boot(ctx)
 }
 
+// unitRunner is for a hook that runs as a systemd unit, whose stderr is the journal.
+func unitRunner(s Settings, progress func(string)) hooks.Runner {
+	o := s.unattended(progress)
+	o.Log = os.Stderr
+	return runnerOf(o, s.OnUpdate, "/")
+}
+
 // BootVerdict waits for Boot. It fails on each boot of a new snapshot until a kubelet has run on it, if one
 // ran before.
 func BootVerdict(ctx context.Context) error {
-	g := guardOf(Options{}, policy.Off, "/")
+	g := runnerOf(Options{}, policy.Off, "/")
 	release := connect(g.Engine)
 	defer release()
 	return g.BootVerdict(ctx)
@@ -83,7 +90,7 @@ type Update struct{ end func(context.Context) error }
 // BeginUpdate notes what is installed and selected, and holds the selection until End. snapshot is the folder
 // of the OS snapshot that the transaction writes to, if it does. It runs no kubelet, and sends no request.
 func BeginUpdate(s Settings, snapshot string) *Update {
-	g := guardOf(s.unattended(nil), s.OnUpdate, cmp.Or(snapshot, "/"))
+	g := runnerOf(s.unattended(nil), s.OnUpdate, cmp.Or(snapshot, "/"))
 	if snapshot != "" {
 		found := g.BeginUpdateInSnapshot()
 		return &Update{func(ctx context.Context) error { return g.EndUpdateInSnapshot(ctx, found) }}
@@ -119,33 +126,33 @@ func UpdatedSnapshot() (string, error) {
 }
 
 // Hold puts back a selection that a package has overwritten. systemd calls it before it starts the kubelet.
-func Hold(ctx context.Context) error { return guardOf(Options{}, policy.Off, "/").Hold(ctx) }
+func Hold(ctx context.Context) error { return runnerOf(Options{}, policy.Off, "/").Hold(ctx) }
 
 // HoldFromScript holds the selection from a package's script, if no BeginUpdate does. Settle ends that.
 func HoldFromScript(ctx context.Context, s Settings) {
 	if service.Booted() && isLive(Options{}) {
-		guardOf(Options{}, s.OnUpdate, "/").HoldFromScript(ctx)
+		runnerOf(Options{}, s.OnUpdate, "/").HoldFromScript(ctx)
 	}
 }
 
 // Settle ends a package transaction that nobody watches, and judges a snapshot that has gone live with no boot.
 func Settle(ctx context.Context, s Settings, progress func(string)) error {
-	g := guardOf(s.unattended(progress), s.OnUpdate, "/")
+	g := unitRunner(s, progress)
 	release := connect(g.Engine)
 	defer release()
 	return errors.Join(g.EndAbandoned(ctx), g.Applied(ctx))
 }
 
 // UpdateHint is what to say in the package manager's output when a kubelet is installed. It may be empty.
-func UpdateHint(s Settings) string { return guardOf(Options{}, s.OnUpdate, "/").UpdateHint() }
+func UpdateHint(s Settings) string { return runnerOf(Options{}, s.OnUpdate, "/").UpdateHint() }
 
 // FinalizeSnapshot applies the policy to a snapshot that is about to be closed, by how it differs from
 // the running system.
 func FinalizeSnapshot(ctx context.Context, s Settings, dir string) error {
-	live := guardOf(s.unattended(nil), s.OnUpdate, "/")
+	live := runnerOf(s.unattended(nil), s.OnUpdate, "/")
 	release := connect(live.Engine)
 	defer release()
-	return guardOf(s.unattended(nil), s.OnUpdate, dir).FinalizeSnapshot(ctx, live, s.Veto)
+	return runnerOf(s.unattended(nil), s.OnUpdate, dir).FinalizeSnapshot(ctx, live, s.Veto)
 }
 
 // WriteMetrics replaces a file for node_exporter, which never sees half of it.

@@ -65,7 +65,7 @@ func Remove(ctx context.Context, o Options, version string) (Stored, error) {
 // SystemUpdate applies the update policy if apt, dnf or a system extension has changed the node's one kubelet.
 // It doesn't wait for a switch, and returns a line for the package manager's output, which may be empty.
 func SystemUpdate(ctx context.Context, s Settings) (string, error) {
-	g := guardOf(s.unattended(nil), s.OnUpdate, "/")
+	g := runnerOf(s.unattended(nil), s.OnUpdate, "/")
 	release := connect(g.Engine)
 	defer release()
 	return g.SystemUpdate(ctx)

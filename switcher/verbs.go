@@ -159,7 +159,7 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 	return on(j.Options, func(e *engine.Engine) (Result, error) {
 		live := j.Options.Root == ""
 		if live && os.Geteuid() != 0 {
-			return Result{}, &Error{ID: "permission", Message: "a switch needs root; to look only, run: kubelet-switch check"}
+			return Result{}, &Error{ID: "permission", Message: "a switch needs root; to check without switching, run: kubelet-switch check"}
 		}
 		if err := provide(ctx, e, j.Options, j.Goal); err != nil {
 			return Result{}, err

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/distro"
@@ -64,7 +66,11 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 		absent.Why = errors.New("this OS snapshot is not booted yet")
 	}
 	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: status.Silent{}, Self: "/proc/self/exe"}
+	var last atomic.Value
 	e.Progress = func(step string) {
+		if last.Swap(step) != step {
+			e.Observer.Log.Info(step)
+		}
 		if o.Progress != nil {
 			o.Progress(e.Observer.Hide(step))
 		}
@@ -72,7 +78,12 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 	limit := engine.Rules(o).Timeout
 	e.Observer = &facts.Observer{
 		Roots: roots, Layout: distro.Choose(roots), Systemd: absent, Host: facts.Offline{},
-		Version: binaries.Direct(limit), Limit: limit, Progress: e.Progress, Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Tree: o.Root != "",
+		Version: binaries.Direct(limit), Limit: limit, Progress: e.Progress, Log: slog.New(slog.DiscardHandler), Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Tree: o.Root != "",
+	}
+	if o.Log != nil && o.Verbose {
+		e.Observer.LogTo(o.Log, slog.LevelDebug)
+	} else if o.Log != nil {
+		e.Observer.LogTo(o.Log, slog.LevelInfo)
 	}
 	if o.Root != "" {
 		e.Observer.Version = binaries.Sandboxed(limit)
@@ -110,8 +121,8 @@ func reporter(e *engine.Engine) status.Reporter {
 	return status.Reporter{Observer: e.Observer, Journal: service.Log}
 }
 
-// guardOf returns the guard of the system whose /usr and /etc lie under dir. It is not yet connected.
-func guardOf(o Options, p policy.Policy, dir string) hooks.Runner {
+// runnerOf returns the guard of the system whose /usr and /etc lie under dir. It is not yet connected.
+func runnerOf(o Options, p policy.Policy, dir string) hooks.Runner {
 	e := offline(o, paths.Roots{System: dir, Data: "/"})
 	return hooks.Runner{Engine: e, Reporter: reporter(e), Policy: p, Options: o}
 }

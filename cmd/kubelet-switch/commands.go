@@ -19,24 +19,69 @@ type command struct {
 	least, most       int
 	switches          bool // takes the flags of a switch
 	fetches           bool // takes the flags of a download
+	examples          []example
 	do                func(ctx context.Context, c *call) (int, error)
 }
 
+// example is a call, without the program's name, and what it does.
+type example struct{ call, does string }
+
 func commands() []command {
 	return []command{
-		{name: "list", usage: "show the installed kubelets, and which the version skew allows", do: list},
-		{name: "status", usage: "show what is selected and running, and what needs attention", do: status},
-		{name: "check", args: "[VERSION]", most: 1, switches: true, fetches: true, usage: "run all checks, and show what use would change", do: check},
-		{name: "use", args: "VERSION", least: 1, most: 1, switches: true, fetches: true, usage: "check, switch, restart and verify; undo on failure", do: use},
-		{name: "rollback", switches: true, usage: "reverse the last successful switch", do: rollback},
-		{name: "add", args: "VERSION|FILE|URL", least: 1, most: 1, fetches: true, usage: "put a kubelet into the store: a release, a binary, or that of a system extension", do: add},
-		{name: "remove", args: "VERSION", least: 1, most: 1, usage: "take a kubelet out of the store", do: remove},
-		{name: "restart", switches: true, usage: "apply an edit of the configuration: check, restart and verify; undo on failure", do: restart},
-		{name: "history", usage: "show past switches and refusals", do: history},
-		{name: "fleet", args: "[VERSION]", most: 1, usage: "from a workstation: show which nodes are ready for a kubelet, and why not", do: fleet},
-		{name: "install", usage: "put the loader, the hooks and the units in place without a package", do: install},
-		{name: "uninstall", usage: "give the unit back to the distribution", do: uninstall},
-		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|system|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook},
+		{name: "list", usage: "show the installed kubelets, and which the version skew allows", do: list, examples: []example{
+			{"list", "see the installed kubelets"},
+			{"list --api-version 1.35", "see which of them an API server 1.35 would allow"},
+		}},
+		{name: "status", usage: "show what is selected and running, and what needs attention", do: status, examples: []example{
+			{"status", "exit 3 if the node needs attention"},
+			{"status -o prometheus", "print the same as metrics"},
+		}},
+		{name: "check", args: "[VERSION]", most: 1, switches: true, fetches: true, usage: "run all checks, and show what use would change", do: check, examples: []example{
+			{"check", "would the selected kubelet start again, after a reboot for example?"},
+			{"check 1.34 --fix", "show the edits that --fix would make for 1.34"},
+			{"check 1.34 --add --publish", "download 1.34, check it, and write the verdict on the Node"},
+		}},
+		{name: "use", args: "VERSION", least: 1, most: 1, switches: true, fetches: true, usage: "check, switch, restart and verify; undo on failure", do: use, examples: []example{
+			{"use 1.34", "switch to the installed kubelet 1.34"},
+			{"use 1.34.3 --add --drain", "download 1.34.3, drain the node, and switch"},
+			{"use latest --fix --soak 5m", "take the newest allowed kubelet, and watch it for five minutes"},
+		}},
+		{name: "rollback", switches: true, usage: "reverse the last successful switch", do: rollback, examples: []example{
+			{"rollback --dry-run", "see which kubelet and files would be restored"},
+			{"rollback --drain", "drain the node, and return to the previous kubelet"},
+		}},
+		{name: "add", args: "VERSION|FILE|URL", least: 1, most: 1, fetches: true, usage: "put a kubelet into the store: a release, a binary, or that of a system extension", do: add, examples: []example{
+			{"add 1.34", "download the newest patch release of 1.34"},
+			{"add ./kubernetes-v1.34.3.raw", "take the kubelet from a system extension"},
+		}},
+		{name: "remove", args: "VERSION", least: 1, most: 1, usage: "take a kubelet out of the store", do: remove, examples: []example{
+			{"remove 1.33.4", "delete the stored kubelet 1.33.4"},
+		}},
+		{name: "restart", switches: true, usage: "apply an edit of the configuration: check, restart and verify; undo on failure", do: restart, examples: []example{
+			{"restart --dry-run", "check an edit of config.yaml, and list the settings that changed"},
+			{"restart", "apply it; if the kubelet fails, the last good files are restored"},
+		}},
+		{name: "history", usage: "show past switches and refusals", do: history, examples: []example{
+			{"history", "list every switch, with its outcome and the reason"},
+			{"history -o json", "print the same for a script"},
+		}},
+		{name: "fleet", args: "[VERSION]", most: 1, usage: "from a workstation: show which nodes are ready for a kubelet, and why not", do: fleet, examples: []example{
+			{"fleet 1.34", "show which nodes have published a passing check of 1.34"},
+			{"fleet 1.34 -l pool=gpu -o wide", "show every finding of the nodes in one pool"},
+		}},
+		{name: "install", usage: "put the loader, the hooks and the units in place without a package", do: install, examples: []example{
+			{"install", "guard this node; the kubelet is not restarted"},
+			{"install --root /mnt/image", "install into an image that is being built"},
+		}},
+		{name: "uninstall", usage: "restore the distribution's own way of starting the kubelet", do: uninstall, examples: []example{
+			{"uninstall", "remove the loader and the hooks; the history and the store stay"},
+		}},
+		{name: "version", usage: "print the version of kubelet-switch", do: printVersion, examples: []example{
+			{"version -o json", "print it for a script"},
+		}},
+		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|system|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook, examples: []example{
+			{"hook metrics /var/lib/node_exporter/kubelet-switch.prom", "write the metrics for node_exporter's textfile collector"},
+		}},
 	}
 }
 
@@ -70,14 +115,14 @@ func run(args []string) int {
 			if !c.Bool("version") {
 				return usageError("name a command, such as list, status, check or use")
 			}
-			fmt.Println("kubelet-switch", version)
-			return nil
+			_, err := printVersion(c.Context, &call{out: out})
+			return err
 		},
 	}
 	for _, cmd := range commands() {
 		app.Commands = append(app.Commands, &cli.Command{
 			Name: cmd.name, Usage: cmd.usage, UsageText: strings.Join(strings.Fields("kubelet-switch "+cmd.name+" "+cmd.args+" [FLAGS]"), " "),
-			Flags: flagsOf(cmd), OnUsageError: app.OnUsageError, HideHelpCommand: true,
+			Description: cmd.describeExamples(), Flags: flagsOf(cmd), OnUsageError: app.OnUsageError, HideHelpCommand: true,
 			Action: func(c *cli.Context) (err error) {
 				code, err = cmd.run(c, out)
 				return err
@@ -101,13 +146,21 @@ func run(args []string) int {
 	return code
 }
 
+func (cmd command) describeExamples() string {
+	text := "Examples:"
+	for _, e := range cmd.examples {
+		text += "\n  # " + e.does + "\n  kubelet-switch " + e.call
+	}
+	return text
+}
+
 func (cmd command) run(c *cli.Context, out *output) (int, error) {
 	this := &call{args: c.Args().Slice(), flags: c, out: out}
 	switch {
 	case len(this.args) < cmd.least:
 		return 0, usageError("%s needs an argument: kubelet-switch %[1]s %s", cmd.name, cmd.args)
 	case len(this.args) > cmd.most:
-		return 0, usageError("%s has an argument too many: %q", cmd.name, this.args[cmd.most])
+		return 0, usageError("%s has an unexpected argument: %q", cmd.name, this.args[cmd.most])
 	case slices.Contains(this.args, "") && cmd.name != "hook":
 		return 0, usageError("%s has an empty argument", cmd.name)
 	case c.IsSet("timeout") && c.Duration("timeout") <= 0:
@@ -116,7 +169,7 @@ func (cmd command) run(c *cli.Context, out *output) (int, error) {
 		return 0, usageError("%s has no output format %q", cmd.name, out.format)
 	}
 	ctx := context.Background()
-	if cmd.name == "fleet" { // a node's settings don't bear on it
+	if cmd.name == "fleet" || cmd.name == "version" { // a node's settings don't affect them
 		return cmd.do(ctx, this)
 	}
 	if err := this.configure(c, cmd); err != nil {
@@ -192,7 +245,7 @@ func restart(ctx context.Context, c *call) (int, error) {
 }
 
 // exitOf holds the outcomes that are not exit 0.
-var exitOf = map[switcher.Outcome]int{switcher.Refused: exitRefused, switcher.RolledBack: exitUndone, switcher.Failed: exitLost}
+var exitOf = map[switcher.Outcome]int{switcher.Refused: exitRefused, switcher.RolledBack: exitUndone, switcher.Failed: exitNeedsRepair}
 
 func (c *call) switched(result switcher.Result, err error) (int, error) {
 	return exitOf[result.Outcome], showDone(c.out, result, err, c.out.result)
@@ -213,6 +266,14 @@ type historyDocument struct {
 func history(_ context.Context, c *call) (int, error) {
 	entries, err := switcher.History(c.options)
 	return exitOK, show(c.out, historyDocument{entries}, err, c.out.history)
+}
+
+type versionDocument struct {
+	Version string `json:"version"`
+}
+
+func printVersion(_ context.Context, c *call) (int, error) {
+	return exitOK, show(c.out, versionDocument{version}, nil, func(versionDocument) { c.out.line("kubelet-switch %s", version) })
 }
 
 func install(ctx context.Context, c *call) (int, error) {

@@ -21,8 +21,9 @@ func commonFlags() []cli.Flag {
 		&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "print `FORMAT`: text, json, or for status prometheus"},
 		&cli.StringFlag{Name: "root", Usage: "work on the tree under `DIR`, and restart nothing"},
 		&cli.StringFlag{Name: "kubeconfig", Usage: "reach the cluster with `FILE`, not with the kubelet's own credential"},
-		&cli.StringSliceFlag{Name: "api-version", Usage: "judge the skew against `V[,V]`, and ask no API server"},
+		&cli.StringSliceFlag{Name: "api-version", Usage: "check the version skew against `V[,V]`, and ask no API server"},
 		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for a kubelet's or a mirror's answer, for the drain, and for health", DefaultText: "2m"},
+		toggle("verbose", "log each step and decision, and the rehearsed kubelet's output, on stderr"),
 	}
 }
 
@@ -37,10 +38,10 @@ func switchFlags() []cli.Flag {
 		toggle("drain", "cordon and evict before the switch, and uncordon after it"),
 		toggle("no-restart", "only select; the change waits for the kubelet's next start"),
 		&cli.StringFlag{Name: "rehearsal", Usage: "`KIND` full really starts the target in a sandbox; config stops it after validation", DefaultText: "full"},
-		&cli.DurationFlag{Name: "soak", Usage: "go on watching the verified kubelet for `TIME`, and undo if it fails", DefaultText: "0"},
-		&cli.StringSliceFlag{Name: "ignore", Usage: "make warnings of the errors with the ids `ID[,ID]`"},
-		toggle("force", "make warnings of all errors that may be ignored, except unmanaged-pod and local-data"),
-		toggle("unattended", "refuse what is unknown, what failed before, and a second rollback"),
+		&cli.DurationFlag{Name: "soak", Usage: "keep watching the verified kubelet for `TIME`, and undo if it fails", DefaultText: "0"},
+		&cli.StringSliceFlag{Name: "ignore", Usage: "treat the errors with the ids `ID[,ID]` as warnings"},
+		toggle("force", "treat every error that can be ignored as a warning, except unmanaged-pod and local-data"),
+		toggle("unattended", "for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback"),
 	}
 }
 
@@ -64,6 +65,8 @@ func flagsOf(cmd command) []cli.Flag {
 	switch {
 	case cmd.name == "fleet":
 		return fleetFlags()
+	case cmd.name == "version":
+		return commonFlags()[:1]
 	case cmd.name == "check":
 		return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), commonFlags())
 	case cmd.switches && cmd.fetches:
@@ -154,7 +157,7 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 	}
 	if cmd.name == "hook" {
 		if err != nil {
-			c.out.warn(err.Error() + "; the default holds")
+			c.out.warn(err.Error() + "; the default applies")
 		}
 		if o.Root != "" {
 			return usageError("a hook works on the running system, so it takes no root")
@@ -179,6 +182,10 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		}
 	}
 	o.Timeout, o.Progress = cmp.Or(flags.Duration("timeout"), c.settings.Timeout), c.out.progress
+	o.BeforeSwitch, o.Verbose = c.out.beforeSwitch, flags.Bool("verbose")
+	if o.Verbose { // the log has every step
+		o.Log, o.Progress = os.Stderr, nil
+	}
 	if cmd.fetches {
 		o.Mirror, o.SHA256 = cmp.Or(flags.String("mirror"), c.settings.Mirror), cmp.Or(flags.String("sha256"), os.Getenv(envName("sha256")))
 		o.Add = toggle("add", c.settings.Add)
@@ -203,7 +210,7 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		return usageError("--exit-zero goes with --publish")
 	}
 	if o.NoRestart && cmd.name == "restart" {
-		return usageError("restart does not go with --no-restart; to look only, add --dry-run")
+		return usageError("restart does not go with --no-restart; to check without switching, add --dry-run")
 	}
 	return nil
 }

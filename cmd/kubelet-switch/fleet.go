@@ -29,7 +29,7 @@ func fleetFlags() []cli.Flag {
 		&cli.StringFlag{Name: "kubeconfig", Usage: "reach the cluster with `FILE`, not with $KUBECONFIG or ~/.kube/config"},
 		&cli.StringFlag{Name: "context", Usage: "use the kubeconfig's context `NAME`"},
 		&cli.StringFlag{Name: "selector", Aliases: []string{"l"}, Usage: "read only the nodes whose labels match `SELECTOR`"},
-		&cli.StringSliceFlag{Name: "api-version", Usage: "judge the skew against `V[,V]`"},
+		&cli.StringSliceFlag{Name: "api-version", Usage: "check the version skew against `V[,V]`"},
 		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for each answer", DefaultText: "2m"},
 	}
 }
@@ -104,7 +104,7 @@ func (o *output) fleetRow(n switcher.FleetNode) []string {
 }
 
 func (o *output) fleetSummary(r switcher.FleetReport) {
-	var restarts, supposed int
+	var restarts, serversWereGiven int
 	for _, n := range r.Nodes {
 		if n.State != "ready" {
 			continue
@@ -113,14 +113,14 @@ func (o *output) fleetSummary(r switcher.FleetReport) {
 			restarts += n.Verdict.Pods.Restarted
 		}
 		if !n.Verdict.APIVersion.IsZero() {
-			supposed++
+			serversWereGiven++
 		}
 	}
 	if restarts > 0 {
 		o.line("On the nodes that are ready, %s would restart.", count(restarts, "pod"))
 	}
-	if supposed > 0 {
-		o.line("%s passed with --api-version, so the API servers may have to move first.", count(supposed, "node"))
+	if serversWereGiven > 0 {
+		o.line("%s passed with --api-version, so the API servers may have to move first.", count(serversWereGiven, "node"))
 	}
 	var parts []string
 	for _, s := range switcher.FleetStates() {

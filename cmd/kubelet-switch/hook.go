@@ -30,9 +30,9 @@ func hook(ctx context.Context, c *call) (int, error) {
 	case name == "health-checker" && len(args) == 1 && args[0] == "check":
 		return c.objection(switcher.BootVerdict(ctx), exitRefused), nil
 	case name == "boot" && len(args) == 0:
-		return c.kubeletOrNone(switcher.Boot(ctx, c.settings, c.out.progress))
+		return c.kubeletOrNone(switcher.Boot(ctx, c.settings, nil))
 	case name == "settle" && len(args) == 0:
-		return c.kubeletOrNone(switcher.Settle(ctx, c.settings, c.out.progress))
+		return c.kubeletOrNone(switcher.Settle(ctx, c.settings, nil))
 	case name == "hold" && len(args) == 0:
 		return exitOK, switcher.Hold(ctx)
 	case name == "rpm" && len(args) == 1 && args[0] == "hold":
@@ -62,7 +62,7 @@ func hook(ctx context.Context, c *call) (int, error) {
 
 func (c *call) kubeletOrNone(err error) (int, error) {
 	if errors.Is(err, switcher.ErrNoKubelet) {
-		return c.objection(err, exitLost), nil
+		return c.objection(err, exitNeedsRepair), nil
 	}
 	return exitOK, err
 }
@@ -115,7 +115,7 @@ func inTime(ctx context.Context, limit time.Duration, do func(context.Context) e
 	case err := <-done:
 		return err
 	case <-ctx.Done():
-		return errors.New("the update was not judged in " + limit.String())
+		return errors.New("the update was not checked within " + limit.String())
 	}
 }
 

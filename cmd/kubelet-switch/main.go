@@ -14,13 +14,13 @@ const version = "0.1.0"
 
 // The exit codes are a contract with scripts.
 const (
-	exitOK       = 0
-	exitCantRun  = 1
-	exitUsage    = 2
-	exitRefused  = 3
-	exitUndone   = 4
-	exitLost     = 5
-	exitNoBinary = 127
+	exitOK          = 0
+	exitCantRun     = 1
+	exitUsage       = 2
+	exitRefused     = 3
+	exitUndone      = 4
+	exitNeedsRepair = 5
+	exitNoBinary    = 127
 )
 
 func main() { os.Exit(dispatch(os.Args)) }

@@ -29,6 +29,8 @@ type output struct {
 	format string
 	colour bool
 	err    error // the first that writing the result gave
+	// early is what was printed before the switch, so that its result does not repeat it.
+	early switcher.Verdict
 
 	mu      sync.Mutex
 	started time.Time

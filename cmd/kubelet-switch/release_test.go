@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/urfave/cli/v2"
+
 	"kubelet-switch/switcher"
 )
 
@@ -90,6 +92,24 @@ func TestEachPromiseNamesATestThatExists(t *testing.T) {
 		names := regexp.MustCompile(`Test\w+`).FindAllString(line, -1)
 		if names == nil || slices.ContainsFunc(names, func(name string) bool { return !strings.Contains(string(tests), " "+name+"(") }) {
 			t.Error("no such test: ", line)
+		}
+	}
+}
+
+func TestEachCommandHasExamplesThatItAccepts(t *testing.T) {
+	for _, cmd := range commands() {
+		if len(cmd.examples) == 0 {
+			t.Errorf("%s has no example", cmd.name)
+		}
+		for _, e := range cmd.examples {
+			line, args := sortArgs(strings.Fields(e.call)), -1
+			app := cli.App{Commands: []*cli.Command{{Name: cmd.name, Flags: flagsOf(cmd), Action: func(c *cli.Context) error {
+				args = c.NArg()
+				return nil
+			}}}}
+			if err := app.Run(line.ordered()); err != nil || line.err != nil || args < cmd.least || args > cmd.most {
+				t.Errorf("%s: %d arguments, %v", e.call, args, err)
+			}
 		}
 	}
 }

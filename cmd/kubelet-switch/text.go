@@ -197,9 +197,26 @@ func (o *output) restarted(r switcher.Result) {
 	o.line("kubelet %s was not restarted: %s.", r.Target, r.NoRestart)
 }
 
+// beforeSwitch prints the warnings while the operator can still interrupt.
+func (o *output) beforeSwitch(v switcher.Verdict) {
+	if o.format != textFormat {
+		return
+	}
+	o.endProgress()
+	o.differences(v.Differences)
+	o.findings(v.Findings)
+	o.early = v
+}
+
 func (o *output) result(r switcher.Result) {
-	o.differences(r.Differences)
-	o.findings(r.Findings)
+	if len(o.early.Differences) == 0 {
+		o.differences(r.Differences)
+	}
+	o.findings(slices.DeleteFunc(slices.Clone(r.Findings), func(f switcher.Finding) bool {
+		return slices.ContainsFunc(o.early.Findings, func(early switcher.Finding) bool {
+			return early.Summary() == f.Summary() && early.Severity == f.Severity
+		})
+	}))
 	// Each evicted pod is named: its owner must know.
 	for _, pod := range r.Evicted {
 		o.line("evicted: %s", pod)
@@ -243,9 +260,9 @@ func (o *output) result(r switcher.Result) {
 	case switcher.Failed:
 		o.line("%s failed: %s", what, r.Reason)
 		if r.Running == "" {
-			o.line("No kubelet is known to run well, so this node needs a person. Read journalctl -u kubelet, fix the cause, and see: kubelet-switch status")
+			o.line("No kubelet is known to be healthy, so this node needs manual repair. Read journalctl -u kubelet, fix the cause, and see: kubelet-switch status")
 		} else {
-			o.line("kubelet %s runs, but this node needs a person. Fix what keeps the pod down; the kubelet then starts it.", r.Running)
+			o.line("kubelet %s runs, but this node needs manual repair. Fix the cause of the pod's failure, and the kubelet will start it.", r.Running)
 		}
 	}
 }
@@ -258,7 +275,7 @@ func howItRuns(r switcher.Result) string {
 	case r.Pods != nil && len(r.Pods.Rejected)+len(r.Pods.Unjudged) > 0:
 		return "runs, but not every pod does"
 	}
-	return "runs well"
+	return "is healthy"
 }
 
 func (o *output) history(h historyDocument) {

@@ -10,12 +10,12 @@ import (
 func TestLastLineClaimsOnlyWhatIsTrue(t *testing.T) {
 	unverified := switcher.Verdict{Findings: []switcher.Finding{{ID: "unverified"}}}
 	for want, r := range map[string]switcher.Result{
-		"runs well.":                      {Outcome: switcher.Switched},
-		"runs, but is not fully verified": {Outcome: switcher.Switched, Verdict: unverified},
-		"runs, but not every pod does":    {Outcome: switcher.Switched, Verdict: switcher.Verdict{Pods: &switcher.Pods{Rejected: []string{"ns/a"}}}},
-		"evicted: ns/a\nThe kubelet was":  {Outcome: switcher.Refused, Verdict: switcher.Verdict{Changed: true}, Evicted: []string{"ns/a"}},
-		"v1.33.4 runs, but this node":     {Outcome: switcher.Failed, Running: "v1.33.4"},
-		"No kubelet is known to run well": {Outcome: switcher.Failed},
+		"is healthy.":                       {Outcome: switcher.Switched},
+		"runs, but is not fully verified":   {Outcome: switcher.Switched, Verdict: unverified},
+		"runs, but not every pod does":      {Outcome: switcher.Switched, Verdict: switcher.Verdict{Pods: &switcher.Pods{Rejected: []string{"ns/a"}}}},
+		"evicted: ns/a\nThe kubelet was":    {Outcome: switcher.Refused, Verdict: switcher.Verdict{Changed: true}, Evicted: []string{"ns/a"}},
+		"v1.33.4 runs, but this node":       {Outcome: switcher.Failed, Running: "v1.33.4"},
+		"No kubelet is known to be healthy": {Outcome: switcher.Failed},
 	} {
 		var text strings.Builder
 		(&output{stdout: &text}).result(r)

@@ -2,7 +2,7 @@
 # This never runs kubelet-switch, so a tab can't switch anything.
 _kubelet_switch() {
   local now=${COMP_WORDS[COMP_CWORD]} command='' words='' word
-  local commands='list status check use rollback restart add remove history fleet install uninstall'
+  local commands='list status check use rollback restart add remove history fleet install uninstall version'
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     [[ -z $command && " $commands " == *" $word "* ]] && command=$word
   done
@@ -18,7 +18,7 @@ _kubelet_switch() {
       ;;
     *)
       if [[ $now == -* ]]; then
-        words='--help --output --root --kubeconfig --api-version --timeout'
+        words='--help --output --root --kubeconfig --api-version --timeout --verbose'
         [[ $command == check || $command == use ]] && words+=' --add'
         [[ $command == check || $command == use || $command == add ]] && words+=' --mirror --sha256'
         case $command in
@@ -27,7 +27,7 @@ _kubelet_switch() {
         esac
         case $command in
           check) words+=' --publish --exit-zero' ;;
-          fleet) words="${words/ --root/} --context --selector" ;;
+          fleet) words="--help --output --kubeconfig --api-version --timeout --context --selector" ;;
         esac
       elif [[ -z $command ]]; then
         words=$commands

@@ -1,5 +1,5 @@
 # This never runs kubelet-switch, so a tab can't switch anything.
-set -l commands list status check use rollback restart add remove history fleet install uninstall
+set -l commands list status check use rollback restart add remove history fleet install uninstall version
 set -l switches '__fish_seen_subcommand_from check use rollback restart'
 
 complete -c kubelet-switch -f
@@ -15,17 +15,18 @@ complete -c kubelet-switch -l version -d 'print the version'
 complete -c kubelet-switch -l output -s o -xa 'text json wide prometheus' -d 'output format'
 complete -c kubelet-switch -l root -xa '(__fish_complete_directories)' -d 'work on a tree'
 complete -c kubelet-switch -l kubeconfig -rF -d 'credential for the cluster'
-complete -c kubelet-switch -l api-version -x -d 'judge the skew against these'
+complete -c kubelet-switch -l api-version -x -d 'check the version skew against these'
 complete -c kubelet-switch -l timeout -x -d 'wait for a kubelet, the drain, and health'
+complete -c kubelet-switch -l verbose -d 'log each step and decision'
 complete -c kubelet-switch -n $switches -l dry-run -d 'only check'
 complete -c kubelet-switch -n $switches -l fix -d 'remove the flags and gates that the target rejects'
 complete -c kubelet-switch -n $switches -l drain -d 'cordon and evict first'
 complete -c kubelet-switch -n $switches -l no-restart -d 'only select'
 complete -c kubelet-switch -n $switches -l rehearsal -xa 'full config' -d 'how far the target is started beforehand'
-complete -c kubelet-switch -n $switches -l soak -x -d 'go on watching, with the undo armed'
-complete -c kubelet-switch -n $switches -l force -d 'make warnings of all errors'
-complete -c kubelet-switch -n $switches -l unattended -d 'refuse what a person is warned of'
-complete -c kubelet-switch -n $switches -l ignore -d 'make warnings of these errors' \
+complete -c kubelet-switch -n $switches -l soak -x -d 'keep watching, and undo on failure'
+complete -c kubelet-switch -n $switches -l force -d 'treat errors as warnings'
+complete -c kubelet-switch -n $switches -l unattended -d 'also refuse on unknown results, for automation'
+complete -c kubelet-switch -n $switches -l ignore -d 'treat these errors as warnings' \
     -xa 'skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod'
 complete -c kubelet-switch -n '__fish_seen_subcommand_from check' -l publish -d 'write the verdict on the Node'
 complete -c kubelet-switch -n '__fish_seen_subcommand_from check' -l exit-zero -d 'exit 0 once it is published'

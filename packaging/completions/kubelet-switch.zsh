@@ -10,7 +10,8 @@ flags=(
   '(-o --output)'{-o,--output=}'[output format]:format:(text json wide prometheus)'
   '--root=[work on a tree]:folder:_files -/'
   '--kubeconfig=[credential for the cluster]:file:_files'
-  '--api-version=[judge the skew against these]:versions:'
+  '--api-version=[check the version skew against these]:versions:'
+  '--verbose[log each step and decision]'
   '--timeout=[wait for a kubelet, the drain, and health]:time:'
 )
 if (( ${words[(I)(check|use|rollback|restart)]} )); then
@@ -20,10 +21,10 @@ if (( ${words[(I)(check|use|rollback|restart)]} )); then
     '--drain[cordon and evict first]'
     '--no-restart[only select]'
     '--rehearsal=[how far the target is started beforehand]:kind:(full config)'
-    '--soak=[go on watching, with the undo armed]:time:'
-    '*--ignore=[make warnings of these errors]:finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod'
-    '--force[make warnings of all errors]'
-    '--unattended[refuse what a person is warned of]'
+    '--soak=[keep watching, and undo on failure]:time:'
+    '*--ignore=[treat these errors as warnings]:finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod'
+    '--force[treat errors as warnings]'
+    '--unattended[also refuse on unknown results, for automation]'
   )
 fi
 (( ${words[(I)(check|use)]} )) && flags+=('--add[download the target if it is missing]')
@@ -31,7 +32,7 @@ fi
 (( ${words[(I)check]} )) && flags+=('--publish[write the verdict on the Node]' '--exit-zero[exit 0 once it is published]')
 (( ${words[(I)fleet]} )) && flags+=('--context=[context of the kubeconfig]:name:' '(-l --selector)'{-l,--selector=}'[only nodes with these labels]:selector:')
 
-_arguments $flags '--version[print the version]' '1:command:(list status check use rollback restart add remove history fleet install uninstall)' '2::version:->version' && return
+_arguments $flags '--version[print the version]' '1:command:(list status check use rollback restart add remove history fleet install uninstall version)' '2::version:->version' && return
 [[ $state == version ]] || return
 case $line[1] in
   use | check) compadd latest ${installed#kubelet} ${stored#v} ;;

@@ -122,7 +122,7 @@ func TestDrainLosesNothing(t *testing.T) {
 	})
 }
 
-func TestASwitchIsNotCutShort(t *testing.T) {
+func TestASwitchIsNotInterrupted(t *testing.T) {
 	const switchAndUndo = 15 * time.Minute
 	eachPlan(t, func(t *testing.T, plan upgradev1.Plan) {
 		spec := plan.Spec

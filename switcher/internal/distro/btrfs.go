@@ -1,4 +1,3 @@
-// Package btrfs tells subvolumes apart. On any other file system each id is 0.
 package distro
 
 import (

@@ -1,4 +1,4 @@
-// Package layout is all that differs from one distribution to the next: where kubelets lie, how one is
+// Package distro is all that differs from one distribution to the next: where kubelets lie, how one is
 // selected, who starts the loader, and which tools bring another. No other package knows any of that.
 package distro
 

@@ -30,7 +30,7 @@ const (
 const bootOrder = paths.AdminUnits + "/" + units.Boot + ".d/upheld.conf"
 
 const dropInText = `# Written by kubelet-switch install: the unit's own ExecStart, with the loader as its program.
-# After a change to that line, run kubelet-switch install again. To give the unit back: kubelet-switch uninstall
+# After a change to that line, run kubelet-switch install again. To remove this drop-in: kubelet-switch uninstall
 [Service]
 ExecStart=
 ExecStart=%s
@@ -67,7 +67,7 @@ func (l adopted) InstallLoader(_ context.Context, d edits.Disk, s Selection, _ b
 	}
 	if s.Own {
 		if s.Build.IsZero() {
-			return nil, []finding.Finding{cmp.Or(s.Unselected, finding.Binary.Error("the running kubelet does not tell its version").WithHint(binaries.BusyHint))}
+			return nil, []finding.Finding{cmp.Or(s.Unselected, finding.Binary.Error("the running kubelet does not report its version").WithHint(binaries.BusyHint))}
 		}
 		selection, _ := l.Select(nil, s.Build) // an empty file takes any
 		steps = put(d, ownSelection, selection)
@@ -104,10 +104,10 @@ func (l adopted) execStart(roots paths.Roots) (string, finding.Finding) {
 	case at.File == "":
 		return "", finding.Config.Error("there is no " + launch.UnitName + " with an ExecStart to take over").WithHint("install the distribution's kubelet and its unit first, and unmask it")
 	case !copied:
-		return "", finding.Config.Error(launch.UnitName + " has several commands, or one whose program can't be told from its arguments").At(at).
+		return "", finding.Config.Error(launch.UnitName + " has several commands, or one whose program can't be distinguished from its arguments").At(at).
 			WithHint("give it one ExecStart that begins with the kubelet's path, and make any other an ExecStartPre")
 	case path.Ext(at.File) == ".conf" && path.Base(at.File) > path.Base(dropIn):
-		return "", finding.Config.Error("this drop-in sets ExecStart, and would override ours").At(at).WithHint("give it a name that sorts before " + path.Base(dropIn))
+		return "", finding.Config.Error("this drop-in sets ExecStart, and would override kubelet-switch's drop-in").At(at).WithHint("give it a name that sorts before " + path.Base(dropIn))
 	}
 	return line, finding.Finding{}
 }
@@ -139,9 +139,9 @@ func wouldChange(l Names, s Selection) []finding.Finding {
 	case s.Build.Pin == "" || next.Version == s.Build.Pin:
 		return nil
 	case next.Version == "":
-		return []finding.Finding{finding.Binary.Error(fmt.Sprintf("kubelet %s is selected from the store, and without our loader the unit would have no kubelet that runs", s.Build)).
+		return []finding.Finding{finding.Binary.Error(fmt.Sprintf("kubelet %s is selected from the store, and without kubelet-switch's loader the unit would have no kubelet that runs", s.Build)).
 			WithHint("first have the distribution install a kubelet as " + l.Path(s.Build.Minor) + ", and use it")}
 	}
-	return []finding.Finding{finding.Binary.Error(fmt.Sprintf("kubelet %s is selected, and without our loader the unit would start %s, which is %s, unchecked", s.Build, next.Path, next.Version)).
+	return []finding.Finding{finding.Binary.Error(fmt.Sprintf("kubelet %s is selected, and without kubelet-switch's loader the unit would start %s, which is %s, unchecked", s.Build, next.Path, next.Version)).
 		WithHint(fmt.Sprintf("first run: kubelet-switch use %s; or have the distribution install %s", strings.TrimPrefix(next.Version, "v"), s.Build))}
 }

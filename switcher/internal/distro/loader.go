@@ -79,7 +79,7 @@ func disagreement(ctx context.Context, d edits.Disk, s Selection, ask binaries.A
 func (l openSUSE) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found []finding.Finding) {
 	ours, saved := loaderIsOurs(d), d.Has(savedLoader)
 	if ours && !saved {
-		return nil, []finding.Finding{finding.Config.Error("there is no old loader to bring back, and without " + loader + " no kubelet starts").
+		return nil, []finding.Finding{finding.Config.Error("there is no previous loader to restore, and without " + loader + " no kubelet starts").
 			WithHint("install openSUSE's in its place: zypper install " + kubeletPackage(s.Build.Minor) + "-common")}
 	}
 	if found := wouldChange(l, s); ours && s.Usable && found != nil {

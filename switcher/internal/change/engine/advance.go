@@ -26,6 +26,7 @@ func (e *Engine) Run(ctx context.Context, st *state.State, r *state.Record) erro
 		st.Current = nil
 		return err
 	}
+	state.Switches.Log(e.Observer.Log, state.Checking, r.Phase)
 	return e.advance(ctx, st, false)
 }
 
@@ -35,7 +36,7 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 	defer e.releaseLoader()
 	s := phases.Switch{
 		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
-		Workload: o.Workload, Announce: e.Report.Announce, Hide: o.Hide, Progress: e.Progress, Boot: o.Host.BootID(), Resumed: resumed,
+		Workload: o.Workload, Announce: e.Report.Announce, Hide: o.Hide, Progress: e.Progress, Log: o.Log, Boot: o.Host.BootID(), Resumed: resumed,
 	}
 	r, err := s.Advance(ctx)
 	if err != nil {

@@ -23,7 +23,7 @@ func TestRuntimeThatRestartsUndoesNothing(t *testing.T) {
 }
 
 func TestRuntimeThatStaysAwayIsNotHeldAgainstTheKubelet(t *testing.T) {
-	proven(t, func(m *machine) {
+	verified(t, func(m *machine) {
 		m.Write(paths.KubeletConfig, goodEdit)
 		m.At("restarting", func() { m.RuntimeAway = true })
 		result := m.Use(m.T.Context(), "1.34", options{}, state.Failed)

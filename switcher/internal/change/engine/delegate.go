@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -69,8 +70,12 @@ func (e *Engine) follow(ctx context.Context, j Job, files jobFiles, report *bufi
 				return Result{}, said.Error
 			case said.Result != nil:
 				return *said.Result, nil
-			case said.Step != "":
-				e.Progress(said.Step)
+			case said.Step != "" && j.Options.Progress != nil:
+				j.Options.Progress(said.Step)
+			case said.Log != "" && j.Options.Log != nil:
+				_, _ = io.WriteString(j.Options.Log, said.Log)
+			case said.Verdict != nil && j.Options.BeforeSwitch != nil:
+				j.Options.BeforeSwitch(*said.Verdict)
 			}
 			continue
 		}
@@ -101,7 +106,7 @@ func (e *Engine) takeOver(ctx context.Context, j Job) (Result, error) {
 	if r := e.ended(st, j.ID); r != nil {
 		return recalled(r)
 	}
-	result, err := e.unlessBegun(j, fmt.Errorf("the worker ended without a word; see: journalctl -u %s", workerUnit(j.ID)))
+	result, err := e.unlessBegun(j, fmt.Errorf("the worker exited without a result; see: journalctl -u %s", workerUnit(j.ID)))
 	if err != nil {
 		err = fmt.Errorf("%w; nothing was changed", err)
 	}

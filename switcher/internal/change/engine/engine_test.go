@@ -151,8 +151,8 @@ func TestWorker(t *testing.T) {
 				m.At("restarting", func() { m.Says(m.Read(paths.AdminUnits+"/kubelet-switch-resume.service"), paths.Worker+" hook boot") })
 				caller := m.Engine()
 				var heard string
-				caller.Progress = func(step string) { heard += step + "\n" }
-				result, err := caller.Delegate(ctx, testnode.Job("1.34", options{}))
+				caller.Progress = func(string) {}
+				result, err := caller.Delegate(ctx, testnode.Job("1.34", options{Progress: func(step string) { heard += step + "\n" }}))
 				testtree.Must(t, err)
 				m.AwaitWorkers()
 				m.On(c.on)

@@ -11,7 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
-func TestAFixIsToldAsDoneOnlyIfItStands(t *testing.T) {
+func TestAFixIsReportedAsDoneOnlyIfItIsKept(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.Write(testtree.Sysconfig, "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=--container-runtime=remote\n")
 		fix, target := options{Fix: true}, dies

@@ -38,5 +38,5 @@ func (k kubelet) LastGood() []state.Change {
 		return nil
 	}
 	k.Observer.ReadGood(&n)
-	return plan.LastResort(n)
+	return plan.LastGoodChanges(n)
 }

@@ -20,8 +20,8 @@ const (
 	badEdit  = testnode.Config + "maxPods: " + testnode.Fatal + "\n"
 )
 
-// proven runs a test on a machine whose files are known to be good.
-func proven(t *testing.T, test func(*machine)) {
+// verified runs a test on a machine whose files are known to be good.
+func verified(t *testing.T, test func(*machine)) {
 	testnode.Run(t, func(m *machine) {
 		m.Write(paths.KubeletDir+"/pods/.keep", "")
 		m.Use(m.T.Context(), "1.33", options{}, state.Unchanged)
@@ -41,7 +41,7 @@ func checked(m *machine, g plan.Goal) string {
 }
 
 func TestRestartAppliesAnEdit(t *testing.T) {
-	proven(t, func(m *machine) {
+	verified(t, func(m *machine) {
 		m.Says(checked(m, plan.Goal{}), "!restart\",", "!differences")
 		m.Write(paths.KubeletConfig, goodEdit)
 		const difference = `"differences":[{"setting":"maxPods","from":null,"to":"50","file":"/var/lib/kubelet/config.yaml","line":3}]`
@@ -63,7 +63,7 @@ func TestRestartAppliesAnEdit(t *testing.T) {
 
 func TestBadEditIsUndoneAndKept(t *testing.T) {
 	for goal, starts := range map[string]string{"restart": "1.33 1.33", "1.34": "1.34 1.33 1.33"} {
-		proven(t, func(m *machine) {
+		verified(t, func(m *machine) {
 			m.Write(paths.KubeletConfig, badEdit)
 			result := m.Use(m.T.Context(), goal, options{}, state.RolledBack)
 			m.On("1.33")
@@ -89,7 +89,7 @@ func TestEveryKindOfFileComesBack(t *testing.T) {
 		first, second = "/etc/kubelet.d/10.conf", "/etc/kubelet.d/20.conf"
 		sysconfig     = "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=--config-dir=/etc/kubelet.d\nTOKEN=first-secret\n"
 	)
-	proven(t, func(m *machine) {
+	verified(t, func(m *machine) {
 		m.Write(first, goodEdit)
 		testtree.Must(t, os.Chmod(m.Roots.System+first, 0o640))
 		m.Write(testtree.Sysconfig, sysconfig)
@@ -105,12 +105,12 @@ func TestEveryKindOfFileComesBack(t *testing.T) {
 			t.Errorf("%v, %v, %+v", info, err, result)
 		}
 		m.Says(result.Reason, "--token=(hidden)", "!secret")
-		m.Says(testnode.JSON(m, m.API.Events)+testnode.JSON(m, m.API.Annotations), "died on start", "!--token", "!secret")
+		m.Says(testnode.JSON(m, m.API.Events)+testnode.JSON(m, m.API.Annotations), "exited at startup", "!--token", "!secret")
 	})
 }
 
 func TestEditThatIsNotTheFaultStays(t *testing.T) {
-	proven(t, func(m *machine) {
+	verified(t, func(m *machine) {
 		m.Write(paths.KubeletConfig, goodEdit)
 		m.Kubelets["1.34"] = testnode.Kubelet{Life: 1}
 		m.Says(testnode.JSON(m, m.Use(m.T.Context(), "1.34", options{}, state.RolledBack)), "!restored")
@@ -118,7 +118,7 @@ func TestEditThatIsNotTheFaultStays(t *testing.T) {
 		m.Write(paths.KubeletConfig, goodEdit+"podsPerCore: 5\n")
 		ctx, cancel := context.WithCancel(m.T.Context())
 		m.At("runs; waiting", cancel)
-		m.Says(testnode.JSON(m, m.Use(ctx, "restart", options{}, state.RolledBack)), "they were not taken back", "!restored")
+		m.Says(testnode.JSON(m, m.Use(ctx, "restart", options{}, state.RolledBack)), "they were not reverted", "!restored")
 
 		m.Write(paths.KubeletConfig, goodEdit+"podsPerCore: 6\n")
 		m.Kubelets["1.33"] = testnode.Kubelet{Life: 1}
@@ -127,7 +127,7 @@ func TestEditThatIsNotTheFaultStays(t *testing.T) {
 	})
 }
 
-func TestNoLastGoodFromAnotherLife(t *testing.T) {
+func TestNoLastGoodFromBeforeAReset(t *testing.T) {
 	for name, change := range map[string]func(*machine){
 		"another cluster": func(m *machine) {
 			m.Write(paths.Kubeconfig, strings.Replace(m.Read(paths.Kubeconfig), "api.invalid", "other.invalid", 1))
@@ -137,7 +137,7 @@ func TestNoLastGoodFromAnotherLife(t *testing.T) {
 			m.Write(paths.KubeletDir+"/pods/.keep", "")
 		},
 	} {
-		proven(t, func(m *machine) {
+		verified(t, func(m *machine) {
 			change(m)
 			m.Write(paths.KubeletConfig, badEdit)
 			m.Says(testnode.JSON(m, restart(m, state.Failed)), "no last good configuration is kept", "!differences")
@@ -163,14 +163,14 @@ func TestOnlyWhatTheKubeletStartedWithIsGood(t *testing.T) {
 	})
 }
 
-func TestRollbackBringsItsOwnFiles(t *testing.T) {
+func TestRollbackRestoresItsOwnFiles(t *testing.T) {
 	const onlyNewer = "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=--new=1\n"
-	proven(t, func(m *machine) {
+	verified(t, func(m *machine) {
 		m.Kubelets["1.33"] = testnode.Kubelet{Lacks: "--new"}
 		m.Write(testtree.Sysconfig, onlyNewer)
-		m.Says(testnode.JSON(m, m.Use(m.T.Context(), "1.34", options{}, state.Switched)), "an undo would give kubelet 1.33 its last good", "!no way back")
+		m.Says(testnode.JSON(m, m.Use(m.T.Context(), "1.34", options{}, state.Switched)), "an undo would restore the last good configuration of kubelet 1.33", "!can't be undone if")
 		m.Use(m.T.Context(), "1.33", options{}, state.Refused)
-		m.Says(checked(m, plan.Goal{Rollback: true}), `"ok":true`, "would get this one", "-KUBELET_EXTRA_ARGS=--new=1")
+		m.Says(checked(m, plan.Goal{Rollback: true}), `"ok":true`, "last good version of this file would be restored", "-KUBELET_EXTRA_ARGS=--new=1")
 		result := m.Use(m.T.Context(), "rollback", options{}, state.Switched)
 		m.On("1.33")
 		if len(result.Restored) != 1 || !strings.Contains(m.Read(result.Restored[0].Kept), "--new=1") {
@@ -183,7 +183,7 @@ func TestRollbackBringsItsOwnFiles(t *testing.T) {
 }
 
 func TestRollbackLeavesAnEditThatItsTargetAccepts(t *testing.T) {
-	proven(t, func(m *machine) {
+	verified(t, func(m *machine) {
 		m.Use(m.T.Context(), "1.34", options{}, state.Switched)
 		m.Write(paths.KubeletConfig, goodEdit)
 		m.Says(testnode.JSON(m, m.Use(m.T.Context(), "rollback", options{}, state.Switched))+m.Read(paths.KubeletConfig), "!restored", goodEdit)
@@ -191,16 +191,16 @@ func TestRollbackLeavesAnEditThatItsTargetAccepts(t *testing.T) {
 }
 
 func TestRestartStartsAStoppedKubelet(t *testing.T) {
-	proven(t, func(m *machine) {
+	verified(t, func(m *machine) {
 		testtree.Must(t, m.Stop())
 		restart(m, state.Switched)
 		m.On("1.33")
 	})
 }
 
-func TestDamagedLastGoodIsToldAndReplaced(t *testing.T) {
+func TestDamagedLastGoodIsReportedAndReplaced(t *testing.T) {
 	const file = paths.State + "/last-good.json"
-	proven(t, func(m *machine) {
+	verified(t, func(m *machine) {
 		m.Write(file, "{")
 		m.Says(testnode.JSON(m, m.Report()), "last-good.json is damaged")
 		restart(m, state.Switched)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"os"
 	"os/user"
 	"strconv"
@@ -45,6 +46,12 @@ type Options struct {
 	Publish bool
 	// Progress hears of each step.
 	Progress func(step string) `json:"-"`
+	// BeforeSwitch gets the verdict of a switch that has passed its checks, before anything is changed.
+	BeforeSwitch func(plan.Verdict) `json:"-"`
+	// Log gets a line for each step and decision, with credentials hidden.
+	Log io.Writer `json:"-"`
+	// Verbose adds the output of the rehearsed kubelets to Log.
+	Verbose bool
 }
 
 // Rules are the options that bear on a plan.

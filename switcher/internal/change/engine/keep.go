@@ -41,17 +41,17 @@ func (e *Engine) keepRunning(ctx context.Context, n facts.Node) error {
 	}
 	// Another build of the same version may be there: one that was added, or the way back from this very one.
 	other, taken := n.Kubelets.Get(version.Pinned(k.Version))
-	isWayBack := n.State.Reversible != nil && n.State.Reversible.FromPin == k.Version
-	if k.Problem != "" || taken && (!other.Kept || isWayBack || n.Pin == k.Version) {
+	isRollbackTarget := n.State.Reversible != nil && n.State.Reversible.FromPin == k.Version
+	if k.Problem != "" || taken && (!other.Kept || isRollbackTarget || n.Pin == k.Version) {
 		return nil
 	}
 	e.Progress("keeping a copy of kubelet " + k.Version)
 	return e.Observer.Store().Keep(k)
 }
 
-// KeepWayBack keeps the running kubelet, and drops the copies that are no longer needed. The finding says why no
+// KeepRollbackTarget keeps the running kubelet, and drops the copies that are no longer needed. The finding says why no
 // copy is kept. The caller holds the lock.
-func (e *Engine) KeepWayBack(ctx context.Context, st *state.State) (found []finding.Finding) {
+func (e *Engine) KeepRollbackTarget(ctx context.Context, st *state.State) (found []finding.Finding) {
 	if !e.Observer.Control().Pins {
 		return nil
 	}

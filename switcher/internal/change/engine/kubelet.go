@@ -101,12 +101,12 @@ func (k kubelet) Tally(ctx context.Context, e state.Expect) (*state.Pods, []find
 	if len(e.Containers) > 0 {
 		var err error
 		if after, err = k.Observer.Containers(ctx, e.Socket); err != nil {
-			return nil, []finding.Finding{finding.Unverified.Warning("what became of the pods is not known: " + err.Error())}
+			return nil, []finding.Finding{finding.Unverified.Warning("the state of the pods is not known: " + err.Error())}
 		}
 		pods, err = k.pods(ctx, e)
 		if err != nil {
 			tally, _ := verify.Tally(e.Containers, after, nil)
-			return &tally, []finding.Finding{finding.Unverified.Warning("a pod that was thrown off may still count as kept: " + err.Error())}
+			return &tally, []finding.Finding{finding.Unverified.Warning("a rejected pod may still be counted as kept: " + err.Error())}
 		}
 	}
 	tally, found := verify.Tally(e.Containers, after, pods)
@@ -142,7 +142,7 @@ func (k kubelet) whyDown(ctx context.Context, e state.Expect, pod, invocation st
 }
 
 // Verify returns once the wanted kubelet has proven itself, or failed to.
-func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Proof, error) {
+func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Evidence, error) {
 	o, k := e.Observer, kubelet{e}
 	kubelets, _, _ := o.Kubelets() // the minor must do then
 	wanted, _ := kubelets.Get(want.Build())

@@ -36,7 +36,7 @@ func (e *Engine) Recover(ctx context.Context, id string) (*state.State, error) {
 	}
 	if r := st.Current; r != nil {
 		if r.Restart && e.Systemd.Present() != nil {
-			return nil, fmt.Errorf("a switch to %s was cut short, and only the running system can end it", r.To)
+			return nil, fmt.Errorf("a switch to %s was interrupted, and can be finished only on the running system", r.To)
 		}
 		if r.ID != id {
 			ctx = context.WithoutCancel(ctx)
@@ -45,7 +45,7 @@ func (e *Engine) Recover(ctx context.Context, id string) (*state.State, error) {
 		if err := e.advance(ctx, st, true); err != nil {
 			return nil, err
 		}
-		e.Tidy(ctx, st)
+		e.CleanUp(ctx, st)
 	}
 	e.state = st
 	return st, nil

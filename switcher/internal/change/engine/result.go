@@ -31,24 +31,24 @@ type Result struct {
 }
 
 func resultOf(v plan.Verdict, r *state.Record) (Result, error) {
-	if r.Aborted {
+	if r.Fault.CouldNotBegin() {
 		e := &Error{"io", r.Error + "; nothing was changed"}
-		if r.Denied {
+		if r.Fault == state.PermissionFault {
 			e.ID = "permission"
 		}
 		return Result{}, e
 	}
-	v.Findings, v.OK = r.Told(), r.Outcome == state.Switched || r.Outcome == state.Selected
+	v.Findings, v.OK = r.FinalFindings(), r.Outcome == state.Switched || r.Outcome == state.Selected
 	v.Changed, v.Pods = v.OK || r.Outcome == state.Failed || len(r.Evicted)+len(r.Restored) > 0, r.Pods
 	return Result{Verdict: v, Outcome: r.Outcome, Reason: r.Error, Running: r.Runs.Version, Evicted: append([]string{}, r.Evicted...), Restored: r.Restored, Allocatable: r.Allocatable}, nil
 }
 
 // leftToTheBoot is the result of a switch that a shutdown has cut short. Its files are written, or put back.
 func leftToTheBoot(v plan.Verdict, r *state.Record) Result {
-	const why = "the system is shutting down, and the next boot ends the switch"
+	const why = "the system is shutting down, and the next boot finishes the switch"
 	sofar := *r
-	sofar.Outcome, sofar.Runs, v.NoRestart = state.Selected, state.Proven{}, why
-	if r.Phase == state.Undoing {
+	sofar.Outcome, sofar.Runs, v.NoRestart = state.Selected, state.Verified{}, why
+	if r.Phase == state.Undoing || r.Phase == state.Restoring {
 		sofar.Outcome, sofar.Error = state.RolledBack, r.Error+"; "+why
 	}
 	result, _ := resultOf(v, &sofar) // one that has come this far was not aborted
@@ -70,7 +70,7 @@ func (e *Engine) unlessBegun(j Job, err error) (Result, error) {
 	if readErr != nil || json.Unmarshal(entry, &r.Entry) != nil {
 		return Result{}, err
 	}
-	r.Outcome, r.Error = state.Failed, "it was cut short, and how far it came is not known: "+err.Error()
+	r.Outcome, r.Error = state.Failed, "it was interrupted, and its progress is not known: "+err.Error()
 	return recalled(r)
 }
 

@@ -54,7 +54,7 @@ func TestUndoRestoresCheckpointsOnlyForTheSamePods(t *testing.T) {
 	}
 }
 
-func TestHealthyTargetStaysIfTheWayBackIsGone(t *testing.T) {
+func TestHealthyTargetStaysIfTheRollbackTargetIsGone(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		ctx, interrupt := context.WithCancel(m.T.Context())
 		m.At("runs; waiting", func() {
@@ -74,7 +74,7 @@ func TestHealthyTargetStaysIfTheWayBackIsGone(t *testing.T) {
 	})
 }
 
-func TestOthersFaultsAreNotTheTargets(t *testing.T) {
+func TestOutsideFaultsAreNotBlamedOnTheTarget(t *testing.T) {
 	for reason, fault := range map[string]func(*machine){
 		"1.34 was removed":        func(m *machine) { m.Remove(testtree.Loader + "1.34") },
 		"stopped by someone else": func(m *machine) { testtree.Must(m.T, m.Stop()) },
@@ -102,7 +102,7 @@ func TestAnothersRestartIsVerifiedInItsTurn(t *testing.T) {
 	})
 }
 
-func TestClusterIsToldOnceItIsBack(t *testing.T) {
+func TestEventIsSentOnceTheAPIServerIsBack(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.At("uncordoning", func() { m.API.Away = true })
 		m.Says(findings(m.Use(m.T.Context(), "1.34", options{Drain: true}, state.Switched).Findings), "may still be cordoned")

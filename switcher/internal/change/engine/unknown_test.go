@@ -50,7 +50,7 @@ func TestCordonIsNotForgottenWhileTheNodeCannotBeRead(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		st := &state.State{Cordoned: true}
 		m.SystemdFails["Definition"] = testnode.ErrInjected
-		m.Engine().Tidy(m.T.Context(), st)
+		m.Engine().CleanUp(m.T.Context(), st)
 		if !st.Cordoned || !m.Retrying {
 			t.Errorf("cordoned: %t, retrying: %t", st.Cordoned, m.Retrying)
 		}

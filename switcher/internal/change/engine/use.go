@@ -5,6 +5,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/service"
@@ -73,13 +74,13 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	if err != nil {
 		return e.unlessBegun(j, err)
 	}
-	defer e.Tidy(ctx, st)
+	defer e.CleanUp(ctx, st)
 	if r := e.ended(st, j.ID); r != nil {
 		return recalled(r)
 	}
 
 	e.Progress("checking")
-	noCopy := e.KeepWayBack(ctx, st)
+	noCopy := e.KeepRollbackTarget(ctx, st)
 	rules := Rules(j.Options)
 	rules.Acts = true
 	n, p, err := e.Plan(ctx, st, j.Goal, rules)
@@ -95,6 +96,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	r.ID, r.User, r.Trigger, r.Cause, r.PublicCause = j.ID, j.User, j.Trigger, e.Observer.Hide(j.Cause), j.PublicCause
 
 	if first, refused := finding.FirstError(p.Findings); refused {
+		state.Switches.Log(e.Observer.Log, state.Checking, state.Phase(state.Refused))
 		r.Outcome, r.Error, r.PublicError = state.Refused, string(first.ID)+": "+first.Summary(), string(first.ID)+": "+first.Public()
 		_ = e.Store.Append(r.Entry) // the refusal stands without its record
 		e.Report.Announce(r)
@@ -104,11 +106,14 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 		return e.unlessBegun(j, err)
 	}
 	if !p.Changed {
+		state.Switches.Log(e.Observer.Log, state.Checking, state.Phase(state.Unchanged))
 		p.Pods = nil // a result tells what happened to them, not what would
-		e.NoteProven(st, n)
-		e.accept(ctx, st)
+		e.NoteVerified(st, n)
+		e.acknowledge(ctx, st)
 		return Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}, nil
 	}
+
+	warn(j.Options, p)
 
 	// Record, drain, write, restart, verify, and undo on failure.
 	e.markBegun(r)
@@ -120,6 +125,18 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 		return Result{}, err
 	}
 	return resultOf(p.Verdict, r)
+}
+
+// warn gives the caller the warnings before the switch that they warn of. The findings that describe the switch's own
+// edits wait for the result, which knows whether those were kept.
+func warn(o Options, p plan.Plan) {
+	if o.BeforeSwitch == nil {
+		return
+	}
+	p.Findings = slices.DeleteFunc(slices.Clone(p.Findings), func(f finding.Finding) bool {
+		return slices.ContainsFunc(p.Record.Wordings, func(w state.Wording) bool { return w.Planned == f })
+	})
+	o.BeforeSwitch(p.Verdict)
 }
 
 // Plan observes the node, rehearses the switch and judges it. It changes nothing.
@@ -138,7 +155,16 @@ func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules p
 		}
 	}
 	p.Hide(e.Observer.Hide)
+	e.logVerdict(p.Verdict)
 	return n, p, ctx.Err()
+}
+
+func (e *Engine) logVerdict(v plan.Verdict) {
+	log := e.Observer.Log
+	for _, f := range v.Findings {
+		log.Info("finding", "severity", f.Severity, "id", f.ID, "ignored", f.Ignored, "text", f.Summary())
+	}
+	log.Info("verdict", "target", version.Build{Minor: v.Target, Pin: v.Pin}, "passes", v.OK, "changes", v.Changed, "restart", v.Restart, "rehearsal", v.Rehearsal, "pods", v.Pods)
 }
 
 func (e *Engine) rehearse(ctx context.Context, n *facts.Node, rules plan.Rules, choice plan.Choice) plan.Plan {
@@ -151,21 +177,21 @@ func (e *Engine) rehearse(ctx context.Context, n *facts.Node, rules plan.Rules, 
 	return p
 }
 
-// NoteProven records the selected kubelet and its files as proven, if it runs well.
-func (e *Engine) NoteProven(st *state.State, n facts.Node) {
+// NoteVerified records the selected kubelet and its files as proven, if it runs well.
+func (e *Engine) NoteVerified(st *state.State, n facts.Node) {
 	e.noteGood(n)
 	k, _ := n.Kubelets.Find(n.Selected)
 	if !n.Runs(n.Selected) || !n.Unit.Process.Stable || k.Version == "" {
 		return
 	}
-	st.Proven, st.Snapshot = state.Proven{Minor: k.Minor, Version: k.Version}, max(st.Snapshot, e.Observer.Host.BootedSnapshot())
+	st.Verified, st.Snapshot = state.Verified{Minor: k.Minor, Version: k.Version}, max(st.Snapshot, e.Observer.Host.BootedSnapshot())
 	_ = e.Store.Save(st) // nothing was to change, so a full disk is no failure
 }
 
-// accept takes an operator's choice of the running kubelet for their word on how the node came to it.
-func (e *Engine) accept(ctx context.Context, st *state.State) {
-	if st.Last != nil && (st.Last.Cause != "" || st.Last.Restored != nil) && !st.Last.Accepted {
-		st.Last.Accepted = true
+// acknowledge clears the notice about an automatic fallback or restore once the operator selects that kubelet.
+func (e *Engine) acknowledge(ctx context.Context, st *state.State) {
+	if st.Last.Unrequested() && !st.Last.Acknowledged {
+		st.Last.Acknowledged = true
 		_ = e.Store.Save(st) // at worst the notice stays
 		e.Report.ReviseNotice(ctx)
 	}

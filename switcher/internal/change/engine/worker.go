@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
@@ -37,14 +39,29 @@ func (f jobFiles) remove() {
 
 // message is a line of the report.
 type message struct {
-	Step   string  `json:",omitempty"`
-	Result *Result `json:",omitempty"`
-	Error  *Error  `json:",omitempty"`
+	Step    string        `json:",omitempty"`
+	Log     string        `json:",omitempty"`
+	Verdict *plan.Verdict `json:",omitempty"`
+	Result  *Result       `json:",omitempty"`
+	Error   *Error        `json:",omitempty"`
 }
 
-// Work is the worker of one job, which do does. Cancelling ctx asks for an undo. systemd starts a worker
+// reportWriter sends messages to the caller. As an io.Writer it sends the lines of a log.
+type reportWriter struct{ file *os.File }
+
+func (w reportWriter) send(m message) {
+	line, _ := json.Marshal(m)
+	_, _ = fmt.Fprintf(w.file, "\n%s\n", line) // a caller that gets no result reads the record
+}
+
+func (w reportWriter) Write(line []byte) (int, error) {
+	w.send(message{Log: string(line)})
+	return len(line), nil
+}
+
+// Work runs one job through do, and logs it to journal. Cancelling ctx asks for an undo. systemd starts a worker
 // again if it is killed.
-func Work(ctx context.Context, roots paths.Roots, id string, do func(context.Context, Job) (Result, error)) error {
+func Work(ctx context.Context, roots paths.Roots, id string, journal io.Writer, do func(context.Context, Job) (Result, error)) error {
 	files := filesOf(roots, id)
 	data, err := os.ReadFile(files.request)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -56,20 +73,19 @@ func Work(ctx context.Context, roots paths.Roots, id string, do func(context.Con
 	if err := json.Unmarshal(data, &j); err != nil {
 		return fmt.Errorf("%s: %w", files.request, err)
 	}
-	report, err := os.OpenFile(files.report, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(files.report, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	defer report.Close()
-	say := func(said message) {
-		line, _ := json.Marshal(said)
-		_, _ = fmt.Fprintf(report, "\n%s\n", line) // a caller that hears nothing reads the record
-	}
+	defer file.Close()
+	report := reportWriter{file}
+	j.Options.Log = io.MultiWriter(report, journal)
+	j.Options.BeforeSwitch = func(v plan.Verdict) { report.send(message{Verdict: &v}) }
 	var last string
 	j.Options.Progress = func(step string) {
 		if step != last {
 			last = step
-			say(message{Step: step})
+			report.send(message{Step: step})
 		}
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -77,9 +93,9 @@ func Work(ctx context.Context, roots paths.Roots, id string, do func(context.Con
 	go cancelOn(ctx, files.cancel, cancel)
 	result, err := do(ctx, j)
 	if err != nil {
-		say(message{Error: AsError(err)})
+		report.send(message{Error: AsError(err)})
 	} else {
-		say(message{Result: &result})
+		report.send(message{Result: &result})
 	}
 	files.remove()
 	return nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -51,7 +52,7 @@ type Kubelet interface {
 	Stop() error
 	Restart() error
 	Installed(version.Build) bool
-	Verify(context.Context, verify.Want) (verify.Proof, error)
+	Verify(context.Context, verify.Want) (verify.Evidence, error)
 	// Containers lists those that run. Tally compares them with those from before.
 	Containers(context.Context, state.Expect) ([]state.Container, error)
 	Tally(context.Context, state.Expect) (*state.Pods, []finding.Finding)
@@ -82,6 +83,7 @@ type Switch struct {
 	// Hide takes the credentials out of a text.
 	Hide     func(string) string
 	Progress func(step string)
+	Log      *slog.Logger
 	// Boot is this boot's id.
 	Boot string
 	// Resumed means that the record was found, not just made.
@@ -103,7 +105,7 @@ func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 		s.resume()
 	}
 	for s.r.Phase != state.Ended {
-		if s.r.Phase == state.Undoing {
+		if s.r.Phase == state.Undoing || s.r.Phase == state.Restoring {
 			if err := s.undo(context.WithoutCancel(ctx)); err != nil {
 				return nil, err
 			}
@@ -114,10 +116,9 @@ func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 		case errors.Is(err, service.ErrShuttingDown):
 			return nil, err
 		case err != nil && ctx.Err() != nil:
-			s.fail(plainError("interrupted"), true)
+			s.fail(plainError("interrupted"), state.OutsideFault)
 		case err != nil:
-			failure, verified := errors.AsType[*verify.Failure](err)
-			s.fail(err, !verified || failure.Blameless)
+			s.fail(err, faultOf(err))
 		}
 	}
 	s.finish(context.WithoutCancel(ctx))
@@ -132,18 +133,19 @@ func (s *Switch) startedWhole() bool {
 func (s *Switch) resume() {
 	r := s.r
 	r.Resumes++
+	s.Log.Info("resuming an interrupted switch", "phase", r.Phase, "times", r.Resumes)
 	_ = s.Store.Save(s.State) // the count only guards against a loop
 	selected, _ := s.Kubelet.Selected()
 	switch {
 	case r.Phase == state.Ended:
 	case r.Resumes > 2*maxResumes:
 		s.revertFiles()
-		s.giveUp(plainError("it was cut short too often"))
-	case r.Phase == state.Undoing:
+		s.giveUp(plainError("it was interrupted too many times"))
+	case r.Phase == state.Undoing, r.Phase == state.Restoring:
 	case r.Resumes > maxResumes:
-		s.fail(plainError("the switch was cut short too often"), true)
+		s.fail(plainError("the switch was interrupted too many times"), state.OutsideFault)
 	case (r.Phase == state.Written || r.Phase == state.Verifying) && selected != r.Target():
-		s.fail(plainError("the switch was cut short, and "+r.Target().String()+" is no longer selected"), true)
+		s.fail(plainError("the switch was interrupted, and "+r.Target().String()+" is no longer selected"), state.OutsideFault)
 	}
 }
 
@@ -168,12 +170,13 @@ func (s *Switch) forward(ctx context.Context) error {
 		}
 		return s.reach(state.Written)
 	case state.Written, state.Verifying:
-		return s.prove(ctx)
+		return s.startAndVerify(ctx)
 	}
 	return fmt.Errorf("the record has the unknown phase %q", r.Phase)
 }
 
 func (s *Switch) reach(phase state.Phase) error {
+	state.Switches.Log(s.Log, s.r.Phase, phase)
 	s.r.Phase = phase
 	return s.Store.Save(s.State)
 }
@@ -185,8 +188,10 @@ func (s *Switch) prepare(ctx context.Context) error {
 		if len(r.Evicted) > 0 { // something has changed, so this is a failure like any other
 			return err
 		}
-		r.Aborted, r.Denied, r.Error = true, errors.Is(err, fs.ErrPermission), err.Error()
-		r.PublicError = "a file could not be written"
+		r.Fault, r.Error, r.PublicError = state.DiskFault, err.Error(), "a file could not be written"
+		if errors.Is(err, fs.ErrPermission) {
+			r.Fault = state.PermissionFault
+		}
 		s.end(state.Refused)
 		return nil
 	}
@@ -207,8 +212,8 @@ func (s *Switch) prepare(ctx context.Context) error {
 			return ctx.Err()
 		}
 		if err != nil {
-			r.Error = fmt.Sprintf("the drain did not end in %s: %v", r.Timeout, err)
-			r.PublicError = fmt.Sprintf("the drain did not end in %s", r.Timeout)
+			r.Error = fmt.Sprintf("the drain did not finish in %s: %v", r.Timeout, err)
+			r.PublicError = fmt.Sprintf("the drain did not finish in %s", r.Timeout)
 			r.Findings = slices.Insert(r.Findings, 0, finding.Drain.Error(r.Error).WithHint("make room for the pod elsewhere, loosen its disruption budget, or raise --timeout"))
 			s.end(state.Refused)
 			return nil
@@ -228,7 +233,8 @@ func (s *Switch) prepare(ctx context.Context) error {
 
 // end records the outcome before anyone hears of it, so that a crash can't make two stories.
 func (s *Switch) end(outcome state.Outcome) {
-	s.r.Outcome = outcome
+	state.Switches.Log(s.Log, s.r.Phase, state.Phase(outcome))
+	s.r.Phase, s.r.Outcome = state.Ended, outcome
 	if outcome != state.Switched && outcome != state.Selected {
 		s.r.Fixes = nil
 	} else {
@@ -238,13 +244,13 @@ func (s *Switch) end(outcome state.Outcome) {
 			}
 		}
 	}
-	_ = s.reach(state.Ended) // the node is as it should be; the worst case is a second verification
+	_ = s.Store.Save(s.State) // the node is as it should be; the worst case is a second verification
 }
 
 // finish tidies up after the outcome, and takes the record out of State.Current.
 func (s *Switch) finish(ctx context.Context) {
 	r, st := s.r, s.State
-	for _, c := range slices.Concat(r.Changes, r.LastResort) {
+	for _, c := range slices.Concat(r.Changes, r.LastGoodChanges) {
 		s.Disk.Discard(c.Path)
 	}
 	for path := range r.Checkpoints.Saved {

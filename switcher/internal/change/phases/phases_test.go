@@ -91,7 +91,7 @@ func TestEveryStep(t *testing.T) {
 					}
 					n.isTrue(r, map[bool]string{true: step}[fault == "failure"])
 
-					n.calm()
+					n.healthySince()
 					n.broken[newer] = false
 					n.write(paths.KubeletConfig, goodConfig)
 					next := n.plan()
@@ -121,10 +121,10 @@ func (n *node) isTrue(r *state.Record, failed string) {
 	n.t.Helper()
 	st, end := n.load(), r.From
 	if r.Outcome == state.Switched {
-		if end = r.To; st.Proven.Minor != end || st.Reversible.ID != r.ID {
-			n.t.Errorf("proven is %v, and reversible %s", st.Proven, st.Reversible.ID)
+		if end = r.To; st.Verified.Minor != end || st.Reversible.ID != r.ID {
+			n.t.Errorf("proven is %v, and reversible %s", st.Verified, st.Reversible.ID)
 		}
-	} else if r.Error == "" || st.Proven.Minor == newer && r.To == newer || st.Reversible != nil {
+	} else if r.Error == "" || st.Verified.Minor == newer && r.To == newer || st.Reversible != nil {
 		n.t.Errorf("%s, with the error %q and the state %+v", r.Outcome, r.Error, st)
 	}
 	if end == newer {
@@ -156,7 +156,7 @@ func TestBrokenTargetIsBlamedAndItsCheckpointsGo(t *testing.T) {
 	n := newNode(t)
 	n.broken[newer] = true
 	n.ended(n.run(n.plan()), state.RolledBack, "last error of 1.34")
-	if st := n.load(); st.Failures[newer].Fingerprint != "print" || st.Proven.Minor != older {
+	if st := n.load(); st.Failures[newer].Fingerprint != "print" || st.Verified.Minor != older {
 		t.Errorf("state: %+v", st)
 	}
 	if n.read(added) != testtree.Absent || n.read(added+edits.AsideSuffix) != "1.34" {
@@ -261,7 +261,7 @@ func TestBothKubeletsFail(t *testing.T) {
 	n := newNode(t)
 	n.broken[older], n.broken[newer] = true, true
 	n.ended(n.run(n.plan()), state.Failed, "last error of 1.34", "the undo failed too", "last error of 1.33")
-	if n.read(testtree.Sysconfig) != oldSysconfig || n.status.State == service.Stopped || !n.load().Proven.Minor.IsZero() {
+	if n.read(testtree.Sysconfig) != oldSysconfig || n.status.State == service.Stopped || !n.load().Verified.Minor.IsZero() {
 		t.Errorf("sysconfig %q, unit %s, state %+v", n.read(testtree.Sysconfig), n.status.State, n.load())
 	}
 }
@@ -276,7 +276,7 @@ func TestDiskThatFillsDoesNotStopTheUndo(t *testing.T) {
 	}
 	testtree.Must(t, n.begin(t.Context(), n.plan()))
 	n.holds(older, oldSysconfig, oldFlags)
-	n.calm()
+	n.healthySince()
 	r := n.resume(t.Context())
 	n.ended(r, state.RolledBack)
 	n.isTrue(r, "")
@@ -287,7 +287,7 @@ func TestSelectOnly(t *testing.T) {
 	r := n.plan()
 	r.Restart, r.Drain = false, nil
 	n.ended(n.run(r), state.Selected)
-	if n.starts != 1 || n.read(testtree.Sysconfig) != newSysconfig || !n.load().Proven.Minor.IsZero() {
+	if n.starts != 1 || n.read(testtree.Sysconfig) != newSysconfig || !n.load().Verified.Minor.IsZero() {
 		t.Errorf("%d starts, state %+v", n.starts, n.load())
 	}
 }
@@ -304,7 +304,7 @@ func TestShutdownLeavesTheRestToTheBoot(t *testing.T) {
 		if err := n.begin(t.Context(), r); !errors.Is(err, service.ErrShuttingDown) {
 			t.Fatal(step, err)
 		}
-		n.calm()
+		n.healthySince()
 		n.reboot()
 		starts := n.starts
 		if n.ended(n.resume(t.Context()), outcome); n.starts != starts {
@@ -321,7 +321,7 @@ func TestCrashesDoNotLoop(t *testing.T) {
 				panic(crash{})
 			}
 		}
-		n.ended(n.run(n.plan()), outcome, "too often")
+		n.ended(n.run(n.plan()), outcome, "too many times")
 		n.holds(older, oldSysconfig, oldFlags)
 	}
 }

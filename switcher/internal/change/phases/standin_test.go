@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -61,12 +62,12 @@ type crash struct{}
 func newNode(t *testing.T) *node {
 	roots := testtree.New(t, testtree.Files{testtree.Sysconfig: oldSysconfig, paths.KubeadmFlags: oldFlags, paths.KubeletConfig: goodConfig, checkpoint: "1.33"})
 	n := &node{t: t, disk: edits.Disk{Roots: roots}, store: state.Store{Roots: roots}, broken: map[version.Minor]bool{}, said: map[string]string{}}
-	n.calm()
+	n.healthySince()
 	n.start()
 	return n
 }
 
-func (n *node) calm() { n.before, n.after = func(string) error { return nil }, func(string) {} }
+func (n *node) healthySince() { n.before, n.after = func(string) error { return nil }, func(string) {} }
 
 func (n *node) read(path string) string { return testtree.Read(n.t, n.disk.Roots, path) }
 
@@ -196,15 +197,15 @@ func (n *node) Tally(context.Context, state.Expect) (*state.Pods, []finding.Find
 	return pods, nil
 }
 
-func (n *node) Verify(ctx context.Context, want verify.Want) (verify.Proof, error) {
-	return ask(n, "Verify", func() (verify.Proof, error) {
+func (n *node) Verify(ctx context.Context, want verify.Want) (verify.Evidence, error) {
+	return ask(n, "Verify", func() (verify.Evidence, error) {
 		if ctx.Err() != nil {
-			return verify.Proof{}, ctx.Err()
+			return verify.Evidence{}, ctx.Err()
 		}
 		if n.status.Process.Minor != want.Minor || n.status.Invocation == want.Not {
-			return verify.Proof{}, &verify.Failure{Invocation: n.status.Invocation, Reason: "kubelet " + want.Minor.String() + " died"}
+			return verify.Evidence{}, &verify.Failure{Invocation: n.status.Invocation, Reason: "kubelet " + want.Minor.String() + " died"}
 		}
-		return verify.Proof{Version: "v" + want.Minor.String() + ".0"}, nil
+		return verify.Evidence{Version: "v" + want.Minor.String() + ".0"}, nil
 	})
 }
 
@@ -277,6 +278,7 @@ func (n *node) work(ctx context.Context, resumed bool) (err error) {
 		}
 	}()
 	s := Switch{
+		Log:   slog.New(slog.NewTextHandler(&testtree.Log{T: n.t}, nil)),
 		State: n.load(), Store: n, Disk: n, Kubelet: n, Cluster: n, Boot: fmt.Sprint(n.boots), Resumed: resumed,
 		Workload: func() string { return "pods" }, Progress: func(string) {},
 		Hide: secret.Hide, Announce: func(r *state.Record) { n.announced = append(n.announced, r.Outcome) },

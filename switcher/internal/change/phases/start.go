@@ -12,22 +12,22 @@ import (
 	"kubelet-switch/switcher/internal/record/state"
 )
 
-// prove starts the target, and verifies it.
-func (s *Switch) prove(ctx context.Context) error {
+// startAndVerify starts the target, and verifies it.
+func (s *Switch) startAndVerify(ctx context.Context) error {
 	r := s.r
 	want := verify.Want{
 		Minor: r.To, Pin: r.Pin, Not: r.Original, Expect: r.Expect, Timeout: r.Timeout, Soak: r.Soak,
 		APIMayBeAway: r.Started || r.Boot != s.Boot || r.Expect.NodeUnknown,
 	}
 	replaced := func() map[string][]byte { return r.Checkpoints.Replace }
-	err := s.bringUp(ctx, want, replaced, func() error { return s.reach(state.Verifying) })
+	err := s.startKubelet(ctx, want, replaced, func() error { return s.reach(state.Verifying) })
 	failure, failed := errors.AsType[*verify.Failure](err)
 	if failed {
 		r.Failed, r.Explained = failure.Invocation, failure.Down != "" // a kubelet that is well has no last error to add
 	}
 	switch {
 	case (failed || err == nil) && !s.Kubelet.Installed(r.Target()):
-		return plainError("kubelet " + r.Target().String() + " was removed in mid-switch")
+		return plainError("kubelet " + r.Target().String() + " was removed during the switch")
 	case err == nil:
 		s.tally(ctx)
 		if err := s.stillSelected(); err != nil {
@@ -53,10 +53,10 @@ func (s *Switch) stillSelected() error {
 	return plainError("someone changed the selection to " + cmp.Or(selected.String(), "none") + " during the switch")
 }
 
-// bringUp restarts the unit on the given checkpoints, calls started, and verifies the kubelet. One that
+// startKubelet restarts the unit on the given checkpoints, calls started, and verifies the kubelet. One that
 // the boot or an earlier worker has started gets its chance first, and then a restart: at boot it may
 // have died only because its runtime was not yet there.
-func (s *Switch) bringUp(ctx context.Context, want verify.Want, checkpoints func() map[string][]byte, started func() error) error {
+func (s *Switch) startKubelet(ctx context.Context, want verify.Want, checkpoints func() map[string][]byte, started func() error) error {
 	status, err := s.Kubelet.Status()
 	up := status.Starting || status.Process.Is(want.Build())
 	if s.adopt && err == nil && up && status.Invocation != want.Not {
@@ -82,10 +82,10 @@ func (s *Switch) bringUp(ctx context.Context, want verify.Want, checkpoints func
 // verify puts on record what is proven of a kubelet, and what is not.
 func (s *Switch) verify(ctx context.Context, want verify.Want) error {
 	r := s.r
-	proof, err := s.Kubelet.Verify(ctx, want)
-	r.Runs, r.Allocatable = state.Proven{Minor: want.Minor, Version: proof.Version}, proof.Allocatable
-	if proof.Unverified != "" {
-		s.note(finding.Unverified.Warning(fmt.Sprintf("kubelet %s is well as far as the node can tell, but no word came from %s", want.Minor, proof.Unverified)))
+	evidence, err := s.Kubelet.Verify(ctx, want)
+	r.Runs, r.Allocatable = state.Verified{Minor: want.Minor, Version: evidence.Version}, evidence.Allocatable
+	if evidence.Unverified != "" {
+		s.note(finding.Unverified.Warning(fmt.Sprintf("kubelet %s is healthy by the checks on the node, but there was no answer from %s", want.Minor, evidence.Unverified)))
 	}
 	return err
 }

@@ -25,12 +25,20 @@ func public(err error) string {
 		return failure.Summary
 	}
 	plain, _ := errors.AsType[plainError](err)
-	return cmp.Or(string(plain), "a step of the switch could not be taken")
+	return cmp.Or(string(plain), "a step of the switch failed")
 }
 
-// fail turns the switch round. From here on a record that can't be saved stops nothing.
-func (s *Switch) fail(cause error, blameless bool) {
-	s.r.Error, s.r.PublicError, s.r.Blameless = cause.Error(), public(cause), blameless
+// faultOf blames the target only for a failed verification.
+func faultOf(err error) state.Fault {
+	if failure, ok := errors.AsType[*verify.Failure](err); ok {
+		return failure.Fault
+	}
+	return state.OutsideFault
+}
+
+// fail begins the undo. From here on a record that can't be saved stops nothing.
+func (s *Switch) fail(cause error, fault state.Fault) {
+	s.r.Error, s.r.PublicError, s.r.Fault = cause.Error(), public(cause), fault
 	if s.r.Failed == "" && s.r.Restart {
 		// After a crash the unit may run the old kubelet again, which the undo can keep.
 		if status, _ := s.Kubelet.Status(); !s.Resumed || status.Process.Is(s.r.Target()) {
@@ -67,7 +75,7 @@ func retry(step func() error) (err error) {
 // revertFiles takes back what the switch has written, and says what it must leave.
 func (s *Switch) revertFiles() []error {
 	r := s.r
-	if r.LastResort != nil { // that comes later, so this is done
+	if r.Phase == state.Restoring { // that comes later, so this is done
 		return nil
 	}
 	return s.revert(slices.DeleteFunc(slices.Clone(r.Changes), func(c state.Change) bool { return slices.Contains(r.Unwritten, c.Path) }))
@@ -107,18 +115,18 @@ func (s *Switch) overruleSelection() {
 // undo reverts the files, and restarts the rollback target.
 func (s *Switch) undo(ctx context.Context) error {
 	r := s.r
-	if gone := s.lostWayBack(); !gone.IsZero() {
+	if gone := s.lostRollbackTarget(); !gone.IsZero() {
 		s.stay(ctx, fmt.Sprintf("there is no undo, since kubelet %s is no longer installed", gone))
 		return nil
 	}
 	s.Progress("undoing: " + r.Error)
-	r.Runs, r.Allocatable = state.Proven{}, nil
+	r.Runs, r.Allocatable = state.Verified{}, nil
 	if r.Restart && !s.untouched() {
 		s.overruleSelection()
 	}
 	err := errors.Join(s.revertFiles()...)
 	if err == nil && r.Restart && !s.untouched() {
-		err = s.bringBack(ctx)
+		err = s.startPrevious(ctx)
 		if errors.Is(err, service.ErrShuttingDown) {
 			return err
 		}
@@ -141,8 +149,8 @@ func (s *Switch) undo(ctx context.Context) error {
 	return nil
 }
 
-// lostWayBack returns the kubelet that an undo needs, if that is gone while the target is selected and runs.
-func (s *Switch) lostWayBack() version.Build {
+// lostRollbackTarget returns the kubelet that an undo needs, if that is gone while the target is selected and runs.
+func (s *Switch) lostRollbackTarget() version.Build {
 	r := s.r
 	back := r.RollbackTarget()
 	if !r.Restart || back.IsZero() || back == r.Target() || s.Kubelet.Installed(back) {
@@ -161,16 +169,16 @@ func (s *Switch) stay(ctx context.Context, why string) {
 	r := s.r
 	s.Progress(why)
 	want := verify.Want{Minor: r.To, Pin: r.Pin, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
-	well := r.Blameless && s.Kubelet.Installed(r.Target()) && s.verify(ctx, want) == nil
+	healthy := r.Fault == state.OutsideFault && s.Kubelet.Installed(r.Target()) && s.verify(ctx, want) == nil
 	s.tally(ctx)
-	if !well {
+	if !healthy {
 		r.Error += "; " + why
 		r.PublicError += "; " + why
 		s.end(state.Failed)
 		return
 	}
 	r.Findings = append(r.Findings, finding.Rollback.Warning("the switch was to be undone ("+r.Error+"), but "+why))
-	r.Error, r.PublicError, r.Blameless = "", "", false
+	r.Error, r.PublicError, r.Fault = "", "", state.TargetFault
 	s.end(state.Switched)
 }
 
@@ -188,7 +196,7 @@ func (s *Switch) restoreOrRetry(ctx context.Context) (err error) {
 
 // untouched reports whether the unit still is as the switch found it.
 func (s *Switch) untouched() bool {
-	if s.r.Started || !s.r.Blameless {
+	if s.r.Started || s.r.Fault == state.TargetFault {
 		return false
 	}
 	status, err := s.Kubelet.Status()
@@ -199,11 +207,11 @@ func (s *Switch) restore(ctx context.Context) error {
 	r := s.r
 	back, err := s.Kubelet.Selected()
 	if err != nil {
-		return fmt.Errorf("there is no kubelet to go back to: %w", err)
+		return fmt.Errorf("there is no previous kubelet to start: %w", err)
 	}
 	want := verify.Want{Minor: back.Minor, Pin: back.Pin, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
 	want.Expect.Foreseen = nil // that is of the target
-	return s.bringUp(ctx, want, s.savedCheckpoints, func() error {
+	return s.startKubelet(ctx, want, s.savedCheckpoints, func() error {
 		s.explain()
 		_ = s.Store.Save(s.State) // a power cut would take the journal's last lines with it
 		return nil
@@ -214,7 +222,7 @@ func (s *Switch) restore(ctx context.Context) error {
 // reading the journal before that would leave the node without a kubelet for longer.
 func (s *Switch) explain() {
 	r := s.r
-	if r.Blameless || r.Explained {
+	if r.Fault == state.OutsideFault || r.Explained {
 		return
 	}
 	said := s.Kubelet.LastError(r.Failed)

@@ -29,8 +29,8 @@ func (w wait) String() string {
 	return w.what + " (" + w.why + ")"
 }
 
-// sight is the last that each probe has seen.
-type sight struct {
+// observation is the last that each probe has seen.
+type observation struct {
 	healthz, cluster wait
 	node             apiserver.NodeStatus
 	// posted means that the cluster has shown a write of this very process.
@@ -43,18 +43,18 @@ type sight struct {
 // probing is the probes of one process.
 type probing struct {
 	mu     sync.Mutex
-	seen   sight
+	seen   observation
 	wg     sync.WaitGroup
 	cancel func()
 }
 
-func (r *probing) note(change func(*sight)) {
+func (r *probing) note(change func(*observation)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(&r.seen)
 }
 
-func (r *probing) look() sight {
+func (r *probing) look() observation {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.seen
@@ -65,7 +65,7 @@ func (r *probing) stop() {
 	r.wg.Wait()
 }
 
-func (v *verifier) startProbes(ctx context.Context, process Process) *probing {
+func (v *verifier) startProbes(ctx context.Context, process service.Followed) *probing {
 	r, expect := &probing{}, v.want.Expect
 	ctx, r.cancel = context.WithCancel(ctx)
 	probes := []func(){func() {
@@ -99,14 +99,14 @@ func (v *verifier) probeHealthz(ctx context.Context, r *probing) {
 		if err := v.Healthz(ctx, v.want.Expect.Healthz); err != nil {
 			w = wait{what: "healthz", why: err.Error()}
 		}
-		r.note(func(s *sight) { s.healthz = w })
+		r.note(func(s *observation) { s.healthz = w })
 	}
 }
 
 func (v *verifier) probeRuntime(ctx context.Context, r *probing) {
 	for ; ctx.Err() == nil; _ = pause(ctx, time.Second) {
 		containers, err := v.Containers(ctx)
-		r.note(func(s *sight) { s.containers, s.runtimeErr = containers, err })
+		r.note(func(s *observation) { s.containers, s.runtimeErr = containers, err })
 	}
 }
 
@@ -117,20 +117,22 @@ func (v *verifier) probeCluster(ctx context.Context, r *probing) {
 	for delay := time.Second / 2; ctx.Err() == nil; delay = min(2*delay, longestPause) {
 		err := v.Watch(ctx, func(n apiserver.NodeStatus) {
 			first = cmp.Or(first, &n.Heartbeat)
-			r.note(func(s *sight) { s.cluster, s.node, s.posted = v.nodeWait(n), n, s.posted || !n.Heartbeat.Equal(*first) })
+			r.note(func(s *observation) {
+				s.cluster, s.node, s.posted = v.nodeWait(n), n, s.posted || !n.Heartbeat.Equal(*first)
+			})
 		})
 		w := wait{what: "the API server", why: err.Error(), away: true}
 		if errors.Is(err, apiserver.ErrNoNode) {
 			w.what = "the Node"
 		}
-		r.note(func(s *sight) { s.cluster, s.node = w, apiserver.NodeStatus{} })
+		r.note(func(s *observation) { s.cluster, s.node = w, apiserver.NodeStatus{} })
 		_ = pause(ctx, delay)
 	}
 }
 
 // probeLease is for a kubelet that had posted its status before the watch began, and will not again for minutes.
 // It still renews its Lease every 10 seconds.
-func (v *verifier) probeLease(ctx context.Context, r *probing, process Process) {
+func (v *verifier) probeLease(ctx context.Context, r *probing, process service.Followed) {
 	var first string
 	for ; ctx.Err() == nil; _ = pause(ctx, 2*time.Second) {
 		seen := r.look()
@@ -143,7 +145,7 @@ func (v *verifier) probeLease(ctx context.Context, r *probing, process Process) 
 		renewal, _ := v.Lease(ctx) // one that can't be read proves nothing
 		first = cmp.Or(first, renewal)
 		if renewal != "" && renewal != first {
-			r.note(func(s *sight) { s.posted = true })
+			r.note(func(s *observation) { s.posted = true })
 		}
 	}
 }
@@ -163,7 +165,7 @@ func (v *verifier) nodeWait(n apiserver.NodeStatus) wait {
 
 // oldHeartbeat keeps the outgoing kubelet's Ready from counting. It compares the cluster's timestamps only with each
 // other, since a step of the clock would make nonsense of comparing them with ours.
-func (v *verifier) oldHeartbeat(seen sight) wait {
+func (v *verifier) oldHeartbeat(seen observation) wait {
 	expect := v.want.Expect
 	if v.Watch != nil && expect.Ready && (!seen.posted || seen.node.Heartbeat.Equal(expect.Heartbeat)) {
 		return wait{what: "the Node to be Ready", why: "its heartbeat is from before the start"}

@@ -37,7 +37,7 @@ func Tally(before []state.Container, after []cri.Container, pods []apiserver.Pod
 		switch {
 		case pod.Phase == "Failed" && pod.Reason != "":
 			tally.Rejected = append(tally.Rejected, name)
-			found = append(found, finding.Workload.Warning("the kubelet threw the pod "+name+" off: "+Why(pod)))
+			found = append(found, finding.Workload.Warning("the kubelet rejected the pod "+name+": "+Why(pod)))
 		case f.missing:
 			// It may have finished, or have been deleted.
 			tally.Unjudged = append(tally.Unjudged, name)

@@ -41,8 +41,8 @@ type Want struct {
 
 func (w Want) Build() version.Build { return version.Build{Minor: w.Minor, Pin: w.Pin} }
 
-// Proof is what was seen of a kubelet that is well.
-type Proof struct {
+// Evidence is what was seen of a kubelet that is well.
+type Evidence struct {
 	Version string
 	// Unverified names what could not be asked.
 	Unverified string
@@ -55,8 +55,8 @@ type Failure struct {
 	Invocation string
 	Reason     string
 	TimedOut   bool
-	// Blameless means that it was kept from its proof by someone else.
-	Blameless bool
+	// Fault is OutsideFault if something other than the kubelet kept it from being verified.
+	Fault state.Fault
 	// Down names the static pods that are down and why, if the kubelet itself is well.
 	Down string
 	// Summary is Reason without any text from a kubelet, the runtime or the cluster.
@@ -69,7 +69,7 @@ func (f *Failure) Error() string { return f.Reason }
 type Probes struct {
 	Status func() (service.Status, error)
 	// Follow looks into the kernel's process table.
-	Follow  func(service.Process) Process
+	Follow  func(service.Process) service.Followed
 	Healthz func(ctx context.Context, url string) error
 	// Watch is nil if the cluster is not to be asked.
 	Watch      func(ctx context.Context, seen func(apiserver.NodeStatus)) error
@@ -88,55 +88,49 @@ type Probes struct {
 	Progress func(step string)
 }
 
-// Process is a kubelet's process.
-type Process interface {
-	Alive() bool
-	Age() time.Duration
-}
-
 // errRestarted means that someone else has restarted the unit.
 var errRestarted = errors.New("restarted")
 
 // Kubelet returns a *Failure, or another error if it could not tell. A kubelet that fails while its runtime or its
 // network is missing has not failed: it gets another try once that is there.
-func Kubelet(ctx context.Context, probes Probes, want Want) (Proof, error) {
+func Kubelet(ctx context.Context, probes Probes, want Want) (Evidence, error) {
 	const retries = 5 // a runtime that keeps going away must not hold the switch for ever
 	v := &verifier{Probes: probes, want: want, tolerance: soakTolerance}
 	for retry := 0; ; retry++ {
-		proof, err := v.attempt(ctx)
+		evidence, err := v.attempt(ctx)
 		failure, failed := errors.AsType[*Failure](err)
-		if !failed || failure.Blameless {
-			return proof, err
+		if !failed || failure.Fault == state.OutsideFault {
+			return evidence, err
 		}
 		missing := v.Missing(ctx)
 		if missing.What == "" && !v.startedEarly.Swap(false) || missing.What != "" && v.Misconfigured(ctx) {
-			return proof, err
+			return evidence, err
 		}
 		if retry == retries {
-			return Proof{}, v.notItsFault("could not be verified, since its container runtime or its network keeps going away")
+			return Evidence{}, v.notItsFault("could not be verified, since its container runtime or its network keeps going away")
 		}
 		if err := v.await(ctx, missing); err != nil {
-			return Proof{}, err
+			return Evidence{}, err
 		}
 		if !failure.TimedOut {
 			v.want.Not = failure.Invocation
 			if err := v.Restart(); err != nil {
-				return Proof{}, err
+				return Evidence{}, err
 			}
 		}
 	}
 }
 
 // attempt follows the unit until its kubelet has passed or failed.
-func (v *verifier) attempt(ctx context.Context) (Proof, error) {
+func (v *verifier) attempt(ctx context.Context) (Evidence, error) {
 	v.left, v.waiting = v.want.Timeout, wait{what: "its process"}
 	for {
 		if err := v.find(ctx); err != nil {
-			return Proof{}, err
+			return Evidence{}, err
 		}
-		proof, err := v.watch(ctx, v.Follow(v.status.Process))
+		evidence, err := v.watch(ctx, v.Follow(v.status.Process))
 		if !errors.Is(err, errRestarted) {
-			return proof, err
+			return evidence, err
 		}
 	}
 }
@@ -179,12 +173,12 @@ func (v *verifier) failure(what string) *Failure {
 
 func (v *verifier) notItsFault(what string) *Failure {
 	f := v.failure(what)
-	f.Blameless = true
+	f.Fault = state.OutsideFault
 	return f
 }
 
 func (v *verifier) timedOut() *Failure {
-	return v.stillWaiting(fmt.Sprintf("was not well after %s: still waiting for ", v.want.Timeout))
+	return v.stillWaiting(fmt.Sprintf("was not healthy after %s: still waiting for ", v.want.Timeout))
 }
 
 func (v *verifier) stillWaiting(lead string) *Failure {
@@ -214,7 +208,7 @@ func (v *verifier) find(ctx context.Context) (err error) {
 			v.status.Invocation = ""
 			return v.notItsFault("was not started by systemd, or was stopped at once: see systemctl status kubelet")
 		case s.Process.PID == 0:
-			return v.failure("died on start (" + s.Exit + ")")
+			return v.failure("exited at startup (" + s.Exit + ")")
 		case !s.Process.Is(v.want.Build()):
 			return v.notItsFault("is not what the unit started: it runs another binary, of " + cmp.Or(s.Process.Build().String(), "an unknown version"))
 		default:
@@ -228,7 +222,7 @@ func (v *verifier) find(ctx context.Context) (err error) {
 }
 
 // watch judges one process ten times a second, while probes of their own do whatever could block.
-func (v *verifier) watch(ctx context.Context, process Process) (Proof, error) {
+func (v *verifier) watch(ctx context.Context, process service.Followed) (Evidence, error) {
 	started := time.Now().Add(-process.Age())
 	probes := v.startProbes(ctx, process)
 	defer probes.stop()
@@ -238,11 +232,11 @@ func (v *verifier) watch(ctx context.Context, process Process) (Proof, error) {
 	for process.Alive() {
 		now, seen := time.Now(), probes.look()
 		seen.cluster = cmp.Or(seen.cluster, v.oldHeartbeat(seen))
-		proof := Proof{Version: cmp.Or(v.Version, seen.node.Version, "v"+v.want.Minor.String()), Allocatable: changed(v.want.Expect.Allocatable, seen.node.Allocatable)}
+		evidence := Evidence{Version: cmp.Or(v.Version, seen.node.Version, "v"+v.want.Minor.String()), Allocatable: changed(v.want.Expect.Allocatable, seen.node.Allocatable)}
 		if seen.cluster.away {
 			lastAway = now
 			if soaking || v.want.APIMayBeAway && process.Age() >= min(apiGrace, v.want.Timeout/2) {
-				proof.Unverified, seen.cluster = seen.cluster.String(), wait{}
+				evidence.Unverified, seen.cluster = seen.cluster.String(), wait{}
 			}
 		}
 		wrong, watching := pods.judge(now, seen, cmp.Or(seen.healthz, seen.cluster) == wait{})
@@ -258,16 +252,18 @@ func (v *verifier) watch(ctx context.Context, process Process) (Proof, error) {
 		switch {
 		case v.waiting != wait{} && v.left <= 0 && v.waiting.down != "":
 			probes.stop() // they use the same connection
-			return proof, v.podsDown(ctx, soaking)
+			return evidence, v.podsDown(ctx, soaking)
 		case v.waiting != wait{} && v.left <= 0:
 			f := v.expired(soaking)
 			// A kubelet needs some time to report once the API server is back.
-			f.Blameless = v.waiting == seen.cluster && now.Sub(lastAway) < apiGrace && (seen.cluster.away || lastAway.Sub(started) > apiGrace)
-			return Proof{}, f
+			if v.waiting == seen.cluster && now.Sub(lastAway) < apiGrace && (seen.cluster.away || lastAway.Sub(started) > apiGrace) {
+				f.Fault = state.OutsideFault
+			}
+			return Evidence{}, f
 		case v.waiting != wait{}:
 			v.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", v.want.Minor, v.waiting.what))
 			if err := v.spend(ctx, now); err != nil {
-				return Proof{}, err
+				return Evidence{}, err
 			}
 			continue
 		case watching != "" && !soaking:
@@ -277,27 +273,27 @@ func (v *verifier) watch(ctx context.Context, process Process) (Proof, error) {
 			v.startedEarly.Store(false)
 			continue
 		case now.Sub(v.soakBegan) < v.want.Soak:
-			v.Progress(fmt.Sprintf("kubelet %s runs well; watching it for %s", v.want.Minor, v.want.Soak))
+			v.Progress(fmt.Sprintf("kubelet %s is healthy; watching it for %s", v.want.Minor, v.want.Soak))
 		default:
-			return proof, nil
+			return evidence, nil
 		}
 		if err := pause(ctx, service.Poll); err != nil {
-			return Proof{}, err
+			return Evidence{}, err
 		}
 	}
 	age := process.Age().Round(service.Poll)
 	if soaking { // the next process gets as long to be verified as this one did
 		v.tolerance, v.left = v.left, v.want.Timeout
-		return Proof{}, v.ended(ctx, age)
+		return Evidence{}, v.ended(ctx, age)
 	}
 	err := v.ended(ctx, age)
 	v.left -= age // or restarts could go on for ever
-	return Proof{}, err
+	return Evidence{}, err
 }
 
 func (v *verifier) expired(soaking bool) *Failure {
 	if soaking {
-		return v.stillWaiting(fmt.Sprintf("did not stay well for %s: waiting for ", v.want.Soak))
+		return v.stillWaiting(fmt.Sprintf("did not stay healthy for %s: waiting for ", v.want.Soak))
 	}
 	return v.timedOut()
 }

@@ -26,9 +26,9 @@ type standIn struct {
 	life  time.Duration
 }
 
-func (p standIn) Age() time.Duration             { return time.Since(p.start) }
-func (p standIn) Alive() bool                    { return p.Age() < p.life }
-func (p standIn) follow(service.Process) Process { return p }
+func (p standIn) Age() time.Duration                      { return time.Since(p.start) }
+func (p standIn) Alive() bool                             { return p.Age() < p.life }
+func (p standIn) follow(service.Process) service.Followed { return p }
 
 func running(minor int, replaced bool) service.Status {
 	return service.Status{State: service.Running, Invocation: "new", Process: service.Process{PID: 1, Minor: version.V1(minor), Replaced: replaced}}
@@ -44,7 +44,7 @@ func node(statuses ...service.Status) Probes {
 	}}
 }
 
-func prove(ctx context.Context, probes Probes, want Want, follow func(service.Process) Process) error {
+func startAndVerify(ctx context.Context, probes Probes, want Want, follow func(service.Process) service.Followed) error {
 	probes.Follow = follow
 	_, err := Kubelet(ctx, probes, want)
 	return err
@@ -70,7 +70,7 @@ func TestProcess(t *testing.T) {
 		"never starts":       {node: node(starting), reason: "waiting for its process"},
 		"the old invocation": {node: node(service.Status{State: service.Running, Invocation: "old", Process: running(34, false).Process}), reason: "not started"},
 		"an unmet condition": {node: node(service.Status{State: service.Stopped}), reason: "not started"},
-		"dies on start":      {node: node(starting, service.Status{State: service.Failing, Exit: "exit status 1"}), reason: "died on start (exit status 1)"},
+		"dies on start":      {node: node(starting, service.Status{State: service.Failing, Exit: "exit status 1"}), reason: "exited at startup (exit status 1)"},
 		"another minor":      {node: node(running(33, false)), reason: "another binary"},
 		"a replaced binary":  {node: node(running(34, true)), reason: "another binary"},
 		"dies late":          {node(running(34, false)), service.StableAfter - time.Second, "died 9s after"},
@@ -78,7 +78,7 @@ func TestProcess(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				want := Want{Minor: version.V1(34), Not: "old", Timeout: time.Minute}
-				expect(t, prove(t.Context(), c.node, want, standIn{time.Now(), cmp.Or(c.life, time.Hour)}.follow), c.reason)
+				expect(t, startAndVerify(t.Context(), c.node, want, standIn{time.Now(), cmp.Or(c.life, time.Hour)}.follow), c.reason)
 			})
 		})
 	}
@@ -132,7 +132,7 @@ func TestCluster(t *testing.T) {
 				if c.sameOld {
 					want.Expect.Heartbeat = beat
 				}
-				expect(t, prove(t.Context(), n, want, standIn{time.Now(), time.Hour}.follow), c.reason)
+				expect(t, startAndVerify(t.Context(), n, want, standIn{time.Now(), time.Hour}.follow), c.reason)
 			})
 		})
 	}
@@ -162,7 +162,7 @@ func TestStaticPods(t *testing.T) {
 					return ctx.Err()
 				}
 				want := Want{Minor: version.V1(34), Timeout: time.Minute, Expect: state.Expect{StaticContainers: []string{"etcd"}}}
-				expect(t, prove(t.Context(), n, want, kubelet.follow), c.reason)
+				expect(t, startAndVerify(t.Context(), n, want, kubelet.follow), c.reason)
 			})
 		})
 	}
@@ -180,7 +180,7 @@ func TestHealthz(t *testing.T) {
 		"waiting for healthz": {Healthz: server.URL + "/sick"},
 	} {
 		want := Want{Minor: version.V1(34), Expect: e, Timeout: map[bool]time.Duration{true: time.Minute, false: time.Second / 2}[reason == ""]}
-		expect(t, prove(t.Context(), node(running(34, false)), want, standIn{time.Now().Add(-service.StableAfter), time.Hour}.follow), reason)
+		expect(t, startAndVerify(t.Context(), node(running(34, false)), want, standIn{time.Now().Add(-service.StableAfter), time.Hour}.follow), reason)
 	}
 }
 

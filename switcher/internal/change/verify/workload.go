@@ -17,8 +17,8 @@ import (
 type workload struct {
 	want    Want
 	started time.Time
-	// calm is since when the kubelet has been well, and no static pod has been missing.
-	calm time.Time
+	// healthySince is since when the kubelet has been well, and no static pod has been missing.
+	healthySince time.Time
 	// margin is the time that the kubelet gets to act. A loaded node, which was slow to get well, gets more.
 	margin time.Duration
 	// firstSeen is by a container's id, and firstMissed by its name.
@@ -32,7 +32,7 @@ func newWorkload(want Want, started time.Time) *workload {
 }
 
 // judge returns what is wrong with the static pods, and what is still worth watching.
-func (w *workload) judge(now time.Time, seen sight, kubeletWell bool) (wrong wait, watching string) {
+func (w *workload) judge(now time.Time, seen observation, kubeletHealthy bool) (wrong wait, watching string) {
 	if w.inherited == nil && seen.containers != nil {
 		w.inherited = map[string]bool{}
 		for _, c := range seen.containers {
@@ -46,13 +46,13 @@ func (w *workload) judge(now time.Time, seen sight, kubeletWell bool) (wrong wai
 			w.firstSeen[c.ID] = now
 		}
 	}
-	if !kubeletWell || w.calm.IsZero() {
-		w.calm, w.margin = now, min(max(now.Sub(w.started), service.StableAfter), time.Minute)
+	if !kubeletHealthy || w.healthySince.IsZero() {
+		w.healthySince, w.margin = now, min(max(now.Sub(w.started), service.StableAfter), time.Minute)
 	}
 	wrong = w.staticPods(now, seen, running)
 	for _, name := range w.want.Expect.StaticContainers {
 		// Another minor often makes its static pods anew, and may begin that only once it has reached the API server.
-		if now.Sub(w.calm) < service.StableAfter || w.mayBeStopping(now, running[name]) {
+		if now.Sub(w.healthySince) < service.StableAfter || w.mayBeStopping(now, running[name]) {
 			return wrong, "the static pods to stay up"
 		}
 	}
@@ -62,14 +62,14 @@ func (w *workload) judge(now time.Time, seen sight, kubeletWell bool) (wrong wai
 	return wrong, ""
 }
 
-func (w *workload) staticPods(now time.Time, seen sight, running map[string]cri.Container) wait {
+func (w *workload) staticPods(now time.Time, seen observation, running map[string]cri.Container) wait {
 	const what = "the static pods"
 	var missing []string
 	var young string
 	for _, name := range w.want.Expect.StaticContainers {
 		c, runs := running[name]
 		if !runs {
-			missing, w.calm = append(missing, name), now
+			missing, w.healthySince = append(missing, name), now
 		} else if !w.inherited[c.ID] && now.Sub(w.firstSeen[c.ID]) < service.StableAfter {
 			young = name
 		}
@@ -80,13 +80,13 @@ func (w *workload) staticPods(now time.Time, seen sight, running map[string]cri.
 	case missing != nil:
 		return wait{what: what, why: "not running: " + strings.Join(missing, ", "), down: path.Dir(missing[0])}
 	case young != "":
-		return wait{what: what, why: young + " has only just started", down: path.Dir(young)}
+		return wait{what: what, why: young + " has just started", down: path.Dir(young)}
 	}
 	return wait{}
 }
 
 func (w *workload) mayBeStopping(now time.Time, c cri.Container) bool {
-	return (c.ID == "" || w.inherited[c.ID]) && now.Sub(w.calm) < min(c.Grace, w.want.Timeout)+w.margin
+	return (c.ID == "" || w.inherited[c.ID]) && now.Sub(w.healthySince) < min(c.Grace, w.want.Timeout)+w.margin
 }
 
 // restarting is true while it is too early to say what became of an ordinary pod. One that runs on and
@@ -105,7 +105,7 @@ func (w *workload) restarting(now time.Time, running map[string]cri.Container) (
 		case !runs:
 			early = early || now.Sub(w.firstMissed[before.Name]) < w.margin
 		case foreseen && c.ID == before.ID:
-			early = early || now.Sub(w.calm) < min(c.Grace, w.want.Timeout)+w.want.Timeout
+			early = early || now.Sub(w.healthySince) < min(c.Grace, w.want.Timeout)+w.want.Timeout
 		case slices.Contains(w.want.Expect.Replaced, path.Dir(before.Name)):
 			early = early || w.mayBeStopping(now, c)
 		}

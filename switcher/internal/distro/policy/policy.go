@@ -48,8 +48,8 @@ func (d Disk) Has(m version.Minor) bool {
 type Reaction struct {
 	// Enable the unit again: the package that owned the loader disabled it as it left.
 	Enable bool
-	// PutBack the selection that a package script overwrote.
-	PutBack version.Minor
+	// Reselect the selection that a package script overwrote.
+	Reselect version.Minor
 	// Gone means that the selected kubelet was removed. The first of its Replacements that passes is taken.
 	Gone         bool
 	Replacements []version.Minor
@@ -69,7 +69,7 @@ func React(p Policy, before, after Disk) Reaction {
 	switch {
 	case before.Selected.IsZero():
 	case after.Has(before.Selected) && after.Selected != before.Selected:
-		r.PutBack = before.Selected
+		r.Reselect = before.Selected
 	case !after.Has(before.Selected) && (before.Has(before.Selected) || !after.Has(after.Selected)):
 		r.Gone, r.Replacements = true, Nearest(before.Selected, after.Minors())
 	}

@@ -1,4 +1,4 @@
-// Package inventory describes the installed kubelets, and asks each for its version.
+// Package binaries describes the installed kubelets, and asks each for its version.
 // A binary that hangs or fails costs a time limit and is reported; it never fails the listing.
 package binaries
 

@@ -1,5 +1,3 @@
-// Package store holds kubelets side by side, each under its full version. One comes and goes by a single
-// rename, so the store never holds half of one.
 package binaries
 
 import (
@@ -27,7 +25,8 @@ const (
 	scratch = ".scratch-"
 )
 
-// Store is that of one node.
+// Store holds a node's kubelets side by side, each under its full version. A kubelet is added or removed by a
+// single rename, so the store never holds half of one.
 type Store struct {
 	Roots paths.Roots
 	Room  *headroom.Room

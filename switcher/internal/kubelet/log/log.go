@@ -1,4 +1,4 @@
-// Package kubelog finds the error that a kubelet died of in its output, whichever of its log formats
+// Package log finds the error that a kubelet died of in its output, whichever of its log formats
 // (plain, klog, structured klog, JSON, a panic) that is in.
 package log
 

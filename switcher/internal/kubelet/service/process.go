@@ -148,3 +148,9 @@ func (p Process) Identified(name string, exe fs.FileInfo, kubelets binaries.Kube
 	}
 	return p, true
 }
+
+// Followed is a kubelet's process, as a verification watches it.
+type Followed interface {
+	Alive() bool
+	Age() time.Duration
+}

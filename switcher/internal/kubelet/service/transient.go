@@ -51,7 +51,7 @@ func (s *Systemd) StartRetries(command []string) error {
 		Microseconds uint64
 	}
 	common := []systemd.Property{
-		systemd.PropDescription("Tell the cluster of a switch of the kubelet"),
+		systemd.PropDescription("Report a switch of the kubelet to the cluster"),
 		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
 	}
 	timer := slices.Concat(common, []systemd.Property{

@@ -1,4 +1,4 @@
-// Package supply puts kubelets into the store, and takes them out. Nothing is run before its checksum is
+// Package fetch puts kubelets into the store, and takes them out. Nothing is run before its checksum is
 // right, and then first in the sandbox. A failure leaves the store as it was.
 package fetch
 

@@ -1,5 +1,3 @@
-// Package download fetches files over HTTP, through the proxy that the environment names. It streams, tries
-// again after a failure that may pass, and takes no web page for a file.
 package fetch
 
 import (
@@ -34,7 +32,8 @@ var (
 	errInsecure = errors.New("the server redirects from https to http")
 )
 
-// Downloader is how to wait.
+// Downloader fetches files over HTTP, through the proxy that the environment names. It streams, retries after a
+// temporary failure, and never mistakes a web page for the file.
 type Downloader struct {
 	// Patience is for how long a server may send nothing.
 	Patience time.Duration

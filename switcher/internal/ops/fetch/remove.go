@@ -22,7 +22,7 @@ func (s Fetcher) Remove(ctx context.Context, asked string) (Stored, error) {
 	defer unlock()
 	st, err := s.Store.Load()
 	if err != nil {
-		return Stored{}, fmt.Errorf("the way back is not known: %w", err)
+		return Stored{}, fmt.Errorf("the rollback target is not known: %w", err)
 	}
 	n, err := s.Observer.Node(st)
 	if err != nil {
@@ -31,7 +31,7 @@ func (s Fetcher) Remove(ctx context.Context, asked string) (Stored, error) {
 	pin, why := named(n.Kubelets, asked)
 	if pin != "" && plan.Needed(n, pin) != "" {
 		why = finding.Rollback.Error(fmt.Sprintf("kubelet %s can't be removed: %s", version.Pinned(pin), plan.Needed(n, pin))).
-			WithHint("it can go once later switches have left it behind; see: kubelet-switch list")
+			WithHint("it can be removed once it is neither selected nor the rollback target; see: kubelet-switch list")
 	}
 	if why.ID != "" {
 		return Stored{Findings: []finding.Finding{why}, Minor: version.Pinned(pin).Minor, Version: pin}, nil
@@ -59,5 +59,5 @@ func named(all binaries.Kubelets, asked string) (pin string, why finding.Finding
 	case installed:
 		return "", finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store: %s is the distribution's", asked, other.Path)).WithHint("remove it with the tool that installed it")
 	}
-	return "", finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store", asked)).WithHint("see what is: kubelet-switch list")
+	return "", finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store", asked)).WithHint("see the stored kubelets: kubelet-switch list")
 }

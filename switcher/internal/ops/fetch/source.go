@@ -56,7 +56,7 @@ func (s Fetcher) locate(ctx context.Context, text string) (source, error) {
 	release := strings.TrimPrefix(text, "kubelet")
 	want, err := version.Parse(release)
 	if err != nil {
-		return source{}, fmt.Errorf("%s is no file, no http or https URL, and no version such as 1.34 or 1.34.3", ShownURL(text))
+		return source{}, fmt.Errorf("%s is not a file, an http or https URL, or a version such as 1.34 or 1.34.3", ShownURL(text))
 	}
 	releases := strings.TrimSuffix(strings.TrimRight(cmp.Or(s.Mirror, officialMirror), "/"), "/release") + "/release/"
 	if !want.HasPatch {
@@ -66,7 +66,7 @@ func (s Fetcher) locate(ctx context.Context, text string) (source, error) {
 			return source{}, err
 		}
 		if version.Pinned(release).Minor != want.Minor {
-			return source{}, fmt.Errorf("%s names %.40q, which is no patch of %s", ShownURL(newest), release, want.Minor)
+			return source{}, fmt.Errorf("%s names %.40q, which is not a patch release of %s", ShownURL(newest), release, want.Minor)
 		}
 	}
 	pin := version.Pinned(release).Pin
@@ -107,7 +107,7 @@ func (s Fetcher) published(ctx context.Context, address string) (string, error) 
 	}
 	sum, err := s.Client.Text(ctx, beside)
 	if err == nil && !IsSum(sum) {
-		err = fmt.Errorf("%s holds %.70q, which is no SHA-256", ShownURL(beside), sum)
+		err = fmt.Errorf("%s holds %.70q, which is not a SHA-256 checksum", ShownURL(beside), sum)
 	}
 	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrWebPage) {
 		err = fmt.Errorf("%w; if only the checksum is missing there, give it with --sha256", err)

@@ -1,5 +1,3 @@
-// Package sysext opens the kubelet in a system extension. The kernel reads the image, as it would for
-// systemd-sysext, but in a read-only mount that is attached nowhere and ends when the file is closed.
 package fetch
 
 import (
@@ -26,7 +24,8 @@ func ImageType(head []byte) string {
 	return ""
 }
 
-// KubeletInImage needs root, and Linux 5.8.
+// KubeletInImage opens the kubelet in a system extension. The kernel reads the image, as it would for systemd-sysext,
+// but in a read-only mount that is attached nowhere and ends when the file is closed. It needs root, and Linux 5.8.
 func KubeletInImage(image *os.File, fsType string) (*os.File, error) {
 	device, err := attach(image)
 	if err != nil {

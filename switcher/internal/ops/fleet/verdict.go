@@ -1,5 +1,3 @@
-// Package survey is what a node says of itself on its Node, and a workstation reads. A verdict is small
-// whatever was found, and one that is read is text from a stranger until Parse has passed it.
 package fleet
 
 import (
@@ -29,7 +27,8 @@ const (
 	maxMessage     = 200
 )
 
-// Verdict is the last check that a node has published.
+// Verdict is the last check that a node has published on its Node. It is small whatever was found, and it is
+// untrusted text until ParseVerdict has accepted it.
 type Verdict struct {
 	Format int `json:"format"`
 	// Target is a minor, or a full version if the kubelet is known by one.

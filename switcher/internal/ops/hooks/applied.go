@@ -49,28 +49,28 @@ func (g Runner) Applied(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = g.proveApplied(ctx, st)
+	err = g.verifyApplied(ctx, st)
 	g.giveVerdict(verdictOn(live, st, err))
 	if err != nil {
 		g.Reporter.Log(true, "in the applied snapshot: "+err.Error())
 	}
-	g.tell(ctx)
-	g.Tidy(ctx, st)
+	g.postNotice(ctx)
+	g.CleanUp(ctx, st)
 	return err
 }
 
-// proveApplied starts what a boot would have, but with the checks first: a kubelet still runs.
-func (g Runner) proveApplied(ctx context.Context, st *state.State) error {
+// verifyApplied starts what a boot would have, but with the checks first: a kubelet still runs.
+func (g Runner) verifyApplied(ctx context.Context, st *state.State) error {
 	n, err := g.Observer.Node(st)
 	if err != nil || n.Idle() {
 		return err
 	}
-	running := cmp.Or(n.Running(), st.Proven.Minor)
+	running := cmp.Or(n.Running(), st.Verified.Minor)
 	if why := unusable(n); why.ID != "" {
 		return g.fallBack(ctx, n, running, why, "apply")
 	}
 	if n.Running() == n.Selected {
-		return g.proveRunning(ctx, n)
+		return g.verifyRunning(ctx, n)
 	}
 	j := engine.NewJob(g.Options, plan.Goal{Version: n.Selected.String(), AsWritten: true}, "apply")
 	result, err := g.Use(ctx, j)
@@ -83,8 +83,8 @@ func (g Runner) proveApplied(ctx context.Context, st *state.State) error {
 	return g.fallBack(ctx, n, running, finding.Start.Error(result.Reason).Publicly("the switch to the snapshot's kubelet "+n.Selected.String()+" ended as "+string(result.Outcome)), "apply")
 }
 
-// proveRunning restarts the kubelet only as the policy says. Otherwise it checks what the next start would run.
-func (g Runner) proveRunning(ctx context.Context, n facts.Node) error {
+// verifyRunning restarts the kubelet only as the policy says. Otherwise it checks what the next start would run.
+func (g Runner) verifyRunning(ctx context.Context, n facts.Node) error {
 	if n.Unit.Process.Replaced && g.Policy == policy.Follow {
 		outcome, err := g.switching(ctx, "apply")(version.Build{Minor: n.Selected}, g.Options, finding.Finding{})
 		if err != nil || outcome == state.Switched {

@@ -11,7 +11,7 @@ import (
 )
 
 func TestInstallationIsNoApply(t *testing.T) {
-	proven(t, "on a system that was rolled back", func(m *machine) {
+	verified(t, "on a system that was rolled back", func(m *machine) {
 		m.Snapshot = 9
 		boot(m)
 		m.Snapshot = 7
@@ -41,7 +41,7 @@ func TestApplied(t *testing.T) {
 		"a patch, under follow":   {policy.Follow, changes{newOS, installs("1.33", 1)}, "1.33", "apply 1.33 switched", false},
 		"with the policy off too": {policy.Off, changes{newOS, installs("1.33", 1), rejectsAFlag}, "1.33", "", false},
 	} {
-		proven(t, name, func(m *machine) {
+		verified(t, name, func(m *machine) {
 			newOS(m)
 			boot(m)
 			c.changes.make(m)

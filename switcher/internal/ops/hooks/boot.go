@@ -24,6 +24,7 @@ func (g Runner) Boot(ctx context.Context) error {
 	if err := g.Systemd.Present(); err != nil {
 		return err
 	}
+	boot := state.Boots.Track(g.Observer.Log, state.BootWaiting)
 	// Without the lock: an operator may have to repair what is missing.
 	wasLate := g.awaitRuntime(ctx)
 	unlock, err := g.Lock(ctx, engine.NewJob(g.Options, plan.Goal{}, "boot"), true)
@@ -34,20 +35,25 @@ func (g Runner) Boot(ctx context.Context) error {
 	if wasLate {
 		g.restartEarlyKubelet(ctx)
 	}
+	boot.Enter(state.BootResuming)
 	st, err := g.Recover(ctx, "")
 	if err != nil {
 		return err
 	}
 	booted := g.Observer.Host.BootedSnapshot()
-	err = g.proveBoot(ctx, st, booted > st.Snapshot)
+	boot.Enter(state.BootChecking)
+	err = g.verifyBoot(ctx, boot, st, booted > st.Snapshot)
+	if errors.Is(err, ErrNoKubelet) {
+		boot.Enter(state.BootNoKubelet)
+	}
 	g.giveVerdict(verdictOn(booted, st, err))
 	// A snapshot that fails stays new: it may be booted again before the OS is rolled back.
 	if err == nil && booted > st.Snapshot {
 		st.Snapshot = booted
 		_ = g.Store.Save(st)
 	}
-	g.TidyAfterBoot(ctx, st)
-	if g.Policy != policy.Off || g.Reporter.HasVeto() || st.Last != nil && (st.Last.Cause != "" || st.Last.Restored != nil) {
+	g.CleanUpAfterBoot(ctx, st)
+	if g.Policy != policy.Off || g.Reporter.HasVeto() || st.Last.Unrequested() {
 		g.Reporter.PostNotice(ctx)
 	}
 	return err
@@ -55,39 +61,60 @@ func (g Runner) Boot(ctx context.Context) error {
 
 func (g Runner) timeout() time.Duration { return engine.Rules(g.Options).Timeout }
 
-// proveBoot is nil if the boot ends on a kubelet that runs, or none is meant to.
-func (g Runner) proveBoot(ctx context.Context, st *state.State, newSnapshot bool) error {
+// verifyBoot returns nil if the boot ends with a running kubelet, or if none is meant to run.
+func (g Runner) verifyBoot(ctx context.Context, boot *state.Tracker[state.Boot], st *state.State, newSnapshot bool) error {
 	n, err := g.Observer.Node(st)
-	if err != nil || n.Idle() {
+	if err != nil {
 		return err
 	}
-	proven := st.Proven
-	g.Observer.Probe(ctx, &n, n.Selected, proven.Minor)
-	n.Kubelets.Remember(g.Observer.Roots)
-	n.Cluster.Kubeconfig = g.Observer.Credential(n.Launch, n.Joined)
-	selected, _ := n.Kubelets.Find(n.Selected)
-	if why := unusable(n); why.ID != "" {
-		return g.fallBack(ctx, n, proven.Minor, why, "boot")
-	}
-	// A new OS may break the same kubelet. That it doesn't is not worth a line of history.
-	isProven := proven == state.Proven{Minor: n.Selected, Version: selected.Version}
-	if isProven && g.stays(ctx, n, newSnapshot) {
+	if n.Idle() {
+		boot.Enter(state.BootUnchanged)
 		return nil
 	}
-	r, j := plan.Adopt(n, g.timeout()), engine.NewJob(g.Options, plan.Goal{}, "boot")
-	r.ID, r.User, r.Trigger = j.ID, j.User, j.Trigger
-	if err := g.Run(ctx, st, r); err != nil || r.Outcome == state.Switched || r.Outcome == state.RolledBack {
+	verified := st.Verified
+	g.Observer.Probe(ctx, &n, n.Selected, verified.Minor)
+	n.Kubelets.Remember(g.Observer.Roots)
+	n.Cluster.Kubeconfig = g.Observer.Credential(n.Launch, n.Joined)
+	fallBack := func(why finding.Finding) error {
+		boot.Enter(state.BootFallingBack)
+		err := g.fallBack(ctx, n, verified.Minor, why, "boot")
+		if err == nil {
+			boot.Enter(state.BootFellBack)
+		}
 		return err
 	}
-	if r.Aborted {
+	if why := unusable(n); why.ID != "" {
+		return fallBack(why)
+	}
+	// A new OS snapshot may break the same kubelet. If it does not, the history needs no entry.
+	selected, _ := n.Kubelets.Find(n.Selected)
+	isVerified := verified == state.Verified{Minor: n.Selected, Version: selected.Version}
+	if isVerified && g.stays(ctx, n, newSnapshot) {
+		boot.Enter(state.BootUnchanged)
+		return nil
+	}
+	boot.Enter(state.BootVerifying)
+	r, j := plan.Adopt(n, g.timeout()), engine.NewJob(g.Options, plan.Goal{}, "boot")
+	r.ID, r.User, r.Trigger = j.ID, j.User, j.Trigger
+	err = g.Run(ctx, st, r)
+	switch {
+	case err != nil:
+		return err
+	case r.Outcome == state.Switched:
+		boot.Enter(state.BootVerified)
+		return nil
+	case r.Outcome == state.RolledBack:
+		boot.Enter(state.BootRolledBack)
+		return nil
+	case r.Fault.CouldNotBegin():
 		return errors.New(r.Error)
 	}
-	// The minor changes unattended only if the kubelet that ran well is gone.
-	was, _ := n.Kubelets.Find(proven.Minor)
-	if proven.Minor.IsZero() || was.Version == proven.Version || was.Silent {
+	// The minor changes unattended only if the last verified kubelet is gone.
+	was, _ := n.Kubelets.Find(verified.Minor)
+	if verified.Minor.IsZero() || was.Version == verified.Version || was.Silent {
 		return fmt.Errorf("%w: %s", ErrNoKubelet, r.Error)
 	}
-	return g.fallBack(ctx, n, proven.Minor, finding.Start.Error(r.Error).Publicly(r.PublicError), "boot")
+	return fallBack(finding.Start.Error(r.Error).Publicly(r.PublicError))
 }
 
 // unusable says why the selected kubelet can't even be started, or nothing.
@@ -110,25 +137,25 @@ func unusable(n facts.Node) finding.Finding {
 // last good ones it must prove itself again.
 func (g Runner) stays(ctx context.Context, n facts.Node, newSnapshot bool) bool {
 	g.Observer.ReadGood(&n)
-	edited := plan.LastResort(n) != nil
+	edited := plan.LastGoodChanges(n) != nil
 	if !newSnapshot && !edited && len(n.Good) > 0 {
 		return true
 	}
-	well := g.runsWell(ctx, n)
-	if well {
+	healthy := g.isHealthy(ctx, n)
+	if healthy {
 		g.KeepGood(true)
 	}
-	return well || !newSnapshot && !edited
+	return healthy || !newSnapshot && !edited
 }
 
-func (g Runner) runsWell(ctx context.Context, n facts.Node) bool {
+func (g Runner) isHealthy(ctx context.Context, n facts.Node) bool {
 	_, err := g.Verify(ctx, verify.Want{Minor: n.Selected, Pin: n.Pin, Expect: plan.AtBoot(n), Timeout: g.timeout(), APIMayBeAway: true})
 	return err == nil
 }
 
 // fallBack switches to the kubelet that is nearest to the proven one. why says what is wrong with the selected.
-func (g Runner) fallBack(ctx context.Context, n facts.Node, proven version.Minor, why finding.Finding, trigger string) error {
-	anchor := cmp.Or(proven, n.Selected)
+func (g Runner) fallBack(ctx context.Context, n facts.Node, verified version.Minor, why finding.Finding, trigger string) error {
+	anchor := cmp.Or(verified, n.Selected)
 	if anchor.IsZero() {
 		return fmt.Errorf("%w: %s", ErrNoKubelet, why.Summary())
 	}

@@ -20,8 +20,8 @@ type machine = testnode.Machine
 
 var dies = testnode.Kubelet{Life: 4 * time.Second}
 
-// proven runs a test on a node that has 1.33 on record as proven.
-func proven(t *testing.T, name string, test func(*machine)) {
+// verified runs a test on a node that has 1.33 on record as proven.
+func verified(t *testing.T, name string, test func(*machine)) {
 	t.Run(name, func(t *testing.T) {
 		testnode.Run(t, func(m *machine) {
 			m.Use(m.T.Context(), "1.33", engine.Options{}, state.Unchanged)
@@ -76,7 +76,7 @@ func TestBoot(t *testing.T) {
 		"only one that is too new":      {changes{newOS, removes("1.32", "1.33", "1.34")}, "", "boot 1.35 refused", true},
 		"the same on an old OS":         {changes{removes("1.32", "1.33", "1.34")}, "", "boot 1.35 refused", false},
 	} {
-		proven(t, name, func(m *machine) {
+		verified(t, name, func(m *machine) {
 			c.changes.make(m)
 			m.Reboot()
 			err := m.Guard(policy.Notify).Boot(m.T.Context())
@@ -94,7 +94,7 @@ func TestBoot(t *testing.T) {
 }
 
 func TestBootEndsWhatAPowerCutLeft(t *testing.T) {
-	proven(t, "a broken target", func(m *machine) {
+	verified(t, "a broken target", func(m *machine) {
 		m.Kubelets["1.34"] = dies
 		m.At("restarting", testnode.Kill)
 		testnode.Killed(func() { m.Use(m.T.Context(), "1.34", engine.Options{Drain: true}, state.RolledBack) })
@@ -106,7 +106,7 @@ func TestBootEndsWhatAPowerCutLeft(t *testing.T) {
 }
 
 func TestBootLeavesAStoppedUnit(t *testing.T) {
-	proven(t, "with a new selection", func(m *machine) {
+	verified(t, "with a new selection", func(m *machine) {
 		selects("1.34")(m)
 		testtree.Must(m.T, errors.Join(m.Stop(), m.Guard(policy.Notify).Boot(m.T.Context())))
 		m.Equal(m.History()+strings.Join(m.Started, ""), "")
@@ -114,7 +114,7 @@ func TestBootLeavesAStoppedUnit(t *testing.T) {
 }
 
 func TestFallBackToAnotherMinorIsLoud(t *testing.T) {
-	proven(t, "at boot", func(m *machine) {
+	verified(t, "at boot", func(m *machine) {
 		removes("1.33")(m)
 		m.Reboot()
 		testtree.Must(m.T, m.Guard(policy.Notify).Boot(m.T.Context()))
@@ -126,7 +126,7 @@ func TestFallBackToAnotherMinorIsLoud(t *testing.T) {
 }
 
 func TestBootClearsWhatALostStateLeft(t *testing.T) {
-	proven(t, "with the API server away at first", func(m *machine) {
+	verified(t, "with the API server away at first", func(m *machine) {
 		m.At("runs; waiting", testnode.Kill)
 		testnode.Killed(func() { m.Use(m.T.Context(), "1.34", engine.Options{Drain: true}, state.Switched) })
 		m.Remove(paths.State + "/state.json")

@@ -26,7 +26,7 @@ func TestBootOnAnEdit(t *testing.T) {
 		}
 		boot(testnode.Config + "maxPods: " + testnode.Fatal)
 		m.Says(m.History()+m.Read(paths.KubeletConfig), "boot 1.33 rolled-back", goodEdit)
-		m.Says(m.Read(paths.Notice), "yours is kept as "+paths.Kept+"/config.yaml.")
+		m.Says(m.Read(paths.Notice), "your edited file is saved as "+paths.Kept+"/config.yaml.")
 	})
 }
 

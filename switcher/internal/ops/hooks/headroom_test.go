@@ -27,7 +27,7 @@ func TestShortMemoryMeansALesserRehearsal(t *testing.T) {
 		150: {"there was no full rehearsal", "memory.available", `"rehearsal":"config"`, " 2 0"},
 		400: {`"rehearsal":"full"`, "!headroom", " 2 304"},
 	} {
-		proven(t, fmt.Sprint(left), func(m *machine) {
+		verified(t, fmt.Sprint(left), func(m *machine) {
 			var limit int64
 			m.RunFully = func(_ context.Context, spec full.Spec) (judge.Outcome, error) {
 				limit = spec.Memory / mebibyte
@@ -44,7 +44,7 @@ func TestShortMemoryMeansALesserRehearsal(t *testing.T) {
 
 func TestThresholdsAreThoseThatTheKubeletStartedWith(t *testing.T) {
 	const high = testnode.Config + "evictionHard: {memory.available: 60%}\n"
-	proven(t, "and not those on disk", func(m *machine) {
+	verified(t, "and not those on disk", func(m *machine) {
 		m.Write(paths.KubeletConfig, high)
 		m.Says(testnode.Findings(use(m, "restart", state.Switched).Findings), "!headroom")
 		m.Write(paths.KubeletConfig, testnode.Config)
@@ -55,7 +55,7 @@ func TestThresholdsAreThoseThatTheKubeletStartedWith(t *testing.T) {
 }
 
 func TestShortMemoryBlocksNoRepair(t *testing.T) {
-	proven(t, "the kubelet is crash-looping", func(m *machine) {
+	verified(t, "the kubelet is crash-looping", func(m *machine) {
 		m.Free.Memory = 0
 		changes{selects("1.34"), breaks("1.34"), (*machine).RestartByHand}.make(m)
 		m.Wait(5)

@@ -56,13 +56,13 @@ func (g Runner) Hold(ctx context.Context) error {
 	if !ok {
 		return nil
 	}
-	_, err := g.putBack(ctx, h, g.Store.InTransaction())
+	_, err := g.reselect(ctx, h, g.Store.InTransaction())
 	return err
 }
 
-// putBack returns the transaction as it stands afterwards. If nobody has watched it to its end, an operator
+// reselect returns the transaction as it stands afterwards. If nobody has watched it to its end, an operator
 // may have been at the file since, and only what a package writes is taken back.
-func (g Runner) putBack(ctx context.Context, h hold, watched bool) (policy.Transaction, error) {
+func (g Runner) reselect(ctx context.Context, h hold, watched bool) (policy.Transaction, error) {
 	st, t := g.Store.Peek(), h.Transaction
 	t.Before.Selected, t.LastSwitch = chosen(t, st), lastSwitch(st)
 	selected, _ := g.Observer.Selected()
@@ -77,15 +77,15 @@ func (g Runner) putBack(ctx context.Context, h hold, watched bool) (policy.Trans
 	}
 	t.Overwritten = selected
 	if err := g.write(t.Before.Selected); err != nil {
-		return t, fmt.Errorf("an update selected kubelet %s, and that could not be taken back: %w", selected, err)
+		return t, fmt.Errorf("an update selected kubelet %s, and that could not be reverted: %w", selected, err)
 	}
 	g.Reporter.Log(false, fmt.Sprintf("an update overwrote the selection with %s; %s is selected again", cmp.Or(selected.String(), "none"), t.Before.Selected))
-	g.recordPutBack(ctx, t.Before.Selected)
+	g.recordReselection(ctx, t.Before.Selected)
 	return t, nil
 }
 
-// recordPutBack leaves the history alone while a switch has it.
-func (g Runner) recordPutBack(ctx context.Context, selected version.Minor) {
+// recordReselection leaves the history alone while a switch has it.
+func (g Runner) recordReselection(ctx context.Context, selected version.Minor) {
 	j := engine.NewJob(g.Options, plan.Goal{}, "update")
 	r := &state.Record{Entry: state.Entry{
 		ID: j.ID, Time: time.Now().UTC().Truncate(time.Second), User: j.User, Trigger: j.Trigger,
@@ -117,7 +117,7 @@ func selectedBy(r *state.Record) version.Minor {
 		return r.To
 	case r.Outcome == state.RolledBack:
 		return r.Runs.Minor
-	case r.Phase == state.Undoing:
+	case r.Phase == state.Undoing, r.Phase == state.Restoring:
 		return r.Back
 	}
 	return version.Minor{}
@@ -158,7 +158,7 @@ func (g Runner) EndAbandoned(ctx context.Context) error {
 		return g.Observer.Disk().Remove(holdFile)
 	}
 	g.awaitInstaller(ctx)
-	t, err := g.putBack(ctx, h, false)
+	t, err := g.reselect(ctx, h, false)
 	return errors.Join(err, g.HandOver(ctx, t), g.Observer.Disk().Remove(holdFile))
 }
 

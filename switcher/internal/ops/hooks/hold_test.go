@@ -51,22 +51,22 @@ func TestNoOtherMinorStartsDuringAnUpdate(t *testing.T) {
 		"after one that is undone": {changes{breaks("1.34"), use("1.34", state.RolledBack), overwrites("1.35"), restarts}, "1.33", "1.33 1.34 1.33"},
 		"during a switch":          {changes{whileVerifying, use("1.34", state.Switched), restarts}, "1.34", "1.33 1.34"},
 	} {
-		proven(t, name, func(m *machine) {
+		verified(t, name, func(m *machine) {
 			update(m, policy.Notify, c.changes)
 			m.On(c.on)
 			m.Equal(ran(m), c.ran)
 		})
 	}
-	proven(t, "nor afterwards, if none passes", func(m *machine) {
+	verified(t, "nor afterwards, if none passes", func(m *machine) {
 		update(m, policy.Notify, changes{removes("1.32", "1.33", "1.34"), overwrites("1.35")})
 		m.RestartByHand()
 		m.Equal(ran(m), "1.33")
 	})
-	proven(t, "but with the policy off", func(m *machine) {
+	verified(t, "but with the policy off", func(m *machine) {
 		update(m, policy.Off, changes{overwrites("1.34"), restarts})
 		m.On("1.34")
 	})
-	proven(t, "one that got past the hold is switched back", func(m *machine) {
+	verified(t, "one that got past the hold is switched back", func(m *machine) {
 		m.SystemdFails["Hold"] = os.ErrNotExist
 		update(m, policy.Notify, changes{overwrites("1.34"), restarts})
 		m.On("1.33")
@@ -87,7 +87,7 @@ func TestHoldEnds(t *testing.T) {
 		"and leaves an edit":     {changes{abandon, overwrites("1.34"), selects("1.32"), restarts, settle}, "1.32"},
 		"that a script has made": {changes{func(m *machine) { m.Guard(policy.Notify).HoldFromScript(m.T.Context()) }, overwrites("1.34"), restarts, settle}, "1.33"},
 	} {
-		proven(t, name, func(m *machine) {
+		verified(t, name, func(m *machine) {
 			c.changes.make(m)
 			m.On(c.on)
 			m.Says(ran(m), "!1.34")
@@ -98,7 +98,7 @@ func TestHoldEnds(t *testing.T) {
 }
 
 func TestHoldOutlastsAnInstallerThatGoesOn(t *testing.T) {
-	proven(t, "after its package manager was killed", func(m *machine) {
+	verified(t, "after its package manager was killed", func(m *machine) {
 		m.Write("/var/lib/rpm/.rpm.lock", "lock")
 		lock, err := os.OpenFile(m.Roots.Data+"/var/lib/rpm/.rpm.lock", os.O_RDWR, 0)
 		testtree.Must(m.T, err)

@@ -1,4 +1,4 @@
-// Package guard is what runs with nobody there: at boot, after a package update, and on a new OS snapshot.
+// Package hooks is what runs with nobody there: at boot, after a package update, and on a new OS snapshot.
 // It changes the minor only if the operator chose follow, or the selected kubelet can't run.
 package hooks
 
@@ -65,8 +65,8 @@ func (g Runner) overwriters() distro.Overwriters {
 	return g.Observer.Layout.Overwriters(g.Observer.Roots)
 }
 
-// tell has the journal and the notice at login say what status says.
-func (g Runner) tell(ctx context.Context) {
+// postNotice has the journal and the notice at login say what status says.
+func (g Runner) postNotice(ctx context.Context) {
 	for _, f := range g.Reporter.PostNotice(ctx) {
 		g.Reporter.Log(f.Severity == finding.Error, f.Summary()+"; "+cmp.Or(f.Hint, "see: kubelet-switch status"))
 	}

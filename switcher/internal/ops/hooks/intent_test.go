@@ -44,7 +44,7 @@ func TestStepsInASnapshot(t *testing.T) {
 		"use of the running one":     {policy.Follow, func(s snapshot) { s.commit(newKubelet); s.use("1.33", state.Selected) }, "1.33"},
 		"use of one that is too new": {policy.Notify, func(s snapshot) { s.use("1.35", state.Refused) }, "1.33"},
 	} {
-		proven(t, name, func(m *machine) {
+		verified(t, name, func(m *machine) {
 			s := newSnapshot(m, c.policy)
 			c.steps(s)
 			s.selects(c.selects)
@@ -57,7 +57,7 @@ func TestStepsInASnapshot(t *testing.T) {
 }
 
 func TestChoiceOutlivesAPackageThatNoPluginSaw(t *testing.T) {
-	proven(t, "use, then rpm", func(m *machine) {
+	verified(t, "use, then rpm", func(m *machine) {
 		s := newSnapshot(m, policy.Notify)
 		s.use("1.32", state.Selected)
 		s.change(common("1.34"))
@@ -67,7 +67,7 @@ func TestChoiceOutlivesAPackageThatNoPluginSaw(t *testing.T) {
 }
 
 func TestChoiceIsNotInheritedFromTheRunningSystem(t *testing.T) {
-	proven(t, "which has moved on", func(m *machine) {
+	verified(t, "which has moved on", func(m *machine) {
 		s := newSnapshot(m, policy.Notify)
 		s.use("1.32", state.Selected)
 		testtree.Must(m.T, os.CopyFS(m.Roots.System+"/usr/lib/kubelet-switch", os.DirFS(s.Observer.Roots.System+"/usr/lib/kubelet-switch")))
@@ -79,7 +79,7 @@ func TestChoiceIsNotInheritedFromTheRunningSystem(t *testing.T) {
 }
 
 func TestUseInASnapshotFixesOnlyItsOwnFiles(t *testing.T) {
-	proven(t, "a flag in each", func(m *machine) {
+	verified(t, "a flag in each", func(m *machine) {
 		m.Kubelets["1.34"] = testnode.Kubelet{Lacks: "--container-runtime"}
 		m.Write(paths.AdminUnits+"/kubelet.service.d/flags.conf", "[Service]\nEnvironmentFile="+paths.KubeadmFlags+"\n")
 		m.Write(paths.KubeadmFlags, "KUBELET_EXTRA_ARGS=--container-runtime=remote\n")
@@ -97,13 +97,13 @@ func TestUseInASnapshotFixesOnlyItsOwnFiles(t *testing.T) {
 }
 
 func TestPluginThatRunsOutOfTime(t *testing.T) {
-	proven(t, "leaves nothing unchecked, and the closing goes on", func(m *machine) {
+	verified(t, "leaves nothing unchecked, and the closing goes on", func(m *machine) {
 		s := newSnapshot(m, policy.Notify)
 		found := s.BeginUpdateInSnapshot()
 		s.change(common("1.35"), testtree.Files{testtree.Loader + "1.33": gone})
 		late, cancel := context.WithCancel(m.T.Context())
 		cancel()
-		m.Says(s.EndUpdateInSnapshot(late, found).Error(), "was not judged")
+		m.Says(s.EndUpdateInSnapshot(late, found).Error(), "was not checked")
 		s.selects("1.33")
 		testtree.Must(m.T, s.finalize(true))
 		s.selects("1.34")

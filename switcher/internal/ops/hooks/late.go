@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/preflight/facts"
 )
 
@@ -16,17 +17,23 @@ const snapshotPatience = 10 * time.Minute
 // other kubelet or configuration would do better without them. It reports whether it had to wait.
 func (g Runner) awaitRuntime(ctx context.Context) (wasLate bool) {
 	began := time.Now()
+	lastSilent := began
 	for logged := false; ctx.Err() == nil; time.Sleep(min(time.Second+time.Since(began)/50, 10*time.Second)) {
 		n, err := g.look()
-		if err != nil || n.Idle() || g.answers(ctx, n) {
+		if err != nil || n.Idle() {
 			return wasLate
 		}
-		missing := g.Observer.Missing(ctx, cmp.Or(n.Selected, g.Store.Peek().Proven.Minor), n.Launch)
+		missing := g.Observer.Missing(ctx, cmp.Or(n.Selected, g.Store.Peek().Verified.Minor), n.Launch)
 		overdue := time.Since(began) > g.timeout()
 		if missing.What == "" || overdue && g.Observer.Misconfigured(ctx) {
 			return wasLate
 		}
-		wasLate = true
+		// A kubelet serves healthz for a moment before it exits for lack of its address, so one answer proves nothing.
+		if !g.answers(ctx, n) {
+			lastSilent, wasLate = time.Now(), true
+		} else if time.Since(lastSilent) > service.StableAfter {
+			return wasLate
+		}
 		g.Progress("waiting for " + missing.What)
 		why := fmt.Errorf("%w, since %s is missing (%s)", ErrNoKubelet, missing.What, missing.Why)
 		if overdue && !logged {

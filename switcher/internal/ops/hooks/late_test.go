@@ -21,21 +21,21 @@ func runtimeLate(by time.Duration) func(*machine) {
 func TestLateRuntimeUndoesNothingAtBoot(t *testing.T) {
 	const goodEdit = testnode.Config + "maxPods: 50\n"
 	for _, by := range []time.Duration{5 * time.Second, 50 * time.Second, 80 * time.Second, 20 * time.Minute} {
-		proven(t, fmt.Sprint("a new selection, ", by), func(m *machine) {
+		verified(t, fmt.Sprint("a new selection, ", by), func(m *machine) {
 			changes{selects("1.34"), runtimeLate(by), reboots}.make(m)
 			m.On("1.34")
 			m.Equal(m.History(), "boot 1.34 switched")
 		})
-		proven(t, fmt.Sprint("a good edit, ", by), func(m *machine) {
+		verified(t, fmt.Sprint("a good edit, ", by), func(m *machine) {
 			m.Write(paths.KubeletConfig, goodEdit)
 			changes{runtimeLate(by), reboots}.make(m)
 			m.Equal(m.Read(paths.KubeletConfig)+m.History()+m.Runs(), goodEdit+"v1.33.0")
 		})
-		proven(t, fmt.Sprint("a broken selection, ", by), func(m *machine) {
+		verified(t, fmt.Sprint("a broken selection, ", by), func(m *machine) {
 			changes{selects("1.34"), breaks("1.34"), runtimeLate(by), reboots}.make(m)
 			m.On("1.33")
 		})
-		proven(t, fmt.Sprint("a power cut in a switch, ", by), func(m *machine) {
+		verified(t, fmt.Sprint("a power cut in a switch, ", by), func(m *machine) {
 			m.At("restarting", testnode.Kill)
 			testnode.Killed(func() { use(m, "1.34", state.Switched) })
 			changes{runtimeLate(by), reboots}.make(m)
@@ -45,7 +45,7 @@ func TestLateRuntimeUndoesNothingAtBoot(t *testing.T) {
 }
 
 func TestEditThatNamesNoRuntimeIsUndoneAtBoot(t *testing.T) {
-	proven(t, "while the last good one answers", func(m *machine) {
+	verified(t, "while the last good one answers", func(m *machine) {
 		m.Write(paths.KubeletConfig, testnode.Config+"containerRuntimeEndpoint: unix:///run/typo.sock\n")
 		reboots(m)
 		m.Equal(m.Read(paths.KubeletConfig)+m.History(), testnode.Config+"boot 1.33 rolled-back")
@@ -53,7 +53,7 @@ func TestEditThatNamesNoRuntimeIsUndoneAtBoot(t *testing.T) {
 }
 
 func TestSnapshotWithoutARuntimeIsRolledBack(t *testing.T) {
-	proven(t, "and no kubelet is blamed", func(m *machine) {
+	verified(t, "and no kubelet is blamed", func(m *machine) {
 		changes{newOS, runtimeLate(20 * time.Minute)}.make(m)
 		m.SoftReboot()
 		m.Says(fmt.Sprint(m.Guard(policy.Notify).BootVerdict(m.T.Context())), "no kubelet runs", "container runtime")

@@ -21,7 +21,7 @@ import (
 
 // withCopy runs a test on a node that has our loader, and a copy of the running 1.33 in the store.
 func withCopy(t *testing.T, name string, test func(*machine)) {
-	proven(t, name, func(m *machine) {
+	verified(t, name, func(m *machine) {
 		runInstall(m)
 		test(m)
 	})
@@ -60,7 +60,7 @@ func TestRemovedPackageMovesNothing(t *testing.T) {
 		testtree.Must(m.T, g.FinalizeSnapshot(m.T.Context(), m.Guard(policy.Notify), true))
 		m.Equal(testtree.Read(m.T, g.Observer.Roots, testtree.Sysconfig), "KUBELET_VER=1.33\nKUBELET_PIN=v1.33.0\n")
 	})
-	proven(t, "a selection that was never started", func(m *machine) {
+	verified(t, "a selection that was never started", func(m *machine) {
 		m.API.Version = "v1.35.0"
 		m.Use(m.T.Context(), "1.34", engine.Options{NoRestart: true}, state.Selected)
 		update(m, policy.Notify, changes{removes("1.34")})
@@ -82,11 +82,11 @@ func TestReplacementSparesThePods(t *testing.T) {
 		}
 		update(m, policy.Notify, changes{removes("1.33")})
 	}
-	proven(t, "the nearest would reject one", func(m *machine) {
+	verified(t, "the nearest would reject one", func(m *machine) {
 		replace(m, "kubelet1.34")
 		m.On("1.32")
 	})
-	proven(t, "each would reject one", func(m *machine) {
+	verified(t, "each would reject one", func(m *machine) {
 		replace(m, "kubelet1.34", "kubelet1.32")
 		m.Equal(m.History()+fmt.Sprint(m.Started)+m.Runs(), "update 1.34 selected[]v1.33.0")
 		m.Says(m.Read(paths.Notice), "1.34 is selected")

@@ -73,7 +73,7 @@ func (g Runner) unchecked(runs bool) engine.Options {
 
 // stillStartable returns the running kubelet, or with none running the store's copy of the last verified one.
 func stillStartable(n facts.Node, gone version.Minor) (version.Build, bool) {
-	same := n.WayBack()
+	same := n.RollbackTarget()
 	if n.RunsBuild(same) && !same.IsZero() {
 		return same, same.Pin == "" || n.Control.Pins
 	}

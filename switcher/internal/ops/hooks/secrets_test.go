@@ -27,8 +27,8 @@ func TestNoValueLeavesTheNode(t *testing.T) {
 			local += testnode.JSON(m, m.Report()) + strings.Join(m.Journal, "\n") + m.Read(paths.State+"/history.jsonl")
 			m.Says(local, "it can't use --")
 			m.Equal(fmt.Sprint(strings.Contains(local, value)), fmt.Sprint(value == unknown))
-			m.Says(testnode.JSON(m, m.API.Events)+testnode.JSON(m, m.API.Annotations), "kubelet 1.34 died on start", "!KNOWN")
-			m.Says(m.Read(paths.Notice)+status.Metrics(m.Report()), "died on start", "!KNOWN")
+			m.Says(testnode.JSON(m, m.API.Events)+testnode.JSON(m, m.API.Annotations), "kubelet 1.34 exited at startup", "!KNOWN")
+			m.Says(m.Read(paths.Notice)+status.Metrics(m.Report()), "exited at startup", "!KNOWN")
 		})
 	}
 }

@@ -52,7 +52,7 @@ func (g Runner) FinalizeSnapshot(ctx context.Context, live Runner, veto bool) er
 	if veto && lookErr == nil && n.Joined && !maps.Equal(before.Kubelets, after.Kubelets) {
 		vetoed = g.veto(ctx, g.packaged())
 	}
-	live.tellVeto(ctx, vetoed)
+	live.reportVeto(ctx, vetoed)
 	return cmp.Or(vetoed, err) // what would become of a node on a vetoed snapshot is only for the journal
 }
 
@@ -90,7 +90,7 @@ func (g Runner) selecting(ctx context.Context) attempt {
 	return func(target version.Build, o engine.Options, _ finding.Finding) (state.Outcome, error) {
 		build, why, err := g.judge(ctx, goalOf(target, o), o)
 		if err != nil {
-			return state.Refused, fmt.Errorf("kubelet %s was not judged: %w", target, err)
+			return state.Refused, fmt.Errorf("kubelet %s was not checked: %w", target, err)
 		}
 		if why.ID != "" {
 			g.Reporter.Log(true, fmt.Sprintf("the new snapshot does not select kubelet %s: %s", target, why.Summary()))
@@ -150,7 +150,7 @@ func (g Runner) UseInSnapshot(ctx context.Context, goal plan.Goal) (engine.Resul
 	}
 	if p.Changed {
 		p.Record.Outcome = state.Selected
-		result.Outcome, result.Findings = state.Selected, p.Record.Told()
+		result.Outcome, result.Findings = state.Selected, p.Record.FinalFindings()
 	}
 	return result, g.noteIntent(p.Target, true)
 }

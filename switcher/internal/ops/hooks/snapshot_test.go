@@ -80,7 +80,7 @@ func TestClosingASnapshot(t *testing.T) {
 		"the selected one is gone":          {policy.Notify, files{{testtree.Loader + "1.33": gone}}, "1.34"},
 		"and a package's is too new":        {policy.Notify, files{onlyTooNew, common("1.35")}, "1.33"},
 	} {
-		proven(t, name, func(m *machine) {
+		verified(t, name, func(m *machine) {
 			before := m.Read(testtree.Sysconfig) + m.Read(paths.State+"/state.json")
 			s := newSnapshot(m, c.policy)
 			s.change(c.changes...)
@@ -97,7 +97,7 @@ func TestVetoIsLoudUntilAnUpdatePasses(t *testing.T) {
 	told := func(m *machine) string {
 		return testnode.Findings(m.Report().Findings) + status.Metrics(m.Report())
 	}
-	proven(t, "everywhere", func(m *machine) {
+	verified(t, "everywhere", func(m *machine) {
 		s := newSnapshot(m, policy.Notify)
 		s.change(onlyTooNew)
 		if err := s.finalize(true); !errors.Is(err, hooks.ErrVeto) || strings.Contains(err.Error(), "next restart") {
@@ -116,7 +116,7 @@ func TestVetoIsLoudUntilAnUpdatePasses(t *testing.T) {
 		m.Says(m.Read(paths.Notice), "!vetoed")
 		m.Says(told(m), "![veto]", "kubelet_switch_update_vetoed 0")
 	})
-	proven(t, "with the API server away at first", func(m *machine) {
+	verified(t, "with the API server away at first", func(m *machine) {
 		s := newSnapshot(m, policy.Notify)
 		s.change(onlyTooNew, testtree.Files{testtree.Loader + "1.35": gone})
 		apiAway(m)

@@ -25,7 +25,7 @@ func runInstall(m *machine) {
 
 // withLoader runs a test on an openSUSE node that has our loader, and only 1.33.
 func withLoader(t *testing.T, name string, test func(*machine)) {
-	proven(t, name, func(m *machine) {
+	verified(t, name, func(m *machine) {
 		removes("1.32", "1.34", "1.35")(m)
 		runInstall(m)
 		m.Equal(m.Stored(), "v1.33.0")
@@ -43,7 +43,7 @@ func reboots(m *machine) {
 	testtree.Must(m.T, m.Guard(policy.Notify).Boot(m.T.Context()))
 }
 
-func TestPatchUpdateHasAWayBack(t *testing.T) {
+func TestPatchUpdateCanBeRolledBack(t *testing.T) {
 	withLoader(t, "it fails under follow", func(m *machine) {
 		update(m, policy.Follow, changes{installs("1.33", 1), breaks("v1.33.1")})
 		m.Equal(m.History()+" "+m.Runs(), "update 1.33 rolled-back v1.33.0")
@@ -67,7 +67,7 @@ func TestPatchUpdateHasAWayBack(t *testing.T) {
 	})
 	withLoader(t, "it works, and is rolled back", func(m *machine) {
 		m.Install("1.33", 1)
-		m.Says(testnode.Findings(use(m, "1.33", state.Switched).Findings), "!no way back")
+		m.Says(testnode.Findings(use(m, "1.33", state.Switched).Findings), "!can't be undone if")
 		m.Equal(m.Stored(), "v1.33.0 v1.33.1")
 		use(m, "rollback", state.Switched)
 		m.Equal(m.Runs(), "v1.33.0")
@@ -92,14 +92,14 @@ func TestPatchUpdateHasAWayBack(t *testing.T) {
 		update(m, policy.Follow, changes{installs("1.33", 1), breaks("v1.33.1")})
 		m.Equal(m.Runs(), "v1.33.0")
 	})
-	proven(t, "but not beneath the shell loader", func(m *machine) {
+	verified(t, "but not beneath the shell loader", func(m *machine) {
 		m.Install("1.33", 1)
-		m.Says(testnode.Findings(use(m, "1.33", state.Switched).Findings), "no way back")
+		m.Says(testnode.Findings(use(m, "1.33", state.Switched).Findings), "can't be undone if")
 		m.Equal(m.Stored(), "")
 	})
 }
 
-func TestRemovedKubeletHasAWayBack(t *testing.T) {
+func TestRemovedKubeletCanBeRolledBackTo(t *testing.T) {
 	withLoader(t, "follow moves on, and rollback takes the copy", func(m *machine) {
 		update(m, policy.Follow, changes{removes("1.33"), installs("1.34", 0)})
 		m.On("1.34")

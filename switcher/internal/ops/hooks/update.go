@@ -15,13 +15,14 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/version"
 )
 
 // Update is a package transaction on the running system, whose selection is held until Close.
 type Update struct {
-	guard   Runner
+	runner  Runner
 	found   hold
 	release func()
 }
@@ -31,7 +32,7 @@ func (g Runner) BeginUpdate(ctx context.Context) *Update {
 	const patience = 10 * time.Second // for EndAbandoned, and well within what the package manager waits
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	u := &Update{guard: g, release: func() {}}
+	u := &Update{runner: g, release: func() {}}
 	// Without the lock the hold counts as abandoned, which still keeps a package's selection out.
 	if release, err := g.Store.LockTransaction(limited); err == nil {
 		u.release = release
@@ -42,7 +43,7 @@ func (g Runner) BeginUpdate(ctx context.Context) *Update {
 	// One that was never ended becomes part of this one.
 	if earlier, ok := g.readHold(); ok {
 		var err error
-		if t, err = g.putBack(ctx, earlier, false); err != nil {
+		if t, err = g.reselect(ctx, earlier, false); err != nil {
 			g.Reporter.Log(true, err.Error())
 		}
 	}
@@ -54,16 +55,16 @@ func (g Runner) BeginUpdate(ctx context.Context) *Update {
 
 // End puts the selection back, and returns what is left to look into, if anything. It is as cheap as BeginUpdate.
 func (u *Update) End(ctx context.Context) (t policy.Transaction, concerns bool, err error) {
-	g := u.guard
+	g := u.runner
 	g.awaitInstaller(ctx)
 	concerns = u.found.Policy != policy.Off && !g.packaged().Equal(u.found.Before)
-	t, err = g.putBack(ctx, u.found, true)
+	t, err = g.reselect(ctx, u.found, true)
 	return t, concerns, err
 }
 
 // Close ends the hold.
 func (u *Update) Close() {
-	_ = u.guard.Observer.Disk().Remove(holdFile) // one that stays counts as abandoned
+	_ = u.runner.Observer.Disk().Remove(holdFile) // one that stays counts as abandoned
 	u.release()
 }
 
@@ -76,7 +77,7 @@ func (g Runner) HandOver(ctx context.Context, t policy.Transaction) error {
 	}
 	err := g.Submit(j)
 	if err != nil {
-		g.Reporter.Log(true, "the kubelets were updated, and that could not be looked into: "+err.Error())
+		g.Reporter.Log(true, "the kubelets were updated, and the update policy could not be applied: "+err.Error())
 	}
 	return err
 }
@@ -103,26 +104,42 @@ func (g Runner) react(ctx context.Context, j engine.Job) error {
 	t := *j.Update
 	t.Before.Selected = chosen(t, st)
 	r := policy.React(t.Policy, t.Before, g.packaged())
-	try := g.switching(ctx, "update")
+	update := state.Updates.Track(g.Observer.Log, state.UpdateEnded)
+	// try makes switches, and enters a state once one has passed its checks.
+	try := func(next state.Update) attempt {
+		return func(target version.Build, o engine.Options, cause finding.Finding) (state.Outcome, error) {
+			outcome, err := g.switching(ctx, "update")(target, o, cause)
+			if err == nil && outcome != state.Refused {
+				update.Enter(next)
+			}
+			return outcome, err
+		}
+	}
 	if r.Gone {
-		_ = g.KeepWayBack(ctx, st) // Tidy tells of a copy that can't be kept
+		_ = g.KeepRollbackTarget(ctx, st) // CleanUp tells of a copy that can't be kept
 	}
 	var errs []error
 	if r.Enable {
 		errs = append(errs, units.Enable(g.Observer.Disk(), launch.UnitName), g.Systemd.Reload())
 	}
-	errs = append(errs, g.restore(r, t, try), g.replaceGone(ctx, r, t.Before.Selected, try))
+	errs = append(errs, g.restore(r, t, try(state.UpdateReselected)), g.replaceGone(ctx, r, t.Before.Selected, try(state.UpdateReplaced)))
+	if errors.Is(errors.Join(errs...), ErrNoKubelet) {
+		update.Enter(state.UpdateNoKubelet)
+	}
 	if r.Enable && t.Active {
 		errs = append(errs, g.Systemd.Start(launch.UnitName))
 	}
 	if r.Follow {
-		errs = append(errs, g.follow(try))
+		errs = append(errs, g.follow(try(state.UpdateFollowed)))
 	}
-	g.tell(ctx)
-	if n, err := g.Observer.Node(st); err == nil && st.Proven.Minor.IsZero() {
-		g.NoteProven(st, n)
+	if update.Now == state.UpdateEnded {
+		update.Enter(state.UpdateUnchanged)
 	}
-	g.Tidy(ctx, st)
+	g.postNotice(ctx)
+	if n, err := g.Observer.Node(st); err == nil && st.Verified.Minor.IsZero() {
+		g.NoteVerified(st, n)
+	}
+	g.CleanUp(ctx, st)
 	return errors.Join(errs...)
 }
 
@@ -133,7 +150,7 @@ func (g Runner) restore(r policy.Reaction, t policy.Transaction, try attempt) er
 		return err
 	}
 	started := !t.Overwritten.IsZero() && (n.Unit.Process.Minor == t.Overwritten || n.Unit.State == service.Failing)
-	if r.PutBack.IsZero() && (!started || !n.Kubelets.Usable(t.Before.Selected)) {
+	if r.Reselect.IsZero() && (!started || !n.Kubelets.Usable(t.Before.Selected)) {
 		return nil
 	}
 	_, err = try(version.Build{Minor: t.Before.Selected}, g.unchecked(n.Runs(t.Before.Selected)), finding.Finding{})

@@ -42,14 +42,14 @@ func TestPolicies(t *testing.T) {
 		"a broken one": {
 			changes{installs("1.34", 0), breaks("1.34")}, end{"", "kubelet-switch use 1.34"}, end{"update 1.34 rolled-back", "kubelet 1.34 died 4"},
 		},
-		"a newer one, with no API server": {changes{installs("1.34", 0), apiAway}, end{"", "not judged"}, end{"update 1.34 refused", "not judged"}},
+		"a newer one, with no API server": {changes{installs("1.34", 0), apiAway}, end{"", "version skew is not known"}, end{"update 1.34 refused", "version skew is not known"}},
 		"a patch update":                  {changes{installs("1.33", 1)}, end{"", "the old binary still runs"}, end{"update 1.33 switched", ""}},
 		"an overwritten selection":        {changes{selects("1.32")}, end{"update 1.33 selected", ""}, end{"update 1.33 selected", ""}},
 		"overwritten and restarted":       {changes{selects("1.32"), (*machine).RestartByHand}, end{"update 1.33 selected", ""}, end{"update 1.33 selected", ""}},
 		"no kubelet is left":              {changes{removes("1.32", "1.33")}, end{"", "1.33 is not installed"}, end{"", "1.33 is not installed"}},
 	} {
 		for p, want := range map[policy.Policy]end{policy.Off: {}, policy.Notify: c.notify, policy.Follow: c.follow} {
-			proven(t, name+"/"+string(p), func(m *machine) {
+			verified(t, name+"/"+string(p), func(m *machine) {
 				removes("1.34", "1.35")(m)
 				update(m, p, c.changes)
 				m.Equal(m.History(), want.history)
@@ -64,16 +64,16 @@ func TestPolicies(t *testing.T) {
 }
 
 func TestUpdateRepairs(t *testing.T) {
-	proven(t, "the selected kubelet is removed", func(m *machine) {
+	verified(t, "the selected kubelet is removed", func(m *machine) {
 		update(m, policy.Notify, changes{removes("1.33")})
 		m.On("1.34")
 		m.Equal(m.History(), "update 1.34 switched")
 	})
-	proven(t, "and no other passes", func(m *machine) {
+	verified(t, "and no other passes", func(m *machine) {
 		update(m, policy.Notify, changes{removes("1.32", "1.33", "1.34")})
 		m.Says(strings.Join(m.Journal, "\n"), "after the update: no kubelet runs after the next restart", "none of the others (1.35)")
 	})
-	proven(t, "the loader's package is swapped", func(m *machine) {
+	verified(t, "the loader's package is swapped", func(m *machine) {
 		update(m, policy.Notify, changes{func(m *machine) {
 			m.Remove(enabled)
 			m.Write(testtree.Loader, m.Read(testtree.Loader)+"# another package's\n")
@@ -82,7 +82,7 @@ func TestUpdateRepairs(t *testing.T) {
 		m.On("1.33")
 		m.Says(m.Read(enabled), "ExecStart")
 	})
-	proven(t, "a switch in mid-transaction stands", func(m *machine) {
+	verified(t, "a switch in mid-transaction stands", func(m *machine) {
 		update(m, policy.Notify, changes{func(m *machine) { m.Use(m.T.Context(), "1.34", engine.Options{}, state.Switched) }})
 		m.On("1.34")
 		m.Equal(m.History(), "use 1.34 switched")
@@ -90,7 +90,7 @@ func TestUpdateRepairs(t *testing.T) {
 }
 
 func TestUpdateHint(t *testing.T) {
-	proven(t, "by policy", func(m *machine) {
+	verified(t, "by policy", func(m *machine) {
 		m.Equal(m.Guard(policy.Off).UpdateHint(), "")
 		m.Says(m.Guard(policy.Notify).UpdateHint(), "1.32, 1.33, 1.34, 1.35", "stays on its kubelet")
 		m.Says(m.Guard(policy.Follow).UpdateHint(), "follows")

@@ -23,7 +23,7 @@ type verdict struct {
 // verdictOn is against a snapshot only if a kubelet ran before it, and none ever has on it.
 func verdictOn(snapshot uint64, st *state.State, err error) verdict {
 	v := verdict{Snapshot: snapshot}
-	if errors.Is(err, ErrNoKubelet) && !st.Proven.Minor.IsZero() && snapshot > st.Snapshot {
+	if errors.Is(err, ErrNoKubelet) && !st.Verified.Minor.IsZero() && snapshot > st.Snapshot {
 		v.Against = err.Error()
 	}
 	return v

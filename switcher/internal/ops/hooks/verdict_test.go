@@ -24,13 +24,13 @@ func heals(m *machine) { clear(m.Kubelets) }
 
 func TestVerdictStandsUntilAKubeletHasRun(t *testing.T) {
 	broken := changes{newOS, breaks("1.33")}
-	proven(t, "each try fails, and the old snapshot does not", func(m *machine) {
+	verified(t, "each try fails, and the old snapshot does not", func(m *machine) {
 		broken.make(m)
 		m.Equal(boot(m)+" "+boot(m)+" "+boot(m), "false false false")
 		m.Snapshot--
 		m.Equal(boot(m), "true")
 	})
-	proven(t, "a later try passes", func(m *machine) {
+	verified(t, "a later try passes", func(m *machine) {
 		broken.make(m)
 		m.Equal(boot(m), "false")
 		heals(m)
@@ -38,7 +38,7 @@ func TestVerdictStandsUntilAKubeletHasRun(t *testing.T) {
 		breaks("1.33")(m)
 		m.Equal(boot(m), "true")
 	})
-	proven(t, "an operator repairs it", func(m *machine) {
+	verified(t, "an operator repairs it", func(m *machine) {
 		broken.make(m)
 		m.Equal(boot(m), "false")
 		m.Use(m.T.Context(), "1.34", engine.Options{}, state.Switched)
@@ -50,13 +50,13 @@ func TestVerdictStandsUntilAKubeletHasRun(t *testing.T) {
 
 // A soft reboot keeps /run, and health-checker starts beside the boot unit.
 func TestVerdictIsNotFromBeforeASoftReboot(t *testing.T) {
-	proven(t, "into a broken snapshot", func(m *machine) {
+	verified(t, "into a broken snapshot", func(m *machine) {
 		m.Equal(boot(m), "true")
 		changes{newOS, breaks("1.33")}.make(m)
 		m.SoftReboot()
 		m.Equal(staysOnThisOS(m), "false")
 	})
-	proven(t, "out of one", func(m *machine) {
+	verified(t, "out of one", func(m *machine) {
 		changes{newOS, breaks("1.33")}.make(m)
 		m.Equal(boot(m), "false")
 		changes{newOS, heals}.make(m)

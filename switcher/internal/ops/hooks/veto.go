@@ -56,9 +56,9 @@ func (v vetoError) describe(word func(finding.Finding) string) string {
 	return fmt.Sprintf("%v: %s", ErrVeto, cmp.Or(strings.Join(reasons, "; "), "none is installed"))
 }
 
-// tellVeto has the running system speak of a veto, since transactional-update takes one for "no change".
+// reportVeto has the running system speak of a veto, since transactional-update takes one for "no change".
 // With none it takes the last one back.
-func (g Runner) tellVeto(ctx context.Context, err error) {
+func (g Runner) reportVeto(ctx context.Context, err error) {
 	veto, vetoed := errors.AsType[vetoError](err)
 	if !vetoed {
 		g.Reporter.LiftVeto(ctx)
@@ -69,6 +69,6 @@ func (g Runner) tellVeto(ctx context.Context, err error) {
 	// Whoever else holds the lock sends the Event as they end.
 	if unlock, err := g.Lock(ctx, j, false); err == nil {
 		defer unlock()
-		g.Tidy(ctx, g.Store.Peek())
+		g.CleanUp(ctx, g.Store.Peek())
 	}
 }

@@ -1,4 +1,4 @@
-// Package setup puts the binary, the loader, the hooks and the units in place without a package, and
+// Package install puts the binary, the loader, the hooks and the units in place without a package, and
 // takes them out again. It never restarts the kubelet, and can be run twice.
 package install
 
@@ -76,7 +76,7 @@ func (w *work) do(e *engine.Engine) (Installation, error) {
 			err = step.Do()
 		}
 		if err != nil {
-			return Installation{}, takeBack(undo, err)
+			return Installation{}, revertEdit(undo, err)
 		}
 		undo = append(undo, restore)
 		done.Changed, done.Paths = true, append(done.Paths, step.Path)
@@ -85,10 +85,10 @@ func (w *work) do(e *engine.Engine) (Installation, error) {
 	return done, nil
 }
 
-func takeBack(undo []func() error, cause error) error {
+func revertEdit(undo []func() error, cause error) error {
 	for _, restore := range slices.Backward(undo) {
 		if err := restore(); err != nil {
-			return fmt.Errorf("%w; some earlier steps stay, since they could not be taken back: %w", cause, err)
+			return fmt.Errorf("%w; some earlier steps stay, since they could not be reverted: %w", cause, err)
 		}
 	}
 	return fmt.Errorf("%w; nothing was changed", cause)
@@ -97,7 +97,7 @@ func takeBack(undo []func() error, cause error) error {
 // warn reports what systemd would not do once the files are in place. That is no reason to say that they are not.
 func (i *Installation) warn(err error, hint string) {
 	if err != nil {
-		i.Findings = append(i.Findings, finding.Config.Warning("systemd has not taken the change up: "+err.Error()).WithHint(hint))
+		i.Findings = append(i.Findings, finding.Config.Warning("systemd has not loaded the change: "+err.Error()).WithHint(hint))
 	}
 }
 
@@ -151,13 +151,13 @@ func noteWhatRuns(ctx context.Context, e *engine.Engine, st *state.State) []find
 	}
 	if n.Runs(n.Selected) {
 		e.Observer.Probe(ctx, &n, n.Selected)
-		e.NoteProven(st, n)
+		e.NoteVerified(st, n)
 	}
 	if e.Observer.Layout.Watchers() != nil {
 		e.NoteSystem(n)
 	}
 	defer e.Report.ReviseNotice(ctx)
-	return e.KeepWayBack(ctx, st)
+	return e.KeepRollbackTarget(ctx, st)
 }
 
 // putPrograms returns where the units find this program.

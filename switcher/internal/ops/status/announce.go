@@ -1,4 +1,4 @@
-// Package report tells people how a node stands and what became of a switch: in list and status, the
+// Package status tells people how a node stands and what became of a switch: in list and status, the
 // journal, Events and annotations, the notice at login, and metrics. A failure to tell fails no switch.
 package status
 
@@ -45,7 +45,7 @@ func describe(e state.Entry) (message string, bad bool) {
 		message += ": " + log.Short(e.Error)
 	}
 	if e.Cause != "" {
-		message += "; nobody asked for it, but " + e.Cause
+		message += "; this switch was automatic, because " + e.Cause
 	}
 	failed := e.Outcome != state.Switched && e.Outcome != state.Selected
 	return Printable(strings.Join(append([]string{message}, e.Effects()...), "; ")), failed || e.Cause != "" || e.Pods != nil && len(e.Pods.Rejected) > 0

@@ -30,14 +30,14 @@ func unjudged(n facts.Node) []finding.Finding {
 	found := []finding.Finding{}
 	for _, why := range append([]string{n.Cluster.Unreachable}, n.Cluster.Unasked...) {
 		if why != "" {
-			found = append(found, finding.APIUnreachable.Warning(why).WithHint("to judge the skew without it, add --api-version 1.X[,1.Y]"))
+			found = append(found, finding.APIUnreachable.Warning(why).WithHint("to check the version skew without it, add --api-version 1.X[,1.Y]"))
 		}
 	}
 	return found
 }
 
-// supposed is true if the API servers' versions were given. The real ones may forbid what those allow.
-func supposed(n facts.Node) bool {
+// serversWereGiven is true if the API servers' versions were given. The real ones may forbid what those allow.
+func serversWereGiven(n facts.Node) bool {
 	return len(n.Cluster.Servers) > 0 && n.Cluster.Servers[0].Address == ""
 }
 
@@ -53,7 +53,7 @@ func forbidden(n facts.Node, m version.Minor) bool {
 // remedy names the kubelet to move to, if the API servers have said that one is allowed.
 func remedy(n facts.Node) string {
 	for _, k := range slices.Backward(n.Kubelets) {
-		if k.Problem == "" && len(n.Cluster.Servers) > 0 && !supposed(n) && !forbidden(n, k.Minor) {
+		if k.Problem == "" && len(n.Cluster.Servers) > 0 && !serversWereGiven(n) && !forbidden(n, k.Minor) {
 			return "kubelet-switch use " + k.Minor.String()
 		}
 	}
@@ -79,7 +79,7 @@ func selectedFindings(n facts.Node) []finding.Finding {
 			hint := "install a kubelet within the skew, and use it"
 			if remedy(n) != "" {
 				hint = "run: " + remedy(n)
-			} else if supposed(n) {
+			} else if serversWereGiven(n) {
 				hint = "first move to a kubelet that both these API servers and today's allow; see: kubelet-switch list"
 			}
 			found = append(found, finding.Skew.Error(fmt.Sprintf("the selected kubelet %s is %s", n.Selected, reason)).Plain().WithHint(hint))
@@ -94,7 +94,7 @@ func newerFindings(n facts.Node) []finding.Finding {
 	}
 	var found []finding.Finding
 	allowed := newer(n)
-	if !allowed.IsZero() && supposed(n) {
+	if !allowed.IsZero() && serversWereGiven(n) {
 		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and would be allowed, and %s is selected", allowed, n.Selected)).Plain())
 	} else if !allowed.IsZero() {
 		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and allowed, and %s is selected", allowed, n.Selected)).Plain().
@@ -103,7 +103,7 @@ func newerFindings(n facts.Node) []finding.Finding {
 	// Of those beyond, the next is the one that an operator waits for.
 	for _, k := range n.Kubelets {
 		if k.Problem == "" && k.Offered() && cmp.Or(allowed, n.Selected).Before(k.Minor) && n.Joined {
-			reason := "not judged, with no API server to ask"
+			reason := "its version skew is not known, because no API server answered"
 			if len(n.Cluster.Servers) > 0 {
 				_, reason = version.Judge(k.Minor, n.Cluster.Servers)
 			}
@@ -113,22 +113,22 @@ func newerFindings(n facts.Node) []finding.Finding {
 	return found
 }
 
-// leftovers are what the last switch left for a person to look at. idle means that no switch holds the lock.
-func leftovers(n facts.Node, idle bool) []finding.Finding {
+// lastSwitchFindings are what the last switch left for a person to look at. idle means that no switch holds the lock.
+func lastSwitchFindings(n facts.Node, idle bool) []finding.Finding {
 	var found []finding.Finding
 	last := n.State.Last
+	notice := last.Notice()
 	switch {
-	case last == nil:
-	case last.Outcome == state.RolledBack && last.Restored != nil && !last.Accepted:
+	case notice == state.RestoreNotice:
 		for _, r := range last.Restored {
-			found = append(found, finding.Rollback.Warning(fmt.Sprintf("the kubelet could not run on its files at %s, so %s", last.Time.Format(time.RFC3339), r)).Plain().
-				WithHint("see why: kubelet-switch history; to leave it so: kubelet-switch use "+n.Selection().String()))
+			found = append(found, finding.Rollback.Warning(fmt.Sprintf("the kubelet could not run with the edited files at %s, so %s", last.Time.Format(time.RFC3339), r)).Plain().
+				WithHint("see why: kubelet-switch history; to keep the restored configuration and clear this warning: kubelet-switch use "+n.Selection().String()))
 		}
-	case (last.Outcome == state.RolledBack || last.Outcome == state.Failed) && !last.Blameless && (last.Restored == nil || !last.Accepted):
+	case notice == state.FailureNotice:
 		lead := fmt.Sprintf("the last switch, to %s at %s, ended as %s: ", last.To, last.Time.Format(time.RFC3339), last.Outcome)
 		found = append(found, finding.FailedBefore.Warning(lead+last.Error).Publicly(lead+cmp.Or(last.PublicError, "it failed")).
 			WithHint("see why: kubelet-switch history; fix the cause, and switch again"))
-	case last.Cause != "" && last.To == n.Selected && !last.Accepted && !onCopy(n):
+	case notice == state.FallbackNotice && last.To == n.Selected && !onCopy(n):
 		lead := fmt.Sprintf("the node fell back to %s at %s, since ", last.To, last.Time.Format(time.RFC3339))
 		found = append(found, finding.Rollback.Warning(lead+last.Cause).Publicly(lead+cmp.Or(last.PublicCause, "the selected kubelet could not run")).
 			WithHint("switch to the kubelet that you want; to keep this one: kubelet-switch use "+last.To.String()))

@@ -27,7 +27,7 @@ func (rep Reporter) queue(e apiserver.Event) {
 		err = rep.Observer.Disk().Write(path.Join(eventQueue, e.ID+".json"), data, 0o600)
 	}
 	if err != nil {
-		rep.Log(true, "the cluster will not be told: "+err.Error())
+		rep.Log(true, "the Event or annotation can't be sent: "+err.Error())
 	}
 }
 
@@ -67,7 +67,7 @@ func (rep Reporter) Publish() (done bool) {
 // final logs a failure. It is false if another try may go better.
 func (rep Reporter) final(err error) bool {
 	if err != nil {
-		rep.Log(true, "the cluster was not told: "+err.Error())
+		rep.Log(true, "the Event or annotation was not sent: "+err.Error())
 	}
 	return !apiserver.MayPass(err)
 }

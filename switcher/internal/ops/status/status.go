@@ -79,9 +79,9 @@ func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Rep
 	if st.Last != nil {
 		r.Last = new(st.Last.Hidden(o.Hide))
 	}
-	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), oldPatch(n), unasked(n), newerFindings(n), leftovers(n, store.Held() == nil), unreadable(stateErr))
+	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), oldPatch(n), unasked(n), newerFindings(n), lastSwitchFindings(n, store.Held() == nil), unreadable(stateErr))
 	if st.Current != nil {
-		r.UnderWay = &UnderWay{st.Current.Hidden(o.Hide), string(st.Current.Phase)}
+		r.UnderWay = &UnderWay{st.Current.Hidden(o.Hide), string(st.Current.Phase.Stored())}
 	}
 	if store.Held() == nil || st.Current == nil {
 		unit := unitFindings(n, o.Systemd)
@@ -93,7 +93,7 @@ func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Rep
 			found = append(found, plan.NextStart(n, *next)...)
 		}
 		if st.Current != nil {
-			found = append(found, finding.Rollback.Warning("a switch to "+st.Current.To.String()+" was cut short").Plain().WithHint("the next use, rollback or boot ends it"))
+			found = append(found, finding.Rollback.Warning("a switch to "+st.Current.To.String()+" was interrupted").Plain().WithHint("the next use, rollback or boot finishes it"))
 		}
 	}
 	n.Pending = o.Host.PendingSnapshot()

@@ -30,7 +30,7 @@ func unitFindings(n facts.Node, systemd facts.Systemd) []finding.Finding {
 	case n.Unit.State == service.Failing:
 		f = dying(n, finding.Binary.Error("the kubelet is crash-looping").Plain(), lastError(n, systemd, deaths))
 	case unstable(n, deaths):
-		message := fmt.Sprintf("the kubelet keeps dying: it is up just now, but systemd has had to start it again %d times", n.Unit.Restarts)
+		message := fmt.Sprintf("the kubelet keeps exiting: it is running now, but systemd has restarted it %d times", n.Unit.Restarts)
 		f = dying(n, finding.Unstable.Error(message).Plain(), lastError(n, systemd, deaths))
 	case n.Unit.Starting || n.Selected.IsZero():
 		return nil
@@ -53,8 +53,8 @@ func dying(n facts.Node, f finding.Finding, said string) finding.Finding {
 	if said != "" {
 		f.Message += "; its last error: " + said
 	}
-	if back := n.ProvenBuild(); back != n.Selection() && n.Kubelets.Has(back) && !forbidden(n, back.Minor) {
-		return f.WithHint("go back to the last that ran well: kubelet-switch use " + back.String())
+	if back := n.VerifiedBuild(); back != n.Selection() && n.Kubelets.Has(back) && !forbidden(n, back.Minor) {
+		return f.WithHint("return to the last healthy kubelet: kubelet-switch use " + back.String())
 	}
 	return f.WithHint("see why: kubelet-switch check, and journalctl -u kubelet")
 }

@@ -43,7 +43,7 @@ func (rep Reporter) PublishVerdict(ctx context.Context, n facts.Node, v plan.Ver
 	o := rep.Observer
 	kubeconfig := o.Credential(n.Launch, n.Joined)
 	if _, err := version.Parse(target); err != nil || kubeconfig == "" {
-		return errors.New("there is no target, or no cluster to tell")
+		return errors.New("there is no target, or no cluster to publish to")
 	}
 	client, err := o.Client(n.Launch, kubeconfig)
 	if err != nil {
@@ -61,7 +61,7 @@ func (rep Reporter) PublishVerdict(ctx context.Context, n facts.Node, v plan.Ver
 	if v.Pods != nil {
 		verdict.Pods = &fleet.Pods{Restarted: len(v.Pods.Restarted), Rejected: len(v.Pods.Rejected)}
 	}
-	if supposed(n) {
+	if serversWereGiven(n) {
 		oldest, _ := version.Span(n.Cluster.Servers)
 		verdict.APIVersion = oldest.Minor
 	}

@@ -31,7 +31,7 @@ func (rep Reporter) Veto(ctx context.Context, id, reason, public string) {
 		err = rep.Observer.Disk().Write(vetoFile, data, 0o600)
 	}
 	if err != nil {
-		rep.Log(true, "status will not tell of the veto: "+err.Error())
+		rep.Log(true, "status will not report the veto: "+err.Error())
 	}
 	rep.queue(apiserver.Event{ID: id, Reason: "KubeletUpdateVetoed", Message: Printable(lead + public), Warning: true})
 	rep.PostNotice(ctx)
@@ -46,7 +46,7 @@ func (rep Reporter) LiftVeto(ctx context.Context) {
 		return
 	}
 	if err := rep.Observer.Disk().Remove(vetoFile); err != nil {
-		rep.Log(true, "status will still tell of the last veto: "+err.Error())
+		rep.Log(true, "status will still report the last veto: "+err.Error())
 	}
 	rep.ReviseNotice(ctx)
 }

@@ -1,4 +1,4 @@
-// Package observe reads the node, the cluster and the rehearsals into plain values. It changes nothing,
+// Package facts reads the node, the cluster and the rehearsals into plain values. It changes nothing,
 // and judges nothing. The running system, a tree and a snapshot differ only in what an Observer is given.
 package facts
 
@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"net/http"
 	"path"
 	"slices"
@@ -52,6 +53,8 @@ type Observer struct {
 	// Limit is the time that one run of a kubelet may take.
 	Limit    time.Duration
 	Progress func(step string)
+	// Log gets each step and decision. At the debug level it also gets what a rehearsed kubelet prints.
+	Log *slog.Logger
 
 	// OwnPod is the UID of the pod that has asked, if one has. It is no workload, and is left out of every list.
 	OwnPod string
@@ -165,6 +168,7 @@ func (o *Observer) Ask(ctx context.Context, n *Node, q Questions) {
 	if busy && n.Cluster.Unreachable+n.Cluster.NodeUnknown+n.Cluster.PodsUnknown != "" {
 		n.Cluster = o.askCluster(ctx, n.Launch, n.Cluster.Kubeconfig, q)
 	}
+	o.logNode(n)
 }
 
 func (o *Observer) askHost(ctx context.Context, n *Node) {
@@ -191,7 +195,7 @@ func (o *Observer) askHost(ctx context.Context, n *Node) {
 			n.ContainersUnknown = err.Error()
 		}
 	} else {
-		n.ContainersUnknown = n.Launch.Endpoint() + " is no Unix socket"
+		n.ContainersUnknown = n.Launch.Endpoint() + " is not a Unix socket"
 	}
 }
 

@@ -63,6 +63,7 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 	k, _ := n.Kubelets.Get(r.Build())
 	spec := full.Spec{Program: k.Resolved, Launch: r.Launch, Roots: o.Roots, Socket: socket, Limit: o.Limit, OwnPod: o.OwnPod, Checkpoints: map[string][]byte{}}
 	maps.Copy(spec.Checkpoints, checkpoints)
+	spec.Printed = func(line string) { o.logOutput(k.Resolved, line) }
 	for file, data := range r.Edits {
 		if data == nil {
 			spec.Gone = append(spec.Gone, file)

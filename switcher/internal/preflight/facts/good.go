@@ -67,7 +67,7 @@ func (o *Observer) ReadGood(n *Node) {
 		if !n.Joined || g.Member != o.member(g.Member.Kubeconfig, g.Member.Dir) {
 			continue
 		}
-		edits, then := o.bringingBack(*n, g.Files)
+		edits, then := o.restoringLastGood(*n, g.Files)
 		for file := range edits {
 			o.readFile(n, file)
 		}
@@ -83,8 +83,8 @@ func differences(n Node, then launch.Launch) []launch.Difference {
 	return launch.Compare(n.Definition, then, n.Launch, sysconfig.Key, sysconfig.PinKey)
 }
 
-// bringingBack returns the edits that give the unit its last good files, and the launch that comes of them.
-func (o *Observer) bringingBack(n Node, files map[string]state.File) (Edits, launch.Launch) {
+// restoringLastGood returns the edits that give the unit its last good files, and the launch that comes of them.
+func (o *Observer) restoringLastGood(n Node, files map[string]state.File) (Edits, launch.Launch) {
 	edits := Edits{}
 	for file, kept := range files {
 		edits[file] = kept.Data

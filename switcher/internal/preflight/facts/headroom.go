@@ -36,7 +36,7 @@ func (o *Observer) Limits(ctx context.Context) headroom.Limits {
 	o.ReadGood(&n)
 	launches := []launch.Launch{n.Launch}
 	if n.start.Files != nil {
-		_, launches[0] = o.bringingBack(n, n.start.Files)
+		_, launches[0] = o.restoringLastGood(n, n.start.Files)
 	} else if len(n.Good) > 0 && (n.Edited || n.MayBeEdited) {
 		launches = append(launches, n.Good[len(n.Good)-1].Launch)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/netip"
 
-	"kubelet-switch/switcher/internal/change/verify"
 	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/kubelet/service"
@@ -23,7 +22,7 @@ type Host interface {
 	ImageFS(ctx context.Context, socket string) string
 	Healthz(ctx context.Context, url string) error
 	MissingNetwork(listens []netip.Addr, hasCluster bool) host.Missing
-	Follow(service.Process) verify.Process
+	Follow(service.Process) service.Followed
 	BootID() string
 	BootedSnapshot() uint64
 	PendingSnapshot() *distro.Pending
@@ -54,7 +53,7 @@ func (Live) MissingNetwork(listens []netip.Addr, hasCluster bool) host.Missing {
 	return host.MissingNetwork(listens, hasCluster)
 }
 
-func (Live) Follow(p service.Process) verify.Process { return p }
+func (Live) Follow(p service.Process) service.Followed { return p }
 
 func (Live) BootID() string { return host.BootID() }
 
@@ -80,7 +79,7 @@ func (Offline) Facts(string, ...string) *host.Facts          { return nil }
 func (Offline) Runtime(context.Context, string) *cri.Runtime { return nil }
 func (Offline) ImageFS(context.Context, string) string       { return "" }
 func (Offline) Healthz(context.Context, string) error        { return errors.ErrUnsupported }
-func (Offline) Follow(p service.Process) verify.Process      { return p }
+func (Offline) Follow(p service.Process) service.Followed    { return p }
 func (Offline) BootID() string                               { return "" }
 func (Offline) BootedSnapshot() uint64                       { return 0 }
 func (Offline) PendingSnapshot() *distro.Pending             { return nil }

@@ -110,25 +110,25 @@ func (n Node) CurrentBuild() version.Build {
 	return running
 }
 
-// ProvenBuild is the last kubelet that ran well: our copy of it, if the distribution's is no longer the same.
-func (n Node) ProvenBuild() version.Build {
-	proven := n.State.Proven
-	stored, kept := n.Kubelets.Get(version.Pinned(proven.Version))
-	own, installed := n.Kubelets.Get(version.Build{Minor: proven.Minor})
-	same := installed && (own.Twin(stored) || !stored.Kept && own.Version == proven.Version)
+// VerifiedBuild is the last kubelet that ran well: our copy of it, if the distribution's is no longer the same.
+func (n Node) VerifiedBuild() version.Build {
+	verified := n.State.Verified
+	stored, kept := n.Kubelets.Get(version.Pinned(verified.Version))
+	own, installed := n.Kubelets.Get(version.Build{Minor: verified.Minor})
+	same := installed && (own.Twin(stored) || !stored.Kept && own.Version == verified.Version)
 	if kept && (n.Control.Pins && !same || stored.Build() == n.Selection()) {
 		return stored.Build()
 	}
-	return version.Build{Minor: proven.Minor}
+	return version.Build{Minor: verified.Minor}
 }
 
-// WayBack is where an undo goes: to what runs well, else to the last proven kubelet. What the file says
+// RollbackTarget is where an undo goes: to what runs well, else to the last proven kubelet. What the file says
 // comes last, since that may be the very fault. It is none if none of them is installed.
-func (n Node) WayBack() version.Build {
+func (n Node) RollbackTarget() version.Build {
 	current := n.CurrentBuild()
-	candidates := []version.Build{n.ProvenBuild(), current, n.Selection()}
+	candidates := []version.Build{n.VerifiedBuild(), current, n.Selection()}
 	// A binary that was replaced may have been kept only as the proven one.
-	lost := n.Unit.Process.Replaced && current.Pin == "" && n.ProvenBuild().Minor == current.Minor
+	lost := n.Unit.Process.Replaced && current.Pin == "" && n.VerifiedBuild().Minor == current.Minor
 	if n.Unit.State == service.Unknown || n.Unit.State == service.Running && n.Unit.Process.Stable && !lost {
 		candidates = append([]version.Build{current}, candidates...)
 	}

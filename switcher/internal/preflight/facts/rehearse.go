@@ -50,13 +50,14 @@ func (o *Observer) Rehearse(ctx context.Context, n *Node, target, back Start) (o
 
 func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed {
 	k, _ := n.Kubelets.Get(start.Build())
-	current, _ := n.Kubelets.Get(n.WayBack())
-	stage := config.Stage{Run: o.Run, Limit: o.Limit, OtherMachine: o.Tree}
+	current, _ := n.Kubelets.Get(n.RollbackTarget())
+	stage := config.Stage{Run: o.runLogged, Limit: o.Limit, OtherMachine: o.Tree}
 	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: n.Definition, GateDefault: stage.GateDefaults(ctx, current)}
 	input.Rehearse = func(l launch.Launch) config.Outcome {
 		if !start.Rehearse {
 			return config.Outcome{Accepted: l}
 		}
+		o.Log.Info("rehearsing the configuration", "kubelet", k.Resolved)
 		return stage.Rehearse(ctx, k, l)
 	}
 	r := Rehearsed{Start: start}

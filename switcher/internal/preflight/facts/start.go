@@ -36,7 +36,7 @@ func (o *Observer) readStartFiles(l launch.Launch) map[string]state.File {
 func (o *Observer) compareWithStart(n Node, c *Configuration) {
 	c.start = state.Store{Roots: o.Roots}.Start(n.Unit.Invocation)
 	if c.start.Files != nil {
-		_, then := o.bringingBack(n, c.start.Files)
+		_, then := o.restoringLastGood(n, c.start.Files)
 		c.touched = !maps.EqualFunc(c.start.Files, o.readStartFiles(n.Launch), func(a, b state.File) bool { return bytes.Equal(a.Data, b.Data) })
 		c.Edited = !sameArguments(n) || len(differences(n, then)) > 0
 	} else {

@@ -14,7 +14,7 @@ import (
 
 // Why a cause is left.
 const (
-	noFix       = "only you know what was meant"
+	noFix       = "the intended value is not known"
 	inUnit      = "it never edits a unit file"
 	mayMatter   = "the kubelet may behave differently without it"
 	notCuttable = "it is written in a way that can't be cut without changing something else"
@@ -190,7 +190,7 @@ func (e *editor) accept(tree paths.Overlay, l launch.Launch, file string, lines 
 
 func (e *editor) removeGateField(c launch.Config, name string) (removed map[string]string, why string) {
 	f, _ := c.Field("featureGates." + name)
-	rest := withoutField(c, f.Path)
+	rest := c.Cut(f.Path)
 	if rest == nil {
 		return nil, notCuttable
 	}

@@ -33,7 +33,7 @@ func usesCRI(l launch.Launch) bool {
 func (n Input) gateMatters(l launch.Launch, name string) string {
 	byDefault, known := n.GateDefault(name)
 	if !known {
-		return "the current kubelet does not tell this gate's default"
+		return "the current kubelet does not report this gate's default"
 	}
 	for _, s := range l.Gates()[name] {
 		if s.Bool(true) != byDefault {

@@ -35,7 +35,7 @@ func pick(n facts.Node, asked string) (version.Build, []finding.Finding) {
 	}
 	for _, broken := range n.Kubelets {
 		if found == nil && !want.HasPatch && broken.Minor == k.Minor && broken.Problem != "" {
-			found = append(found, finding.Binary.Warning(fmt.Sprintf("%s %s, so kubelet %s is taken", broken.Path, broken.Problem, k.Build())))
+			found = append(found, finding.Binary.Warning(fmt.Sprintf("%s %s, so kubelet %s is used", broken.Path, broken.Problem, k.Build())))
 		}
 	}
 	return k.Build(), found
@@ -89,7 +89,7 @@ func startable(n facts.Node, target version.Build) []finding.Finding {
 		return Begin(n)
 	case target.Pin != "" && !n.Control.Pins:
 		return []finding.Finding{finding.Sysconfig.Error(fmt.Sprintf("kubelet %s is in the store, and the loader %s starts only packages", target, n.Layout.Loader())).Plain().
-			WithHint("put ours in its place: kubelet-switch install")}
+			WithHint("replace it with kubelet-switch's loader: kubelet-switch install")}
 	}
 	return nil
 }
@@ -103,11 +103,11 @@ func Needed(n facts.Node, pin string) string {
 	case n.Written().Pin == pin:
 		return "it is selected"
 	case under != nil && (under.Pin == pin || under.BackPin == pin):
-		return "a switch that was cut short needs it"
-	case n.State.Proven.Version == pin:
-		return "it is the last that ran well, and so the way back"
+		return "an interrupted switch needs it"
+	case n.State.Verified.Version == pin:
+		return "it is the last healthy kubelet, which an undo would start"
 	case last != nil && cmp.Or(last.FromPin, last.FromVersion) == pin:
-		return "it is the way back of kubelet-switch rollback"
+		return "it is the rollback target"
 	}
 	return ""
 }

@@ -27,7 +27,7 @@ func (d *draft) planFiles() {
 		return
 	}
 	undo := d.back.Edits
-	if back := n.WayBack(); !back.IsZero() {
+	if back := n.RollbackTarget(); !back.IsZero() {
 		if selected, _ := selecting(n, undo, back, false); selected != nil {
 			undo = selected
 		}
@@ -110,7 +110,7 @@ func reversed(n facts.Node, r *state.Record) (restored facts.Edits, found []find
 	for _, c := range r.Changes {
 		now := n.Files[c.Path]
 		if now == nil && !edits.Same(c.After, c.Undo) {
-			found = append(found, finding.Rollback.Warning("the last switch's change can't be taken back: this file is gone, or can't be read").At(finding.Source{File: c.Path}))
+			found = append(found, finding.Rollback.Warning("the last switch's change can't be reverted: this file is gone, or can't be read").At(finding.Source{File: c.Path}))
 		}
 		if now == nil || c.Undo == nil {
 			continue
@@ -124,10 +124,10 @@ func reversed(n facts.Node, r *state.Record) (restored facts.Edits, found []find
 	return restored, found
 }
 
-// wayBackEdits take back the fixes of a selection that has not yet been started: they were made for it.
-func wayBackEdits(n facts.Node, target version.Build) facts.Edits {
+// rollbackEdits take back the fixes of a selection that has not yet been started: they were made for it.
+func rollbackEdits(n facts.Node, target version.Build) facts.Edits {
 	r := n.State.Reversible
-	if r == nil || !r.Fixed || r.Outcome != state.Selected || r.Target() != target || r.From != n.WayBack().Minor || n.ProvenBuild() == target {
+	if r == nil || !r.Fixed || r.Outcome != state.Selected || r.Target() != target || r.From != n.RollbackTarget().Minor || n.VerifiedBuild() == target {
 		return nil
 	}
 	edits, _ := reversed(n, r)
@@ -148,9 +148,9 @@ func lastSwitchReversed(n facts.Node, unattended bool) (target version.Build, ed
 		edits, found = reversed(n, r)
 	}
 	if r.Trigger == RollbackTrigger {
-		f := finding.Rollback.Warning(fmt.Sprintf("the last switch was a rollback itself, so this one goes forward again, to %s", target)).Plain()
+		f := finding.Rollback.Warning(fmt.Sprintf("the last switch was a rollback itself, so this rollback would move forward again, to %s", target)).Plain()
 		if unattended {
-			f = f.As(finding.Error).WithHint("if that is meant, run: kubelet-switch use " + target.String())
+			f = f.As(finding.Error).WithHint("if you intend that, run: kubelet-switch use " + target.String())
 		}
 		found = append(found, f)
 	}

@@ -33,7 +33,7 @@ func (d *draft) planOldCheckpoints() {
 		case now[file] == nil || edits.Same(now[file], old.Saved[file]):
 		case samePods:
 			d.replaceCheckpoint(file, old.Saved[file])
-			d.add(finding.Checkpoint.Info(fmt.Sprintf("kubelet %s gets its own copy of this checkpoint back", d.Target)).At(finding.Source{File: file}))
+			d.add(finding.Checkpoint.Info(fmt.Sprintf("kubelet %s gets its own saved copy of this checkpoint", d.Target)).At(finding.Source{File: file}))
 		case strings.HasSuffix(file, "_manager_state") && (!d.rules.Drain || !d.rules.Fix):
 			d.add(finding.Checkpoint.Warning(fmt.Sprintf("the pods have changed since the last switch, so kubelet %s must start on this newer checkpoint", d.Target)).
 				At(finding.Source{File: file}).WithHint("if it can't, the rollback is undone; then " + finding.ToSetAside(d.rules.Drain, d.rules.Fix)))

@@ -32,7 +32,7 @@ type edit func(*facts.Node)
 // node runs 1.33 well, beneath a 1.34 API server.
 func node(edits ...edit) facts.Node {
 	n := facts.Node{
-		Layout: distro.OpenSUSE(), Now: time.Unix(2e9, 0), Selected: v(33), Joined: true, State: &state.State{Proven: state.Proven{Minor: v(33)}},
+		Layout: distro.OpenSUSE(), Now: time.Unix(2e9, 0), Selected: v(33), Joined: true, State: &state.State{Verified: state.Verified{Minor: v(33)}},
 		Unit:    service.Status{State: service.Running, Process: service.Process{Minor: v(33), Stable: true}},
 		Cluster: facts.Cluster{Servers: []version.Server{server(34)}, Node: &apiserver.NodeStatus{}, Expiry: time.Unix(3e9, 0)},
 		Launch:  launch.Launch{Program: launch.Arg{Text: "/usr/bin/kubelet"}},
@@ -111,7 +111,7 @@ func TestSwapAndCertificate(t *testing.T) {
 func TestRuntime(t *testing.T) {
 	only := func(api string) edit { return func(n *facts.Node) { n.Runtime.APIs = []string{api} } }
 	systemd := func(tells bool) edit {
-		return func(n *facts.Node) { n.Runtime.Driver, n.Runtime.TellsDriver = "systemd", tells }
+		return func(n *facts.Node) { n.Runtime.Driver, n.Runtime.ReportsDriver = "systemd", tells }
 	}
 	noDocker, remote := func(n *facts.Node) { n.Host.Docker = false }, given("--container-runtime=remote")
 	expect(t, start(23, noDocker), "error runtime Docker")
@@ -201,7 +201,7 @@ func TestSkew(t *testing.T) {
 	expect(t, Skew(node(), v(30), false), "error skew too old")
 	expect(t, Skew(node(func(n *facts.Node) { n.Cluster = facts.Cluster{} }), v(35), false))
 	expect(t, Skew(node(unreachable, manifest), v(33), false), "error api-unreachable --api-version")
-	expect(t, Skew(node(unreachable, down), v(33), false), "warning api-unreachable last that ran well")
+	expect(t, Skew(node(unreachable, down), v(33), false), "warning api-unreachable last one that was healthy")
 	expect(t, Skew(node(unreachable, down), v(34), false), "error api-unreachable")
 	expect(t, Skew(node(unreachable, down, manifest), v(34), false), "warning api-unreachable image tag")
 	expect(t, Skew(node(unreachable, down, manifest), v(35), false), "warning api-unreachable", "error skew")
@@ -231,25 +231,25 @@ func TestFailedBefore(t *testing.T) {
 	expect(t, FailedBefore(n, v(32), "", true))
 }
 
-func TestWayBack(t *testing.T) {
-	edited, proven32 := func(n *facts.Node) { n.Selected = v(35) }, func(n *facts.Node) { n.State.Proven.Minor = v(32) }
+func TestRollbackTarget(t *testing.T) {
+	edited, verified32 := func(n *facts.Node) { n.Selected = v(35) }, func(n *facts.Node) { n.State.Verified.Minor = v(32) }
 	for name, c := range map[string]struct {
 		node facts.Node
 		want int
 	}{
-		"what runs":               {node(edited, proven32), 33},
-		"not what has just begun": {node(edited, proven32, func(n *facts.Node) { n.Unit.Process.Stable = false }), 32},
-		"the proven one":          {node(edited, proven32, down), 32},
-		"the file, last":          {node(edited, proven32, down, broken(32)), 35},
+		"what runs":               {node(edited, verified32), 33},
+		"not what has just begun": {node(edited, verified32, func(n *facts.Node) { n.Unit.Process.Stable = false }), 32},
+		"the proven one":          {node(edited, verified32, down), 32},
+		"the file, last":          {node(edited, verified32, down, broken(32)), 35},
 	} {
-		if got := c.node.WayBack(); got != packaged(c.want) {
+		if got := c.node.RollbackTarget(); got != packaged(c.want) {
 			t.Errorf("%s: got %s", name, got)
 		}
 	}
-	expect(t, WayBack(node(), packaged(34), []finding.Finding{finding.Flag.Warning("deprecated")}))
-	expect(t, WayBack(node(), packaged(34), []finding.Finding{finding.Swap.Error("swap is on")}), "warning rollback 1.33 could not start again: swap is on")
-	expect(t, WayBack(node(broken(33)), packaged(34), nil), "warning rollback no kubelet")
-	expect(t, WayBack(node(func(n *facts.Node) { n.Unit.Process.Replaced = true }), packaged(33), nil), "warning rollback replaced")
+	expect(t, RollbackTarget(node(), packaged(34), []finding.Finding{finding.Flag.Warning("deprecated")}))
+	expect(t, RollbackTarget(node(), packaged(34), []finding.Finding{finding.Swap.Error("swap is on")}), "warning rollback 1.33 could not start again: swap is on")
+	expect(t, RollbackTarget(node(broken(33)), packaged(34), nil), "warning rollback no kubelet")
+	expect(t, RollbackTarget(node(func(n *facts.Node) { n.Unit.Process.Replaced = true }), packaged(33), nil), "warning rollback replaced")
 }
 
 func TestPods(t *testing.T) {

@@ -48,7 +48,7 @@ func (g Goal) Named() (version.Version, error) {
 // Involved returns the kubelets whose versions Choose needs: those that may be the target or the way back.
 func Involved(n facts.Node, g Goal) []version.Minor {
 	named, _ := g.Named()
-	involved := []version.Minor{named.Minor, n.Current(), n.Selected, n.State.Proven.Minor}
+	involved := []version.Minor{named.Minor, n.Current(), n.Selected, n.State.Verified.Minor}
 	if g.Rollback && n.State.Reversible != nil {
 		involved = append(involved, n.State.Reversible.From)
 	}
@@ -100,8 +100,8 @@ func Choose(n facts.Node, rules Rules, g Goal) Choice {
 	c.findings = slices.Concat(c.findings, faults, startable(n, target), unit)
 	c.Target.Minor, c.Target.Pin, c.Target.Fix = target.Minor, target.Pin, rules.Fix
 	c.Target.Rehearse = n.Joined && rehearsable && n.Kubelets.Has(target)
-	back := n.WayBack()
-	c.Back = facts.Start{Minor: back.Minor, Pin: back.Pin, Edits: wayBackEdits(n, target)}
+	back := n.RollbackTarget()
+	c.Back = facts.Start{Minor: back.Minor, Pin: back.Pin, Edits: rollbackEdits(n, target)}
 	c.Back.Rehearse = c.Target.Rehearse && !back.IsZero() && back != target
 	return c
 }

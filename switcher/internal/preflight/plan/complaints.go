@@ -52,8 +52,8 @@ func unsaid(n facts.Node, r facts.Rehearsed) []finding.Finding {
 	return found
 }
 
-// faultsOfTheWayBack leaves out those that refuse the switch anyway.
-func (d *draft) faultsOfTheWayBack() []finding.Finding {
+// faultsOfTheRollbackTarget leaves out those that refuse the switch anyway.
+func (d *draft) faultsOfTheRollbackTarget() []finding.Finding {
 	type fault struct {
 		id finding.ID
 		at finding.Source
@@ -67,9 +67,9 @@ func (d *draft) faultsOfTheWayBack() []finding.Finding {
 	return slices.DeleteFunc(append(complaints(d.back), unsaid(d.node, d.back)...), func(f finding.Finding) bool { return refuses[fault{f.ID, f.Source}] })
 }
 
-// refuseUnproven makes errors of what is unknown, where nobody is there to judge it.
+// refuseUnverified makes errors of what is unknown, where nobody is there to judge it.
 // It never stands in the way of a repair.
-func (d *draft) refuseUnproven() {
+func (d *draft) refuseUnverified() {
 	if !d.rules.Unattended || d.node.Repair() {
 		return
 	}

@@ -46,7 +46,7 @@ func (d *draft) expect() state.Expect {
 	e.Socket, _ = cri.Socket(d.target.Launch.Endpoint())
 	e.Containers, e.Foreseen = Listed(n.Containers), d.foreseen()
 	for _, c := range n.Containers {
-		// One that has only just started may be crash-looping. One from the future is from before the clock was set back.
+		// One that has just started may be crash-looping. One from the future is from before the clock was set back.
 		if c.Static && n.Now.Sub(c.Created).Abs() >= service.StableAfter {
 			e.StaticContainers = append(e.StaticContainers, c.Name)
 		}
@@ -91,7 +91,7 @@ func (d *draft) addUnverified() {
 	case n.Cluster.NodeUnknown != "":
 		unknown("the Node can't be read, so its version and Ready may go unverified: " + n.Cluster.NodeUnknown)
 	case n.Cluster.PodsUnknown != "":
-		unknown("the pods can't be listed, so one that is thrown off would go unnoticed: " + n.Cluster.PodsUnknown)
+		unknown("the pods can't be listed, so a rejected pod would go unnoticed: " + n.Cluster.PodsUnknown)
 	}
 	if n.CheckpointUnknown != "" {
 		unknown("a checkpoint can't be read, and an undo could not restore it: " + n.CheckpointUnknown)

@@ -50,7 +50,7 @@ func (d *draft) addFull() {
 		return
 	}
 	d.addHidden(full)
-	notRun := "there was no full rehearsal, so only the configuration is proven: " + full.NotRun
+	notRun := "there was no full rehearsal, so only the configuration was checked: " + full.NotRun
 	switch {
 	case full.BadCredential != "":
 	case full.NotHere:
@@ -61,7 +61,7 @@ func (d *draft) addFull() {
 	case full.NotRun != "":
 		d.add(finding.Rehearsal.Warning(notRun).WithHint("fix the cause, or add --rehearsal config"))
 	case full.Doubt != "":
-		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal of kubelet %s proved nothing: %s", d.Target, log.Short(full.Doubt))).
+		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal of kubelet %s was inconclusive: %s", d.Target, log.Short(full.Doubt))).
 			WithHint("try again with a longer --timeout, or add --rehearsal config"))
 	default:
 		d.Rehearsal = FullRehearsal
@@ -80,11 +80,11 @@ func (d *draft) addStart(full *facts.Full) {
 	if full.Death == "" {
 		return
 	}
-	message := fmt.Sprintf("kubelet %s dies as it starts: %s", d.Target, log.Short(full.Death))
+	message := fmt.Sprintf("kubelet %s fails at startup: %s", d.Target, log.Short(full.Death))
 	if full.CurrentToo {
 		message += d.thereAlready()
 	}
-	f := judge.Subject(full.Death).Error(message).Publicly(fmt.Sprintf("kubelet %s dies as it starts", d.Target)).At(d.blame(full.Death)).WithHint("correct what it names")
+	f := judge.Subject(full.Death).Error(message).Publicly(fmt.Sprintf("kubelet %s fails at startup", d.Target)).At(d.blame(full.Death)).WithHint("correct the setting that the error names")
 	if d.Target.Before(cgroupV2Since) { // its own words don't say so
 		f = finding.Cgroup.Error(fmt.Sprintf("kubelet %s can't run on cgroup v2, which this node uses: %s", d.Target, log.Short(full.Death))).
 			WithHint("choose " + cgroupV2Since.String() + " or newer, or boot with systemd.unified_cgroup_hierarchy=0")

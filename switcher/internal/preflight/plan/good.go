@@ -18,19 +18,19 @@ import (
 // ofTheFiles are the ids of the faults that other files could cure.
 var ofTheFiles = []finding.ID{finding.Flag, finding.FeatureGate, finding.Config, finding.Label, finding.Reserved, finding.Cgroup, finding.Start}
 
-// LastResort is the changes that give the selected kubelet its last good files, or else the node's newest. There are
+// LastGoodChanges is the changes that give the selected kubelet its last good files, or else the node's newest. There are
 // none if it has those already.
-func LastResort(n facts.Node) []state.Change { return lastResortOf(n, n.Selected) }
+func LastGoodChanges(n facts.Node) []state.Change { return lastGoodChangesOf(n, n.Selected) }
 
-func lastResortOf(n facts.Node, minor version.Minor) []state.Change {
+func lastGoodChangesOf(n facts.Node, minor version.Minor) []state.Change {
 	good, found := n.GoodFor(minor)
 	if !found && len(n.Good) > 0 {
 		good = n.Good[len(n.Good)-1]
 	}
-	return bringingBack(n, good)
+	return restoringLastGood(n, good)
 }
 
-func bringingBack(n facts.Node, good facts.Good) []state.Change {
+func restoringLastGood(n facts.Node, good facts.Good) []state.Change {
 	restored, _ := selecting(n, good.Edits, n.Selection(), false)
 	if good.Edits == nil || restored == nil {
 		return nil
@@ -61,7 +61,7 @@ func RejectsFiles(p Plan) bool {
 // WithLastGood is a rollback again, on the files that its target last ran well on. It is false if there are no others.
 func WithLastGood(n facts.Node, c Choice) (Choice, bool) {
 	good, _ := n.GoodFor(c.Target.Minor)
-	c.Target.Edits, c.lastGood = good.Edits, bringingBack(n, good)
+	c.Target.Edits, c.lastGood = good.Edits, restoringLastGood(n, good)
 	return c, c.rollback && len(c.lastGood) > 0
 }
 
@@ -73,9 +73,9 @@ func (d *draft) keepAside(lastGood []state.Change) {
 			continue
 		}
 		d.changes[i].Aside, d.changes[i].Mode = good.Aside, good.Mode
-		planned := finding.Config.Warning(fmt.Sprintf("kubelet %s can't start on the files as they are, so it would get this one as it last ran on it", d.Target)).
-			At(finding.Source{File: good.Path}).WithHint("yours would be kept in " + paths.Kept)
-		d.addPlanned(planned, good.TakenBack(d.Target))
+		planned := finding.Config.Warning(fmt.Sprintf("kubelet %s can't start with the current files, so the last good version of this file would be restored", d.Target)).
+			At(finding.Source{File: good.Path}).WithHint("your edited file would be saved in " + paths.Kept)
+		d.addPlanned(planned, good.RestoredFinding(d.Target))
 	}
 }
 
@@ -93,20 +93,20 @@ func Unapplied(n facts.Node) []finding.Finding {
 	return nil
 }
 
-// lastResort says what an undo does if the old kubelet can't start on the files. faults are why it could not.
-func (d *draft) lastResort(faults []finding.Finding) []finding.Finding {
-	n, back := d.node, d.node.WayBack()
-	cures := lastResortOf(n, back.Minor)
+// restoreLastGood says what an undo does if the old kubelet can't start on the files. faults are why it could not.
+func (d *draft) restoreLastGood(faults []finding.Finding) []finding.Finding {
+	n, back := d.node, d.node.RollbackTarget()
+	cures := lastGoodChangesOf(n, back.Minor)
 	first, doomed := finding.FirstError(faults)
 	incurable := func(f finding.Finding) bool {
 		return f.Severity == finding.Error && !slices.ContainsFunc(cures, func(c state.Change) bool { return c.Path == f.File })
 	}
 	switch {
 	case doomed && back != d.target.Build() && !slices.ContainsFunc(faults, incurable):
-		return []finding.Finding{finding.Rollback.Info(fmt.Sprintf("an undo would give kubelet %s its last good configuration, since %s", back, first.Summary()))}
+		return []finding.Finding{finding.Rollback.Info(fmt.Sprintf("an undo would restore the last good configuration of kubelet %s, since %s", back, first.Summary()))}
 	case n.Edited && d.Restart && !doomed && len(n.Good) == 0:
-		message := "no last good configuration is kept, so an undo can't take back what has changed since the kubelet started"
-		return append(WayBack(n, d.target.Build(), faults), finding.Rollback.Warning(message))
+		message := "no last good configuration is kept, so an undo can't revert the edits made since the kubelet started"
+		return append(RollbackTarget(n, d.target.Build(), faults), finding.Rollback.Warning(message))
 	}
-	return WayBack(n, d.target.Build(), faults)
+	return RollbackTarget(n, d.target.Build(), faults)
 }

@@ -54,7 +54,7 @@ func swap(n facts.Node, l launch.Launch) []finding.Finding {
 	if len(n.Host.Swap) == 0 || !l.Get("fail-swap-on", "failSwapOn").Bool(true) {
 		return nil
 	}
-	return []finding.Finding{finding.Swap.Error("swap is on (" + strings.Join(n.Host.Swap, ", ") + "), and no kubelet starts then").
+	return []finding.Finding{finding.Swap.Error("swap is enabled (" + strings.Join(n.Host.Swap, ", ") + "), and the kubelet does not start with swap").
 		WithHint("run swapoff -a and take it out of /etc/fstab, or set failSwapOn: false")}
 }
 
@@ -100,7 +100,7 @@ func runtime(n facts.Node, k version.Minor, l launch.Launch) []finding.Finding {
 			WithHint("install a runtime that fits this kubelet, and see that its CRI plugin is on")}
 	}
 	driver := l.Get("cgroup-driver", "cgroupDriver")
-	if r.Driver != "" && r.Driver != driver.Or("cgroupfs") && (!r.TellsDriver || k.Before(driverFromRuntimeSince)) {
+	if r.Driver != "" && r.Driver != driver.Or("cgroupfs") && (!r.ReportsDriver || k.Before(driverFromRuntimeSince)) {
 		return []finding.Finding{finding.Cgroup.Error(fmt.Sprintf("the kubelet's cgroup driver is %s, and that of %s is %s", driver.Or("cgroupfs"), r.Name, r.Driver)).
 			At(driver.Source).WithHint("set cgroupDriver: " + r.Driver)}
 	}

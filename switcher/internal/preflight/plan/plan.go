@@ -107,7 +107,7 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 		}
 		d.planCheckpoints()
 	}
-	d.refuseUnproven()
+	d.refuseUnverified()
 	d.Findings = finding.Waive(d.Findings, rules.Waived)
 	for i, f := range d.Findings {
 		if f.Ignored && slices.Contains(hintIsToIgnore, f.ID) {
@@ -123,9 +123,9 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 func Adopt(n facts.Node, timeout time.Duration) *state.Record {
 	n.Unit = service.Status{State: service.Failing} // nothing has run well in this boot yet
 	d := draft{node: n, rules: Rules{Timeout: timeout}, fingerprint: fingerprint(n, n.Selection(), n.Launch)}
-	d.Target, d.From, d.Restart, d.Findings = n.Selected, n.State.Proven.Minor, true, []finding.Finding{}
-	d.target.Minor, d.target.Pin, d.Pin, d.FromPin = n.Selected, n.Pin, n.Pin, n.ProvenBuild().Pin
-	d.back.Edits, d.checkpoints.Dir = wayBackEdits(n, n.Selection()), n.Launch.KubeletDir()
+	d.Target, d.From, d.Restart, d.Findings = n.Selected, n.State.Verified.Minor, true, []finding.Finding{}
+	d.target.Minor, d.target.Pin, d.Pin, d.FromPin = n.Selected, n.Pin, n.Pin, n.VerifiedBuild().Pin
+	d.back.Edits, d.checkpoints.Dir = rollbackEdits(n, n.Selection()), n.Launch.KubeletDir()
 	d.planFiles()
 	r := d.record()
 	r.Started, r.Expect = true, AtBoot(n)
@@ -170,7 +170,7 @@ func (d *draft) checkStart() {
 	}
 	d.fingerprint = fingerprint(n, d.target.Build(), d.target.Launch)
 	d.add(FailedBefore(n, d.Target, d.fingerprint, d.rules.Unattended)...)
-	d.add(d.lastResort(d.faultsOfTheWayBack())...)
+	d.add(d.restoreLastGood(d.faultsOfTheRollbackTarget())...)
 	if d.rules.Drain && d.Restart {
 		d.add(Drain(n)...)
 	} else if !d.predicted() {
@@ -198,7 +198,7 @@ func (d *draft) record() *state.Record {
 	r := &state.Record{
 		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, FromPin: d.FromPin, Pin: d.Pin, Ignored: []finding.ID{}},
 		Phase: state.Prepared, Findings: d.Findings, Wordings: d.wordings, Changes: d.changes, Fixed: len(d.target.Edits) > 0 || len(d.changes) > 1,
-		Restart: d.Restart, Back: n.WayBack().Minor, BackPin: n.WayBack().Pin, FromVersion: origin.Version, Fix: d.rules.Fix, Timeout: d.rules.Timeout, Soak: d.rules.Soak, Version: target.Version, Fingerprint: d.fingerprint,
+		Restart: d.Restart, Back: n.RollbackTarget().Minor, BackPin: n.RollbackTarget().Pin, FromVersion: origin.Version, Fix: d.rules.Fix, Timeout: d.rules.Timeout, Soak: d.rules.Soak, Version: target.Version, Fingerprint: d.fingerprint,
 		Checkpoints: d.checkpoints, Edited: n.Edited, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig,
 	}
 	if earlier := n.State.Reversible; earlier != nil && earlier.Outcome == state.Selected && earlier.To == d.Target && earlier.From == d.From {

@@ -39,8 +39,8 @@ func (d *draft) addPods(full *facts.Full) {
 			}
 		case judge.Rejected:
 			d.Pods.Rejected = append(d.Pods.Rejected, pod.Name)
-			d.addHarm(finding.PodRejected.Error(fmt.Sprintf("kubelet %s would throw off the pod %s: %s", d.Target, pod.Name, log.Short(pod.Why))).
-				Publicly(fmt.Sprintf("kubelet %s would throw off the pod %s", d.Target, pod.Name)).
+			d.addHarm(finding.PodRejected.Error(fmt.Sprintf("kubelet %s would reject the pod %s: %s", d.Target, pod.Name, log.Short(pod.Why))).
+				Publicly(fmt.Sprintf("kubelet %s would reject the pod %s", d.Target, pod.Name)).
 				At(finding.Source{File: pod.Manifest}).WithHint("make the pod fit, or move it away first; to lose it, add --ignore pod-rejected"))
 		default:
 			d.Pods.Unjudged = append(d.Pods.Unjudged, pod.Name)
@@ -52,7 +52,7 @@ func (d *draft) addPods(full *facts.Full) {
 		d.add(finding.PodRestart.Warning(fmt.Sprintf("kubelet %s would restart these containers: %s", d.Target, finding.Names(containers))).Plain())
 	}
 	if len(doubts) > 0 {
-		d.add(finding.Workload.Info("the rehearsal can't tell what becomes of these pods: " + finding.Names(doubts)))
+		d.add(finding.Workload.Info("the rehearsal can't predict what happens to these pods: " + finding.Names(doubts)))
 	}
 	d.addNewPod(full)
 	d.addShrinks(full.Shrinks)
@@ -99,7 +99,7 @@ func (d *draft) addNewPod(full *facts.Full) {
 	if full.CurrentToo {
 		message += fmt.Sprintf("; nor could the current kubelet %s, after its next start", d.back.Minor)
 	}
-	d.addHarm(finding.NewPod.Error(message).At(d.blame(full.NewPod)).WithHint("correct what it names"))
+	d.addHarm(finding.NewPod.Error(message).At(d.blame(full.NewPod)).WithHint("correct the setting that the error names"))
 }
 
 func (d *draft) addShrinks(shrinks []judge.Shrink) {

@@ -31,7 +31,7 @@ const giveAPIVersion = "if you know the version of every API server, give it: --
 func Latest(n facts.Node) (version.Minor, []finding.Finding) {
 	if len(n.Cluster.Servers) == 0 {
 		why := cmp.Or(n.Cluster.Unreachable, "this node has not joined a cluster")
-		return version.Minor{}, []finding.Finding{finding.APIUnreachable.Error("latest can't be told without --api-version: " + why).WithHint(giveAPIVersion)}
+		return version.Minor{}, []finding.Finding{finding.APIUnreachable.Error("latest can't be determined without --api-version: " + why).WithHint(giveAPIVersion)}
 	}
 	if m, ok := Newest(n); ok {
 		return m, nil
@@ -48,13 +48,13 @@ func Skew(n facts.Node, target version.Minor, unattended bool) []finding.Finding
 	c := n.Cluster
 	var found []finding.Finding
 	if c.Unreachable != "" {
-		f := finding.APIUnreachable.Error("the skew can't be judged without --api-version: " + c.Unreachable).WithHint(giveAPIVersion)
+		f := finding.APIUnreachable.Error("the version skew can't be checked without --api-version: " + c.Unreachable).WithHint(giveAPIVersion)
 		switch {
-		case n.Down() && target == n.State.Proven.Minor:
-			f.Message = fmt.Sprintf("%s; the kubelet is down, and %s is the last that ran well here", c.Unreachable, target)
+		case n.Down() && target == n.State.Verified.Minor:
+			f.Message = fmt.Sprintf("%s; the kubelet is down, and %s is the last one that was healthy here", c.Unreachable, target)
 			return []finding.Finding{f.As(finding.Warning).WithHint("")}
 		case n.Down() && c.Manifest != nil:
-			f.Message = fmt.Sprintf("%s; the kubelet is down, so the skew is judged by the image tag %s of this node's API server", c.Unreachable, c.Manifest.Version)
+			f.Message = fmt.Sprintf("%s; the kubelet is down, so the version skew is checked against the image tag %s of this node's API server", c.Unreachable, c.Manifest.Version)
 			found, c.Servers = append(found, f.As(finding.Warning).At(finding.Source{File: c.ManifestPath})), []version.Server{*c.Manifest}
 		default:
 			return []finding.Finding{f}
@@ -110,11 +110,11 @@ func FailedBefore(n facts.Node, target version.Minor, fingerprint string, unatte
 	return []finding.Finding{f.WithHint("")}
 }
 
-// WayBack warns if an undo would not help. found is what the checks say of that kubelet.
-func WayBack(n facts.Node, target version.Build, found []finding.Finding) []finding.Finding {
-	back := n.WayBack()
+// RollbackTarget warns if an undo would not help. found is what the checks say of that kubelet.
+func RollbackTarget(n facts.Node, target version.Build, found []finding.Finding) []finding.Finding {
+	back := n.RollbackTarget()
 	warn := func(why string) []finding.Finding {
-		return []finding.Finding{finding.Rollback.Warning("there is no way back if " + target.String() + " fails: " + why)}
+		return []finding.Finding{finding.Rollback.Warning("the switch can't be undone if " + target.String() + " fails: " + why)}
 	}
 	var reasons []string
 	for _, f := range found {

@@ -10,7 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/facts"
 )
 
-// Unit checks that the unit goes through the loader. rehearsable is false if the kubelet's arguments can't be told.
+// Unit checks that the unit goes through the loader. rehearsable is false if the kubelet's arguments can't be determined.
 func Unit(n facts.Node) (found []finding.Finding, rehearsable bool) {
 	if n.StaleUnit {
 		found = append(found, finding.Config.Warning("the files of kubelet.service have changed since systemd read them; what it has loaded is checked").
@@ -35,7 +35,7 @@ func Unit(n facts.Node) (found []finding.Finding, rehearsable bool) {
 	case inTheMaking && program == loader:
 		return append(found, finding.Config.Warning(starts+", which is not there yet").At(at).WithHint(hint)), true
 	case n.Program.Kind == launch.Wrapper, inTheMaking && slices.Contains([]string{"sh", "bash", "env"}, path.Base(program)):
-		return append(found, finding.Rehearsal.Warning(starts+", so the kubelet's arguments can't be told").At(at).WithHint(hint)), false
+		return append(found, finding.Rehearsal.Warning(starts+", so the kubelet's arguments can't be determined").At(at).WithHint(hint)), false
 	case n.Program.Kind == launch.Missing:
 		return append(found, finding.Config.Error(starts+", which is not there, or can't be run").At(at).WithHint(hint)), path.Base(program) == path.Base(loader)
 	}

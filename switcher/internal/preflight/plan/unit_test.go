@@ -41,7 +41,7 @@ func TestUnit(t *testing.T) {
 	expect(t, Restartable(node(func(n *facts.Node) { n.Definition.Type.Text = "oneshot" })), "error config oneshot")
 }
 
-func TestUnprovenIsRefusedUnattendedExceptInARepair(t *testing.T) {
+func TestUnverifiedIsRefusedUnattendedExceptInARepair(t *testing.T) {
 	for _, c := range []struct {
 		node       facts.Node
 		unattended bool
@@ -54,7 +54,7 @@ func TestUnprovenIsRefusedUnattendedExceptInARepair(t *testing.T) {
 	} {
 		d := draft{node: c.node, rules: Rules{Unattended: c.unattended}}
 		d.add(finding.Rehearsal.Warning("unknown").WithHint("look"), finding.Flag.Warning("deprecated"))
-		d.refuseUnproven()
+		d.refuseUnverified()
 		expect(t, d.Findings, c.want+" rehearsal unknown", "warning flag deprecated")
 	}
 }

@@ -42,7 +42,7 @@ func Drain(n facts.Node) []finding.Finding {
 	}
 	var found []finding.Finding
 	if names, count := pods(n, func(p apiserver.Pod) bool { return p.Evictable() && p.Controller == "" }); count > 0 {
-		found = append(found, finding.UnmanagedPod.Error("no controller would bring these pods back after the drain: "+names).Plain().WithHint("to lose them, add --ignore unmanaged-pod"))
+		found = append(found, finding.UnmanagedPod.Error("no controller would recreate these pods after the drain: "+names).Plain().WithHint("to lose them, add --ignore unmanaged-pod"))
 	}
 	if names, count := pods(n, func(p apiserver.Pod) bool { return p.Evictable() && p.EmptyDir }); count > 0 {
 		found = append(found, finding.LocalData.Error("the drain would delete the emptyDir data of these pods: "+names).Plain().WithHint("to lose it, add --ignore local-data"))
@@ -62,7 +62,7 @@ func Labels(n facts.Node, dropped []string) []finding.Finding {
 		check("beta."+name, "is deprecated", "have them use "+name)
 	}
 	for _, label := range dropped {
-		check(label, "--fix drops from --node-labels", "the Node keeps the label until it registers anew; set it then with kubectl label")
+		check(label, "--fix drops from --node-labels", "the Node keeps the label until it registers again; set it then with kubectl label")
 	}
 	return found
 }

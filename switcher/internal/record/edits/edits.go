@@ -1,4 +1,4 @@
-// Package files makes a switch's changes on disk, and takes them back. Both contents of a file are
+// Package edits makes a switch's changes on disk, and takes them back. Both contents of a file are
 // staged beside it first, so that neither step needs free space, and each can be done twice.
 package edits
 
@@ -109,7 +109,7 @@ func (d Disk) Revert(c state.Change) (left []string, err error) {
 	case Same(now, c.After):
 		return nil, d.put(c.Path, undoSuffix, c.Undo, modeOf(c))
 	case now == nil:
-		return []string{"the change to " + c.Path + " was not taken back: the file is gone"}, nil
+		return []string{"the change to " + c.Path + " was not reverted: the file is gone"}, nil
 	}
 	result, left := Revert(c.Path, c.Undo, c.After, now)
 	if bytes.Equal(result, now) {

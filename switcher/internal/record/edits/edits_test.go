@@ -94,7 +94,7 @@ func TestWhatIsLeftIsNamed(t *testing.T) {
 	for _, edit := range []string{"KUBELET_VER=1.3\n", "", absent} {
 		d, c := staged(t, testtree.Files{"/f": edit})
 		left, err := d.Revert(c)
-		if err != nil || len(left) != 1 || !strings.Contains(left[0], "/f was not taken back") || testtree.Read(t, d.Roots, "/f") != edit {
+		if err != nil || len(left) != 1 || !strings.Contains(left[0], "/f was not reverted") || testtree.Read(t, d.Roots, "/f") != edit {
 			t.Errorf("%q: %q, %v, %q", edit, left, err, testtree.Read(t, d.Roots, "/f"))
 		}
 	}

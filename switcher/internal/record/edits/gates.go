@@ -76,7 +76,7 @@ func (f *file) restoreGate(name string, want config) bool {
 		result = withGate(f.data, name, on)
 	} else {
 		delete(gates, name)
-		result = withoutGate(f.data, name)
+		result = launch.ParseConfig("", f.data, false).Cut(gatesField + "." + name)
 	}
 	got, ok := readConfig(result)
 	if result == nil || !ok || !maps.Equal(got.Gates, gates) || !reflect.DeepEqual(got.Rest, before.Rest) {

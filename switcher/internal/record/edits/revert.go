@@ -1,6 +1,3 @@
-// Package revert takes our edit back, by its meaning, out of a file that someone else has changed since:
-// this selection, this flag, this gate. Each step is proved by reading the result again. What the other
-// editor has changed too, or what can't be proved, is left and named. It does no I/O.
 package edits
 
 import (
@@ -21,6 +18,9 @@ const (
 
 // Revert returns current without the edit that made after out of undo, and a sentence for each part of
 // that edit that stays. Applied to its own result, it changes nothing.
+//
+// It is for a file that someone else has changed since. It reverts by meaning (this selection, this flag, this gate),
+// and checks each step by reading the result again. What the other editor has changed too is left alone. It does no I/O.
 func Revert(path string, undo, after, current []byte) (result []byte, left []string) {
 	switch {
 	case bytes.Equal(undo, after), bytes.Equal(current, undo):
@@ -51,13 +51,13 @@ type file struct {
 }
 
 func (f *file) leave(what, why string) {
-	f.left = append(f.left, "the change to "+what+" in "+f.path+" was not taken back: "+why)
+	f.left = append(f.left, "the change to "+what+" in "+f.path+" was not reverted: "+why)
 }
 
 // firstProved returns the first candidate that passes the proof. A nil one is skipped.
-func firstProved(candidates [][]byte, proof func([]byte) bool) ([]byte, bool) {
+func firstProved(candidates [][]byte, evidence func([]byte) bool) ([]byte, bool) {
 	for _, candidate := range candidates {
-		if candidate != nil && proof(candidate) {
+		if candidate != nil && evidence(candidate) {
 			return candidate, true
 		}
 	}

@@ -28,7 +28,7 @@ func check(t *testing.T, examples []example) {
 
 func TestNoOrphanLineInARewrittenConfig(t *testing.T) {
 	const kind, current = "kind: KubeletConfiguration\n", "kind: KubeletConfiguration\nmaxPods: 60\n"
-	const left = "the change to Old in featureGates in /f was not taken back: " + gone
+	const left = "the change to Old in featureGates in /f was not reverted: " + gone
 	check(t, []example{
 		{"one of two", kind + "featureGates:\n  Kept: true\n  Old: true\n", kind + "featureGates:\n  Kept: true\n", current, same, left},
 		{"the only one", kind + "featureGates:\n  Old: true\n", kind + "featureGates:\n", current, same, left},
@@ -38,7 +38,7 @@ func TestNoOrphanLineInARewrittenConfig(t *testing.T) {
 func TestGateNeverLandsInTheLabels(t *testing.T) {
 	const undo, after = "A=\"--feature-gates=Kept=true,Old=true\"\n", "A=\"--feature-gates=Kept=true\"\n"
 	check(t, []example{
-		{"in place of the gates", undo, after, "A=\"--node-labels=a=b\"\n", same, "Old in --feature-gates of A in /f was not taken back: " + gone},
+		{"in place of the gates", undo, after, "A=\"--node-labels=a=b\"\n", same, "Old in --feature-gates of A in /f was not reverted: " + gone},
 		{"after the gates", undo, after, `A="--feature-gates=Kept=true --node-labels=a=b"`, `A="--feature-gates=Old=true,Kept=true --node-labels=a=b"`, ""},
 	})
 }
@@ -67,7 +67,7 @@ func TestFlags(t *testing.T) {
 		{"emptied", undo, after, "A=\r\n", "A=--old=x\r\n", ""},
 		{"a bare value gets quotes", undo, after, "A=--c\n", "A=\"--old=x --c\"\n", ""},
 		{"a quoted follower", undo, after, `A="'--b'"`, `A="--old=x '--b'"`, ""},
-		{"set anew", undo, after, `A="--a --old y"`, same, "--old of A in /f was not taken back: " + changed},
+		{"set anew", undo, after, `A="--a --old y"`, same, "--old of A in /f was not reverted: " + changed},
 		{"set in another variable", undo, after, "B=--old=y\n" + after, same, changed},
 		{"no variable", undo, after, "# " + after, same, gone},
 		{"a word that needs quotes", `A='--old=$(x)'`, `A=''`, `A="--c"`, same, unproved},

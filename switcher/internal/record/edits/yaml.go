@@ -3,7 +3,6 @@ package edits
 import (
 	"bytes"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -70,32 +69,4 @@ func withGate(data []byte, name string, on bool) []byte {
 		return splice(data, end, end, lineEnd(data)+line)
 	}
 	return splice(data, end, end, line+lineEnd(data))
-}
-
-// gateEntry is a key with a one-word value, and the comma after it.
-var gateEntry = regexp.MustCompile(`^["']?\w+["']?\s*:\s*\w+(\s*,)?[ \t]*`)
-
-// withoutGate cuts a gate out, and keeps all comments. It may be nil, or wrong.
-func withoutGate(data []byte, name string) []byte {
-	f, ok := field(data, gatesField+"."+name)
-	if !ok {
-		return nil
-	}
-	start := offset(data, f.Key)
-	match := gateEntry.FindSubmatch(data[start:])
-	if match == nil {
-		return nil
-	}
-	end := start + len(match[0])
-	// JSON allows no comma after the last entry.
-	before := bytes.TrimRight(data[:start], " \t\r\n")
-	if f.Parent.Style&yaml.FlowStyle != 0 && match[1] == nil && bytes.HasSuffix(before, []byte(",")) {
-		return splice(data, len(before)-1, end, "")
-	}
-	lineStart, _ := lineAround(data, start)
-	_, nextLine := lineAround(data, end)
-	if len(bytes.TrimSpace(data[lineStart:start])) == 0 && len(bytes.TrimSpace(data[end:nextLine])) == 0 {
-		return splice(data, lineStart, nextLine, "")
-	}
-	return splice(data, start, end, "")
 }

@@ -25,7 +25,7 @@ const transactionLock = paths.Run + "/transaction"
 type LockedError struct{ Holder string }
 
 func (e *LockedError) Error() string {
-	return "another switch is in progress: " + cmp.Or(e.Holder, "it has only just begun")
+	return "another switch is in progress: " + cmp.Or(e.Holder, "it has just started")
 }
 
 // Lock takes the one lock, and leaves word of who holds it. With wait, it waits until ctx ends.

@@ -16,16 +16,16 @@ type Restored struct {
 
 func (r Restored) String() string {
 	if r.Kept == "" {
-		return r.File + " was missing, and is back as it last was good"
+		return "the last good " + r.File + " was restored, since the file was missing"
 	}
-	return r.File + " is as it last was good, and yours is kept as " + r.Kept
+	return "the last good " + r.File + " was restored; your edited file is saved as " + r.Kept
 }
 
 // Restored is what the history says of a change to a last good file.
 func (c Change) Restored() Restored { return Restored{c.Path, c.Aside} }
 
-// TakenBack is the finding for it.
-func (c Change) TakenBack(kubelet version.Minor) finding.Finding {
-	return finding.Config.Warning(fmt.Sprintf("kubelet %s could not run on the files as they were, so %s", kubelet, c.Restored())).
+// RestoredFinding is the finding for it.
+func (c Change) RestoredFinding(kubelet version.Minor) finding.Finding {
+	return finding.Config.Warning(fmt.Sprintf("kubelet %s could not run with the edited files, so %s", kubelet, c.Restored())).
 		At(finding.Source{File: c.Path}).WithHint("to try again: correct the file, and run kubelet-switch restart")
 }

@@ -22,8 +22,8 @@ type State struct {
 	// Last is the last switch that got past its checks, and has ended.
 	Last *Record `json:"last,omitempty"`
 	// Reversible is the last successful switch, which rollback reverses.
-	Reversible *Record `json:"reversible,omitempty"`
-	Proven     Proven  `json:"proven,omitzero"`
+	Reversible *Record  `json:"reversible,omitempty"`
+	Verified   Verified `json:"proven,omitzero"`
 	// Failures are the switches that were undone, by target.
 	Failures map[version.Minor]Failure `json:"failures,omitempty"`
 	// Cordoned means that a cordon of ours may still stand.
@@ -35,8 +35,8 @@ type State struct {
 // NeedsRepair reports whether the last switch failed, and its undo too.
 func (st *State) NeedsRepair() bool { return st.Last != nil && st.Last.Outcome == Failed }
 
-// Proven is the last kubelet that was seen to run well.
-type Proven struct {
+// Verified is the last kubelet that was seen to run well.
+type Verified struct {
 	Minor   version.Minor `json:"minor"`
 	Version string        `json:"version"`
 }
@@ -47,30 +47,6 @@ type Failure struct {
 	Time        time.Time `json:"time"`
 	Reason      string    `json:"reason"`
 }
-
-// Outcome is how a switch ended.
-type Outcome string
-
-const (
-	Switched   Outcome = "switched"
-	Unchanged  Outcome = "unchanged"
-	Selected   Outcome = "selected" // written, and not started
-	Refused    Outcome = "refused"
-	RolledBack Outcome = "rolled-back"
-	Failed     Outcome = "failed" // and the undo too
-)
-
-// Phase is how far a switch has durably come.
-type Phase string
-
-const (
-	Prepared  Phase = "prepared"
-	Drained   Phase = "drained"
-	Written   Phase = "written"
-	Verifying Phase = "verifying"
-	Undoing   Phase = "undoing"
-	Ended     Phase = "ended"
-)
 
 // Entry is a switch as the history tells it.
 type Entry struct {
@@ -116,8 +92,8 @@ type Record struct {
 	Changes  []Change  `json:"changes"`
 	// Unwritten are the paths of the changes that had not been made when the switch turned round.
 	Unwritten []string `json:"unwritten,omitempty"`
-	// LastResort gives the old kubelet its last good files. It is set once the undo has come to that.
-	LastResort []Change `json:"lastResort,omitempty"`
+	// LastGoodChanges gives the old kubelet its last good files. It is set once the undo has come to that.
+	LastGoodChanges []Change `json:"lastResort,omitempty"`
 	// Edited means that the kubelet which ran before had started with other settings than the target gets.
 	Edited bool `json:"edited,omitempty"`
 	// Back is the kubelet that an undo goes to.
@@ -152,18 +128,14 @@ type Record struct {
 	// Boot is the boot in which the switch began.
 	Boot    string `json:"boot,omitempty"`
 	Resumes int    `json:"resumes,omitempty"`
-	// Blameless means that the undo is no fault of the target's.
-	Blameless bool `json:"blameless,omitempty"`
+	// Fault says what made the switch fail, if it did.
+	Fault Fault `json:"-"`
 	// Explained means that Error holds the target's own last error.
 	Explained bool `json:"explained,omitempty"`
-	// Aborted means that the disk refused the switch before anything changed.
-	Aborted bool `json:"aborted,omitempty"`
-	// Denied means that it did so for lack of permission.
-	Denied bool `json:"denied,omitempty"`
-	// Accepted means that an operator has since chosen the kubelet that Cause led to.
-	Accepted bool `json:"accepted,omitempty"`
+	// Acknowledged means that the operator has since selected this kubelet, which clears a fallback or restore notice.
+	Acknowledged bool `json:"accepted,omitempty"`
 	// Runs is the kubelet that was verified in the end.
-	Runs Proven `json:"runs,omitzero"`
+	Runs Verified `json:"runs,omitzero"`
 }
 
 // RollbackTarget is the kubelet that an undo starts.
@@ -239,7 +211,7 @@ func (st *State) Conclude() {
 	st.Current, st.Last = nil, r
 	r.Expect.Containers, r.Expect.Replaced, r.Expect.Foreseen = nil, nil, nil // large, and of no more use
 	if r.Runs.Version != "" && (r.Outcome == Switched || r.Outcome == RolledBack) {
-		st.Proven = r.Runs
+		st.Verified = r.Runs
 	}
 	// The boot only tries a selection that was made before, unless it has found a patch update.
 	earlier := st.Reversible
@@ -258,7 +230,7 @@ func (st *State) Conclude() {
 			st.Reversible = nil
 		}
 		// The first reason is the one to keep: later ones may be its consequences.
-		if !r.Blameless && r.Fingerprint != "" && st.Failures[r.To].Fingerprint != r.Fingerprint {
+		if r.Fault != OutsideFault && r.Fingerprint != "" && st.Failures[r.To].Fingerprint != r.Fingerprint {
 			if st.Failures == nil {
 				st.Failures = map[version.Minor]Failure{}
 			}

@@ -126,7 +126,7 @@ func TestConclude(t *testing.T) {
 		"the boot falls back":  {record(a, b, RolledBack, started), "", "first"},
 		"the same failure":     {record(a, b, RolledBack, plain), "old", "first"},
 		"another failure":      {record(a, b, Failed, func(r *Record) { r.Fingerprint = "g" }), "old", "second"},
-		"no fault of its own":  {record(a, b, RolledBack, func(r *Record) { r.Fingerprint, r.Blameless = "g", true }), "old", "first"},
+		"no fault of its own":  {record(a, b, RolledBack, func(r *Record) { r.Fingerprint, r.Fault = "g", OutsideFault }), "old", "first"},
 		"nothing was selected": {record(version.Minor{}, b, Switched, plain), "old", ""},
 	} {
 		st := State{Current: c.r, Reversible: &Record{Entry: Entry{ID: "old", To: b}}, Failures: map[version.Minor]Failure{b: {Fingerprint: "f", Reason: "first"}}}

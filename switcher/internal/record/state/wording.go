@@ -12,8 +12,8 @@ type Wording struct {
 	Done    finding.Finding `json:"done"`
 }
 
-// Told returns the findings, in the past tense if the switch's changes stand.
-func (r *Record) Told() []finding.Finding {
+// FinalFindings returns the findings, in the past tense if the switch's changes stand.
+func (r *Record) FinalFindings() []finding.Finding {
 	if r.Outcome != Switched && r.Outcome != Selected {
 		return r.Findings
 	}

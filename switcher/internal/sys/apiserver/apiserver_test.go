@@ -334,7 +334,7 @@ func TestNodeHasAllocatableAndOurMark(t *testing.T) {
 	}
 }
 
-func TestMissingNodeIsToldApart(t *testing.T) {
+func TestMissingNodeHasItsOwnError(t *testing.T) {
 	for status, missing := range map[int]bool{404: true, 403: false} {
 		_, err := inMemory(routes{"/": reply(status, "")}).Node(t.Context())
 		if errors.Is(err, ErrNoNode) != missing || Status(err) != status {

@@ -65,7 +65,7 @@ type drainer struct {
 // Why a pod is still there.
 const (
 	terminating = "it is still terminating"
-	heldBack    = "it can't come back, so it is kept until nothing else blocks the drain"
+	heldBack    = "no controller would recreate it or its data, so it is kept until nothing else blocks the drain"
 )
 
 func stays(p Pod, why string) string { return fmt.Sprintf("pod %s: %s", p, why) }
@@ -137,7 +137,7 @@ func (d *drainer) evictLast(ctx context.Context, pods []Pod, blocked bool) (left
 // evict says why the pod is still there, and whether its eviction failed.
 func (d *drainer) evict(ctx context.Context, p Pod) (why string, failed bool) {
 	if ctx.Err() != nil {
-		return "the drain ended before its turn", true
+		return "the drain ended before this pod was evicted", true
 	}
 	// A request that was cut short could evict a pod, and we would never know.
 	err := d.client.evict(context.WithoutCancel(ctx), p, d.options.Server, forReal)

@@ -64,7 +64,7 @@ func TestEvictionWithATroubledAnswer(t *testing.T) {
 		"gone by itself": {routes{"/": reply(404, "")}.answer, ""},
 		"after the drain's end": {func(r *http.Request) (*http.Response, error) {
 			time.Sleep(2 * time.Second)
-			return well.answer(r)
+			return healthy.answer(r)
 		}, "ns/web"},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -32,7 +32,7 @@ func fails(after time.Duration, err error) transport {
 	}
 }
 
-var well = routes{"/": reply(200, `{"gitVersion":"v1.34.3","type":"ADDED","object":{}}`)}
+var healthy = routes{"/": reply(200, `{"gitVersion":"v1.34.3","type":"ADDED","object":{}}`)}
 
 func TestOneBusyAnswerFailsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -41,7 +41,7 @@ func TestOneBusyAnswerFailsNothing(t *testing.T) {
 			if _, again := asked.LoadOrStore(r.Method+r.URL.Path, true); !again {
 				return busy(429, "5").answer(r)
 			}
-			return well.answer(r)
+			return healthy.answer(r)
 		}).client()
 		servers, unasked, serversErr := c.Servers(t.Context())
 		_, nodeErr := c.Node(t.Context())

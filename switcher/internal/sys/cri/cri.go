@@ -25,8 +25,8 @@ type Runtime struct {
 	APIs   []string
 	// Driver is systemd or cgroupfs, if that could be learned.
 	Driver string
-	// TellsDriver means that it gives its driver to a kubelet that asks.
-	TellsDriver bool
+	// ReportsDriver means that it gives its driver to a kubelet that asks.
+	ReportsDriver bool
 }
 
 // Socket returns the path in an endpoint, if it is a Unix socket's.
@@ -52,7 +52,7 @@ func Ask(ctx context.Context, socket string) Runtime {
 		return r
 	}
 	if config, err := call(ctx, client, V1, "RuntimeConfig", nil); err == nil && len(config.all(1)) > 0 {
-		r.Driver, r.TellsDriver = driver(config.one(1).number(1) == 0), true
+		r.Driver, r.ReportsDriver = driver(config.one(1).number(1) == 0), true
 	} else if strings.HasPrefix(r.Name, "cri-o") {
 		r.Driver = crioDriver(ctx, socket)
 	} else if status, err := call(ctx, client, r.APIs[0], "Status", []byte{1 << 3, 1}); err == nil { // verbose: true

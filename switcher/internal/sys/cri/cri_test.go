@@ -75,7 +75,7 @@ func TestAsk(t *testing.T) {
 		"  [v1]  false":                              {"v1 Version": "\x12\xff"},
 		" []  false":                                 {},
 	} {
-		if r := Ask(t.Context(), standIn(t, a)); r.Down != "" || fmt.Sprintf("%s %s %s %t", r.Name, r.APIs, r.Driver, r.TellsDriver) != want {
+		if r := Ask(t.Context(), standIn(t, a)); r.Down != "" || fmt.Sprintf("%s %s %s %t", r.Name, r.APIs, r.Driver, r.ReportsDriver) != want {
 			t.Errorf("got %+v, want %s", r, want)
 		}
 	}

@@ -16,12 +16,20 @@ import (
 // reportsFD is the first of the caller's ExtraFiles.
 const reportsFD = 3
 
+// capabilities are all that the program has: it may read any file, and bind any port of its own network.
+var capabilities = []uintptr{unix.CAP_DAC_READ_SEARCH, unix.CAP_NET_BIND_SERVICE}
+
+// forbidden calls would change what the program sees, or reach a file that it doesn't see.
+var forbidden = []uint32{
+	unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_MOVE_MOUNT, unix.SYS_OPEN_TREE, unix.SYS_FSOPEN,
+	unix.SYS_MOUNT_SETATTR, unix.SYS_SETNS, unix.SYS_UNSHARE, unix.SYS_OPEN_BY_HANDLE_AT,
+}
+
 // EnterFull builds the sandbox, and runs the program in it. It returns when the program or the caller has
 // ended, never with nil, and the process must then exit: that ends all others inside.
 func EnterFull() error {
-	// Called by hand on the host, the mounts below would cripple it.
-	if os.Getpid() != 1 {
-		return errors.New(FullName + ": not in a new PID namespace")
+	if err := isolateMounts(); err != nil {
+		return fmt.Errorf("%s: %w", FullName, err)
 	}
 	// The cgroup namespace, the capabilities and the filter belong to the thread that starts the program.
 	runtime.LockOSThread()
@@ -62,9 +70,6 @@ func build(r request) (listeners []int, err error) {
 	if err := os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0); err != nil {
 		return nil, err
 	}
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return nil, fmt.Errorf("making the mounts private: %w", err)
-	}
 	if err := enterCgroups(r.Scope, r.Cgroups); err != nil {
 		return nil, fmt.Errorf("making its cgroups: %w", err)
 	}
@@ -81,7 +86,7 @@ func build(r request) (listeners []int, err error) {
 		}
 		listeners = append(listeners, fd)
 	}
-	return listeners, confine()
+	return listeners, confine(capabilities, forbidden)
 }
 
 func startProgram(spec FullSpec) (*exec.Cmd, error) {

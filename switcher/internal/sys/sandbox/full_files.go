@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -43,7 +44,7 @@ func place(file string, create func(at string) error) error {
 		return create(file)
 	}
 	sum := sha256.Sum256([]byte(file))
-	aside := fmt.Sprintf("%s/%x", ownDir, sum[:8])
+	aside := fmt.Sprintf("%s/%x", Dir, sum[:8])
 	if err := create(aside); err != nil {
 		return err
 	}
@@ -51,4 +52,12 @@ func place(file string, create func(at string) error) error {
 		return fmt.Errorf("hiding %s: %w", file, err)
 	}
 	return nil
+}
+
+// asUser does something with the program's rights to files, so that the program owns what it makes.
+func asUser(do func() error) error {
+	if err := unix.Setfsuid(User); err != nil {
+		return err
+	}
+	return errors.Join(do(), unix.Setfsuid(0))
 }

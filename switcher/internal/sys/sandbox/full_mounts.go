@@ -17,10 +17,8 @@ import (
 )
 
 const (
-	// ownDir holds the program, and the files that hide the host's.
-	ownDir = "/run/rehearsal"
 	// The program has another name than the live kubelet, so that nothing takes it for that.
-	programPath = ownDir + "/rehearsal"
+	programPath = Dir + "/rehearsal"
 
 	harmless = unix.MS_NOSUID | unix.MS_NODEV
 )
@@ -73,7 +71,7 @@ func mountFiles(r request) error {
 	if err := unix.Mount("cgroup2", paths.Cgroups, "cgroup2", harmless, ""); err != nil {
 		return fmt.Errorf("mounting %s: %w", paths.Cgroups, err)
 	}
-	for _, folder := range append([]string{ownDir}, r.Folders...) {
+	for _, folder := range append([]string{Dir}, r.Folders...) {
 		if err := makeFolder(folder); err != nil {
 			return err
 		}
@@ -168,21 +166,19 @@ func hide(private []string) error {
 		}
 		sizes[folder] = strconv.FormatUint(stat.Blocks*uint64(stat.Bsize), 10)
 	}
-	table, err := os.ReadFile("/proc/self/mounts")
+	table, err := mountTable()
 	if err != nil {
 		return err
 	}
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 	gone := append([]string{paths.Cgroups, "/proc"}, private...)
-	for line := range strings.Lines(string(table)) {
-		point := unescape.Replace(strings.Split(line, " ")[1])
-		if !within(point, gone) {
+	for _, m := range table {
+		if !within(m.point, gone) {
 			continue
 		}
 		// It may have gone with the mount above it.
-		err := unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+		err := unix.Unmount(m.point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EINVAL) {
-			return fmt.Errorf("unmounting %s: %w", point, err)
+			return fmt.Errorf("unmounting %s: %w", m.point, err)
 		}
 	}
 	for _, folder := range private {

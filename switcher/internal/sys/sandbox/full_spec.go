@@ -1,8 +1,3 @@
-// Package fullsandbox runs a program that sees the running node and can change nothing of it. Two
-// barriers stand in its way, and either would do: its namespaces show the node read-only or not at all,
-// and it runs as a user who owns nothing there. It ends with its caller, and leaves nothing behind.
-//
-// This binary is started again in the new namespaces, under the name Name, and must then call Enter.
 package sandbox
 
 import (

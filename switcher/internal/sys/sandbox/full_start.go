@@ -119,7 +119,7 @@ func (s *Full) spawn(output io.Writer) error {
 		Path: "/proc/self/exe", Args: []string{FullName}, Env: []string{}, Dir: "/",
 		Stdout: output, Stderr: output, ExtraFiles: []*os.File{theirs},
 		SysProcAttr: &syscall.SysProcAttr{
-			Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
+			Cloneflags: namespaces,
 			Setsid:     true, // no terminal to read from or type into
 		},
 	}

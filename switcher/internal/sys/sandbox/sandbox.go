@@ -1,8 +1,13 @@
-// Package sandbox runs a program where it can do no harm: no network, no socket to connect to, no
-// writable file, no capability, and no process left when it ends. It needs namespaces, but not systemd,
-// and writes nothing on the host.
+// Package sandbox runs a program where it can change nothing on the node, and leaves no process behind. It has two
+// sandboxes.
 //
-// This binary is started again in the new namespaces, under the name Name, and must then call Enter.
+// That of Run has no network, no socket to connect to, no writable file and no capability. It needs namespaces, but
+// not systemd.
+//
+// That of StartFull lets the program see the running node. It has two barriers, and either would be enough: its
+// namespaces show the node read-only or not at all, and the program runs as a user who owns nothing there.
+//
+// Each starts this binary again in new namespaces, under the name Name or FullName. It must then call Enter or EnterFull.
 package sandbox
 
 import (
@@ -23,12 +28,14 @@ import (
 // Name is argv[0] of the process that builds the sandbox.
 const Name = "kubelet-switch-sandbox"
 
-// Dir is the folder, seen only inside, that holds Spec.Files.
+// Dir is the folder, seen only inside, that holds the sandbox's own files, such as Spec.Files.
 const Dir = "/run/rehearsal"
 
 // built is the sandbox's last line before the program's first. Whatever the program prints, it can't pass
 // for a sandbox that failed, and so be run in the open.
 const built = Name + " is built\n"
+
+const namespaces = syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC | syscall.CLONE_NEWUTS
 
 // ErrUnavailable means that the program was not started.
 var ErrUnavailable = errors.New("no sandbox can be made here")
@@ -56,7 +63,7 @@ func Exec(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	attr := syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC | syscall.CLONE_NEWUTS}
+	attr := syscall.SysProcAttr{Cloneflags: namespaces}
 	run := func() (string, error) {
 		return child.Run(ctx, child.Spec{Path: "/proc/self/exe", Args: []string{Name}, Env: []string{}, Stdin: request, Limit: limit, Attr: attr})
 	}

@@ -40,6 +40,7 @@ var forms = sync.OnceValue(func() (all []*regexp.Regexp) {
 		`(eyJ[\w-]+\.[\w-]+\.[\w-]*)`,     // a JSON web token
 		`\b([a-z0-9]{6}\.[a-z0-9]{16})\b`, // a bootstrap token
 		`PRIVATE KEY-----([^-]+)`,
+		`,Value:(.*?),ValueFrom:`, // a container's environment, as a kubelet logs it
 	} {
 		all = append(all, regexp.MustCompile(pattern))
 	}

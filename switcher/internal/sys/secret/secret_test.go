@@ -27,7 +27,7 @@ func TestWhatIsNoCredentialStays(t *testing.T) {
 		"--authentication-token-webhook=true --authorization-mode=Webhook --tls-private-key-file=/k --register-with-taints=key=v:NoSchedule",
 		"--feature-gates=ServiceAccountToken=true,B=false", "client-key: /var/lib/kubelet/pki/kubelet-client-current.pem",
 		"authorization: {mode: Webhook}", "the kubelet must first get a new credential: it has expired", "docker://pause:3@sha256:abc",
-		"kubelet 1.34 still takes --manifest-url-header and --address, but they are deprecated", "unix:///run/containerd/containerd.sock",
+		"kubelet 1.34 still accepts --manifest-url-header and --address, but they are deprecated", "unix:///run/containerd/containerd.sock",
 	} {
 		if got := Hide(text); got != text {
 			t.Errorf("%q is %q", text, got)
@@ -41,6 +41,7 @@ func TestKnownValuesAreHiddenWhereverTheyShow(t *testing.T) {
 	s.Add("short", "kubelet-secret")
 	for text, want := range map[string]string{
 		`kubelet-switch: the kubelet rejects "hunter2222"`: `kubelet-switch: the kubelet rejects "(hidden)"`,
+		"EnvVar{Name:DSN,Value:a,b c,ValueFrom:nil,}":      "EnvVar{Name:DSN,Value:(hidden),ValueFrom:nil,}",
 		"cut short: 0123456789…":                           "cut short: (hidden)…",
 		"cannot unmarshal `0123456...`":                    "cannot unmarshal `(hidden)...`",
 		"bigger context ...|abcdefgh, x: 01234567|...":     "bigger context ...|(hidden), x: (hidden)|...",

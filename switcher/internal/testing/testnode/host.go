@@ -7,7 +7,6 @@ import (
 	"syscall"
 	"time"
 
-	"kubelet-switch/switcher/internal/change/verify"
 	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/kubelet/service"
@@ -100,7 +99,7 @@ func (m *Machine) Healthz(context.Context, string) (err error) {
 
 func (m *Machine) MissingNetwork([]netip.Addr, bool) host.Missing { return host.Missing{} }
 
-func (m *Machine) Follow(service.Process) (p verify.Process) {
+func (m *Machine) Follow(service.Process) (p service.Followed) {
 	m.locked(func() { p = m.unit.process })
 	return p
 }

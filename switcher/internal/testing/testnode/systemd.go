@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -183,11 +185,12 @@ func (m *Machine) StartWorker(unit string, command []string) error {
 }
 
 func (m *Machine) work(id string) {
-	err := engine.Work(context.Background(), m.Roots, id, func(ctx context.Context, j engine.Job) (engine.Result, error) {
+	err := engine.Work(context.Background(), m.Roots, id, io.Discard, func(ctx context.Context, j engine.Job) (engine.Result, error) {
 		if j.Update != nil {
 			return engine.Result{}, m.Guard(j.Update.Policy).AfterUpdate(ctx, j)
 		}
 		e := m.Engine()
+		e.Observer.LogTo(io.MultiWriter(j.Options.Log, &m.Log), slog.LevelInfo)
 		e.Progress = func(step string) {
 			j.Options.Progress(step)
 			m.progress(step)

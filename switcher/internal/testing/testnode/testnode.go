@@ -6,6 +6,7 @@ package testnode
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -62,6 +63,7 @@ type Machine struct {
 
 	// Started lists the minor of each start of the unit that we asked for. Journal and Steps are what we said.
 	Started, Journal, Steps []string
+	Log                     testtree.Log
 	// Ran lists what was selected at each start that anyone asked for.
 	Ran []string
 	// FoundCheckpoint is what Checkpoint held at the last start.
@@ -81,7 +83,7 @@ type Machine struct {
 // Run runs a test on a new machine.
 func Run(t *testing.T, test func(*Machine)) {
 	synctest.Test(t, func(t *testing.T) {
-		m := &Machine{T: t, Kubelets: map[string]Kubelet{}, SystemdFails: map[string]error{}, at: map[string]func(){}, workers: map[string]bool{}}
+		m := &Machine{T: t, Log: testtree.Log{T: t}, Kubelets: map[string]Kubelet{}, SystemdFails: map[string]error{}, at: map[string]func(){}, workers: map[string]bool{}}
 		m.Free = Resources{Memory: Capacity / 2, Disk: Capacity / 2, Inodes: Capacity / 2}
 		m.API = API{Version: "v1.34.3", Annotations: map[string]string{}}
 		m.Roots = testtree.New(t, testtree.Files{
@@ -111,7 +113,9 @@ func (m *Machine) Engine() *engine.Engine {
 
 // observer is not held to the headroom, so it may be used under the machine's lock.
 func (m *Machine) observer() *facts.Observer {
-	return &facts.Observer{Roots: m.Roots, Layout: distro.Choose(m.Roots), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
+	o := &facts.Observer{Roots: m.Roots, Layout: distro.Choose(m.Roots), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
+	o.LogTo(&m.Log, slog.LevelDebug)
+	return o
 }
 
 func (m *Machine) reporter(o *facts.Observer) status.Reporter {

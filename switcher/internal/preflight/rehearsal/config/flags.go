@@ -26,7 +26,7 @@ func naming(f finding.Finding, word string) finding.Finding {
 
 func (r *reader) unknownFlag(m []string) bool {
 	f := naming(finding.Flag.Error(r.name+" has no flag "+m[1]), m[1]).
-		WithHint("check its spelling; if it was removed, move the setting to the kubelet's configuration file, or do without")
+		WithHint("check its spelling; if it was removed, move the setting to the kubelet's configuration file, or remove it")
 	return r.dropFlags(Cause{f, UnknownFlag, launch.FlagName(m[1])}, named(m[1]))
 }
 
@@ -53,7 +53,7 @@ func (r *reader) badValue(m []string) bool {
 }
 
 func (r *reader) strayWord(m []string) bool {
-	f := finding.Flag.Error(fmt.Sprintf("%s takes only flags, and %q is none", r.name, m[1])).
+	f := finding.Flag.Error(fmt.Sprintf("%s takes only flags, and %q is not a flag", r.name, m[1])).
 		WithHint("write --flag=value with plain dashes and quotes; systemd takes a comment after an assignment for arguments")
 	i := slices.IndexFunc(r.left.Args, func(a launch.Arg) bool { return strings.Join(strings.Fields(a.Text), " ") == m[1] })
 	if i >= 0 {

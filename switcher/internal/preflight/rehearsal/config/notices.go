@@ -61,9 +61,9 @@ func (r *reader) reportDeprecatedFlags() {
 	}
 	switch {
 	case len(names) == 1:
-		r.report(finding.Flag.Warning(r.name + " still takes " + names[0] + ", but it is deprecated").Plain().At(first).WithHint(hints[0]))
+		r.report(finding.Flag.Warning(r.name + " still accepts " + names[0] + ", but it is deprecated").Plain().At(first).WithHint(hints[0]))
 	case len(names) > 1:
-		r.report(finding.Flag.Warning(r.name + " still takes " + list(names) + ", but they are deprecated").Plain().At(first).
+		r.report(finding.Flag.Warning(r.name + " still accepts " + list(names) + ", but they are deprecated").Plain().At(first).
 			WithHint("most belong in the kubelet's configuration file; kubelet --help says what replaces each"))
 	}
 }
@@ -84,7 +84,7 @@ func (r *reader) reportDeprecatedGates() {
 	if len(names) > 1 {
 		noun, hint = "gates ", "remove them"
 	}
-	r.report(finding.FeatureGate.Warning(r.name + " still takes the feature " + noun + list(names) + ", but a later one will not").Plain().
+	r.report(finding.FeatureGate.Warning(r.name + " still accepts the feature " + noun + list(names) + ", but a later one will not").Plain().
 		At(gates[names[0]][0].Source).WithHint(hint))
 }
 

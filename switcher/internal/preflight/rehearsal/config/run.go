@@ -1,4 +1,4 @@
-// Package rehearsal asks a kubelet whether it would start with a node's arguments and configuration,
+// Package config asks a kubelet whether it would start with a node's arguments and configuration,
 // and turns what it says into findings with a file and a line. Output that isn't understood is never a pass.
 package config
 
@@ -106,7 +106,7 @@ func (s Stage) Rehearse(ctx context.Context, k binaries.Kubelet, l launch.Launch
 			return r.outcome()
 		}
 	}
-	r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s still complained after %d runs", r.name, maxRuns)).WithHint("correct these, and check again"))
+	r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s still reported errors after %d runs", r.name, maxRuns)).WithHint("correct these, and check again"))
 	return r.outcome()
 }
 

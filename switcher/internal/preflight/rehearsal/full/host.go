@@ -26,7 +26,7 @@ func takenPorts(spec Spec) []judge.Taken {
 
 // driver returns the cgroup driver that the kubelet would use on the host.
 func driver(ctx context.Context, spec Spec) string {
-	if runtime := cri.Ask(ctx, spec.Socket); runtime.TellsDriver {
+	if runtime := cri.Ask(ctx, spec.Socket); runtime.ReportsDriver {
 		return runtime.Driver
 	}
 	return spec.Launch.Get("cgroup-driver", "cgroupDriver").Value

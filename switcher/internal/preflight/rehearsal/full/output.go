@@ -13,9 +13,10 @@ const maxLine = 256 << 10
 
 // output cuts what a kubelet prints into lines for the judge.
 type output struct {
-	mu   sync.Mutex
-	log  judge.Log
-	line []byte
+	mu      sync.Mutex
+	log     judge.Log
+	line    []byte
+	printed func(line string)
 }
 
 func (o *output) Write(data []byte) (int, error) {
@@ -28,7 +29,9 @@ func (o *output) Write(data []byte) (int, error) {
 			continue
 		}
 		if !bytes.HasPrefix(o.line, []byte(sandbox.FullName+": ")) { // the sandbox's own last word
-			o.log.Add(string(o.line))
+			line := string(o.line)
+			o.log.Add(line)
+			o.printed(line)
 		}
 		o.line = o.line[:0]
 	}

@@ -1,4 +1,4 @@
-// Package fullrehearsal really starts a kubelet beside the live one, in a sandbox where it sees the runtime
+// Package full really starts a kubelet beside the live one, in a sandbox where it sees the runtime
 // and the cluster through proxies that change nothing. It ends the kubelet as soon as every pod is judged.
 package full
 
@@ -57,6 +57,8 @@ type Spec struct {
 	Memory int64
 	// OwnPod is the UID of a pod that is not judged.
 	OwnPod string
+	// Printed gets each line that the kubelet prints.
+	Printed func(line string)
 }
 
 // Run returns ErrUnavailable, or the error of ctx, or what the kubelet would do. The ports that others hold
@@ -99,7 +101,7 @@ func start(ctx context.Context, spec Spec) (*rehearsal, error) {
 	if err := sandbox.FullPossible(); err != nil {
 		return nil, unavailable(err)
 	}
-	r := &rehearsal{Spec: spec, output: &output{}, runtime: criproxy.New()}
+	r := &rehearsal{Spec: spec, output: &output{printed: spec.Printed}, runtime: criproxy.New()}
 	// The runtime first: a pod that starts in between is then not taken for one that the cluster has lost.
 	running, err := cri.RunningPods(ctx, spec.Socket)
 	if err != nil {
@@ -199,7 +201,7 @@ func (r *rehearsal) conclude(ctx context.Context) (judge.Outcome, error) {
 	}
 	outcome, _ := r.judge()
 	if err := r.findMissingImages(ctx, outcome.Pods); err != nil {
-		return judge.Outcome{Doubt: "the runtime can't tell its images: " + err.Error()}, ctx.Err()
+		return judge.Outcome{Doubt: "the runtime can't list its images: " + err.Error()}, ctx.Err()
 	}
 	return outcome, nil
 }

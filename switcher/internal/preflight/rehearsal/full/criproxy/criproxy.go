@@ -3,15 +3,18 @@
 package criproxy
 
 import (
-	"bytes"
 	"context"
 	"io"
+	"log"
 	"maps"
 	"net"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"sync"
+
+	"kubelet-switch/switcher/internal/sys/cri"
 )
 
 // maxRequest is far above any real one.
@@ -63,44 +66,42 @@ func (p *Proxy) Tried() Tried {
 
 // Serve answers on a listener for the runtime at socket, until ctx ends.
 func (p *Proxy) Serve(ctx context.Context, listener net.Listener, socket string) {
-	var protocols http.Protocols
-	protocols.SetUnencryptedHTTP2(true)
-	runtime := &http.Transport{
-		Protocols: &protocols,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", socket)
-		},
-	}
+	transport := cri.Transport(socket, true)
+	runtime := &http.Client{Transport: transport}
 	defer runtime.CloseIdleConnections()
 	server := &http.Server{
-		Protocols: &protocols, ErrorLog: silent(),
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.answer(w, r, runtime) }),
+		Protocols: transport.Protocols,
+		ErrorLog:  log.New(io.Discard, "", 0), // every connection breaks when the kubelet is killed
+		Handler:   http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.answer(r, runtime).Send(w) }),
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	_ = server.Serve(listener) // it ends with an error, always
 }
 
-func (p *Proxy) answer(w http.ResponseWriter, r *http.Request, runtime http.RoundTripper) {
+func (p *Proxy) answer(r *http.Request, runtime *http.Client) cri.Reply {
+	// This status makes a newer kubelet fall back to the calls that the proxy knows.
+	refused := cri.Reply{Status: cri.StatusUnimplemented, Message: url.PathEscape("not in a rehearsal")}
 	parts := p.method.FindStringSubmatch(r.URL.Path)
 	if parts == nil {
-		fail(w, unimplemented, "not in a rehearsal")
-		return
+		return refused
 	}
 	api, method := parts[1], parts[2]
-	request, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
-	switch {
-	case err != nil:
-		fail(w, unavailable, err.Error())
-	case slices.Contains(reading, method):
-		pass(r.Context(), w, runtime, api, method, request)
-	case slices.Contains(pretended, method):
-		p.record(method, request)
-		succeed(w, nil)
-	default:
-		p.record(method, request)
-		// This has a newer kubelet fall back to the calls that we know.
-		fail(w, unimplemented, "not in a rehearsal")
+	request, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxRequest))
+	if err != nil {
+		return unavailable(err)
 	}
+	if slices.Contains(reading, method) {
+		return pass(r.Context(), runtime, api, method, request)
+	}
+	p.record(method, request)
+	if slices.Contains(pretended, method) {
+		return cri.Reply{Frames: cri.Frame(nil), Status: cri.StatusOK}
+	}
+	return refused
+}
+
+func unavailable(err error) cri.Reply {
+	return cri.Reply{Status: cri.StatusUnavailable, Message: url.PathEscape(err.Error())}
 }
 
 // The field numbers are those of api.proto in k8s.io/cri-api.
@@ -109,37 +110,21 @@ func (p *Proxy) record(method string, request []byte) {
 	defer p.mu.Unlock()
 	switch method {
 	case "RuntimeService/StopContainer", "RuntimeService/StopPodSandbox":
-		p.tried.Stop[text(request, 1)] = true
+		p.tried.Stop[cri.Text(request, 1)] = true
 	case "RuntimeService/RunPodSandbox":
-		p.tried.Run[text(request, 1, 1, 2)] = true // config.metadata.uid
+		p.tried.Run[cri.Text(request, 1, 1, 2)] = true // config.metadata.uid
 	}
 }
 
 // pass makes a call of its own, so that no header and no spelling of the path reaches the runtime.
-func pass(ctx context.Context, w http.ResponseWriter, runtime http.RoundTripper, api, method string, request []byte) {
-	call, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/runtime."+api+"."+method, bytes.NewReader(request))
+func pass(ctx context.Context, runtime *http.Client, api, method string, request []byte) cri.Reply {
+	reply, err := cri.Exchange(ctx, runtime, api, method, request)
 	if err != nil {
-		fail(w, unavailable, err.Error())
-		return
+		return unavailable(err)
 	}
-	call.Header.Set("Content-Type", contentType)
-	call.Header.Set("TE", "trailers")
-	response, err := runtime.RoundTrip(call)
-	if err != nil {
-		fail(w, unavailable, err.Error())
-		return
-	}
-	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(response.Body)
-	if err != nil {
-		fail(w, unavailable, err.Error())
-		return
-	}
-	status := response.Header.Get(statusHeader) + response.Trailer.Get(statusHeader)
-	if status == ok && method == "RuntimeService/RuntimeConfig" {
+	if reply.Status == cri.StatusOK && method == "RuntimeService/RuntimeConfig" {
 		// The sandbox has no systemd, so whatever the runtime's driver is: linux.cgroup_driver = CGROUPFS.
-		succeed(w, []byte{1<<3 | 2, 2, 1 << 3, 1})
-		return
+		reply.Frames = cri.Frame([]byte{1<<3 | 2, 2, 1 << 3, 1})
 	}
-	reply(w, body, status, response.Header.Get(messageHeader)+response.Trailer.Get(messageHeader))
+	return reply
 }

@@ -15,6 +15,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
@@ -50,10 +51,10 @@ func newRig(t *testing.T) *rig {
 		r.reached = append(r.reached, call.URL.Path)
 		request, _ := io.ReadAll(call.Body)
 		if strings.Contains(call.URL.Path, "v1alpha2") {
-			fail(w, unimplemented, "too old")
+			cri.Reply{Status: cri.StatusUnimplemented, Message: "too old"}.Send(w)
 			return
 		}
-		reply(w, request, ok, "")
+		cri.Reply{Frames: request, Status: cri.StatusOK}.Send(w)
 	})}
 	behind := listen("r")
 	go func() { _ = runtime.Serve(behind) }()
@@ -67,12 +68,12 @@ func newRig(t *testing.T) *rig {
 
 func (r *rig) call(path string, message []byte) (answer []byte, status string) {
 	frame := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
-	response, err := r.client.Post("http://localhost"+path, contentType, bytes.NewReader(frame))
+	response, err := r.client.Post("http://localhost"+path, "application/grpc", bytes.NewReader(frame))
 	testtree.Must(r.t, err)
 	defer func() { _ = response.Body.Close() }()
 	body, err := io.ReadAll(response.Body)
 	testtree.Must(r.t, err)
-	return body[min(frameHeader, len(body)):], response.Trailer.Get(statusHeader)
+	return body[min(len(cri.Frame(nil)), len(body)):], response.Trailer.Get("Grpc-Status")
 }
 
 func field(number protowire.Number, value []byte) []byte {
@@ -91,7 +92,7 @@ func TestNothingThatChangesReachesTheRuntime(t *testing.T) {
 		}
 	}
 	for _, path := range paths {
-		if _, status := r.call(path, field(1, []byte("id"))); status != ok && status != unimplemented {
+		if _, status := r.call(path, field(1, []byte("id"))); status != cri.StatusOK && status != cri.StatusUnimplemented {
 			t.Errorf("%s is not answered: %q", path, status)
 		}
 	}
@@ -102,11 +103,11 @@ func TestNothingThatChangesReachesTheRuntime(t *testing.T) {
 
 func TestReadsPass(t *testing.T) {
 	r := newRig(t)
-	if answer, status := r.call("/runtime.v1.RuntimeService/ListContainers", []byte("filter")); string(answer) != "filter" || status != ok {
+	if answer, status := r.call("/runtime.v1.RuntimeService/ListContainers", []byte("filter")); string(answer) != "filter" || status != cri.StatusOK {
 		t.Errorf("%q, %q", answer, status)
 	}
 	for _, method := range []string{"Version", "RuntimeConfig"} {
-		if _, status := r.call("/runtime.v1alpha2.RuntimeService/"+method, nil); status != unimplemented {
+		if _, status := r.call("/runtime.v1alpha2.RuntimeService/"+method, nil); status != cri.StatusUnimplemented {
 			t.Errorf("the runtime's refusal of %s became %q", method, status)
 		}
 	}
@@ -116,7 +117,7 @@ func TestReadsPass(t *testing.T) {
 	}
 }
 
-func TestWishesAreRecorded(t *testing.T) {
+func TestRefusedCallsAreRecorded(t *testing.T) {
 	r := newRig(t)
 	r.call("/runtime.v1.RuntimeService/StopContainer", field(1, []byte("container")))
 	r.call("/runtime.v1alpha2.RuntimeService/StopPodSandbox", field(1, []byte("sandbox")))

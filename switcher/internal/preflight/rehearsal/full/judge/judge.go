@@ -123,7 +123,7 @@ func died(said string) Outcome {
 		return Outcome{Doubt: "it ended with an error that the sandbox may have caused: " + log.Short(said)}
 	}
 	if said == "" {
-		return Outcome{Death: "it ends without a word"}
+		return Outcome{Death: "it exits without an error message"}
 	}
 	return Outcome{Death: said}
 }

@@ -87,7 +87,7 @@ func TestFateOfOnePod(t *testing.T) {
 		why     string
 		pending int
 	}{
-		"silence is no pass": {plain, func(*Record) {}, "unjudged", "did not get to it", 1},
+		"silence is no pass": {plain, func(*Record) {}, "unjudged", "did not sync it in time", 1},
 		"a plan in unknown words is no pass": {plain, func(r *Record) {
 			r.Log.Add(info + `"computePodActions got for pod" podActions="nothing" pod="default/plain"`)
 		}, "unjudged", "", 1},
@@ -155,7 +155,7 @@ func TestEnds(t *testing.T) {
 		"its own words":      {Exited, []string{harmless, failure + `"command failed" err="bad size"`}, "bad size", ""},
 		"noise after them":   {Exited, []string{failure + `"Failed to start ContainerManager" err="bad flag"`, failure + `"Skipping pod synchronization"`}, "Failed to start ContainerManager: bad flag", ""},
 		"a long panic":       {Exited, append([]string{"panic: bad checkpoint"}, slices.Repeat([]string{"main.f()"}, 3*keptLines)...), "bad checkpoint", ""},
-		"no word":            {Exited, []string{harmless}, "it ends without a word", ""},
+		"no word":            {Exited, []string{harmless}, "it exits without an error message", ""},
 		"the sandbox's wall": {Exited, []string{failure + `"command failed" err="mkdir /data: read-only file system"`}, "", "the sandbox may have caused"},
 		"a proxy's refusal":  {Exited, []string{failure + `"command failed" err="rpc error: not in a rehearsal"`}, "", "the sandbox may have caused"},
 		"out of memory":      {Killed, nil, "", "memory"},

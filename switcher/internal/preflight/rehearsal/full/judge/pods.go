@@ -72,7 +72,7 @@ func (r Record) pod(running cri.RunningPod) (Pod, bool) {
 	if why := cmp.Or(r.Log.stuck[running.Name], r.Log.stuck[running.UID]); why != "" {
 		return unjudged(running, why), true
 	}
-	return unjudged(running, "the kubelet did not get to it"), false
+	return unjudged(running, "the kubelet did not sync it in time"), false
 }
 
 func unjudged(running cri.RunningPod, why string) Pod {
@@ -132,7 +132,7 @@ func (r Record) dropped(running cri.RunningPod) (Pod, bool) {
 	stopped := slices.ContainsFunc(running.Containers, func(c cri.RunningContainer) bool { return r.Runtime.Stop[c.ID] })
 	switch {
 	case !stopped:
-		return unjudged(running, "the kubelet did not get to it"), false
+		return unjudged(running, "the kubelet did not sync it in time"), false
 	case r.ManifestsChanged:
 		return unjudged(running, "the manifests have just changed"), true
 	}

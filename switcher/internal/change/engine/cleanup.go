@@ -16,14 +16,14 @@ import (
 // RetryID is the worker that a timer starts until the cluster has been told. It has no job on file.
 const RetryID = "retry"
 
-// Tidy clears what a switch leaves behind, whether or not the state tells of it, and brings the Node up to
+// CleanUp clears what a switch leaves behind, whether or not the state tells of it, and brings the Node up to
 // date. What the cluster does not take now, systemd has us try again. The caller holds the lock.
-func (e *Engine) Tidy(ctx context.Context, st *state.State) { e.tidy(ctx, st, st.Cordoned) }
+func (e *Engine) CleanUp(ctx context.Context, st *state.State) { e.cleanUp(ctx, st, st.Cordoned) }
 
-// TidyAfterBoot also looks for a cordon that no state tells of.
-func (e *Engine) TidyAfterBoot(ctx context.Context, st *state.State) { e.tidy(ctx, st, true) }
+// CleanUpAfterBoot also looks for a cordon that no state tells of.
+func (e *Engine) CleanUpAfterBoot(ctx context.Context, st *state.State) { e.cleanUp(ctx, st, true) }
 
-func (e *Engine) tidy(ctx context.Context, st *state.State, mayBeCordoned bool) {
+func (e *Engine) cleanUp(ctx context.Context, st *state.State, mayBeCordoned bool) {
 	if st.Current != nil {
 		return
 	}
@@ -31,7 +31,7 @@ func (e *Engine) tidy(ctx context.Context, st *state.State, mayBeCordoned bool) 
 	if err == nil {
 		e.sweep(n)
 	}
-	for _, f := range e.KeepWayBack(context.WithoutCancel(ctx), st) {
+	for _, f := range e.KeepRollbackTarget(context.WithoutCancel(ctx), st) {
 		e.Report.Log(true, f.Message)
 	}
 	if e.Systemd.Present() != nil {

@@ -1,4 +1,4 @@
-package fix
+package launch
 
 import (
 	"bytes"
@@ -6,13 +6,11 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v3"
-
-	"kubelet-switch/switcher/internal/kubelet/launch"
 )
 
-// withoutField cuts a field with a one-word value out of YAML or JSON, and keeps all comments.
+// Cut cuts a field with a one-word value out of YAML or JSON, and keeps all comments.
 // It is nil unless the result differs by that field alone.
-func withoutField(c launch.Config, path string) []byte {
+func (c Config) Cut(path string) []byte {
 	f, ok := c.Field(path)
 	lines := slices.Collect(bytes.Lines(c.Data))
 	if !ok || f.Key.Line > len(lines) {
@@ -33,8 +31,8 @@ func withoutField(c launch.Config, path string) []byte {
 		head = slices.Concat(before[:len(before)-1], bytes.TrimLeft(head[len(before):], " "))
 	}
 	fixed := slices.Concat(head, tail)
-	sameField := func(a, b launch.Field) bool { return a.Path == b.Path && a.Value.Value == b.Value.Value }
-	if !slices.EqualFunc(launch.ParseConfig(c.Path, fixed, c.DropIn).Fields(), c.Without(path).Fields(), sameField) {
+	sameField := func(a, b Field) bool { return a.Path == b.Path && a.Value.Value == b.Value.Value }
+	if !slices.EqualFunc(ParseConfig(c.Path, fixed, c.DropIn).Fields(), c.Without(path).Fields(), sameField) {
 		return nil
 	}
 	return fixed

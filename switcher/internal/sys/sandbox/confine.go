@@ -3,32 +3,17 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// capabilities are all that the program has: it may read any file, and bind any port of its own network.
-var capabilities = []uintptr{unix.CAP_DAC_READ_SEARCH, unix.CAP_NET_BIND_SERVICE}
-
-// forbidden calls would change what the program sees, or reach a file that it doesn't see.
-var forbidden = []uint32{
-	unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_MOVE_MOUNT, unix.SYS_OPEN_TREE, unix.SYS_FSOPEN,
-	unix.SYS_MOUNT_SETATTR, unix.SYS_SETNS, unix.SYS_UNSHARE, unix.SYS_OPEN_BY_HANDLE_AT,
-}
-
-// asUser does something with the program's rights to files, so that the program owns what it makes.
-func asUser(do func() error) error {
-	if err := unix.Setfsuid(User); err != nil {
-		return err
-	}
-	return errors.Join(do(), unix.Setfsuid(0))
-}
-
-// confine limits all that this thread starts from now on.
-func confine() error {
+// confine leaves all that this thread starts from now on only some capabilities, and none of some system calls.
+func confine(capabilities []uintptr, forbidden []uint32) error {
 	for c := uintptr(0); ; c++ {
 		if slices.Contains(capabilities, c) {
 			continue
@@ -44,15 +29,16 @@ func confine() error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("forbidding new privileges: %w", err)
 	}
-	if err := forbidCalls(); err != nil {
+	if err := forbidCalls(forbidden); err != nil {
 		return fmt.Errorf("installing the seccomp filter: %w", err)
 	}
 	return nil
 }
 
-func forbidCalls() error {
+func forbidCalls(forbidden []uint32) error {
 	arch, known := map[string]uint32{
 		"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64, "ppc64le": unix.AUDIT_ARCH_PPC64LE, "s390x": unix.AUDIT_ARCH_S390X,
+		"riscv64": unix.AUDIT_ARCH_RISCV64, "arm": unix.AUDIT_ARCH_ARM,
 	}[runtime.GOARCH]
 	if !known {
 		return errors.New("there is none for " + runtime.GOARCH)
@@ -77,4 +63,29 @@ func forbidCalls() error {
 		return errno
 	}
 	return nil
+}
+
+// isolateMounts is the first step in a new sandbox: no later mount or unmount reaches the host.
+func isolateMounts() error {
+	// If someone ran this by hand on the host, the sandbox's mounts would cripple it.
+	if os.Getpid() != 1 {
+		return errors.New("not in a new PID namespace")
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("making the mounts private: %w", err)
+	}
+	return nil
+}
+
+type mount struct{ point, options string }
+
+func mountTable() ([]mount, error) {
+	table, err := os.ReadFile("/proc/self/mounts")
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	var mounts []mount
+	for line := range strings.Lines(string(table)) {
+		fields := strings.Split(line, " ")
+		mounts = append(mounts, mount{unescape.Replace(fields[1]), fields[3]})
+	}
+	return mounts, err
 }
