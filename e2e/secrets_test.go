@@ -42,7 +42,8 @@ func TestFullSecrets(t *testing.T) {
 	exits(0, "install")
 	n.sh("sed -i 's/-v=2/& --container-runtime=remote/' " + sysconfig)
 	exits(0, "check 1.34 --fix --rehearsal config -o json")
-	exits(0, "use 1.34 --fix --rehearsal config")
+	exits(0, "use 1.34 --fix --verbose")
+	n.contains(n.sh("journalctl -o cat -u 'kubelet-switch-worker-*'"), `msg="rehearsal output"`, "from=verifying to=switched")
 	runAll()
 
 	// The kubelet quotes a header that has no colon, and a token that has lost its quotes.
@@ -50,7 +51,7 @@ func TestFullSecrets(t *testing.T) {
 	n.sh("systemctl daemon-reload")
 	exits(3, "check 1.33 --publish")
 	output.WriteString(n.get("node node1", "{.metadata.annotations}"))
-	exits(3, "use 1.33")
+	exits(3, "use 1.33 --verbose")
 	n.sh("rm /etc/systemd/system/kubelet.service.d/secret.conf; systemctl daemon-reload; sed -i 's/-v=2/& --manifest-url-header=Authorization:Bearer S3CR3T-stray/' " + sysconfig)
 	exits(4, "use 1.33 --force --rehearsal config -o json")
 	runAll()
@@ -63,7 +64,7 @@ func TestFullSecrets(t *testing.T) {
 			t.Errorf("a secret shows in: %.400s", line)
 		}
 	}
-	n.contains(output.String(), "(hidden)", "--container-runtime=remote", "KubeletSwitchUndone", "KubeletSwitchRefused", "takes only flags")
+	n.contains(output.String(), "(hidden)", "--container-runtime=remote", "KubeletSwitchUndone", "KubeletSwitchRefused", "takes only flags", "FLAG: --manifest-url-header")
 	// The program is left out by its size, and the journal because the kubelet itself writes there.
 	n.equal("the files that anyone can read", n.sh("find /etc /var /run /tmp /usr/local /usr/lib/kubelet-switch -path /var/log -prune -o -path /run/log -prune -o "+
 		"-type f -perm -o=r -size -2M -newer /root/planted -exec grep -l "+mark+" {} + 2>/dev/null || true"), "")
