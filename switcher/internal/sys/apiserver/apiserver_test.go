@@ -162,15 +162,15 @@ func TestWatchNode(t *testing.T) {
 	}
 }
 
-// cluster is a stand-in with one Node, and its pods by name.
+// cluster is a fake API server with one Node and its pods, keyed by name.
 type cluster struct {
 	cordoned, marked bool
 	revision         int
-	// meanwhile comes between the first read of the Node and its write.
+	// meanwhile runs between the first read of the Node and the write.
 	meanwhile func(*cluster)
 	pods      map[string]string
 	evictions []string
-	// allowed is how many pods named shared-* their one budget lets go.
+	// allowed is how many of the pods named shared-* their common disruption budget allows to be evicted.
 	allowed int
 }
 
@@ -249,7 +249,7 @@ func TestOnlyOurCordonIsLifted(t *testing.T) {
 	}
 }
 
-// The rest of a pod, from within its metadata.
+// The rest of a pod's JSON, starting inside its metadata.
 const (
 	managed = `,"ownerReferences":[{"kind":"ReplicaSet","controller":true}]}`
 	daemon  = `,"ownerReferences":[{"kind":"DaemonSet","controller":true}]}`

@@ -1,6 +1,6 @@
-// Package apiserver talks to the cluster as the kubelet does, with its credential and its proxy.
-// Every request has a time limit, and is repeated if the server asks for that. Only a Workstation asks about
-// more than this node.
+// Package apiserver talks to the API server as the kubelet does, with the kubelet's credential and proxy, and only
+// about this node. Workstation is the exception: it uses a user's kubeconfig and lists all Nodes. Every request has a
+// time limit, and is retried if the server asks for that.
 package apiserver
 
 import (
@@ -28,39 +28,39 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// Limit is the most that a server that hangs can cost.
+// Limit is the longest time that a request waits for a server that doesn't answer.
 const Limit = 4500 * time.Millisecond
 
 const maxResponse = 64 << 20
 
-// Access is what the kubelet has for reaching the cluster.
+// Access is what the kubelet uses to reach the cluster.
 type Access struct {
 	Roots      paths.Roots
 	Kubeconfig string
 	// Plugins allows the kubeconfig to run a credential plugin.
 	Plugins bool
 	Env     func(name string) (string, bool)
-	// NodeName counts if the client certificate names no node.
+	// NodeName is used if the client certificate names no node.
 	NodeName string
-	// Transport takes the place of the network, if it is set.
+	// Transport, if set, replaces the network.
 	Transport http.RoundTripper
 }
 
 // Client is a node's connection to its cluster.
 type Client struct {
 	NodeName string
-	// Expiry is the end of the client certificate, if there is one.
+	// Expiry is when the client certificate expires, if there is one.
 	Expiry time.Time
 	config *rest.Config
 	server *url.URL
 	http   *http.Client
 	away   atomic.Bool
-	// limit takes the place of Limit, and caller of "the node" in errors, if they are set.
+	// limit, if set, replaces Limit. caller, if set, replaces "the node" in errors.
 	limit  time.Duration
 	caller string
 }
 
-// Away reports whether the last request got no answer, which saves waiting for the next.
+// Away reports whether the last request got no response. A caller can then skip the next one instead of waiting again.
 func (c *Client) Away() bool { return c.away.Load() }
 
 // New reads the kubeconfig. It sends nothing.
@@ -213,6 +213,6 @@ func writeOnce[T any](ctx context.Context, c *Client, deadline time.Time, method
 	if err != nil {
 		return err
 	}
-	_, _ = io.Copy(io.Discard, io.LimitReader(body, maxResponse)) // keeps the connection
+	_, _ = io.Copy(io.Discard, io.LimitReader(body, maxResponse)) // lets the connection be reused
 	return body.Close()
 }

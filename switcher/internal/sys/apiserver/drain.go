@@ -14,18 +14,19 @@ import (
 
 // Drain says which pods may be evicted.
 type Drain struct {
-	Unmanaged bool // those with no controller too
-	LocalData bool // those with an emptyDir too
+	Unmanaged bool // also evict pods with no controller
+	LocalData bool // also evict pods with an emptyDir
 	Server    version.Minor
-	// Spare is the UID of a pod that stays: the one that has asked for the drain.
+	// Spare is the UID of a pod that is not evicted: the pod that requested the drain.
 	Spare string
 }
 
-// Drain cordons the node, and evicts its pods until none is left or ctx ends. The error then names
-// each pod that stayed, and why. evicted gets each pod's namespace/name once, as soon as its eviction
-// is accepted. Pods that can't come back go last, and only when nothing is seen to block any of them.
+// Drain cordons the node, and evicts its pods until none is left or ctx ends. The error then names each remaining pod,
+// and why it remains. evicted is called once with each pod's namespace/name, as soon as its eviction is accepted. Pods
+// that no controller would recreate, or that would lose data, are evicted last, and only if nothing is known to block
+// any of them.
 func (c *Client) Drain(ctx context.Context, d Drain, progress func(string), evicted func(pod string)) error {
-	const longestPause = 5 * time.Second // as kubectl
+	const longestPause = 5 * time.Second // the same as kubectl
 	run := drainer{client: c, options: d, progress: progress, evicted: evicted, accepted: map[string]bool{}}
 	var left error
 	cordoned := false
@@ -40,7 +41,7 @@ func (c *Client) Drain(ctx context.Context, d Drain, progress func(string), evic
 				return nil
 			}
 		}
-		if ctx.Err() == nil || left == nil { // a round cut short knows less than the one before
+		if ctx.Err() == nil || left == nil { // an interrupted round has a less useful error than the previous one
 			left = err
 		}
 		select {
@@ -51,14 +52,14 @@ func (c *Client) Drain(ctx context.Context, d Drain, progress func(string), evic
 	}
 }
 
-// drainer is one drain under way.
+// drainer holds the state of one drain.
 type drainer struct {
 	client            *Client
 	options           Drain
 	progress, evicted func(string)
-	// accepted holds the UIDs of the evicted pods. The server's cache may still list them as untouched.
+	// accepted holds the UIDs of the evicted pods. The server's cache may not show them as terminating yet.
 	accepted map[string]bool
-	// unanswered are pods whose eviction may have been accepted, though no answer said so.
+	// unanswered lists the pods whose eviction request got no answer, but may have been accepted.
 	unanswered []Pod
 }
 
@@ -70,7 +71,7 @@ const (
 
 func stays(p Pod, why string) string { return fmt.Sprintf("pod %s: %s", p, why) }
 
-// round evicts what may go now. Its error names the pods that are left.
+// round evicts the pods that may be evicted now. Its error names the pods that are left.
 func (d *drainer) round(ctx context.Context) error {
 	pods, err := d.client.Pods(ctx)
 	if err != nil {
@@ -87,7 +88,7 @@ func (d *drainer) round(ctx context.Context) error {
 			continue
 		case p.Terminating || d.accepted[p.UID]:
 			why, blocked = terminating, blocked || p.comesBack()
-		// These two came after the checks.
+		// A pod matches one of the next two cases only if it appeared after the preflight checks.
 		case !p.Finished && p.Controller == "" && !d.options.Unmanaged:
 			why, blocked = "it has no controller", true
 		case !p.Finished && p.EmptyDir && !d.options.LocalData:
@@ -109,7 +110,8 @@ func (d *drainer) round(ctx context.Context) error {
 	return errors.New(strings.Join(left, "; "))
 }
 
-// evictLast destroys no pod for a drain that is seen not to finish. It says why each is still there.
+// evictLast evicts the pods that can't be recreated, unless the drain is known to be blocked. It returns why each pod
+// is still there.
 func (d *drainer) evictLast(ctx context.Context, pods []Pod, blocked bool) (left []string) {
 	refusals := map[string]string{}
 	if !blocked {
@@ -134,12 +136,12 @@ func (d *drainer) evictLast(ctx context.Context, pods []Pod, blocked bool) (left
 	return left
 }
 
-// evict says why the pod is still there, and whether its eviction failed.
+// evict requests a pod's eviction. It returns why the pod is still there, and whether the eviction failed.
 func (d *drainer) evict(ctx context.Context, p Pod) (why string, failed bool) {
 	if ctx.Err() != nil {
 		return "the drain ended before this pod was evicted", true
 	}
-	// A request that was cut short could evict a pod, and we would never know.
+	// Don't cancel the request: it could still evict the pod, and the eviction would never be reported.
 	err := d.client.evict(context.WithoutCancel(ctx), p, d.options.Server, forReal)
 	status := Status(err)
 	switch {
@@ -161,7 +163,7 @@ func (d *drainer) accept(p Pod) {
 	}
 }
 
-// confirm takes an unanswered eviction for accepted once its pod is going or gone.
+// confirm treats an unanswered eviction as accepted once its pod is terminating or gone.
 func (d *drainer) confirm(pods []Pod) {
 	for _, asked := range d.unanswered {
 		if !slices.ContainsFunc(pods, func(p Pod) bool { return p.UID == asked.UID && !p.Terminating }) {

@@ -15,7 +15,7 @@ const (
 	drainTimeout = time.Minute
 )
 
-// drain returns the pods that were reported, in order.
+// drain runs Drain, and returns the pods that it reported as evicted, in order.
 func drain(t *testing.T, c *Client, d Drain) (string, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), drainTimeout)
 	defer cancel()
@@ -37,7 +37,7 @@ func TestWhatCannotComeBackGoesLast(t *testing.T) {
 		"a pod that lingers":   {cluster{pods: pods{"bare": bare, "lingers": managed}}, all, "ns/lingers", "ns/lingers: " + terminating},
 		"a budget on the last": {cluster{pods: pods{"bare": bare, "guarded": scratch}}, all, "", "The budget db"},
 		"one may not go":       {cluster{pods: pods{"bare": bare, "scratch": scratch}}, Drain{Unmanaged: true}, "", "it has emptyDir data"},
-		// No dry run shows that a budget has room for one of two.
+		// A dry run can't show that a budget allows only one of two evictions.
 		"a shared budget": {cluster{pods: pods{"shared-1": scratch, "shared-2": scratch, "z": bare}, allowed: 1}, all, "ns/shared-1", "ns/z: " + heldBack},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -56,7 +56,7 @@ func TestWhatCannotComeBackGoesLast(t *testing.T) {
 
 func TestEvictionWithATroubledAnswer(t *testing.T) {
 	for name, c := range map[string]struct {
-		// answer comes after the pod has gone.
+		// answer is called after the pod has been deleted.
 		answer  transport
 		evicted string
 	}{

@@ -16,12 +16,12 @@ import (
 	"time"
 )
 
-// Error is a request that failed, in an operator's words.
+// Error describes a failed request for an operator.
 type Error struct {
 	Address string
 	Status  int // 0 if there was no response
 	Cause   string
-	// busy is set if the server asks us to come back, after retryAfter.
+	// busy is set if the server asks for a retry after retryAfter.
 	busy       bool
 	retryAfter time.Duration
 	// broken is set if the connection was reset or closed.
@@ -94,7 +94,7 @@ func (c *Client) statusError(response *http.Response) error {
 	return e
 }
 
-// MayPass reports whether a request that failed is worth repeating later: the server was away, busy or failing.
+// MayPass reports whether a failed request is worth retrying later: the server was unreachable, busy or failing.
 func MayPass(err error) bool {
 	status := Status(err)
 	return err != nil && (status == 0 || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError)

@@ -9,8 +9,8 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// ClusterID is a digest of the authority that a kubeconfig trusts, or with none of its server's address. It
-// stays when the node's certificate is renewed, and is empty if the file names no cluster.
+// ClusterID returns a digest of the certificate authority in a kubeconfig or, if there is none, of the server's
+// address. It doesn't change when the node's certificate is renewed, and is empty if the file names no cluster.
 func ClusterID(roots paths.Roots, kubeconfig string, data []byte) string {
 	file, err := clientcmd.Load(data)
 	if err != nil || file.Contexts[file.CurrentContext] == nil {
@@ -20,7 +20,7 @@ func ClusterID(roots paths.Roots, kubeconfig string, data []byte) string {
 	if cluster == nil {
 		return ""
 	}
-	_ = inline(Access{Roots: roots, Kubeconfig: kubeconfig}, file) // a client certificate that is gone changes nothing
+	_ = inline(Access{Roots: roots, Kubeconfig: kubeconfig}, file) // a missing client certificate doesn't matter
 	mark := cluster.CertificateAuthorityData
 	if len(mark) == 0 {
 		mark = []byte(cluster.Server)

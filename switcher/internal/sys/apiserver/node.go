@@ -11,10 +11,11 @@ import (
 	"time"
 )
 
-// Prefix begins the name of each of our annotations.
+// Prefix starts the name of every kubelet-switch annotation.
 const Prefix = "kubelet-switch/"
 
-// cordonMark is set and removed in the same write as a cordon of ours, so that we never lift another's.
+// cordonMark is the annotation that marks a cordon set by kubelet-switch. It changes in the same write as the cordon,
+// so that someone else's cordon is never removed.
 const cordonMark = Prefix + "cordoned"
 
 type metadata struct {
@@ -48,9 +49,9 @@ type NodeStatus struct {
 	Allocatable map[string]string
 	Name        string
 	Cordoned    bool
-	// CordonedByUs is true while the Node has the mark that Cordon sets and Uncordon removes.
+	// CordonedByUs is true while the Node has the annotation that Cordon sets and Uncordon removes.
 	CordonedByUs bool
-	// Annotations are ours, without Prefix.
+	// Annotations holds kubelet-switch's annotations, without Prefix.
 	Annotations map[string]string
 }
 
@@ -89,11 +90,13 @@ func (c *Client) LeaseRenewal(ctx context.Context) (string, error) {
 }
 
 // WatchNode calls seen with the Node, and again at each change, until ctx ends or the connection does.
-// If the Node is deleted, the error wraps ErrNoNode. One that is absent from the start gives no event: ask Node.
+// If the Node is deleted, the error wraps ErrNoNode. A Node that is missing from the start causes no event: check with
+// Node.
 func (c *Client) WatchNode(ctx context.Context, seen func(NodeStatus)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	// From the server's cache as it is: one that must first catch up with etcd can take seconds, and then fail.
+	// resourceVersion=0 accepts the server's cache as it is. Waiting for it to catch up with etcd can take seconds,
+	// then fail.
 	resource := "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=" + url.QueryEscape("metadata.name="+c.NodeName)
 	var body io.ReadCloser
 	err := c.retry(ctx, http.MethodGet, func(deadline time.Time) (err error) {
@@ -140,7 +143,7 @@ func (c *Client) nextNode(events *json.Decoder) (NodeStatus, error) {
 				Code    int
 				Message string
 			}
-			_ = json.Unmarshal(event.Object, &status) // it is an error whatever it holds
+			_ = json.Unmarshal(event.Object, &status) // an error is returned even if this fails
 			return NodeStatus{}, &Error{Address: c.server.Host, Status: status.Code, Cause: "ended the watch with an error: " + status.Message}
 		}
 	}
@@ -158,16 +161,16 @@ type nodeSpec struct {
 // Cordon makes the node unschedulable, unless someone already has.
 func (c *Client) Cordon(ctx context.Context) error { return c.setCordon(ctx, true, &nodeSpec{true}) }
 
-// Uncordon lifts a cordon that Cordon made, and no other.
+// Uncordon removes a cordon only if Cordon set it.
 func (c *Client) Uncordon(ctx context.Context) error {
 	return c.setCordon(ctx, false, &nodeSpec{false})
 }
 
-// HandOverCordon leaves a cordon that Cordon made to the operator: without its mark, Uncordon never lifts it.
+// HandOverCordon keeps a cordon that Cordon set, but removes its annotation. Uncordon then leaves it to the operator.
 func (c *Client) HandOverCordon(ctx context.Context) error { return c.setCordon(ctx, false, nil) }
 
 func (c *Client) setCordon(ctx context.Context, on bool, spec *nodeSpec) (err error) {
-	const attempts = 5 // the kubelet's own updates can come between our read and write
+	const attempts = 5 // the kubelet can update the Node between the read and the write
 	for range attempts {
 		var o nodeObject
 		if o, err = get[nodeObject](ctx, c, c.nodePath()); err != nil {
@@ -198,7 +201,7 @@ func (c *Client) Annotate(ctx context.Context, values map[string]string) error {
 	return write(ctx, c, http.MethodPatch, c.nodePath(), patch)
 }
 
-// Event is something that happened on this node. Sending one ID twice makes one Event.
+// Event is something that happened on this node. Sending the same ID twice creates only one Event.
 type Event struct {
 	ID, Reason, Message string
 	Warning             bool
@@ -229,7 +232,7 @@ func (c *Client) SendEvent(ctx context.Context, e Event) error {
 		Last     string   `json:"lastTimestamp"`
 		Count    int      `json:"count"`
 	}{
-		// The name stands for the UID, as in the kubelet's own Events: kubectl describe looks for that.
+		// The node's name is used as its UID, as in the kubelet's own Events: kubectl describe looks for that.
 		metadata{Name: "kubelet-switch." + e.ID}, object{"Node", c.NodeName, c.NodeName}, source{"kubelet-switch", c.NodeName},
 		kind, e.Reason, e.Message, now, now, 1,
 	})

@@ -24,9 +24,9 @@ type Pod struct {
 	Finished             bool
 	Terminating          bool
 	EmptyDir             bool
-	// NodeLabels are the keys that its node selector and node affinity rest on.
+	// NodeLabels are the label keys that its node selector and node affinity use.
 	NodeLabels []string
-	// Phase, Reason and Message are those of its status.
+	// Phase, Reason and Message come from the pod's status.
 	Phase, Reason, Message string
 	// Waiting is the reason and message of the first container that waits, such as "ErrImageNeverPull: ...".
 	Waiting string
@@ -34,10 +34,10 @@ type Pod struct {
 
 func (p Pod) String() string { return p.Namespace + "/" + p.Name }
 
-// Evictable is false for the pods that a drain leaves.
+// Evictable is false for the pods that a drain skips: mirror pods and DaemonSet pods.
 func (p Pod) Evictable() bool { return !p.Mirror && p.Controller != "DaemonSet" }
 
-// comesBack is true if a controller makes the pod anew, and no data is lost with it.
+// comesBack is true if a controller recreates the pod, and its eviction loses no data.
 func (p Pod) comesBack() bool { return p.Controller != "" && !p.EmptyDir }
 
 type containerStatus struct {
@@ -108,8 +108,8 @@ func (o podObject) pod() Pod {
 	return p
 }
 
-// Pods lists this node's pods. resourceVersion=0 has the server answer from its index by node, as it
-// does for the kubelet, where etcd would have to read every pod of the cluster.
+// Pods lists this node's pods. With resourceVersion=0 the server answers from its index by node, as it does for the
+// kubelet. Otherwise etcd would have to read every pod in the cluster.
 func (c *Client) Pods(ctx context.Context) ([]Pod, error) {
 	const maxPages = 1000 // more than a node has pods
 	query := url.Values{"fieldSelector": {"spec.nodeName=" + c.NodeName}, "resourceVersion": {"0"}}
@@ -128,7 +128,7 @@ func (c *Client) Pods(ctx context.Context) ([]Pod, error) {
 		if page.Metadata.Continue == "" {
 			return pods, nil
 		}
-		query.Del("resourceVersion") // the token has its own
+		query.Del("resourceVersion") // the continue token includes one
 		query.Set("continue", page.Metadata.Continue)
 	}
 	return nil, &Error{Address: c.server.Host, Cause: "gave a list of pods that does not end"}
@@ -141,8 +141,8 @@ const (
 	dryRun  evictionMode = true
 )
 
-// evict asks for a pod to go, within its disruption budget. server is the oldest API server, if known.
-// It asks once: a 429 is the budget's answer, and the drain has its own pace.
+// evict requests a pod's eviction, which respects its disruption budget. server is the oldest API server, if known. It
+// doesn't retry: a 429 means that the budget refused, and the drain has its own retry loop.
 func (c *Client) evict(ctx context.Context, p Pod, server version.Minor, mode evictionMode) error {
 	type preconditions struct {
 		UID string `json:"uid"`
@@ -162,7 +162,7 @@ func (c *Client) evict(ctx context.Context, p Pod, server version.Minor, mode ev
 	}
 	resource := "/api/v1/namespaces/" + url.PathEscape(p.Namespace) + "/pods/" + url.PathEscape(p.Name) + "/eviction"
 	if mode == dryRun {
-		// In both places, since a server that missed it would destroy the pod.
+		// Set it in both the query and the body: a server that missed it would really evict the pod.
 		resource += "?dryRun=All"
 		eviction.Options.DryRun = []string{"All"}
 	}

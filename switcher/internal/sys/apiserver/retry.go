@@ -14,16 +14,16 @@ import (
 )
 
 const (
-	maxRetries = 10 // as client-go
+	maxRetries = 10 // the same as client-go
 	// patience is the time after which no further attempt begins.
 	patience = 30 * time.Second
-	// A load balancer with no server behind it closes every connection, which must not take long to learn.
+	// A load balancer with no backend closes every connection. These limits make that case fail quickly.
 	maxRedials  = 3
 	redialPause = 250 * time.Millisecond
 )
 
 // retry repeats a request while the server asks for that, and a GET also if its connection broke.
-// attempt must have its answer by the deadline. Only a server that has answered earns a later one.
+// attempt must finish by the deadline. The deadline is extended only when the server has asked for a retry.
 func (c *Client) retry(ctx context.Context, method string, attempt func(deadline time.Time) error) error {
 	start, limit := time.Now(), cmp.Or(c.limit, Limit)
 	deadline := start.Add(limit)
@@ -55,7 +55,7 @@ func (c *Client) retry(ctx context.Context, method string, attempt func(deadline
 	}
 }
 
-// retryAfter reports whether a response asks us to come back, and when.
+// retryAfter reports whether a response asks for a retry, and after how long.
 func retryAfter(response *http.Response) (pause time.Duration, busy bool) {
 	header := response.Header.Get("Retry-After")
 	if response.StatusCode != http.StatusTooManyRequests && (response.StatusCode < http.StatusInternalServerError || header == "") {
@@ -65,7 +65,7 @@ func retryAfter(response *http.Response) (pause time.Duration, busy bool) {
 		return time.Duration(seconds) * time.Second, true
 	}
 	if date, err := http.ParseTime(header); err == nil {
-		// By the server's own clock, where it shows that.
+		// Compare with the server's clock, if the response has a Date header.
 		now, _ := http.ParseTime(response.Header.Get("Date"))
 		return min(max(date.Sub(cmp.Or(now, time.Now())), 0), time.Hour), true
 	}

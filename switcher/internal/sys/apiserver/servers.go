@@ -16,7 +16,7 @@ import (
 )
 
 // Servers asks every API server of the cluster for its version: the one in the kubeconfig may be a load
-// balancer. unasked says why the list may be short. err is set only if none answered.
+// balancer. unasked says why the list may be incomplete. err is set only if no server answered.
 func (c *Client) Servers(ctx context.Context) (servers []version.Server, unasked []string, err error) {
 	var (
 		wg       sync.WaitGroup
@@ -98,7 +98,7 @@ func (c *Client) version(ctx context.Context) (version.Server, error) {
 	}
 	// Vendors send a minor such as "21+".
 	pair := func(major, minor string) string { return major + "." + strings.TrimSuffix(minor, "+") }
-	compatible, _ := version.Parse(pair(info.MinCompatibilityMajor, info.MinCompatibilityMinor)) // older servers don't tell
+	compatible, _ := version.Parse(pair(info.MinCompatibilityMajor, info.MinCompatibilityMinor)) // older servers omit it
 	for _, text := range []string{pair(info.EmulationMajor, info.EmulationMinor), info.GitVersion, pair(info.Major, info.Minor)} {
 		if v, err := version.Parse(text); err == nil {
 			return version.Server{Address: c.server.Host, Version: info.GitVersion, Minor: v.Minor, MinCompatibility: compatible.Minor}, nil

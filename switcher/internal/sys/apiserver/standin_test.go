@@ -71,7 +71,7 @@ func (id identity) serve(t *testing.T, rs routes) string {
 	return server.Listener.Addr().String()
 }
 
-// closed returns an address that refuses connections. A client's own port is taken, and has no listener.
+// closed returns an address that refuses connections: the local port of a client, which is in use but has no listener.
 func closed(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testtree.Must(t, err)

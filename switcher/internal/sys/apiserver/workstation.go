@@ -11,10 +11,11 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Workstation is a person's connection to a cluster.
+// Workstation is a user's connection to a cluster, with the user's own kubeconfig.
 type Workstation struct{ client *Client }
 
-// Connect finds a kubeconfig as kubectl does; both names may be empty. limit is for each request. It sends nothing.
+// Connect finds a kubeconfig as kubectl does; kubeconfig and context may be empty. limit is the time limit of each
+// request. Connect itself sends nothing.
 func Connect(kubeconfig, context string, limit time.Duration) (Workstation, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
@@ -31,12 +32,12 @@ func Connect(kubeconfig, context string, limit time.Duration) (Workstation, erro
 	return Workstation{c}, err
 }
 
-// Server asks the one in the kubeconfig for its version, which anyone may.
+// Server returns the version of the API server in the kubeconfig. This needs no permission.
 func (w Workstation) Server(ctx context.Context) (version.Server, error) {
 	return w.client.version(ctx)
 }
 
-// ListedNode is the little of a Node that is worth holding for a whole cluster.
+// ListedNode holds only the needed fields of a Node, so that a whole cluster's Nodes take little memory.
 type ListedNode struct {
 	Metadata struct {
 		Name        string
@@ -54,9 +55,9 @@ type ListedNode struct {
 	}
 }
 
-// Nodes calls each for the Nodes that a label selector matches, a page at a time.
+// Nodes calls each for every Node that matches a label selector. It fetches one page at a time.
 func (w Workstation) Nodes(ctx context.Context, selector string, each func(ListedNode)) error {
-	// A page of real Nodes is then some megabytes.
+	// With this limit, a page of real Nodes is a few megabytes.
 	query := url.Values{"limit": {"500"}}
 	if selector != "" {
 		query.Set("labelSelector", selector)

@@ -1,7 +1,7 @@
-// Package atomicfile replaces a file so that a reader, or the boot after a power cut, sees all of the old
-// or all of the new. The new file keeps the old one's mode, owner and extended attributes.
+// Package atomicfile replaces a file so that a reader, or the next boot after a power failure, sees either the whole
+// old file or the whole new one. The new file keeps the old one's mode, owner and extended attributes.
 //
-// Paths are taken as they are: to keep a symlink, pass the file that it points to.
+// Symlinks are not followed: to keep a symlink, pass the file that it points to.
 package atomicfile
 
 import (
@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Write replaces path, and makes its folder if need be. mode applies only to a new file.
+// Write replaces path, and creates its folder if needed. mode applies only to a new file.
 func Write(path string, data []byte, mode fs.FileMode) error {
 	if err := MakeDir(filepath.Dir(path)); err != nil {
 		return err
@@ -36,7 +36,7 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 	return nil
 }
 
-// Stage durably writes the file that Commit can later put in path's place without any free space.
+// Stage durably writes the new content of path to staged, so that Commit can later replace path even on a full disk.
 func Stage(staged, path string, data []byte, mode fs.FileMode) error {
 	if err := errors.Join(MakeDir(filepath.Dir(staged)), Remove(staged)); err != nil {
 		return err
@@ -59,14 +59,14 @@ func Commit(staged, path string) error {
 	return syncDir(path)
 }
 
-// Touch gives staged an mtime in another whole second than path's. transactional-update sees a change
-// by size and whole-second mtime, and 1.33 is as long as 1.34.
+// Touch gives staged an mtime in a later second than path's. transactional-update detects a change by size and mtime in
+// whole seconds, and replacing 1.33 with 1.34 doesn't change the size.
 func Touch(staged, path string) {
 	now := time.Now()
 	if old, err := os.Stat(path); err == nil && old.ModTime().Unix() >= now.Unix() {
 		now = old.ModTime().Add(time.Second)
 	}
-	_ = os.Chtimes(staged, time.Time{}, now) // never worth failing an undo for
+	_ = os.Chtimes(staged, time.Time{}, now) // an undo must not fail because of this
 }
 
 // Symlink makes path a symlink to target.
@@ -106,7 +106,7 @@ func MakeDir(dir string) error {
 	return errors.Join(os.Chmod(dir, 0o755), syncDir(dir))
 }
 
-// fill writes and closes f, which is to replace path. On failure f is gone.
+// fill writes and closes f, which will replace path. On failure it removes f.
 func fill(f *os.File, path string, data []byte, mode fs.FileMode) error {
 	_, err := f.Write(data)
 	if err == nil {
@@ -169,7 +169,7 @@ func syncDir(path string) error {
 	return dir.Sync()
 }
 
-// failure names the file that the operator knows, not the temporary one.
+// failure returns err with the path that the operator knows, instead of the temporary file's.
 func failure(path string, err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		err = errno

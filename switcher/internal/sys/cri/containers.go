@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Container is one that runs.
+// Container is a running container.
 type Container struct {
 	ID string
 	// Name is namespace/pod/container.
@@ -20,8 +20,8 @@ type Container struct {
 	Grace time.Duration
 }
 
-// Containers lists the running containers by name. The runtime is asked, not the cluster: a pod's status
-// can be stale, and the API server may be one of them.
+// Containers lists the running containers, sorted by name. It asks the runtime, not the cluster: a pod's status can be
+// stale, and the API server may be one of these containers.
 func Containers(ctx context.Context, socket string) ([]Container, error) {
 	sandboxes, containers, err := list(ctx, socket)
 	if err != nil {
@@ -43,7 +43,7 @@ func Containers(ctx context.Context, socket string) ([]Container, error) {
 	return running, nil
 }
 
-// containerRunning is the state of a listed container that runs.
+// containerRunning is the CRI's CONTAINER_RUNNING state.
 const containerRunning = 1
 
 // list returns all of the runtime's sandboxes and containers.
@@ -63,7 +63,7 @@ type pod struct {
 	static    bool
 }
 
-// readyPods are by the id of their sandbox. Only a pod's newest counts: the one that it replaces may still run.
+// readyPods returns the ready pods by sandbox ID. Only a pod's newest sandbox counts: the one it replaces may still run.
 func readyPods(sandboxes message) map[string]pod {
 	newest := map[string]message{}
 	for _, s := range sandboxes.all(1) {

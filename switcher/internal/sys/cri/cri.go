@@ -1,5 +1,7 @@
-// Package cri asks the container runtime what it speaks and what it runs. It only reads.
-// The field numbers are those of api.proto in k8s.io/cri-api, alike in v1 and v1alpha2.
+// Package cri asks the container runtime which CRI versions it supports, what it runs and which images it has. These
+// queries only read. It also provides both sides of a unary gRPC call, for code that relays CRI calls.
+//
+// The field numbers come from api.proto in k8s.io/cri-api, and are the same in v1 and v1alpha2.
 package cri
 
 import (
@@ -17,15 +19,15 @@ const (
 	V1alpha2 = "v1alpha2"
 )
 
-// Runtime is what a container runtime says of itself.
+// Runtime is what a container runtime reports about itself.
 type Runtime struct {
 	Socket string
 	Down   string // why it doesn't answer
 	Name   string // with its version
 	APIs   []string
-	// Driver is systemd or cgroupfs, if that could be learned.
+	// Driver is the cgroup driver, systemd or cgroupfs. It is empty if it can't be determined.
 	Driver string
-	// ReportsDriver means that it gives its driver to a kubelet that asks.
+	// ReportsDriver is true if the runtime reports its cgroup driver to a kubelet, through RuntimeConfig.
 	ReportsDriver bool
 }
 
@@ -35,7 +37,7 @@ func Socket(endpoint string) (string, bool) {
 	return socket, strings.HasPrefix(socket, "/")
 }
 
-// Ask never fails: a runtime that can't be asked is Down.
+// Ask queries the runtime at socket. It returns no error: if the runtime doesn't answer, Down says why.
 func Ask(ctx context.Context, socket string) Runtime {
 	client := dialer(socket, true)
 	defer client.CloseIdleConnections()
@@ -105,6 +107,6 @@ func crioDriver(ctx context.Context, socket string) string {
 	var info struct {
 		Driver string `json:"cgroup_driver"`
 	}
-	_ = json.NewDecoder(io.LimitReader(response.Body, maxResponse)).Decode(&info) // unknown, then
+	_ = json.NewDecoder(io.LimitReader(response.Body, maxResponse)).Decode(&info) // on failure the driver is unknown
 	return info.Driver
 }

@@ -58,7 +58,7 @@ func call(ctx context.Context, client *http.Client, api, method string, request 
 	return post(ctx, client, api, "RuntimeService/"+method, request)
 }
 
-// post takes the method with its service.
+// post makes one unary call. method includes the service, as in "ImageService/ImageStatus".
 func post(ctx context.Context, client *http.Client, api, method string, request []byte) (message, error) {
 	reply, err := Exchange(ctx, client, api, method, Frame(request))
 	switch {
@@ -106,7 +106,7 @@ func (r Reply) Send(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Trailer", statusHeader+", "+messageHeader)
 	w.WriteHeader(http.StatusOK)
-	_, _ = w.Write(r.Frames) // the client may have gone
+	_, _ = w.Write(r.Frames) // the client may have disconnected
 	w.Header().Set(statusHeader, r.Status)
 	w.Header().Set(messageHeader, r.Message)
 }
@@ -123,7 +123,7 @@ func Text(frame []byte, path ...protowire.Number) string {
 // message is an encoded protocol buffer.
 type message []byte
 
-// all returns the encoded values of a field, less the length of those that have one.
+// all returns the encoded values of a field, without their length prefixes.
 func (m message) all(field protowire.Number) []message {
 	var values []message
 	for len(m) > 0 {

@@ -10,11 +10,11 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// RunningPod is a pod with a container that runs.
+// RunningPod is a pod with at least one running container.
 type RunningPod struct {
 	Name string // namespace/name
 	UID  string
-	// Source is where the kubelet has it from: api, file or http.
+	// Source is where the kubelet got the pod from: api, file or http.
 	Source     string
 	Sandboxes  []string
 	Containers []RunningContainer
@@ -22,7 +22,7 @@ type RunningPod struct {
 
 type RunningContainer struct{ ID, Name string }
 
-// RunningPods lists the kubelet's pods, by name.
+// RunningPods lists the kubelet's running pods, sorted by name.
 func RunningPods(ctx context.Context, socket string) ([]RunningPod, error) {
 	sandboxes, containers, err := list(ctx, socket)
 	if err != nil {
@@ -55,7 +55,7 @@ func RunningPods(ctx context.Context, socket string) ([]RunningPod, error) {
 	return pods, nil
 }
 
-// HasImage asks for an image by the name that a pod gives it.
+// HasImage reports whether the runtime has an image. image is the name as written in a pod spec.
 func HasImage(ctx context.Context, socket, image string) (bool, error) {
 	client := dialer(socket, true)
 	defer client.CloseIdleConnections()
@@ -65,7 +65,7 @@ func HasImage(ctx context.Context, socket, image string) (bool, error) {
 	return len(status.all(1)) > 0, err
 }
 
-// ImageFS returns the folder in which the runtime keeps its images, or nothing if it does not say.
+// ImageFS returns the folder in which the runtime keeps its images, or "" if the runtime doesn't report it.
 func ImageFS(ctx context.Context, socket string) string {
 	client := dialer(socket, true)
 	defer client.CloseIdleConnections()
@@ -73,7 +73,7 @@ func ImageFS(ctx context.Context, socket string) string {
 	return info.one(1).one(2).text(1) // image_filesystems, fs_id, mountpoint
 }
 
-// callEither uses the version of the CRI that the runtime has.
+// callEither makes a call with CRI v1, and falls back to v1alpha2 if the runtime doesn't implement v1.
 func callEither(ctx context.Context, client *http.Client, method string, request []byte) (message, error) {
 	answer, err := post(ctx, client, V1, method, request)
 	if errors.Is(err, errUnimplemented) {

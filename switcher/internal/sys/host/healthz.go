@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Healthz is nil if a kubelet answers at url that it is well.
+// Healthz returns nil if the kubelet's healthz endpoint at url reports healthy.
 func Healthz(ctx context.Context, url string) error {
 	client := &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}} // no proxy
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)

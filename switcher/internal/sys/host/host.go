@@ -1,5 +1,5 @@
-// Package host reads the facts about the running machine that a kubelet finds out only after it has
-// begun to change it. A fact that can't be read is zero.
+// Package host reads facts about the running machine, such as its cgroups, swap, addresses and ports. A kubelet checks
+// these only after it has started to change the machine. A fact that can't be read has its zero value.
 package host
 
 import (
@@ -16,15 +16,15 @@ import (
 // Facts describe the running machine.
 type Facts struct {
 	CgroupVersion int
-	// Cgroups says of each cgroup that was asked for whether it exists.
+	// Cgroups tells whether each requested cgroup exists.
 	Cgroups map[string]bool
 	Swap    []string
-	// Capacity is by the kubelet's names: cpu, memory, ephemeral-storage, pid.
+	// Capacity is keyed by the kubelet's resource names: cpu, memory, ephemeral-storage, pid.
 	Capacity map[string]int64
 	Docker   bool
 }
 
-// Read takes the kubelet's root folder, and the cgroups to look for.
+// Read collects the facts. kubeletDir is the kubelet's root folder, and cgroups are the cgroups to look for.
 func Read(kubeletDir string, cgroups ...string) Facts {
 	f := Facts{Cgroups: map[string]bool{}, Capacity: map[string]int64{}, Docker: paths.Host.Exists(paths.DockerSocket)}
 	var fs unix.Statfs_t

@@ -8,14 +8,14 @@ import (
 	"syscall"
 )
 
-// Missing is something that a kubelet exits without, and that may yet come. The zero value means nothing.
+// Missing is something that a kubelet needs to start, and that may still appear. The zero value means nothing is missing.
 type Missing struct {
-	// What is the container runtime, or the network. Why may quote a setting, or the runtime.
+	// What is the container runtime or the network. Why may quote a setting or the runtime's error.
 	What, Why string
 }
 
-// MissingNetwork looks for the addresses that a kubelet listens on, and for one with a cluster for any address
-// that could lead there.
+// MissingNetwork checks that the addresses that a kubelet listens on exist. If the kubelet has a cluster, it also
+// checks that the machine has a routable address.
 func MissingNetwork(listens []netip.Addr, hasCluster bool) Missing {
 	const what = "the network"
 	for _, address := range listens {

@@ -16,8 +16,8 @@ func PortHolder(wanted netip.AddrPort) (name string, held bool) {
 	if len(sockets) == 0 {
 		return "", false
 	}
-	processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is sound
-	// Nearly always it is the live kubelet, and then no other process need be searched.
+	processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is valid
+	// The holder is nearly always the running kubelet. Check it first, to avoid searching the other processes.
 	var others []string
 	for _, process := range processes {
 		if !strings.HasPrefix(read(process+"/comm"), "kubelet1") && read(process+"/comm") != "kubelet" {
@@ -42,7 +42,7 @@ func PortHolder(wanted netip.AddrPort) (name string, held bool) {
 }
 
 func openFiles(process string) []string {
-	entries, _ := os.ReadDir(process + "/fd") // it may have ended
+	entries, _ := os.ReadDir(process + "/fd") // the process may have exited
 	var links []string
 	for _, entry := range entries {
 		if link, err := os.Readlink(process + "/fd/" + entry.Name()); err == nil {
@@ -52,7 +52,7 @@ func openFiles(process string) []string {
 	return links
 }
 
-// listening returns the sockets of a table such as /proc/net/tcp that are in the way, as /proc/PID/fd names them.
+// listening returns the sockets in a table such as /proc/net/tcp that conflict with wanted, named as in /proc/PID/fd.
 func listening(table string, wanted netip.AddrPort) map[string]bool {
 	const local, state, inode, listen = 1, 3, 9, "0A"
 	sockets := map[string]bool{}

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// nearest returns a path on this machine, or the nearest folder above it that exists.
+// nearest resolves a node's path on this machine. If it doesn't exist, nearest returns its closest existing parent.
 func (r Roots) nearest(path string) string {
 	resolved, _ := r.Resolve(path)
 	for resolved != "" && errors.Is(unix.Access(resolved, unix.F_OK), unix.ENOENT) {
@@ -16,16 +16,16 @@ func (r Roots) nearest(path string) string {
 	return resolved
 }
 
-// ReadOnly reports whether not even root can write in a folder. It need not exist.
+// ReadOnly reports whether a folder is on a read-only file system. The folder need not exist.
 func (r Roots) ReadOnly(dir string) bool {
 	return errors.Is(unix.Access(r.nearest(dir), unix.W_OK), unix.EROFS)
 }
 
-// NoExec reports whether no program can run from a folder. It need not exist.
+// NoExec reports whether a folder is on a noexec mount. The folder need not exist.
 func (r Roots) NoExec(dir string) bool {
 	var mount unix.Statfs_t
 	return unix.Statfs(r.nearest(dir), &mount) == nil && mount.Flags&unix.ST_NOEXEC != 0
 }
 
-// TakesPrograms reports whether a program can be put in a folder, and run.
+// TakesPrograms reports whether a program can be written to a folder and run from there.
 func (r Roots) TakesPrograms(dir string) bool { return !r.ReadOnly(dir) && !r.NoExec(dir) }

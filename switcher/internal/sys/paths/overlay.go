@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Overlay is a tree as it would be with some files replaced. One that is nil is gone.
+// Overlay is a view of a tree with some files replaced. A nil entry in Files means that the file is deleted.
 type Overlay struct {
 	Roots
 	Files map[string][]byte

@@ -1,5 +1,5 @@
-// Package paths names the paths that all nodes share, and maps a node's path to one on this machine.
-// No path, and no symlink on the way to one, leads out of the roots.
+// Package paths defines the paths that are the same on all nodes, and maps a node's path to a path on this machine. A
+// mapped path never leaves the roots, even through a symlink.
 package paths
 
 import (
@@ -13,7 +13,7 @@ import (
 	"syscall"
 )
 
-// Those of kubeadm, systemd and the runtimes, which are alike on every distribution.
+// The paths of kubeadm, systemd and the container runtimes, which are the same on every distribution.
 const (
 	Kubeconfig       = "/etc/kubernetes/kubelet.conf"
 	Manifests        = "/etc/kubernetes/manifests"
@@ -33,17 +33,17 @@ const (
 	Cgroups          = "/sys/fs/cgroup"
 )
 
-// Ours.
+// The paths of kubelet-switch.
 const (
 	Program  = "/usr/bin/kubelet-switch"
 	Settings = "/etc/sysconfig/kubelet-switch"
 	State    = "/var/lib/kubelet-switch"
 	Worker   = "/var/lib/kubelet-switch/worker"
 	Store    = "/var/lib/kubelet-switch/kubelets"
-	// OtherStore is what Store links to where /var is mounted noexec.
+	// OtherStore is the target of the Store symlink on nodes where /var is mounted noexec.
 	OtherStore = "/opt/kubelet-switch/kubelets"
 	Seen       = "/var/lib/kubelet-switch/system"
-	// Transaction is there for as long as a package transaction holds the selection.
+	// Transaction exists while a package transaction holds the selection.
 	Transaction = "/var/lib/kubelet-switch/transaction.json"
 	Kept        = "/var/lib/kubelet-switch/kept"
 	Cache       = "/var/cache/kubelet-switch/inventory.json"
@@ -52,20 +52,20 @@ const (
 	Notice      = "/run/motd.d/kubelet-switch"
 )
 
-// Programs are the places where install may put this program, the best first.
+// Programs are the paths where install may put this program, in order of preference.
 var Programs = []string{Program, "/usr/local/bin/kubelet-switch", "/opt/bin/kubelet-switch", State + "/bin/kubelet-switch"}
 
-// UnitDirs is systemd's search path for units, the strongest first.
+// UnitDirs is systemd's search path for units, highest precedence first.
 var UnitDirs = []string{
 	"/etc/systemd/system.control", "/run/systemd/system.control", "/run/systemd/transient", "/run/systemd/generator.early",
 	AdminUnits, "/etc/systemd/system.attached", RuntimeUnits, "/run/systemd/system.attached", "/run/systemd/generator",
 	"/usr/local/lib/systemd/system", VendorUnits, "/lib/systemd/system", "/run/systemd/generator.late",
 }
 
-// MaxFile is the size limit of every file that an operator writes and we read.
+// MaxFile is the size limit for reading any file that an operator writes.
 const MaxFile = 1 << 20
 
-// ErrTooLarge means that a file is past MaxFile.
+// ErrTooLarge means that a file is larger than MaxFile.
 var ErrTooLarge = errors.New("larger than 1 MiB")
 
 // Roots are the folders on this machine that hold a node's tree. They differ only for an OS snapshot,
@@ -90,9 +90,9 @@ func (r Roots) place(path string) string {
 // Resolve follows every symlink in a node's path. The path need not exist.
 func (r Roots) Resolve(path string) (string, error) { return r.walk(path, func(string) {}) }
 
-// Trail describes each folder and symlink that a path leads through, and the file at its end, as far as they exist.
+// Trail returns the FileInfo of each existing folder and symlink that a path leads through, and of the final file.
 func (r Roots) Trail(path string) (entries []fs.FileInfo) {
-	_, _ = r.walk(path, func(entry string) { // a loop of links has a trail too
+	_, _ = r.walk(path, func(entry string) { // a symlink loop still has a trail
 		if info, err := os.Lstat(entry); err == nil {
 			entries = append(entries, info)
 		}
@@ -101,7 +101,7 @@ func (r Roots) Trail(path string) (entries []fs.FileInfo) {
 }
 
 func (r Roots) walk(path string, visit func(entry string)) (string, error) {
-	const maxLinks = 40 // as the kernel
+	const maxLinks = 40 // the kernel's limit
 	done, links := "/", 0
 	for rest := path; rest != ""; {
 		var part string
@@ -143,13 +143,13 @@ func (r Roots) Exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
 }
 
-// IsDir is true for a folder, and for what may not be looked at.
+// IsDir is true for a folder, and for a path that this process has no permission to stat.
 func (r Roots) IsDir(path string) bool {
 	info, err := r.Stat(path)
 	return err == nil && info.IsDir() || errors.Is(err, fs.ErrPermission)
 }
 
-// Link returns the node's path that a symlink points to, or nothing if path is no symlink.
+// Link returns the node's path that a symlink points to, or "" if path is not a symlink.
 func (r Roots) Link(path string) string {
 	entry, err := r.Entry(path)
 	if err != nil {
@@ -162,7 +162,7 @@ func (r Roots) Link(path string) string {
 	return filepath.Join(filepath.Dir(path), target)
 }
 
-// List returns the sorted names in a folder. A missing folder is an empty one.
+// List returns the sorted names in a folder. A missing folder counts as empty.
 func (r Roots) List(dir string) ([]string, error) {
 	resolved, err := r.Resolve(dir)
 	if err != nil {

@@ -12,14 +12,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// confine leaves all that this thread starts from now on only some capabilities, and none of some system calls.
+// confine limits every process that this thread starts from now on to the given capabilities, and blocks the forbidden
+// system calls.
 func confine(capabilities []uintptr, forbidden []uint32) error {
 	for c := uintptr(0); ; c++ {
 		if slices.Contains(capabilities, c) {
 			continue
 		}
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, c, 0, 0, 0)
-		if errors.Is(err, unix.EINVAL) { // past the kernel's last
+		if errors.Is(err, unix.EINVAL) { // c is beyond the kernel's last capability
 			break
 		}
 		if err != nil {
@@ -67,7 +68,7 @@ func forbidCalls(forbidden []uint32) error {
 
 // isolateMounts is the first step in a new sandbox: no later mount or unmount reaches the host.
 func isolateMounts() error {
-	// If someone ran this by hand on the host, the sandbox's mounts would cripple it.
+	// If someone ran this by hand on the host, the sandbox's mounts would break the host.
 	if os.Getpid() != 1 {
 		return errors.New("not in a new PID namespace")
 	}

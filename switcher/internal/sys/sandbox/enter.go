@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Enter builds the sandbox and becomes the program. It returns only on failure, and the caller must
-// print the error as it is.
+// Enter builds the sandbox of Run, and replaces this process with the program. It returns only on failure, and the
+// caller must print the error unchanged.
 func Enter() error { return fmt.Errorf("%s: %w", Name, enter()) }
 
 func enter() error {
@@ -42,7 +42,7 @@ func enter() error {
 		return fmt.Errorf("dropping capabilities: %w", err)
 	}
 	path := spec.Program
-	if _, err := os.Stat(path); err != nil { // it lies under /run, which is now hidden
+	if _, err := os.Stat(path); err != nil { // it is under /run, which is now hidden
 		path = "/proc/self/fd/" + strconv.Itoa(program)
 	}
 	if _, err := os.Stdout.WriteString(built); err != nil {
@@ -60,9 +60,9 @@ func mounts(files map[string][]byte) error {
 			return err
 		}
 	}
-	// In a container that masks parts of /proc this is refused. The old one is then merely read-only.
+	// This fails in a container that masks parts of /proc. The old /proc then stays, and is only made read-only.
 	_ = unix.Mount("proc", "/proc", "proc", 0, "")
-	// A read-only mount doesn't guard a device: root could still write to the disk.
+	// A read-only mount doesn't protect a device: root could still write to the disk.
 	if err := hideDevices(); err != nil {
 		return fmt.Errorf("hiding /dev: %w", err)
 	}

@@ -13,11 +13,11 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// ownCgroup is where the processes are, in their own tree. A cgroup with children can hold none.
+// ownCgroup holds the sandbox's processes, inside the sandbox's cgroup tree. A cgroup with children can't hold processes.
 const ownCgroup = "/rehearsal"
 
-// enterCgroups makes a tree below the scope, and makes it the root of a cgroup namespace. The limits are
-// on the scope, which can't be seen from there.
+// enterCgroups creates a cgroup tree below the scope, and makes it the root of a cgroup namespace. The resource limits
+// are set on the scope, which is not visible from inside.
 func enterCgroups(scope string, cgroups []Cgroup) error {
 	own, err := cgroupOf("self")
 	if err != nil {

@@ -16,17 +16,17 @@ import (
 // reportsFD is the first of the caller's ExtraFiles.
 const reportsFD = 3
 
-// capabilities are all that the program has: it may read any file, and bind any port of its own network.
+// capabilities are the only ones that the program has: it may read any file, and bind any port in its network namespace.
 var capabilities = []uintptr{unix.CAP_DAC_READ_SEARCH, unix.CAP_NET_BIND_SERVICE}
 
-// forbidden calls would change what the program sees, or reach a file that it doesn't see.
+// forbidden lists the system calls that could change what the program sees, or reach a hidden file.
 var forbidden = []uint32{
 	unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_MOVE_MOUNT, unix.SYS_OPEN_TREE, unix.SYS_FSOPEN,
 	unix.SYS_MOUNT_SETATTR, unix.SYS_SETNS, unix.SYS_UNSHARE, unix.SYS_OPEN_BY_HANDLE_AT,
 }
 
-// EnterFull builds the sandbox, and runs the program in it. It returns when the program or the caller has
-// ended, never with nil, and the process must then exit: that ends all others inside.
+// EnterFull builds the sandbox of StartFull, and runs the program in it. It returns a non-nil error when the program or
+// the parent process has exited. This process must then exit too, which kills all others in the sandbox.
 func EnterFull() error {
 	if err := isolateMounts(); err != nil {
 		return fmt.Errorf("%s: %w", FullName, err)
@@ -51,22 +51,23 @@ func EnterFull() error {
 	}
 	ended := make(chan error, 2)
 	go func() {
-		// The kernel closes the caller's end, however the caller ends.
+		// The kernel closes the other end of stdin when the parent process exits, for any reason.
 		_, err := io.Copy(io.Discard, os.Stdin)
 		ended <- err
 	}()
 	go func() {
-		_ = program.Wait() // its state tells all
+		_ = program.Wait() // ProcessState has the result
 		code := program.ProcessState.ExitCode()
 		ended <- send(report{Exit: Exit{Code: code, Killed: code < 0}}, nil)
 	}()
 	return errors.Join(errors.New(FullName+": ended"), <-ended)
 }
 
-// build makes every part, or fails.
+// build sets up every part of the sandbox, or fails.
 func build(r request) (listeners []int, err error) {
 	unix.Umask(0o022)
-	// Under memory pressure the kernel must pick us before any pod. A worker has inherited the opposite.
+	// Under memory pressure the kernel must kill the sandbox before any pod. A worker inherits a score that does the
+	// opposite.
 	if err := os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0); err != nil {
 		return nil, err
 	}

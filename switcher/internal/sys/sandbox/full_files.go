@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// makeFolder makes a folder and its parents, for the program to write in.
+// makeFolder creates a folder and its parents, writable by the program.
 func makeFolder(dir string) error {
 	if _, err := os.Stat(dir); err == nil {
 		return nil
@@ -38,7 +38,8 @@ func putFile(file string, data []byte) error {
 	return place(file, func(at string) error { return writeFile(at, data) })
 }
 
-// place makes something at a path. Where the host's file still shows, it makes it aside and mounts it over that.
+// place calls create for a path. If a host file is still visible there, it creates the new one in Dir and bind-mounts
+// it over the host file.
 func place(file string, create func(at string) error) error {
 	if _, err := os.Stat(file); err != nil {
 		return create(file)
@@ -54,7 +55,7 @@ func place(file string, create func(at string) error) error {
 	return nil
 }
 
-// asUser does something with the program's rights to files, so that the program owns what it makes.
+// asUser calls do with the program's file system UID, so that the program owns the files that do creates.
 func asUser(do func() error) error {
 	if err := unix.Setfsuid(User); err != nil {
 		return err

@@ -17,19 +17,19 @@ import (
 )
 
 const (
-	// The program has another name than the live kubelet, so that nothing takes it for that.
+	// programPath has a different name than the running kubelet, so that nothing confuses the two.
 	programPath = Dir + "/rehearsal"
 
 	harmless = unix.MS_NOSUID | unix.MS_NODEV
 )
 
-// devices are the only ones that can be opened: each path, and what is put there.
+// devices maps each device that can be opened in the sandbox to the host device that is mounted there.
 var devices = map[string]string{
 	"/dev/null": "/dev/null", "/dev/zero": "/dev/zero", "/dev/random": "/dev/urandom", "/dev/urandom": "/dev/urandom",
 	"/dev/kmsg": "/dev/null",
 }
 
-// clone is a mount that is held aside, while its place is hidden.
+// clone is a detached mount. It keeps a path available while the path's original location is hidden.
 type clone struct {
 	fd     int
 	target string
@@ -51,7 +51,7 @@ func mountFiles(r request) error {
 	if err := mountSystem(r.System); err != nil {
 		return err
 	}
-	// From here on, no mistake of ours can write to the host either.
+	// From here on, even a bug in this function can't write to the host.
 	locked := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
 	if err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, locked); err != nil {
 		return fmt.Errorf("making the mounts read-only, which needs Linux 5.12: %w", err)
@@ -67,7 +67,7 @@ func mountFiles(r request) error {
 	if err := unix.Mount("proc", "/proc", "proc", harmless|unix.MS_RDONLY, ""); err != nil {
 		return fmt.Errorf("mounting /proc: %w", err)
 	}
-	// Mounted from within the cgroup namespace, this shows only our tree.
+	// Mounted from inside the cgroup namespace, this shows only the sandbox's tree.
 	if err := unix.Mount("cgroup2", paths.Cgroups, "cgroup2", harmless, ""); err != nil {
 		return fmt.Errorf("mounting %s: %w", paths.Cgroups, err)
 	}
@@ -89,8 +89,8 @@ func mountFiles(r request) error {
 	if err := hideSockets(r.HostSockets); err != nil {
 		return err
 	}
-	// A kubelet wants its folder on a shared mount, and may not make it so. Behind a symlink it looks at
-	// the wrong one, so all are shared. None has a peer outside: they were made private first.
+	// A kubelet needs its folder on a shared mount, and isn't allowed to change mounts here. If the folder is a symlink
+	// it checks the wrong mount, so all are shared. Nothing propagates to the host: they were made private first.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""); err != nil {
 		return fmt.Errorf("sharing the mounts: %w", err)
 	}
@@ -109,7 +109,7 @@ func mountSystem(system string) error {
 	return nil
 }
 
-// outermost resolves folders, and leaves out those that don't exist or lie in another.
+// outermost resolves symlinks in folders, and omits the folders that don't exist or are inside another one.
 func outermost(folders []string) []string {
 	var resolved, outer []string
 	for _, folder := range folders {
@@ -130,7 +130,7 @@ func within(file string, folders []string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool { return strings.HasPrefix(file+"/", strings.TrimSuffix(folder, "/")+"/") })
 }
 
-// cloneShown holds aside the files and folders that the private ones would hide.
+// cloneShown clones the mounts of the shown paths that the private folders would hide.
 func cloneShown(shown, private []string) ([]clone, error) {
 	var clones []clone
 	for _, file := range slices.Compact(slices.Sorted(slices.Values(shown))) {
@@ -138,7 +138,7 @@ func cloneShown(shown, private []string) ([]clone, error) {
 		if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
 			continue
 		}
-		// A link may lie in a private folder, or lead into one.
+		// A symlink may be in a private folder, or point into one.
 		target := file
 		if dir, _ := filepath.EvalSymlinks(filepath.Dir(file)); !within(dir, private) {
 			target, _ = filepath.EvalSymlinks(file)
@@ -155,8 +155,8 @@ func cloneShown(shown, private []string) ([]clone, error) {
 	return clones, nil
 }
 
-// hide puts an empty file system on each private folder. What is mounted there is taken off first, as is
-// the live cgroup tree: our copy of a pod's mount would keep its disk busy when the live kubelet lets go of it.
+// hide mounts an empty tmpfs on each private folder. It first unmounts everything there, and the host's cgroup tree:
+// the sandbox's copy of a pod's mount would keep the disk busy after the running kubelet unmounts it.
 func hide(private []string) error {
 	sizes := map[string]string{}
 	for _, folder := range private {
@@ -175,7 +175,7 @@ func hide(private []string) error {
 		if !within(m.point, gone) {
 			continue
 		}
-		// It may have gone with the mount above it.
+		// It may already have been unmounted with its parent.
 		err := unix.Unmount(m.point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EINVAL) {
 			return fmt.Errorf("unmounting %s: %w", m.point, err)
@@ -190,7 +190,7 @@ func hide(private []string) error {
 	return nil
 }
 
-// hideSockets covers those outside the private folders: a read-only mount doesn't stop a connection.
+// hideSockets covers the host sockets outside the private folders: a read-only mount doesn't prevent a connection.
 func hideSockets(sockets []string) error {
 	for _, socket := range sockets {
 		if info, err := os.Stat(socket); err != nil || info.Mode().Type() != fs.ModeSocket {

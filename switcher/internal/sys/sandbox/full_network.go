@@ -42,7 +42,7 @@ func raiseLoopback(addresses []netip.Addr) error {
 	return nil
 }
 
-// netlink sends one request, and reads whether it was done.
+// netlink sends one request, and returns the error in the kernel's acknowledgement.
 func netlink[M unix.IfInfomsg | unix.IfAddrmsg](socket int, kind uint16, message M, attributes []byte) error {
 	size := unix.SizeofNlMsghdr + binary.Size(message) + len(attributes)
 	header := unix.NlMsghdr{Len: uint32(size), Type: kind, Flags: unix.NLM_F_REQUEST | unix.NLM_F_ACK}

@@ -28,23 +28,23 @@ const (
 	maxReport    = 8192
 )
 
-// Systemd gives the sandbox its cgroup, and removes that whatever becomes of us.
+// Systemd creates the sandbox's cgroup, and removes it even if this process crashes.
 type Systemd interface {
 	StartScope(unit string, pid int, limit time.Duration, memory int64) error
 }
 
-// Full is a program that has started.
+// Full is a program that StartFull has started.
 type Full struct {
-	// Listeners are those of Spec.Listen.
+	// Listeners has one listener for each endpoint in FullSpec.Listen.
 	Listeners []net.Listener
 
-	first    *exec.Cmd // the first process of the PID namespace, with which the kernel ends all others
+	first    *exec.Cmd // PID 1 of the namespace: when it exits, the kernel kills all other processes there
 	lifeline io.WriteCloser
 	reports  *net.UnixConn
 	cgroup   string
 }
 
-// StartFull runs the program, whose stdout and stderr go to output. Every error is ErrUnavailable.
+// StartFull starts the program, and sends its stdout and stderr to output. Every error wraps ErrFullUnavailable.
 func StartFull(ctx context.Context, systemd Systemd, spec FullSpec, output io.Writer) (*Full, error) {
 	s := &Full{}
 	if err := s.start(ctx, systemd, spec, output); err != nil {
@@ -93,7 +93,7 @@ func (s *Full) start(ctx context.Context, systemd Systemd, spec FullSpec, output
 	return err
 }
 
-// FullPossible says why no sandbox can be made here, as far as that is known without trying.
+// FullPossible returns ErrFullNotHere if StartFull is certain to fail on this machine. It doesn't try to build a sandbox.
 func FullPossible() error {
 	var fs unix.Statfs_t
 	if os.Geteuid() != 0 || unix.Statfs(paths.Cgroups, &fs) != nil || fs.Type != unix.CGROUP2_SUPER_MAGIC {
@@ -148,7 +148,7 @@ func (s *Full) awaitScope(ctx context.Context, scope string) error {
 	return fmt.Errorf("systemd did not start %s: %w", scope, ctx.Err())
 }
 
-// receive reads one report, and up to so many files that come with it.
+// receive reads one report, and the files that are sent with it. most is the maximum number of files.
 func (s *Full) receive(most int) (r report, files []*os.File, err error) {
 	data, control := make([]byte, maxReport), make([]byte, unix.CmsgSpace(4*most))
 	size, controlSize, _, _, err := s.reports.ReadMsgUnix(data, control)
@@ -181,10 +181,10 @@ func (s *Full) Wait() Exit {
 	return r.Exit
 }
 
-// Stop ends every process inside. When it returns, all their output has been written.
+// Stop kills every process in the sandbox. When it returns, all their output has been written.
 func (s *Full) Stop() {
 	if s.first != nil {
-		_ = s.first.Process.Kill() // it may have ended by itself
+		_ = s.first.Process.Kill() // it may already have exited
 		_ = s.first.Wait()
 	}
 	for _, listener := range s.Listeners {

@@ -1,13 +1,13 @@
-// Package sandbox runs a program where it can change nothing on the node, and leaves no process behind. It has two
-// sandboxes.
+// Package sandbox runs a program so that it can't change the node, and leaves no process behind. It has two sandboxes.
 //
-// That of Run has no network, no socket to connect to, no writable file and no capability. It needs namespaces, but
-// not systemd.
+// In the sandbox of Run, the program has no network, no socket to connect to, no writable file and no capability. This
+// sandbox needs namespaces, but not systemd.
 //
-// That of StartFull lets the program see the running node. It has two barriers, and either would be enough: its
-// namespaces show the node read-only or not at all, and the program runs as a user who owns nothing there.
+// In the sandbox of StartFull, the program can see the running node. Two barriers protect the node, and either one is
+// enough: the namespaces show it read-only or hide it, and the program runs as a user who owns nothing on it.
 //
-// Each starts this binary again in new namespaces, under the name Name or FullName. It must then call Enter or EnterFull.
+// Both start this binary again in new namespaces, with Name or FullName as argv[0]. The new process must then call
+// Enter or EnterFull.
 package sandbox
 
 import (
@@ -25,14 +25,14 @@ import (
 	"kubelet-switch/switcher/internal/sys/sandbox/child"
 )
 
-// Name is argv[0] of the process that builds the sandbox.
+// Name is argv[0] of the process that builds the sandbox of Run.
 const Name = "kubelet-switch-sandbox"
 
-// Dir is the folder, seen only inside, that holds the sandbox's own files, such as Spec.Files.
+// Dir holds the sandbox's own files, such as Spec.Files. It is visible only inside the sandbox.
 const Dir = "/run/rehearsal"
 
-// built is the sandbox's last line before the program's first. Whatever the program prints, it can't pass
-// for a sandbox that failed, and so be run in the open.
+// built is the line that the sandbox prints just before it starts the program. So the program's output can never be
+// mistaken for a sandbox failure, after which the caller might run the program without a sandbox.
 const built = Name + " is built\n"
 
 const namespaces = syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC | syscall.CLONE_NEWUTS
@@ -48,7 +48,7 @@ type Spec struct {
 	Files   map[string][]byte // by path, below Dir
 }
 
-// Run returns the program's stdout and stderr. Its exit status is no error.
+// Run returns the program's stdout and stderr. A non-zero exit status is not an error.
 func Run(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
 	out, err := Exec(ctx, spec, limit)
 	if _, exited := errors.AsType[*exec.ExitError](err); exited {
@@ -57,7 +57,7 @@ func Run(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
 	return out, err
 }
 
-// Exec is Run, with an *exec.ExitError for a program that fails.
+// Exec is like Run, but returns an *exec.ExitError if the program fails.
 func Exec(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
 	request, err := json.Marshal(spec)
 	if err != nil {

@@ -33,7 +33,7 @@ func shell(script string) Spec {
 	return Spec{Program: "/bin/sh", Args: []string{"-c", script}, Env: []string{child.SystemPath}, Files: map[string][]byte{Dir + "/a/b": []byte("given\n")}}
 }
 
-// run ends the test where namespaces are not allowed, once Run has said so.
+// run calls Run, and skips the test if Run correctly reports that namespaces are not allowed here.
 func run(t *testing.T, spec Spec, limit time.Duration) (string, error) {
 	out, err := Run(t.Context(), spec, limit)
 	if errors.Is(err, ErrUnavailable) {

@@ -1,6 +1,6 @@
 // Package secret hides credentials in text that stays on the node: a command's output, the journal and the history.
-// It knows a credential by its form, by its name, or from having read it in one of the node's files. That can never be
-// complete, so text that leaves the node does not come through here: see finding.Finding.Public.
+// It recognizes a credential by its format, by its name, or because it appears in one of the node's files. This can
+// miss some, so text that leaves the node must not rely on this package: see finding.Finding.Public.
 package secret
 
 import (
@@ -11,21 +11,22 @@ import (
 	"sync"
 )
 
-// Hidden stands for a value that may be a secret.
+// Hidden replaces a value that may be a secret.
 const Hidden = "(hidden)"
 
-// shortest is the least of a known value that is hidden by itself. What is shorter is in any sentence.
+// shortest is the minimum length for a known value to be hidden wherever it appears. Shorter ones would match ordinary
+// text.
 const shortest = 6
 
 const (
-	// keyword ends the name of a credential.
+	// keyword matches the end of a credential's name.
 	keyword = `(?:token|passw(?:or)?d|[_-]pass|[_-]pwd|secret|credentials?|[_-]auth|authorization|cookie|(?:[_-]|api|access|private|secret)key(?:-data)?)`
 	quoted  = `\\"[^"\n]*"|"[^"\n]*"|'[^'\n]*'`
-	// upToFlag is the rest of a line, up to the next flag: a header has spaces in it.
+	// upToFlag matches the rest of a line up to the next flag, because a header can contain spaces.
 	upToFlag = `(?:\S|[ \t][^-\s])+`
 )
 
-// forms each have the credential as their one group. They are compiled on first use, since the loader must start fast.
+// forms are patterns whose only group is the credential. They are compiled on first use, since the loader must start fast.
 var forms = sync.OnceValue(func() (all []*regexp.Regexp) {
 	for _, pattern := range []string{
 		`://([^\s"'<>]*)@`,
@@ -54,7 +55,7 @@ var names = sync.OnceValue(func() *regexp.Regexp {
 // IsName reports whether a flag, a field or a variable of this name holds a credential.
 func IsName(setting string) bool { return names().MatchString(setting) }
 
-// harmless is true of what only turns a credential on, or says where it is.
+// harmless reports whether a value is a boolean, a variable or a path, and so not the credential itself.
 func harmless(value string) bool {
 	return slices.ContainsFunc([]string{"true", "false", "$", "/etc/", "/var/", "/run/", "/opt/", "/usr/", "/root/", "/home/"}, func(prefix string) bool {
 		return strings.HasPrefix(value, prefix)
@@ -63,7 +64,7 @@ func harmless(value string) bool {
 
 type span struct{ start, end int }
 
-// spans finds the credentials that show by their form or their name.
+// spans finds the credentials that are recognizable by their format or their name.
 func spans(text string) (found []span) {
 	for _, form := range forms() {
 		for _, match := range form.FindAllStringSubmatchIndex(text, -1) {
@@ -78,18 +79,18 @@ func spans(text string) (found []span) {
 	return found
 }
 
-// Hide hides the credentials that show by their form or their name.
+// Hide hides the credentials that are recognizable by their format or their name.
 func Hide(text string) string { return new(Set).Hide(text) }
 
-// Set knows the credentials of one node. The zero value knows none.
+// Set holds the known credentials of one node. The zero value is an empty set.
 type Set struct {
 	mu sync.Mutex
-	// sources says of each text whether its credentials are among values yet.
+	// sources maps each text to whether its credentials have been added to values yet.
 	sources map[string]bool
 	values  map[string]bool
 }
 
-// Read notes the credentials in some texts, such as files. They are searched only when there is something to hide.
+// Read registers texts that may contain credentials, such as files. They are not searched until Hide needs them.
 func (s *Set) Read(texts ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -103,7 +104,7 @@ func (s *Set) Read(texts ...string) {
 	}
 }
 
-// Add notes values that are credentials as a whole.
+// Add registers values that are known to be credentials.
 func (s *Set) Add(values ...string) {
 	s.Read()
 	s.mu.Lock()
@@ -113,8 +114,8 @@ func (s *Set) Add(values ...string) {
 	}
 }
 
-// add also notes each part that a kubelet may quote alone. Those are the ends, since what comes first is a name:
-// of a user, a header or a scheme.
+// add registers a value, and each part of it that a kubelet may quote alone. These parts are suffixes, because the
+// start is the name of a user, a header or a scheme.
 func (s *Set) add(value string) {
 	for _, item := range strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(",;&[]{}\r\n", r) }) {
 		for item != "" {
@@ -131,7 +132,7 @@ func (s *Set) add(value string) {
 	}
 }
 
-// Hide hides each known credential in a text, and those that show by their form or their name.
+// Hide hides each known credential in a text, and those that are recognizable by their format or their name.
 func (s *Set) Hide(text string) string {
 	if text == "" {
 		return ""
@@ -154,7 +155,7 @@ func (s *Set) Hide(text string) string {
 	return blot(text, found)
 }
 
-// occurrences finds a value, and also its beginning or its end where a text has been cut short.
+// occurrences finds a value, and also its beginning or its end where the text was truncated.
 func occurrences(text, value string) (found []span) {
 	head, tail := value[:shortest], value[len(value)-shortest:]
 	for at := range indexes(text, head) {
@@ -188,7 +189,7 @@ func indexes(text, part string) iter.Seq[int] {
 	}
 }
 
-// blot keeps the lines of a text, and the sign with which each begins in a diff.
+// blot replaces the spans with Hidden. It keeps the line breaks, and the + or - that starts a line of a diff.
 func blot(text string, found []span) string {
 	slices.SortFunc(found, func(a, b span) int { return a.start - b.start })
 	var out strings.Builder

@@ -1,5 +1,5 @@
-// Package child runs a program that may misbehave. It gets a time limit and an output limit,
-// and its process group is gone when Run returns.
+// Package child runs a program that may misbehave, with a time limit and an output limit. The program's whole process
+// group is killed before Run returns.
 package child
 
 import (
@@ -27,7 +27,7 @@ type Spec struct {
 	Attr  syscall.SysProcAttr
 }
 
-// Run returns stdout and stderr together. Past the limit, the error is context.DeadlineExceeded.
+// Run returns stdout and stderr combined. If the time limit is exceeded, the error is context.DeadlineExceeded.
 func Run(ctx context.Context, spec Spec) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, spec.Limit)
 	defer cancel()
@@ -51,7 +51,7 @@ func Run(ctx context.Context, spec Spec) (string, error) {
 		return "", err
 	}
 	err := cmd.Wait()
-	_ = killGroup() // whatever it left behind
+	_ = killGroup() // any processes that the program left behind
 	switch {
 	case errors.Is(err, exec.ErrWaitDelay):
 		err = nil
