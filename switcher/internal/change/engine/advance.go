@@ -12,7 +12,7 @@ import (
 	"kubelet-switch/systemd"
 )
 
-// Run records a switch durably, and takes it to its end. The caller holds the lock.
+// Run saves the record of a switch to disk, and runs the switch until it has an outcome. The caller holds the lock.
 func (e *Engine) Run(ctx context.Context, st *state.State, r *state.Record) error {
 	st.Current, r.Boot = r, e.Observer.Host.BootID()
 	var err error
@@ -30,7 +30,7 @@ func (e *Engine) Run(ctx context.Context, st *state.State, r *state.Record) erro
 	return e.advance(ctx, st, false)
 }
 
-// advance takes st.Current to its end. The command, the worker, the boot and the hooks all come here.
+// advance runs st.Current until it has an outcome. The command, the worker, the boot and the hooks all use it.
 func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) error {
 	o := e.Observer
 	defer e.releaseLoader()
@@ -45,7 +45,7 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 	if r.Runs.Version != "" && r.Outcome != state.Failed {
 		if booted := o.Host.BootedSnapshot(); booted > st.Snapshot {
 			st.Snapshot = booted
-			_ = e.Store.Save(st) // the next boot finds it out again
+			_ = e.Store.Save(st) // if this fails, the next boot detects the snapshot again
 		}
 		e.KeepGood(r.Started || r.Boot != s.Boot)
 	}
@@ -53,7 +53,7 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 	return nil
 }
 
-// armBoot sees to it that a power cut from now on is followed by the boot unit. systemd needs no reload for that.
+// armBoot makes sure that the boot unit runs after a power cut during the switch. systemd needs no reload for that.
 func (e *Engine) armBoot() error {
 	disk := e.Observer.Disk()
 	if units.Enabled(disk, units.Boot) || !disk.Has(paths.Worker) {

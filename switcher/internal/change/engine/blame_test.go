@@ -38,7 +38,7 @@ func TestStepOfTheClockUndoesNothing(t *testing.T) {
 			testnode.Run(t, func(m *machine) {
 				m.AddPod(testnode.Pod{Name: "etcd", Static: true, Grace: 30 * time.Second})
 				m.At("restarting", func() { m.ClockOffset = offset })
-				if killed { // the kubelet has posted all that it will before anyone watches
+				if killed { // the kubelet has already posted its status when the resumed switch starts to watch
 					m.At("runs; waiting", testnode.Kill)
 					testnode.Killed(func() { m.Use(m.T.Context(), "1.34", options{}, state.Switched) })
 					m.Wait(60)

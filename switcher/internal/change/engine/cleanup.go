@@ -13,14 +13,14 @@ import (
 	"kubelet-switch/switcher/internal/sys/apiserver"
 )
 
-// RetryID is the worker that a timer starts until the cluster has been told. It has no job on file.
+// RetryID is the id of the worker that a timer starts until the cluster has been updated. It has no request file.
 const RetryID = "retry"
 
-// CleanUp clears what a switch leaves behind, whether or not the state tells of it, and brings the Node up to
-// date. What the cluster does not take now, systemd has us try again. The caller holds the lock.
+// CleanUp removes what a switch leaves behind, even if the state does not list it, and updates the Node. If the cluster
+// can't be updated now, a systemd timer retries. The caller holds the lock.
 func (e *Engine) CleanUp(ctx context.Context, st *state.State) { e.cleanUp(ctx, st, st.Cordoned) }
 
-// CleanUpAfterBoot also looks for a cordon that no state tells of.
+// CleanUpAfterBoot is like CleanUp, but also looks for a cordon that the state does not record.
 func (e *Engine) CleanUpAfterBoot(ctx context.Context, st *state.State) { e.cleanUp(ctx, st, true) }
 
 func (e *Engine) cleanUp(ctx context.Context, st *state.State, mayBeCordoned bool) {
@@ -38,7 +38,7 @@ func (e *Engine) cleanUp(ctx context.Context, st *state.State, mayBeCordoned boo
 		e.Report.Publish()
 		return
 	}
-	// A node that can't be read would seem to have no cluster, and so no cordon.
+	// If the node can't be read, it would appear to have no cluster and no cordon, so try again later.
 	if err != nil || !e.catchUp(context.WithoutCancel(ctx), st, n, mayBeCordoned) {
 		e.retryLater()
 	}
@@ -51,17 +51,18 @@ func (e *Engine) sweep(n facts.Node) {
 	}
 }
 
-// catchUp is false if the cluster is yet to be told. The mark on the Node says whether a cordon is ours.
+// catchUp releases kubelet-switch's cordon, which an annotation on the Node identifies, and publishes the status. It
+// returns false if either must be retried.
 func (e *Engine) catchUp(ctx context.Context, st *state.State, n facts.Node, mayBeCordoned bool) (done bool) {
 	kubeconfig := e.Observer.Credential(n.Launch, n.Joined)
 	lifted := !mayBeCordoned || kubeconfig == "" || cluster{e, kubeconfig}.releaseCordon(ctx, st.NeedsRepair()) == nil
 	if lifted && st.Cordoned {
 		st.Cordoned = false
-		_ = e.Store.Save(st) // at worst it is lifted again
+		_ = e.Store.Save(st) // at worst the cordon is released again
 	}
-	// After a reboot, which ends the timer, a cordon that stands needs the boot unit.
+	// A reboot stops the retry timer, so the resume unit must stay while the node is still cordoned.
 	if !st.Cordoned {
-		_ = units.Remove(e.Observer.Disk(), units.Resume) // one that stays finds nothing to do, and tries again
+		_ = units.Remove(e.Observer.Disk(), units.Resume) // if the unit stays, its next run only retries this removal
 	}
 	return e.Report.Publish() && lifted
 }

@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/apiserver"
 )
 
-// cluster moves this node's pods, with the credential that a switch began with.
+// cluster drains and uncordons this node, with the kubeconfig that the switch began with.
 type cluster struct {
 	*Engine
 	kubeconfig string
@@ -27,7 +27,7 @@ func (c cluster) Drain(ctx context.Context, d state.Drain, evicted func(pod stri
 	return client.Drain(ctx, apiserver.Drain(d), c.Progress, evicted)
 }
 
-// ReleaseCordon waits a while for the API server, which after a power cut may be starting too.
+// ReleaseCordon retries for up to a minute, because after a power cut the API server may still be starting.
 func (c cluster) ReleaseCordon(ctx context.Context, keep bool) error {
 	const patience, pause = time.Minute, 2 * time.Second
 	for deadline := time.Now().Add(patience); ; time.Sleep(pause) {
@@ -54,7 +54,7 @@ func (c cluster) releaseCordon(ctx context.Context, keep bool) error {
 	if keep {
 		release = client.HandOverCordon
 	}
-	if err := release(ctx); apiserver.Status(err) != http.StatusNotFound { // a Node that is gone has no cordon
+	if err := release(ctx); apiserver.Status(err) != http.StatusNotFound { // a deleted Node has no cordon
 		return err
 	}
 	return nil

@@ -15,7 +15,7 @@ import (
 
 func workerUnit(id string) string { return "kubelet-switch-worker-" + id + ".service" }
 
-// Delegate has a worker do the job, and follows it.
+// Delegate runs the job in a worker, relays its progress and returns its result.
 func (e *Engine) Delegate(ctx context.Context, j Job) (Result, error) {
 	if err := e.Store.Held(); err != nil {
 		return Result{}, err
@@ -52,7 +52,7 @@ func (e *Engine) Submit(j Job) error {
 	return e.Systemd.StartWorker(workerUnit(j.ID), []string{program, "hook", "worker", j.ID})
 }
 
-// follow relays the worker's steps until its result. If the worker is gone without one, the record has it.
+// follow relays the worker's messages until its result arrives. If the worker exits without one, takeOver provides it.
 func (e *Engine) follow(ctx context.Context, j Job, files jobFiles, report *bufio.Reader) (Result, error) {
 	poll, watch := time.NewTicker(service.Poll), time.NewTicker(2*time.Second)
 	defer poll.Stop()
@@ -97,7 +97,7 @@ func (e *Engine) follow(ctx context.Context, j Job, files jobFiles, report *bufi
 	}
 }
 
-// takeOver stands in for a worker that systemd has given up on.
+// takeOver finishes the job of a worker that systemd no longer restarts, or reads its result from the record.
 func (e *Engine) takeOver(ctx context.Context, j Job) (Result, error) {
 	st := e.Store.Peek()
 	if st.Current != nil && st.Current.ID == j.ID {

@@ -188,7 +188,7 @@ func TestDiskThatRefusesChangesNothing(t *testing.T) {
 	})
 }
 
-// The record has only the fields that release 2a77093 wrote: an update can come in mid-switch.
+// The record has only the fields that release 2a77093 wrote, because kubelet-switch can be updated during a switch.
 func TestSwitchThatTheReleaseBeganIsEnded(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.AddPod(testnode.Pod{Name: "etcd", Static: true})

@@ -19,7 +19,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// standIn takes the place of the sandbox and the kubelet in it.
+// standIn is a fake of the sandbox and the kubelet in it.
 type standIn func(full.Spec) (judge.Outcome, error)
 
 func always(o judge.Outcome) standIn {
@@ -79,7 +79,7 @@ func TestDeathInTheFullRehearsal(t *testing.T) {
 	})
 }
 
-// oldRuntime serves the kubelets from before 1.23.
+// oldRuntime offers only CRI v1alpha2, which kubelets before 1.23 need.
 type oldRuntime struct{ *machine }
 
 func (oldRuntime) Runtime(context.Context, string) *cri.Runtime {

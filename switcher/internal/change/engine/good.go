@@ -6,14 +6,15 @@ import (
 	"kubelet-switch/switcher/internal/record/state"
 )
 
-// KeepGood keeps the files that a kubelet started with, which has just been verified. atBoot means that the boot started it.
+// KeepGood saves the files that the kubelet started with as its last good configuration. Call it just after that kubelet
+// was verified. atBoot means that the boot started it.
 func (e *Engine) KeepGood(atBoot bool) {
 	if n, err := e.Observer.Node(&state.State{}); err == nil {
 		e.keepGood(n, atBoot)
 	}
 }
 
-// noteGood keeps those of one that we did not start, if nothing is known against it.
+// noteGood saves the last good configuration of a kubelet that kubelet-switch did not start, if it appears healthy.
 func (e *Engine) noteGood(n facts.Node) {
 	ready := n.Cluster.Node == nil || n.Cluster.Node.Ready
 	if ready && n.Unit.Process.Stable && n.Unit.Restarts < 2 {

@@ -20,7 +20,7 @@ const (
 	badEdit  = testnode.Config + "maxPods: " + testnode.Fatal + "\n"
 )
 
-// verified runs a test on a machine whose files are known to be good.
+// verified runs a test on a machine that has a last good configuration.
 func verified(t *testing.T, test func(*machine)) {
 	testnode.Run(t, func(m *machine) {
 		m.Write(paths.KubeletDir+"/pods/.keep", "")
@@ -53,7 +53,7 @@ func TestRestartAppliesAnEdit(t *testing.T) {
 		m.Says(m.History(), "restart 1.33 switched")
 		m.Use(m.T.Context(), "rollback", options{}, state.Refused)
 
-		// The new files are the good ones now, and a comment is no change.
+		// The edited files are now the last good configuration, and a new comment does not count as a change.
 		m.Write(paths.KubeletConfig, "# tuned\n"+goodEdit)
 		m.Says(checked(m, plan.Goal{}), "!kubelet-switch restart", "!differences")
 		m.Write(paths.KubeletConfig, testnode.Config)

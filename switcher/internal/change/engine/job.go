@@ -23,28 +23,29 @@ type Options struct {
 	// Root is a tree to work on in place of the running system. Nothing is restarted then.
 	Root       string
 	Kubeconfig string
-	// APIVersions stand for the API servers, which are then not asked.
+	// APIVersions are used as the API servers' versions. The servers are then not queried.
 	APIVersions []string
-	// Ignore lists the finding ids whose errors become warnings; Force takes all that may be, except those that lose data.
+	// Ignore lists the finding ids whose errors become warnings. Force ignores every id that can be
+	// ignored, except those that can lose data.
 	Ignore    []string
 	Force     bool
 	NoRestart bool
 	Drain     bool
 	Fix       bool
-	// Unattended refuses what a person would only be warned of.
+	// Unattended refuses a switch in cases where an operator would only get a warning.
 	Unattended bool
 	// Timeout bounds each wait: for a kubelet's answer, for the drain, and for health. Zero means two minutes.
 	Timeout time.Duration
-	// Soak is how long to go on watching a verified kubelet, with the undo armed.
+	// Soak is how long to keep watching a verified kubelet. A failure in that time still undoes the switch.
 	Soak time.Duration
 	// Rehearsal is "full" or "config". Empty means full.
 	Rehearsal string
 	// Add fetches a target that is missing, from Mirror if that is set. SHA256 is the only checksum to accept.
 	Add            bool
 	Mirror, SHA256 string
-	// Publish has Check write its verdict on the Node.
+	// Publish makes Check write its verdict on the Node.
 	Publish bool
-	// Progress hears of each step.
+	// Progress is called for each step.
 	Progress func(step string) `json:"-"`
 	// BeforeSwitch gets the verdict of a switch that has passed its checks, before anything is changed.
 	BeforeSwitch func(plan.Verdict) `json:"-"`
@@ -54,7 +55,7 @@ type Options struct {
 	Verbose bool
 }
 
-// Rules are the options that bear on a plan.
+// Rules returns the options that affect a plan.
 func Rules(o Options) plan.Rules {
 	rules := plan.Rules{NoRestart: o.NoRestart, Drain: o.Drain, Fix: o.Fix, Unattended: o.Unattended, Timeout: cmp.Or(o.Timeout, phases.DefaultTimeout), Soak: o.Soak}
 	rules.Rehearsal = cmp.Or(plan.Rehearsal(o.Rehearsal), plan.FullRehearsal)
@@ -69,20 +70,20 @@ func Rules(o Options) plan.Rules {
 	return rules
 }
 
-// Job is a switch that was asked for.
+// Job is a request for a switch.
 type Job struct {
 	ID, User, Trigger string
 	Options           Options
 	Goal              plan.Goal
-	// Cause says what is wrong with the selected kubelet, if that is why nobody was asked.
+	// Cause says what is wrong with the selected kubelet, if that triggered an automatic switch.
 	Cause, PublicCause string `json:",omitempty"`
-	// Pod is the UID of the pod that has asked, if one has.
+	// Pod is the UID of the pod that requested the switch, if any.
 	Pod string `json:",omitempty"`
 	// Update is set, in place of Goal, after a package transaction.
 	Update *policy.Transaction
 }
 
-// NewJob is a job of this process's user.
+// NewJob returns a job with a new id, attributed to the user who runs this process.
 func NewJob(o Options, g plan.Goal, trigger string) Job {
 	name := strconv.Itoa(os.Getuid())
 	if u, err := user.LookupId(name); err == nil {

@@ -16,7 +16,8 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// RunningFile is the binary of the running kubelet, even if an update has replaced it. Its Problem says if there is none.
+// RunningFile returns the binary of the running kubelet, even if an update has replaced it on disk. If there is no such
+// binary, the result's Problem says so.
 func (e *Engine) RunningFile(ctx context.Context, n facts.Node) binaries.Kubelet {
 	p := n.Unit.Process
 	k, installed := n.Kubelets.Get(p.Build())
@@ -28,8 +29,8 @@ func (e *Engine) RunningFile(ctx context.Context, n facts.Node) binaries.Kubelet
 	return file[0]
 }
 
-// keepRunning copies a kubelet that runs well to the store, so that an update which replaces or removes it
-// can be undone. That takes a loader which can start the copy.
+// keepRunning copies the running kubelet to the store if it is stable, so that an update which replaces or removes it can
+// be undone. This requires a loader that can start the copy.
 func (e *Engine) keepRunning(ctx context.Context, n facts.Node) error {
 	p := n.Unit.Process
 	if !n.Control.Pins || n.Unit.State != service.Running || !p.Stable || p.Pin != "" || p.Minor.IsZero() {
@@ -39,7 +40,7 @@ func (e *Engine) keepRunning(ctx context.Context, n facts.Node) error {
 	if k.Unasked != "" {
 		return errors.New("it " + k.Unasked)
 	}
-	// Another build of the same version may be there: one that was added, or the way back from this very one.
+	// The store may hold another build of this version that must stay: an added or pinned one, or the rollback target.
 	other, taken := n.Kubelets.Get(version.Pinned(k.Version))
 	isRollbackTarget := n.State.Reversible != nil && n.State.Reversible.FromPin == k.Version
 	if k.Problem != "" || taken && (!other.Kept || isRollbackTarget || n.Pin == k.Version) {
@@ -49,8 +50,8 @@ func (e *Engine) keepRunning(ctx context.Context, n facts.Node) error {
 	return e.Observer.Store().Keep(k)
 }
 
-// KeepRollbackTarget keeps the running kubelet, and drops the copies that are no longer needed. The finding says why no
-// copy is kept. The caller holds the lock.
+// KeepRollbackTarget copies the running kubelet to the store, and removes the copies that are no longer needed. If the
+// copy fails, a finding says why. The caller holds the lock.
 func (e *Engine) KeepRollbackTarget(ctx context.Context, st *state.State) (found []finding.Finding) {
 	if !e.Observer.Control().Pins {
 		return nil
@@ -72,7 +73,7 @@ func (e *Engine) KeepRollbackTarget(ctx context.Context, st *state.State) (found
 	return found
 }
 
-// storeSystem gives the loader its copy of the system's kubelet, if a switch may start that.
+// storeSystem copies the distribution's kubelet to the store, for the loader, if the switch or its undo may start it.
 func (e *Engine) storeSystem(n facts.Node, r *state.Record) error {
 	k, _ := n.Kubelets.Get(n.System.Build())
 	if k.Source != binaries.FromSystem || !n.Control.Pins || k.Pin != r.Pin && k.Pin != r.BackPin {
@@ -85,7 +86,7 @@ func (e *Engine) storeSystem(n facts.Node, r *state.Record) error {
 	return nil
 }
 
-// NoteSystem records the distribution's one kubelet and its ExecStart, and reports whether they have changed.
+// NoteSystem records the distribution's single kubelet and its ExecStart, and reports whether they have changed.
 func (e *Engine) NoteSystem(n facts.Node) (changed bool) {
 	k, disk := n.System, e.Observer.Disk()
 	now := fmt.Appendln(nil, k.Path, k.Version, k.ID.Size, k.Modified.Unix(), n.Control.Stale.Source)

@@ -19,7 +19,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// kubelet is kubelet.service, as the phases need it.
+// kubelet implements phases.Kubelet for kubelet.service.
 type kubelet struct{ *Engine }
 
 func (k kubelet) Selected() (version.Build, error) { return k.Observer.Selection() }
@@ -83,7 +83,7 @@ func (k kubelet) Status() (service.Status, error) {
 }
 
 func (k kubelet) Installed(b version.Build) bool {
-	kubelets, _, _ := k.Observer.Kubelets() // what can't be listed is not there
+	kubelets, _, _ := k.Observer.Kubelets() // a kubelet that can't be listed counts as not installed
 	return kubelets.Has(b)
 }
 
@@ -113,7 +113,7 @@ func (k kubelet) Tally(ctx context.Context, e state.Expect) (*state.Pods, []find
 	return &tally, found
 }
 
-// pods is nil where the switch does without the cluster.
+// pods returns the node's pods, or nil if the switch does not use the cluster.
 func (k kubelet) pods(ctx context.Context, e state.Expect) ([]apiserver.Pod, error) {
 	if e.Kubeconfig == "" {
 		return nil, nil
@@ -125,8 +125,8 @@ func (k kubelet) pods(ctx context.Context, e state.Expect) ([]apiserver.Pod, err
 	return client.Pods(ctx)
 }
 
-// whyDown asks both the cluster and the kubelet's log. The pod may be the cluster's own, and its status
-// may show only the back-off that follows the fault.
+// whyDown explains why a pod is down, from both its status and the kubelet's log. The pod may be the API server itself,
+// and its status may show only the back-off that follows the fault.
 func (k kubelet) whyDown(ctx context.Context, e state.Expect, pod, invocation string) string {
 	var reasons []string
 	pods, _ := k.pods(ctx, e)
@@ -141,10 +141,10 @@ func (k kubelet) whyDown(ctx context.Context, e state.Expect, pod, invocation st
 	return strings.Join(reasons, "; ")
 }
 
-// Verify returns once the wanted kubelet has proven itself, or failed to.
+// Verify waits until the wanted kubelet has passed or failed verification.
 func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Evidence, error) {
 	o, k := e.Observer, kubelet{e}
-	kubelets, _, _ := o.Kubelets() // the minor must do then
+	kubelets, _, _ := o.Kubelets() // without the list, only the minor version is compared
 	wanted, _ := kubelets.Get(want.Build())
 	binary := binaries.Kubelets{wanted}
 	binary.Probe(ctx, o.Version, want.Minor)

@@ -8,7 +8,7 @@ import (
 	"kubelet-switch/switcher/internal/record/state"
 )
 
-// Lock takes the one lock. A guard holds it across several switches, so taking it again does nothing.
+// Lock takes the node's lock. A hook holds it across several switches, so a nested call does nothing.
 func (e *Engine) Lock(ctx context.Context, j Job, wait bool) (unlock func(), err error) {
 	if e.locked {
 		return func() {}, nil
@@ -24,8 +24,8 @@ func (e *Engine) Lock(ctx context.Context, j Job, wait bool) (unlock func(), err
 	}, nil
 }
 
-// Recover loads the state, and ends what an earlier process left undone; once for each holding of the lock.
-// Only the switch of this id minds ctx.
+// Recover loads the state and finishes an interrupted switch, once each time the lock is taken. Cancelling ctx affects
+// only the switch with this id.
 func (e *Engine) Recover(ctx context.Context, id string) (*state.State, error) {
 	if e.state != nil {
 		return e.state, nil

@@ -14,17 +14,17 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// Result is how a switch went.
+// Result describes how a switch ended.
 type Result struct {
 	plan.Verdict
 	Outcome state.Outcome `json:"outcome"`
-	// Reason says why it was refused or undone.
+	// Reason says why the switch was refused or undone.
 	Reason string `json:"reason"`
 	// Running is the full version of the kubelet that was verified in the end, if one was.
 	Running string `json:"running"`
 	// Evicted are the pods that the drain removed.
 	Evicted []string `json:"evicted"`
-	// Restored are the files that were taken back to the last good configuration.
+	// Restored are the files that were restored from the last good configuration.
 	Restored []state.Restored `json:"restored,omitempty"`
 	// Allocatable holds the Node's resources that changed.
 	Allocatable map[string]state.Amounts `json:"allocatable,omitempty"`
@@ -43,7 +43,7 @@ func resultOf(v plan.Verdict, r *state.Record) (Result, error) {
 	return Result{Verdict: v, Outcome: r.Outcome, Reason: r.Error, Running: r.Runs.Version, Evicted: append([]string{}, r.Evicted...), Restored: r.Restored, Allocatable: r.Allocatable}, nil
 }
 
-// leftToTheBoot is the result of a switch that a shutdown has cut short. Its files are written, or put back.
+// leftToTheBoot returns the result of a switch that a shutdown interrupted. Its files are already written or reverted.
 func leftToTheBoot(v plan.Verdict, r *state.Record) Result {
 	const why = "the system is shutting down, and the next boot finishes the switch"
 	sofar := *r
@@ -51,19 +51,21 @@ func leftToTheBoot(v plan.Verdict, r *state.Record) Result {
 	if r.Phase == state.Undoing || r.Phase == state.Restoring {
 		sofar.Outcome, sofar.Error = state.RolledBack, r.Error+"; "+why
 	}
-	result, _ := resultOf(v, &sofar) // one that has come this far was not aborted
+	result, _ := resultOf(v, &sofar) // only a switch that could not begin gives an error
 	return result
 }
 
-// markBegun leaves word for a worker's successor, or its caller, that does not depend on the state.
+// markBegun writes a marker file, so that a restarted worker or its caller knows that the switch began
+// even if the state file is lost.
 func (e *Engine) markBegun(r *state.Record) {
 	files := filesOf(e.Observer.Roots, r.ID)
 	if entry, err := json.Marshal(r.Entry); err == nil && paths.Host.Exists(files.request) {
-		_ = os.WriteFile(files.begun, entry, 0o600) // the state says the same, unless it is lost too
+		_ = os.WriteFile(files.begun, entry, 0o600) // needed only if the state file is lost
 	}
 }
 
-// unlessBegun returns err, which says that nothing was changed, only if that is so.
+// unlessBegun returns err, which implies that nothing was changed, if the switch has not begun.
+// Otherwise it returns a failed result.
 func (e *Engine) unlessBegun(j Job, err error) (Result, error) {
 	r := &state.Record{Findings: []finding.Finding{}}
 	entry, readErr := os.ReadFile(filesOf(e.Observer.Roots, j.ID).begun)
@@ -87,12 +89,12 @@ func (e *Engine) ended(st *state.State, id string) *state.Record {
 	return &state.Record{Entry: history[i], Findings: []finding.Finding{}}
 }
 
-// recalled is the result of a switch that another process has planned.
+// recalled builds the result of a switch that another process planned, from its record.
 func recalled(r *state.Record) (Result, error) {
 	return resultOf(plan.Verdict{Target: r.To, From: r.From, Pin: r.Pin, FromPin: r.FromPin, Restart: r.Restart}, r)
 }
 
-// Error is why a verb could not run. Nothing has changed.
+// Error says why a command could not run. Nothing has changed.
 type Error struct {
 	// ID is usage, locked, permission, interrupted or io.
 	ID      string `json:"id"`
@@ -101,7 +103,7 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// AsError gives any error its id.
+// AsError converts any error to an Error with the matching ID.
 func AsError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e

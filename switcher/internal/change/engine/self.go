@@ -18,7 +18,8 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// IsSelf reports whether a file on the node is this very program. It holds neither in memory, which may be short.
+// IsSelf reports whether a file on the node is identical to this program. It loads neither file into
+// memory, which may be scarce.
 func (e *Engine) IsSelf(file string) bool {
 	resolved, err := e.Observer.Roots.Resolve(file)
 	other, otherErr := os.Stat(resolved)
@@ -29,7 +30,7 @@ func (e *Engine) IsSelf(file string) bool {
 	return os.SameFile(self, other) || edits.SHA256(e.Self) == cmp.Or(edits.SHA256(resolved), "unreadable")
 }
 
-// CopySelf puts this program on the node, if that has the headroom.
+// CopySelf copies this program to a file on the node, if there is enough headroom.
 func (e *Engine) CopySelf(file string, mode fs.FileMode) error {
 	entry, entryErr := e.Observer.Roots.Entry(file)
 	info, statErr := os.Stat(e.Self)
@@ -46,8 +47,8 @@ func (e *Engine) CopySelf(file string, mode fs.FileMode) error {
 	return atomicfile.Write(entry, self, mode)
 }
 
-// placeWorker copies this binary to where systemd finds it, after a power cut too. The original may lie
-// in a container, or be in a package that is being erased.
+// placeWorker copies this binary to a place where systemd finds it, also after a power cut. The original may be in a
+// container, or in a package that is being removed.
 func (e *Engine) placeWorker() (string, error) {
 	worker, err := e.Observer.Roots.Entry(paths.Worker)
 	if err == nil {
@@ -69,12 +70,12 @@ func (e *Engine) placeWorker() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// Under SELinux, systemd starts nothing that is labelled as data. Elsewhere the label is refused or idle.
+	// Under SELinux, systemd starts no file that is labelled as data. Without SELinux the label is refused or has no effect.
 	_ = unix.Setxattr(worker, "security.selinux", []byte("system_u:object_r:bin_t:s0"), 0)
 	return paths.Worker, nil
 }
 
-// installedSelf returns where this program is installed, or else the error.
+// installedSelf returns the path where this program is installed, or the given error if it is not installed.
 func (e *Engine) installedSelf(otherwise error) (string, error) {
 	if i := slices.IndexFunc(paths.Programs, e.IsSelf); i >= 0 {
 		return paths.Programs[i], nil

@@ -144,7 +144,7 @@ func TestDrainSaysWhatItEvicted(t *testing.T) {
 	})
 }
 
-// An error means exit 1, which says that nothing was changed.
+// An error leads to exit code 1, which promises that nothing was changed.
 func TestNoErrorOnceAFileIsWritten(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.SystemdFails["Restart"] = service.ErrShuttingDown

@@ -38,7 +38,7 @@ func TestWhatStaysUnknownIsUnverified(t *testing.T) {
 				fail(m)
 				m.Says(m.Use(m.T.Context(), "1.34", options{Unattended: true}, state.Refused).Reason, "unverified: "+what)
 				m.Says(findings(m.Use(m.T.Context(), "1.34", options{}, state.Switched).Findings), "warning[unverified]: "+what)
-				// It never stands in the way of a repair.
+				// An unverified finding never blocks a repair.
 				m.Remove("/usr/bin/kubelet1.34")
 				m.Use(m.T.Context(), "1.33", options{Unattended: true}, state.Switched)
 			})

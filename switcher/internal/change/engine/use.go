@@ -1,5 +1,5 @@
-// Package engine makes a switch: under the one lock, on record, and to its end, whoever asks and
-// whichever process dies. Use is the whole of it.
+// Package engine runs a switch under the node's lock, records it on disk, and brings it to an outcome even if the caller
+// or the worker dies. Start reading at Engine.Use.
 package engine
 
 import (
@@ -15,9 +15,9 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Systemd starts the kubelet, and our own units.
+// Systemd controls kubelet.service and kubelet-switch's own units.
 type Systemd interface {
-	// Present says why there is no systemd, or is nil.
+	// Present returns nil if systemd is available, or else the reason why it is not.
 	Present() error
 	Restart() error
 	Stop() error
@@ -30,11 +30,11 @@ type Systemd interface {
 	StopRetries() error
 }
 
-// Reporter tells the world.
+// Reporter reports to the log, the cluster and the login notice.
 type Reporter interface {
 	Log(warning bool, message string)
 	Announce(*state.Record)
-	// Publish is false if the cluster is yet to be told.
+	// Publish updates the Node, and returns false if that must be retried.
 	Publish() (done bool)
 	ReviseNotice(context.Context)
 }
@@ -45,23 +45,23 @@ type Engine struct {
 	Systemd  Systemd
 	Store    state.Store
 	Report   Reporter
-	// Servers stand for the API servers, if there are any.
+	// Servers, if set, are used instead of querying the API servers for their versions.
 	Servers []version.Server
-	// Workload has a plan ask the cluster about the Node and its pods.
+	// Workload makes Plan query the cluster for the Node and its pods.
 	Workload bool
-	// Self is this program's file, of which a worker runs a copy.
+	// Self is the path of this program. A worker runs a copy of it.
 	Self     string
 	Progress func(step string)
 
 	locked bool
-	state  *state.State // while locked, once recovered
-	held   func()       // releases the loader, while the kubelet must stay down
+	state  *state.State // set by Recover, and valid while the lock is held
+	held   func()       // releases the loader; set while the kubelet must stay stopped
 }
 
-// Use is a switch, from the lock to its outcome. Cancelling ctx asks for an undo.
+// Use runs one switch, from taking the lock to the outcome. Cancelling ctx asks for an undo.
 func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	e.Observer.OwnPod = j.Pod
-	// A worker that was killed must learn how its own switch ends, even if another has taken that over.
+	// A restarted worker waits for the lock: it needs its own switch's outcome, even if another process has taken it over.
 	begun := e.Store.Peek().Current
 	unlock, err := e.Lock(ctx, j, begun != nil && begun.ID == j.ID)
 	if err != nil {
@@ -69,7 +69,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	}
 	defer unlock()
 
-	// A switch that was cut short comes first. It may be this very one.
+	// Finish an interrupted switch first. It may be this job's own.
 	st, err := e.Recover(ctx, j.ID)
 	if err != nil {
 		return e.unlessBegun(j, err)
@@ -98,7 +98,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	if first, refused := finding.FirstError(p.Findings); refused {
 		state.Switches.Log(e.Observer.Log, state.Checking, state.Phase(state.Refused))
 		r.Outcome, r.Error, r.PublicError = state.Refused, string(first.ID)+": "+first.Summary(), string(first.ID)+": "+first.Public()
-		_ = e.Store.Append(r.Entry) // the refusal stands without its record
+		_ = e.Store.Append(r.Entry) // the switch is refused even if the history can't be written
 		e.Report.Announce(r)
 		return resultOf(p.Verdict, r)
 	}
@@ -107,7 +107,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	}
 	if !p.Changed {
 		state.Switches.Log(e.Observer.Log, state.Checking, state.Phase(state.Unchanged))
-		p.Pods = nil // a result tells what happened to them, not what would
+		p.Pods = nil // a result reports what happened to the pods, not a prediction
 		e.NoteVerified(st, n)
 		e.acknowledge(ctx, st)
 		return Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}, nil
@@ -127,8 +127,8 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	return resultOf(p.Verdict, r)
 }
 
-// warn gives the caller the warnings before the switch that they warn of. The findings that describe the switch's own
-// edits wait for the result, which knows whether those were kept.
+// warn gives the caller the warnings before the switch starts. Findings that describe the switch's own edits are left for
+// the result, because only then is it known whether the edits were kept.
 func warn(o Options, p plan.Plan) {
 	if o.BeforeSwitch == nil {
 		return
@@ -139,7 +139,7 @@ func warn(o Options, p plan.Plan) {
 	o.BeforeSwitch(p.Verdict)
 }
 
-// Plan observes the node, rehearses the switch and judges it. It changes nothing.
+// Plan observes the node, rehearses the switch and returns the verdict with the plan. It changes nothing.
 func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules plan.Rules) (facts.Node, plan.Plan, error) {
 	n, err := e.Observer.Node(st)
 	if err != nil {
@@ -177,7 +177,7 @@ func (e *Engine) rehearse(ctx context.Context, n *facts.Node, rules plan.Rules, 
 	return p
 }
 
-// NoteVerified records the selected kubelet and its files as proven, if it runs well.
+// NoteVerified records the selected kubelet and its files as verified, if that kubelet is running and stable.
 func (e *Engine) NoteVerified(st *state.State, n facts.Node) {
 	e.noteGood(n)
 	k, _ := n.Kubelets.Find(n.Selected)
@@ -185,7 +185,7 @@ func (e *Engine) NoteVerified(st *state.State, n facts.Node) {
 		return
 	}
 	st.Verified, st.Snapshot = state.Verified{Minor: k.Minor, Version: k.Version}, max(st.Snapshot, e.Observer.Host.BootedSnapshot())
-	_ = e.Store.Save(st) // nothing was to change, so a full disk is no failure
+	_ = e.Store.Save(st) // no change was requested, so a full disk is not a failure
 }
 
 // acknowledge clears the notice about an automatic fallback or restore once the operator selects that kubelet.

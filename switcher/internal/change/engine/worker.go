@@ -17,13 +17,13 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// A switch on the running system is done by a worker in a unit of its own, so that it outlives its
-// caller. The two speak through files in /run.
+// jobFiles are the files in /run through which a caller and its worker communicate. On the running system a worker does
+// the switch in its own systemd unit, so that the switch continues if the caller dies.
 type jobFiles struct {
-	request string // the job; it is there until the job is done
-	report  string // a line of JSON for each step, and one for the end
+	request string // the job; exists until the job is done
+	report  string // a line of JSON for each step, and one for the result
 	cancel  string // asks for an undo
-	begun   string // the switch, once it may have changed something
+	begun   string // the switch's history entry, once it may have changed something
 }
 
 func filesOf(roots paths.Roots, id string) jobFiles {
@@ -101,7 +101,7 @@ func Work(ctx context.Context, roots paths.Roots, id string, journal io.Writer, 
 	return nil
 }
 
-// cancelOn calls cancel once a file is there.
+// cancelOn calls cancel as soon as the file exists.
 func cancelOn(ctx context.Context, file string, cancel func()) {
 	for !paths.Host.Exists(file) {
 		select {

@@ -11,15 +11,15 @@ import (
 	"kubelet-switch/switcher/internal/record/edits"
 )
 
-// saveCheckpoints comes after the drain, which changes them. There is nothing to save if the boot has
-// started the target already.
+// saveCheckpoints saves the kubelet's checkpoints for an undo. It runs after the drain, which changes them. There is
+// nothing to save if the boot has already started the target.
 func (s *Switch) saveCheckpoints() (err error) {
 	c := &s.r.Checkpoints
 	if !s.r.Restart || s.r.Started {
 		return nil
 	}
 	c.Saved, err = s.Disk.Checkpoints(c.Dir)
-	if err != nil && !errors.Is(err, edits.ErrLeftOut) { // the checks have told of that
+	if err != nil && !errors.Is(err, edits.ErrLeftOut) { // the checks have already reported that
 		return err
 	}
 	c.Workload = s.Workload()
@@ -31,8 +31,8 @@ func (s *Switch) saveCheckpoints() (err error) {
 	return nil
 }
 
-// savedCheckpoints returns what an undo puts back, and nil for those that the target added. Once a pod
-// has come or gone they no longer tell the truth, and the target's stay.
+// savedCheckpoints returns the checkpoints that an undo restores, with nil for those that the target added. If a pod was
+// added or removed since they were saved, they are stale, and the target's checkpoints stay.
 func (s *Switch) savedCheckpoints() map[string][]byte {
 	c := s.r.Checkpoints
 	if len(c.Saved) == 0 || !s.oldCheckpoints && !c.Fit(s.Workload()) {
@@ -47,7 +47,7 @@ func (s *Switch) savedCheckpoints() map[string][]byte {
 	return wanted
 }
 
-// putCheckpoints stops the kubelet first, since it would write its own over them.
+// putCheckpoints writes the checkpoints. It stops the kubelet first, because a running kubelet would overwrite them.
 func (s *Switch) putCheckpoints(checkpoints func() map[string][]byte) error {
 	if len(checkpoints()) == 0 {
 		return nil
@@ -56,7 +56,7 @@ func (s *Switch) putCheckpoints(checkpoints func() map[string][]byte) error {
 		return err
 	}
 	var errs []error
-	wanted := checkpoints() // it may have admitted a pod as it stopped
+	wanted := checkpoints() // the kubelet may have admitted a pod while it stopped
 	for _, file := range slices.Sorted(maps.Keys(wanted)) {
 		errs = append(errs, s.Disk.PutCheckpoint(file, wanted[file]))
 	}
@@ -74,7 +74,7 @@ func (s *Switch) blameCheckpoint(said string) (finding.Finding, bool) {
 	return finding.Finding{}, false
 }
 
-// setAside plans another start without the checkpoint that the target died on, once for each.
+// setAside plans another start without the checkpoint that the target failed on. Each checkpoint is tried only once.
 func (s *Switch) setAside(said string) bool {
 	c := &s.r.Checkpoints
 	f, ok := s.blameCheckpoint(said)
@@ -89,8 +89,8 @@ func (s *Switch) setAside(said string) bool {
 	return true
 }
 
-// needsOldCheckpoints is true, once, if the old kubelet died on a checkpoint that the undo left to the target.
-// Its own then are the lesser harm.
+// needsOldCheckpoints reports, at most once, that the previous kubelet failed on a checkpoint that the target wrote.
+// Restoring the saved checkpoints is then the lesser harm, although they are stale.
 func (s *Switch) needsOldCheckpoints(invocation string) bool {
 	if s.oldCheckpoints || len(s.r.Checkpoints.Saved) == 0 || s.savedCheckpoints() != nil {
 		return false

@@ -13,7 +13,8 @@ import (
 	"kubelet-switch/switcher/internal/record/state"
 )
 
-// startPrevious starts the old kubelet on the files as they are, and only if it fails there on its last good ones.
+// startPrevious starts the previous kubelet with the current files. Only if that fails does it restore
+// the last good configuration.
 func (s *Switch) startPrevious(ctx context.Context) error {
 	r := s.r
 	if r.Phase == state.Undoing && s.failedAlready() {
@@ -29,7 +30,7 @@ func (s *Switch) startPrevious(ctx context.Context) error {
 			return err
 		}
 		lastGood := s.Kubelet.LastGood()
-		// systemd doesn't start a kubelet whose configuration is gone, which looks like another's stop.
+		// systemd doesn't start a kubelet whose configuration file is missing, which looks as if someone else stopped it.
 		if lastGood == nil || failure.Fault == state.OutsideFault && !slices.ContainsFunc(lastGood, func(c state.Change) bool { return c.Before == nil }) {
 			return err
 		}
@@ -38,19 +39,20 @@ func (s *Switch) startPrevious(ctx context.Context) error {
 	return s.restoreLastGood(ctx)
 }
 
-// failedAlready reports whether the undo would make the very start that has just failed.
+// failedAlready reports whether the undo would repeat exactly the start that has just failed.
 func (s *Switch) failedAlready() bool {
 	r := s.r
 	return r.Fault == state.TargetFault && len(r.Checkpoints.Replace) == 0 &&
 		!slices.ContainsFunc(r.Changes, func(c state.Change) bool { return !edits.Same(c.After, c.Undo) })
 }
 
-// restoreLastGood is the one place where another's edit is taken back. It stays back only if that saves the node.
+// restoreLastGood restores the last good configuration, and is the only step that reverts someone else's edits. If the
+// kubelet is still not healthy, the edited files are reinstated.
 func (s *Switch) restoreLastGood(ctx context.Context) error {
 	r := s.r
 	s.Progress("restoring the last good configuration")
 	s.explain()
-	_ = s.reach(state.Restoring) // the files are kept aside whether or not this is on record
+	_ = s.reach(state.Restoring) // copies of the edited files are saved even if this phase is not
 	s.adopt = false              // a boot may have started a kubelet between two of the writes
 	err := retry(func() error { return s.put(r.LastGoodChanges) })
 	if err == nil {

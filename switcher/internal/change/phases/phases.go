@@ -1,5 +1,5 @@
-// Package phases takes a recorded switch to its end, from whatever phase a crash left it in.
-// The node ends on the old kubelet or the new, never between. Every step can be done twice.
+// Package phases runs a recorded switch until it has an outcome, starting from whichever phase was saved. The node ends
+// on the previous kubelet or on the target, never in between. Every step can safely be repeated.
 package phases
 
 import (
@@ -18,13 +18,14 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// DefaultTimeout bounds the wait for health. An undo gets at least this, however short the switch's was.
+// DefaultTimeout limits the wait for a healthy kubelet. An undo gets at least this long, even if the switch had less.
 const DefaultTimeout = 2 * time.Minute
 
-// After maxResumes crashes of ours a switch is undone, and after twice as many given up, so none loops.
+// maxResumes prevents a crash loop. A switch that is interrupted more often than this is undone, and after twice as many
+// interruptions it ends as failed.
 const maxResumes = 5
 
-// Store keeps the record.
+// Store saves the state and the history.
 type Store interface {
 	Save(*state.State) error
 	Append(state.Entry) error
@@ -42,29 +43,29 @@ type Disk interface {
 	PutCheckpoint(path string, data []byte) error
 }
 
-// Kubelet is the unit, and what it runs.
+// Kubelet is kubelet.service and the kubelet that it runs.
 type Kubelet interface {
 	Selected() (version.Build, error)
 	Select(version.Build) error
-	// Held reports whether a package transaction holds the selection, so that a change of it is a package's.
+	// Held reports whether a package transaction holds the selection. If so, a package caused any change to it.
 	Held() bool
 	Status() (service.Status, error)
 	Stop() error
 	Restart() error
 	Installed(version.Build) bool
 	Verify(context.Context, verify.Want) (verify.Evidence, error)
-	// Containers lists those that run. Tally compares them with those from before.
+	// Containers lists the running containers. Tally compares them with those from before the switch.
 	Containers(context.Context, state.Expect) ([]state.Container, error)
 	Tally(context.Context, state.Expect) (*state.Pods, []finding.Finding)
 	LastError(invocation string) string
-	// LastGood returns the changes that give the selected kubelet its last good files, or nil.
+	// LastGood returns the changes that restore the selected kubelet's last good configuration, or nil.
 	LastGood() []state.Change
 }
 
-// Cluster moves the pods.
+// Cluster drains and uncordons the node.
 type Cluster interface {
 	Drain(ctx context.Context, d state.Drain, evicted func(pod string)) error
-	// ReleaseCordon lifts the cordon of Drain, or with keep leaves it to the operator.
+	// ReleaseCordon removes the cordon that Drain set. With keep, the cordon stays for the operator to remove.
 	ReleaseCordon(ctx context.Context, keep bool) error
 	NodeName() string
 }
@@ -76,28 +77,28 @@ type Switch struct {
 	Disk    Disk
 	Kubelet Kubelet
 	Cluster Cluster
-	// Workload returns a digest of the node's pods and the kubelet's configuration, or nothing if it can't.
+	// Workload returns a digest of the node's pods and the kubelet's configuration, or "" if they can't be read.
 	Workload func() string
-	// Announce tells the world of a switch that has ended.
+	// Announce reports a switch that has ended.
 	Announce func(*state.Record)
-	// Hide takes the credentials out of a text.
+	// Hide removes credentials from a text.
 	Hide     func(string) string
 	Progress func(step string)
 	Log      *slog.Logger
 	// Boot is this boot's id.
 	Boot string
-	// Resumed means that the record was found, not just made.
+	// Resumed means that the switch was interrupted, and its record was loaded from disk.
 	Resumed bool
 
 	r *state.Record
-	// adopt allows taking a kubelet that is already up for the one that a restart would start.
+	// adopt allows verifying a kubelet that is already running, instead of restarting it.
 	adopt bool
-	// oldCheckpoints has the undo put the saved ones back, even though the pods have changed.
+	// oldCheckpoints makes the undo restore the saved checkpoints, even though the pods have changed.
 	oldCheckpoints bool
 }
 
-// Advance returns the ended record. Cancelling ctx asks for an undo. The only error is
-// service.ErrShuttingDown, which leaves the rest to the next boot.
+// Advance runs the switch until it has an outcome, and returns its record. Cancelling ctx asks for an undo. The only
+// error is service.ErrShuttingDown, which leaves the rest to the next boot.
 func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 	s.r = s.State.Current
 	s.adopt = s.r.Started || s.Resumed && s.startedWhole()
@@ -125,7 +126,7 @@ func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 	return s.r, nil
 }
 
-// startedWhole is false if a boot may have started a kubelet between two of our writes.
+// startedWhole is false if a boot may have started a kubelet when only some of the switch's files were written.
 func (s *Switch) startedWhole() bool {
 	return s.r.Phase == state.Verifying || len(s.r.Changes)+len(s.r.Checkpoints.Replace) <= 1
 }
@@ -181,11 +182,11 @@ func (s *Switch) reach(phase state.Phase) error {
 	return s.Store.Save(s.State)
 }
 
-// prepare does all that can fail before anything has changed.
+// prepare stages the files, drains the node and saves the checkpoints, so that these fail before any file is changed.
 func (s *Switch) prepare(ctx context.Context) error {
 	r := s.r
 	abort := func(err error) error {
-		if len(r.Evicted) > 0 { // something has changed, so this is a failure like any other
+		if len(r.Evicted) > 0 { // evicted pods are a change, so this is an ordinary failure and not a refusal
 			return err
 		}
 		r.Fault, r.Error, r.PublicError = state.DiskFault, err.Error(), "a file could not be written"
@@ -222,7 +223,7 @@ func (s *Switch) prepare(ctx context.Context) error {
 	if err := s.saveCheckpoints(); err != nil {
 		return abort(err)
 	}
-	// The checks and the drain took time. If the runtime doesn't answer now, their listing stands.
+	// The checks and the drain took time, so list the containers again. If that fails, keep the earlier list.
 	if r.Expect.Containers != nil {
 		if now, err := s.Kubelet.Containers(ctx, r.Expect); err == nil {
 			r.Expect.Containers = now
@@ -231,7 +232,7 @@ func (s *Switch) prepare(ctx context.Context) error {
 	return s.reach(state.Drained)
 }
 
-// end records the outcome before anyone hears of it, so that a crash can't make two stories.
+// end saves the outcome before it is announced, so that a crash can't lead to two different outcomes.
 func (s *Switch) end(outcome state.Outcome) {
 	state.Switches.Log(s.Log, s.r.Phase, state.Phase(outcome))
 	s.r.Phase, s.r.Outcome = state.Ended, outcome
@@ -244,10 +245,10 @@ func (s *Switch) end(outcome state.Outcome) {
 			}
 		}
 	}
-	_ = s.Store.Save(s.State) // the node is as it should be; the worst case is a second verification
+	_ = s.Store.Save(s.State) // the node is already in its final state; at worst it is verified again
 }
 
-// finish tidies up after the outcome, and takes the record out of State.Current.
+// finish cleans up after the outcome, and removes the record from State.Current.
 func (s *Switch) finish(ctx context.Context) {
 	r, st := s.r, s.State
 	for _, c := range slices.Concat(r.Changes, r.LastGoodChanges) {
@@ -266,7 +267,7 @@ func (s *Switch) finish(ctx context.Context) {
 	_ = s.Store.Save(st)
 }
 
-// releaseCordon lets no pod be scheduled to a node that needs manual repair.
+// releaseCordon uncordons the node, unless it needs manual repair: no pod should be scheduled to it then.
 func (s *Switch) releaseCordon(ctx context.Context) {
 	r := s.r
 	keep := r.Outcome == state.Failed

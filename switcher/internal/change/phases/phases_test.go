@@ -18,7 +18,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// holds checks that the node is wholly on one side, and runs on what its files say.
+// holds checks that the running kubelet, its checkpoint and its files all match the given version and contents.
 func (n *node) holds(m version.Minor, sysconfig, flags string) {
 	n.t.Helper()
 	got := []string{n.status.Process.Minor.String(), n.read(checkpoint), n.read(testtree.Sysconfig), n.read(paths.KubeadmFlags), n.startedOn}
@@ -107,7 +107,7 @@ func TestEveryStep(t *testing.T) {
 	}
 }
 
-// keepsTheEdit checks that the bad edit is in its place or kept aside, and that the record says which.
+// keepsTheEdit checks that the bad edit is still in place or saved as a copy, and that the record says which.
 func (n *node) keepsTheEdit(r *state.Record) {
 	n.t.Helper()
 	inPlace := n.read(paths.KubeletConfig) == badConfig
@@ -185,7 +185,7 @@ func TestPowerCutBetweenTwoReverts(t *testing.T) {
 	n.isTrue(n.run(r), "")
 }
 
-// The target and the way back are one binary here, so its minor can't tell which files it runs on.
+// The target and the rollback target are the same binary here, so the minor version doesn't show which files it uses.
 func TestCancelOfAResumedFixRestarts(t *testing.T) {
 	n := newNode(t)
 	r := n.plan()

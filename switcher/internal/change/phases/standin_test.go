@@ -34,15 +34,15 @@ const (
 
 var older, newer = version.V1(33), version.V1(34)
 
-// node has the real files and the real store, and stand-ins for the kubelet's unit and the cluster.
-// Each call that a switch makes of it is a step.
+// node uses real files and the real store, and fakes kubelet.service and the cluster. Each call that a
+// switch makes to it is a step.
 type node struct {
 	t     *testing.T
 	disk  edits.Disk
 	store state.Store
 
 	steps []string
-	// before may fail a step, and after follows it. Either may panic with crash.
+	// before runs before a step and may fail it; after runs after it. Either may panic with crash.
 	before func(step string) error
 	after  func(step string)
 
@@ -79,7 +79,7 @@ func (n *node) selected() (version.Minor, error) {
 	return sysconfig.Selected([]byte(n.read(testtree.Sysconfig)), sysconfig.NoEnv)
 }
 
-// start plays a kubelet that dies on a newer one's checkpoint, and otherwise writes its own.
+// start simulates a kubelet that fails on a newer kubelet's checkpoint, and otherwise writes its own.
 func (n *node) start() {
 	n.starts++
 	m, _ := n.selected()
@@ -270,7 +270,7 @@ func (n *node) load() *state.State {
 	return st
 }
 
-// work is one worker's life. It knows only what was saved.
+// work simulates one run of a worker, which knows only the saved state.
 func (n *node) work(ctx context.Context, resumed bool) (err error) {
 	defer func() {
 		if p := recover(); p != nil && p != (crash{}) {
@@ -294,7 +294,7 @@ func (n *node) begin(ctx context.Context, r *state.Record) error {
 	return n.work(ctx, false)
 }
 
-// resume returns the ended record, after as many workers as that takes.
+// resume runs workers until the switch has ended, and returns its record.
 func (n *node) resume(ctx context.Context) *state.Record {
 	for workers := 0; n.load().Current != nil; workers++ {
 		if workers > 3*maxResumes {

@@ -23,7 +23,7 @@ func (s *Switch) startAndVerify(ctx context.Context) error {
 	err := s.startKubelet(ctx, want, replaced, func() error { return s.reach(state.Verifying) })
 	failure, failed := errors.AsType[*verify.Failure](err)
 	if failed {
-		r.Failed, r.Explained = failure.Invocation, failure.Down != "" // a kubelet that is well has no last error to add
+		r.Failed, r.Explained = failure.Invocation, failure.Down != "" // a healthy kubelet has no last error to add
 	}
 	switch {
 	case (failed || err == nil) && !s.Kubelet.Installed(r.Target()):
@@ -41,9 +41,10 @@ func (s *Switch) startAndVerify(ctx context.Context) error {
 	return err
 }
 
-// stillSelected is nil if the kubelet's next start runs the target too.
+// stillSelected returns nil if the kubelet's next start also runs the target. If a package transaction changed the
+// selection, it selects the target again.
 func (s *Switch) stillSelected() error {
-	selected, _ := s.Kubelet.Selected() // one that can't be read is none
+	selected, _ := s.Kubelet.Selected() // an unreadable selection counts as none
 	switch {
 	case selected == s.r.Target():
 		return nil
@@ -53,9 +54,9 @@ func (s *Switch) stillSelected() error {
 	return plainError("someone changed the selection to " + cmp.Or(selected.String(), "none") + " during the switch")
 }
 
-// startKubelet restarts the unit on the given checkpoints, calls started, and verifies the kubelet. One that
-// the boot or an earlier worker has started gets its chance first, and then a restart: at boot it may
-// have died only because its runtime was not yet there.
+// startKubelet restarts the unit with the given checkpoints, calls started, and verifies the kubelet. A kubelet that the
+// boot or an earlier worker started is verified first, and restarted if it dies: at boot it may have died only because
+// its runtime was not up yet.
 func (s *Switch) startKubelet(ctx context.Context, want verify.Want, checkpoints func() map[string][]byte, started func() error) error {
 	status, err := s.Kubelet.Status()
 	up := status.Starting || status.Process.Is(want.Build())
@@ -67,7 +68,7 @@ func (s *Switch) startKubelet(ctx context.Context, want verify.Want, checkpoints
 	}
 	s.adopt, want.Not = false, status.Invocation
 	s.Progress("restarting with kubelet " + want.Build().String())
-	// Whatever became of the checkpoints, the unit is not left stopped.
+	// Restart even if the checkpoints could not be written, so that the unit is not left stopped.
 	checkpointErr := retry(func() error { return s.putCheckpoints(checkpoints) })
 	if err := errors.Join(s.Kubelet.Restart(), started()); err != nil {
 		return err
@@ -79,7 +80,7 @@ func (s *Switch) startKubelet(ctx context.Context, want verify.Want, checkpoints
 	return err
 }
 
-// verify puts on record what is proven of a kubelet, and what is not.
+// verify verifies the kubelet, and records what was confirmed and what could not be checked.
 func (s *Switch) verify(ctx context.Context, want verify.Want) error {
 	r := s.r
 	evidence, err := s.Kubelet.Verify(ctx, want)
@@ -90,7 +91,7 @@ func (s *Switch) verify(ctx context.Context, want verify.Want) error {
 	return err
 }
 
-// tally puts on record what the restarts did to the pods.
+// tally records what the restarts did to the pods.
 func (s *Switch) tally(ctx context.Context) {
 	pods, found := s.Kubelet.Tally(context.WithoutCancel(ctx), s.r.Expect)
 	s.r.Pods = pods
@@ -99,7 +100,7 @@ func (s *Switch) tally(ctx context.Context) {
 	}
 }
 
-// note adds a finding. One outage leaves several things unverified, and is said once.
+// note adds a finding. Only the first Unverified finding is kept, because one outage causes several.
 func (s *Switch) note(f finding.Finding) {
 	if f.ID != finding.Unverified || !slices.ContainsFunc(s.r.Findings, func(said finding.Finding) bool { return said.ID == f.ID }) {
 		s.r.Findings = append(s.r.Findings, f)

@@ -14,7 +14,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// plainError is made only of our own words and versions, so it may leave the node.
+// plainError contains only kubelet-switch's own text and version numbers, so it is safe to publish outside the node.
 type plainError string
 
 func (e plainError) Error() string { return string(e) }
@@ -36,11 +36,11 @@ func faultOf(err error) state.Fault {
 	return state.OutsideFault
 }
 
-// fail begins the undo. From here on a record that can't be saved stops nothing.
+// fail begins the undo. From here on, a failure to save the record does not stop the switch.
 func (s *Switch) fail(cause error, fault state.Fault) {
 	s.r.Error, s.r.PublicError, s.r.Fault = cause.Error(), public(cause), fault
 	if s.r.Failed == "" && s.r.Restart {
-		// After a crash the unit may run the old kubelet again, which the undo can keep.
+		// After a crash the unit may run the previous kubelet again, which the undo can keep.
 		if status, _ := s.Kubelet.Status(); !s.Resumed || status.Process.Is(s.r.Target()) {
 			s.r.Failed = status.Invocation
 		}
@@ -60,7 +60,7 @@ func (s *Switch) giveUp(cause error) {
 	s.end(state.Failed)
 }
 
-// attempts is how often a step of the undo is tried: nobody is there to try it again.
+// attempts is how often a step of the undo is tried, because no operator may be present to retry it.
 const attempts = 2
 
 func retry(step func() error) (err error) {
@@ -72,10 +72,10 @@ func retry(step func() error) (err error) {
 	return err
 }
 
-// revertFiles takes back what the switch has written, and says what it must leave.
+// revertFiles reverts the files that the switch wrote, and adds a finding for each edit that it can't revert.
 func (s *Switch) revertFiles() []error {
 	r := s.r
-	if r.Phase == state.Restoring { // that comes later, so this is done
+	if r.Phase == state.Restoring { // the files were already reverted in the phase before
 		return nil
 	}
 	return s.revert(slices.DeleteFunc(slices.Clone(r.Changes), func(c state.Change) bool { return slices.Contains(r.Unwritten, c.Path) }))
@@ -97,8 +97,8 @@ func (s *Switch) revert(changes []state.Change) (errs []error) {
 	return errs
 }
 
-// overruleSelection keeps the undo from starting a third kubelet, which someone has selected during the switch and
-// no check has seen.
+// overruleSelection selects the rollback target again if someone selected a third kubelet during the switch. The undo
+// must not start a kubelet that has passed no check.
 func (s *Switch) overruleSelection() {
 	r := s.r
 	back := r.RollbackTarget()
@@ -149,7 +149,8 @@ func (s *Switch) undo(ctx context.Context) error {
 	return nil
 }
 
-// lostRollbackTarget returns the kubelet that an undo needs, if that is gone while the target is selected and runs.
+// lostRollbackTarget returns the rollback target if it is no longer installed while the target is selected and running.
+// Otherwise it returns the zero Build.
 func (s *Switch) lostRollbackTarget() version.Build {
 	r := s.r
 	back := r.RollbackTarget()
@@ -164,7 +165,8 @@ func (s *Switch) lostRollbackTarget() version.Build {
 	return back
 }
 
-// stay leaves the node on the target: that is better than none. If the target was not at fault, it may yet pass.
+// stay leaves the node on the target, which is better than no kubelet. If the target was not at fault, it is verified
+// again, and the switch can still succeed.
 func (s *Switch) stay(ctx context.Context, why string) {
 	r := s.r
 	s.Progress(why)
@@ -182,7 +184,8 @@ func (s *Switch) stay(ctx context.Context, why string) {
 	s.end(state.Switched)
 }
 
-// restoreOrRetry tries again after a failure of ours, or of a checkpoint's. A verdict on the kubelet stands.
+// restoreOrRetry calls restore, and retries if a step or a checkpoint caused the failure. Any other
+// failed verification is final.
 func (s *Switch) restoreOrRetry(ctx context.Context) (err error) {
 	for range attempts {
 		err = s.restore(ctx)
@@ -194,7 +197,7 @@ func (s *Switch) restoreOrRetry(ctx context.Context) (err error) {
 	return err
 }
 
-// untouched reports whether the unit still is as the switch found it.
+// untouched reports whether the unit has not been stopped or restarted since the switch began.
 func (s *Switch) untouched() bool {
 	if s.r.Started || s.r.Fault == state.TargetFault {
 		return false
@@ -210,16 +213,16 @@ func (s *Switch) restore(ctx context.Context) error {
 		return fmt.Errorf("there is no previous kubelet to start: %w", err)
 	}
 	want := verify.Want{Minor: back.Minor, Pin: back.Pin, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
-	want.Expect.Foreseen = nil // that is of the target
+	want.Expect.Foreseen = nil // the prediction applies only to the target
 	return s.startKubelet(ctx, want, s.savedCheckpoints, func() error {
 		s.explain()
-		_ = s.Store.Save(s.State) // a power cut would take the journal's last lines with it
+		_ = s.Store.Save(s.State) // a power cut would lose the journal's last lines
 		return nil
 	})
 }
 
-// explain adds the target's own last error to the error, once. It waits for the undo's restart, since
-// reading the journal before that would leave the node without a kubelet for longer.
+// explain adds the target's last logged error to the record's error, once. It is called after the undo's restart, because
+// reading the journal first would leave the node without a kubelet for longer.
 func (s *Switch) explain() {
 	r := s.r
 	if r.Fault == state.OutsideFault || r.Explained {

@@ -13,10 +13,10 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// wait is something that is not yet as it should be. The zero value means nothing.
+// wait is a condition that is not met yet. The zero value means that there is nothing to wait for.
 type wait struct {
 	what, why string
-	// away means that the cluster gives no word on the Node.
+	// away means that the Node can't be read from the API server.
 	away bool
 	// down is the first static pod that doesn't run.
 	down string
@@ -29,18 +29,18 @@ func (w wait) String() string {
 	return w.what + " (" + w.why + ")"
 }
 
-// observation is the last that each probe has seen.
+// observation holds the latest result of each probe.
 type observation struct {
 	healthz, cluster wait
 	node             apiserver.NodeStatus
-	// posted means that the cluster has shown a write of this very process.
+	// posted means that this kubelet process was seen to update its Node status or its Lease.
 	posted bool
 	// containers is nil until the runtime has answered, and while runtimeErr is set.
 	containers []cri.Container
 	runtimeErr error
 }
 
-// probing is the probes of one process.
+// probing holds the probes that run for one kubelet process.
 type probing struct {
 	mu     sync.Mutex
 	seen   observation
@@ -110,7 +110,7 @@ func (v *verifier) probeRuntime(ctx context.Context, r *probing) {
 	}
 }
 
-// probeCluster watches again after a break: the API server may be one of this node's pods.
+// probeCluster watches the Node, and reconnects if the watch breaks: the API server may be one of this node's pods.
 func (v *verifier) probeCluster(ctx context.Context, r *probing) {
 	const longestPause = 5 * time.Second
 	var first *time.Time
@@ -130,8 +130,8 @@ func (v *verifier) probeCluster(ctx context.Context, r *probing) {
 	}
 }
 
-// probeLease is for a kubelet that had posted its status before the watch began, and will not again for minutes.
-// It still renews its Lease every 10 seconds.
+// probeLease detects a kubelet that posted its status before the watch began, and will not post again for minutes. Such a
+// kubelet still renews its Lease every 10 seconds.
 func (v *verifier) probeLease(ctx context.Context, r *probing, process service.Followed) {
 	var first string
 	for ; ctx.Err() == nil; _ = pause(ctx, 2*time.Second) {
@@ -142,7 +142,7 @@ func (v *verifier) probeLease(ctx context.Context, r *probing, process service.F
 		if seen.cluster != (wait{}) || process.Age() < service.StableAfter {
 			continue
 		}
-		renewal, _ := v.Lease(ctx) // one that can't be read proves nothing
+		renewal, _ := v.Lease(ctx) // an unreadable Lease counts as not renewed
 		first = cmp.Or(first, renewal)
 		if renewal != "" && renewal != first {
 			r.note(func(s *observation) { s.posted = true })
@@ -163,8 +163,8 @@ func (v *verifier) nodeWait(n apiserver.NodeStatus) wait {
 	return wait{}
 }
 
-// oldHeartbeat keeps the outgoing kubelet's Ready from counting. It compares the cluster's timestamps only with each
-// other, since a step of the clock would make nonsense of comparing them with ours.
+// oldHeartbeat waits while the Node's Ready condition may still be the previous kubelet's. It compares the cluster's
+// timestamps only with each other, never with the local clock, which may jump.
 func (v *verifier) oldHeartbeat(seen observation) wait {
 	expect := v.want.Expect
 	if v.Watch != nil && expect.Ready && (!seen.posted || seen.node.Heartbeat.Equal(expect.Heartbeat)) {

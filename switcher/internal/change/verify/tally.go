@@ -13,8 +13,8 @@ import (
 	"kubelet-switch/switcher/internal/sys/cri"
 )
 
-// Tally compares the containers before and after by id. pods are as the cluster shows them now, and nil
-// if it can't be asked. The findings name the pods that were thrown off, or did not come back.
+// Tally compares the containers before and after a switch by id. pods are the node's pods now, or nil if the cluster
+// can't be queried. The findings name the pods that the kubelet rejected or that are still down.
 func Tally(before []state.Container, after []cri.Container, pods []apiserver.Pod) (state.Pods, []finding.Finding) {
 	idOf := map[string]string{}
 	for _, c := range after {
@@ -39,7 +39,7 @@ func Tally(before []state.Container, after []cri.Container, pods []apiserver.Pod
 			tally.Rejected = append(tally.Rejected, name)
 			found = append(found, finding.Workload.Warning("the kubelet rejected the pod "+name+": "+Why(pod)))
 		case f.missing:
-			// It may have finished, or have been deleted.
+			// The pod may have finished, or have been deleted.
 			tally.Unjudged = append(tally.Unjudged, name)
 			if pod.Waiting != "" && !pod.Mirror {
 				found = append(found, finding.Workload.Warning("the pod "+name+" is down: "+Why(pod)))
@@ -53,7 +53,7 @@ func Tally(before []state.Container, after []cri.Container, pods []apiserver.Pod
 	return tally, found
 }
 
-// Why is what a pod's status says against it.
+// Why returns the reason that a pod's status gives for not running.
 func Why(p apiserver.Pod) string {
 	return cmp.Or(p.Waiting, strings.Trim(p.Reason+": "+p.Message, ": "))
 }

@@ -1,5 +1,5 @@
-// Package verify proves that a restart brought up the wanted kubelet, and that it works. A restart that
-// succeeds, an active unit and a Ready Node prove nothing: all three hold for a while with a dead kubelet.
+// Package verify checks that a restart brought up the wanted kubelet, and that it is healthy. A successful restart, an
+// active unit and a Ready Node are not enough: all three can be true for a while with a dead kubelet.
 package verify
 
 import (
@@ -19,45 +19,45 @@ import (
 )
 
 const (
-	// apiGrace is how long a kubelet runs well without an API server before it passes, where it may.
+	// apiGrace is how long a kubelet must run before it passes without an API server, if Want.APIMayBeAway allows that.
 	apiGrace = 30 * time.Second
-	// soakTolerance is for how much of a soak, in all, something may be wrong.
+	// soakTolerance is the total time for which checks may fail during a soak.
 	soakTolerance = 30 * time.Second
 )
 
-// Want is what must be true.
+// Want describes the kubelet to verify, and the conditions that it must meet.
 type Want struct {
 	Minor version.Minor
 	Pin   string
-	// Not is an invocation of the unit that doesn't count.
+	// Not is a systemd invocation id to disregard, such as the one from before the restart.
 	Not    string
 	Expect state.Expect
-	// Timeout is for how long something may be wrong. The time in which all is well and only watched is extra.
+	// Timeout is the total time for which checks may fail. Time spent only watching a healthy kubelet does not count.
 	Timeout time.Duration
 	Soak    time.Duration
-	// APIMayBeAway passes a kubelet that is well as far as the node itself can tell.
+	// APIMayBeAway lets a kubelet pass on the node's local checks alone if the API server is unreachable.
 	APIMayBeAway bool
 }
 
 func (w Want) Build() version.Build { return version.Build{Minor: w.Minor, Pin: w.Pin} }
 
-// Evidence is what was seen of a kubelet that is well.
+// Evidence is what was observed of a healthy kubelet.
 type Evidence struct {
 	Version string
-	// Unverified names what could not be asked.
+	// Unverified names what could not be queried.
 	Unverified string
 	// Allocatable holds the Node's resources that have changed.
 	Allocatable map[string]state.Amounts
 }
 
-// Failure is a kubelet that did not prove itself.
+// Failure is the error for a kubelet that failed verification.
 type Failure struct {
 	Invocation string
 	Reason     string
 	TimedOut   bool
 	// Fault is OutsideFault if something other than the kubelet kept it from being verified.
 	Fault state.Fault
-	// Down names the static pods that are down and why, if the kubelet itself is well.
+	// Down names the static pod that is down and why, if the kubelet itself is healthy.
 	Down string
 	// Summary is Reason without any text from a kubelet, the runtime or the cluster.
 	Summary string
@@ -65,25 +65,25 @@ type Failure struct {
 
 func (f *Failure) Error() string { return f.Reason }
 
-// Probes are where the proof comes from.
+// Probes are the functions through which verification observes the node and the cluster.
 type Probes struct {
 	Status func() (service.Status, error)
-	// Follow looks into the kernel's process table.
+	// Follow tracks a process in the kernel's process table.
 	Follow  func(service.Process) service.Followed
 	Healthz func(ctx context.Context, url string) error
-	// Watch is nil if the cluster is not to be asked.
+	// Watch watches the Node. It is nil if the cluster must not be queried.
 	Watch      func(ctx context.Context, seen func(apiserver.NodeStatus)) error
 	Containers func(context.Context) ([]cri.Container, error)
-	// WhyDown says why a pod doesn't run, or nothing.
+	// WhyDown says why a pod doesn't run, or returns "".
 	WhyDown func(ctx context.Context, pod, invocation string) string
 	// Lease returns a text that changes with each renewal of the Node's Lease.
 	Lease func(context.Context) (string, error)
-	// Missing tells what the kubelet needs and the node does not have just now. Misconfigured reports whether the node
-	// does have all that the last good configuration needs, so that the settings ask for the wrong thing.
+	// Missing returns what the kubelet needs and the node lacks right now. Misconfigured reports whether the node has all
+	// that the last good configuration needs, which means that the current settings are at fault.
 	Missing       func(context.Context) host.Missing
 	Misconfigured func(context.Context) bool
 	Restart       func() error
-	// Version is the wanted kubelet's, as its binary says. Without it, the minor must do.
+	// Version is the full version that the wanted binary reports. If it is empty, only the minor version is compared.
 	Version  string
 	Progress func(step string)
 }
@@ -91,10 +91,10 @@ type Probes struct {
 // errRestarted means that someone else has restarted the unit.
 var errRestarted = errors.New("restarted")
 
-// Kubelet returns a *Failure, or another error if it could not tell. A kubelet that fails while its runtime or its
-// network is missing has not failed: it gets another try once that is there.
+// Kubelet verifies the wanted kubelet. It returns a *Failure if that is not healthy, or another error if its health can't
+// be determined. A kubelet that fails while its runtime or network is missing is tried again once that is back.
 func Kubelet(ctx context.Context, probes Probes, want Want) (Evidence, error) {
-	const retries = 5 // a runtime that keeps going away must not hold the switch for ever
+	const retries = 5 // a runtime that keeps failing must not block the switch for ever
 	v := &verifier{Probes: probes, want: want, tolerance: soakTolerance}
 	for retry := 0; ; retry++ {
 		evidence, err := v.attempt(ctx)
@@ -135,7 +135,7 @@ func (v *verifier) attempt(ctx context.Context) (Evidence, error) {
 	}
 }
 
-// await returns once nothing is missing.
+// await waits until the runtime and the network are available, for at most the timeout.
 func (v *verifier) await(ctx context.Context, missing host.Missing) error {
 	for deadline := time.Now().Add(v.want.Timeout); missing.What != ""; missing = v.Missing(ctx) {
 		if time.Now().After(deadline) {
@@ -156,10 +156,10 @@ type verifier struct {
 	Probes
 	want   Want
 	status service.Status
-	// waiting is what is wrong, and left for how much longer it may be.
+	// waiting is the condition that is not met yet, and left is the time that remains for it.
 	waiting wait
 	left    time.Duration
-	// soakBegan and tolerance last across a restart by someone else.
+	// soakBegan and tolerance are kept if someone else restarts the kubelet.
 	soakBegan time.Time
 	tolerance time.Duration
 	// startedEarly means that the process started while something that it needs was missing.
@@ -187,7 +187,7 @@ func (v *verifier) stillWaiting(lead string) *Failure {
 	return f
 }
 
-// spend pauses while something is wrong.
+// spend pauses for one poll interval, and subtracts the elapsed time from v.left.
 func (v *verifier) spend(ctx context.Context, since time.Time) error {
 	err := pause(ctx, service.Poll)
 	v.left -= time.Since(since)
@@ -221,7 +221,7 @@ func (v *verifier) find(ctx context.Context) (err error) {
 	return v.timedOut()
 }
 
-// watch judges one process ten times a second, while probes of their own do whatever could block.
+// watch evaluates one process ten times a second. Anything that could block runs in the probes' goroutines.
 func (v *verifier) watch(ctx context.Context, process service.Followed) (Evidence, error) {
 	started := time.Now().Add(-process.Age())
 	probes := v.startProbes(ctx, process)
@@ -240,7 +240,7 @@ func (v *verifier) watch(ctx context.Context, process service.Followed) (Evidenc
 			}
 		}
 		wrong, watching := pods.judge(now, seen, cmp.Or(seen.healthz, seen.cluster) == wait{})
-		// A static pod that is down may be why the API server is away.
+		// A static pod that is down may be why the API server is unreachable.
 		v.waiting = cmp.Or(seen.healthz, seen.cluster, wrong)
 		if seen.cluster.away {
 			v.waiting = cmp.Or(seen.healthz, wrong, seen.cluster)
@@ -251,7 +251,7 @@ func (v *verifier) watch(ctx context.Context, process service.Followed) (Evidenc
 
 		switch {
 		case v.waiting != wait{} && v.left <= 0 && v.waiting.down != "":
-			probes.stop() // they use the same connection
+			probes.stop() // the probes use the same connection as podsDown
 			return evidence, v.podsDown(ctx, soaking)
 		case v.waiting != wait{} && v.left <= 0:
 			f := v.expired(soaking)
@@ -287,7 +287,7 @@ func (v *verifier) watch(ctx context.Context, process service.Followed) (Evidenc
 		return Evidence{}, v.ended(ctx, age)
 	}
 	err := v.ended(ctx, age)
-	v.left -= age // or restarts could go on for ever
+	v.left -= age // otherwise restarts could go on for ever
 	return Evidence{}, err
 }
 
@@ -327,7 +327,7 @@ func (v *verifier) ended(ctx context.Context, age time.Duration) error {
 	}
 }
 
-// changed is nil if either side is not known.
+// changed returns the resources whose amounts differ, or nil if either side is not known.
 func changed(before, after map[string]string) map[string]state.Amounts {
 	if before == nil || after == nil {
 		return nil

@@ -34,7 +34,7 @@ func running(minor int, replaced bool) service.Status {
 	return service.Status{State: service.Running, Invocation: "new", Process: service.Process{PID: 1, Minor: version.V1(minor), Replaced: replaced}}
 }
 
-// node's unit goes through the statuses, and stays in the last.
+// node returns probes for a unit that goes through the statuses, and stays in the last.
 func node(statuses ...service.Status) Probes {
 	nothing := func(context.Context) host.Missing { return host.Missing{} }
 	return Probes{Healthz: host.Healthz, Missing: nothing, WhyDown: func(context.Context, string, string) string { return "" }, Version: "v1.34.3", Progress: func(string) {}, Status: func() (service.Status, error) {
@@ -58,7 +58,7 @@ func expect(t *testing.T, err error, reason string) {
 	}
 }
 
-// Time is simulated in these three.
+// This test and the next two use simulated time.
 func TestProcess(t *testing.T) {
 	starting := service.Status{State: service.Running, Starting: true}
 	for name, c := range map[string]struct {

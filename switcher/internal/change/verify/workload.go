@@ -10,20 +10,20 @@ import (
 	"kubelet-switch/switcher/internal/sys/cri"
 )
 
-// workload follows the containers beneath one kubelet.
+// workload follows the containers while one kubelet process runs.
 //
-// A container that the kubelet is stopping is listed as running, just as one that it keeps, and no runtime
-// tells the two apart. So an old container counts as kept only once it has outlived its grace period.
+// The runtime lists a container that the kubelet is stopping as running, just like one that it keeps. So an old container
+// counts as kept only after its grace period has passed.
 type workload struct {
 	want    Want
 	started time.Time
-	// healthySince is since when the kubelet has been well, and no static pod has been missing.
+	// healthySince is the time since which the kubelet has been healthy and no static pod has been missing.
 	healthySince time.Time
-	// margin is the time that the kubelet gets to act. A loaded node, which was slow to get well, gets more.
+	// margin is the time that the kubelet gets to act. A loaded node, which was slow to become healthy, gets more.
 	margin time.Duration
-	// firstSeen is by a container's id, and firstMissed by its name.
+	// firstSeen is keyed by container id, and firstMissed by container name.
 	firstSeen, firstMissed map[string]time.Time
-	// inherited has the ids in the runtime's first listing. Their creation times would not tell after a step of the clock.
+	// inherited has the ids in the runtime's first listing. Creation times can't identify them, as the clock may jump.
 	inherited map[string]bool
 }
 
@@ -51,7 +51,7 @@ func (w *workload) judge(now time.Time, seen observation, kubeletHealthy bool) (
 	}
 	wrong = w.staticPods(now, seen, running)
 	for _, name := range w.want.Expect.StaticContainers {
-		// Another minor often makes its static pods anew, and may begin that only once it has reached the API server.
+		// A different minor version often recreates the static pods, and may begin only once it has reached the API server.
 		if now.Sub(w.healthySince) < service.StableAfter || w.mayBeStopping(now, running[name]) {
 			return wrong, "the static pods to stay up"
 		}
@@ -89,15 +89,15 @@ func (w *workload) mayBeStopping(now time.Time, c cri.Container) bool {
 	return (c.ID == "" || w.inherited[c.ID]) && now.Sub(w.healthySince) < min(c.Grace, w.want.Timeout)+w.margin
 }
 
-// restarting is true while it is too early to say what became of an ordinary pod. One that runs on and
-// is not expected to restart costs no wait.
+// restarting reports whether it is too early to know what happened to a non-static pod. A pod that keeps running and is
+// not expected to restart causes no wait.
 func (w *workload) restarting(now time.Time, running map[string]cri.Container) (early bool) {
 	for _, before := range w.want.Expect.Containers {
 		c, runs := running[before.Name]
 		if !runs && w.firstMissed[before.Name].IsZero() {
 			w.firstMissed[before.Name] = now
 		}
-		// A busy kubelet may be minutes late with what it is known to do.
+		// A busy kubelet may take minutes to do what the rehearsal predicted.
 		comesBack, foreseen := w.want.Expect.Foreseen[before.Name]
 		switch {
 		case !runs && comesBack:
