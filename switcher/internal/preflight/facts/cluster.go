@@ -18,7 +18,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Credential returns the kubeconfig to use, or nothing for a kubelet that has no cluster.
+// Credential returns the kubeconfig to use, or "" for a kubelet that has no cluster.
 func (o *Observer) Credential(l launch.Launch, joined bool) string {
 	if o.Kubeconfig != "" {
 		return path.Join("/", o.Kubeconfig)
@@ -30,7 +30,7 @@ func (o *Observer) Credential(l launch.Launch, joined bool) string {
 	return ""
 }
 
-// Client reaches the cluster as the kubelet does. A snapshot is judged with the live node's credential.
+// Client connects to the cluster as the kubelet does. A snapshot is checked with the live node's credential.
 func (o *Observer) Client(l launch.Launch, kubeconfig string) (*apiserver.Client, error) {
 	o.clientsMu.Lock()
 	defer o.clientsMu.Unlock()
@@ -46,7 +46,7 @@ func (o *Observer) client(l launch.Launch, kubeconfig string) (*apiserver.Client
 		Roots: paths.Under(o.Roots.Data), Kubeconfig: kubeconfig, Plugins: !o.Tree, Env: l.LookupEnv, Transport: o.Transport,
 		NodeName: strings.ToLower(cmp.Or(strings.TrimSpace(l.Get("hostname-override", "").Value), hostname)),
 	}
-	// Another's certificate doesn't name the node, but the kubelet's own may.
+	// The certificate of another kubeconfig doesn't name the node, but the kubelet's own may.
 	if own := l.Path("kubeconfig", "", paths.Kubeconfig); own != kubeconfig {
 		if c, err := o.client(l, own); err == nil {
 			access.NodeName = c.NodeName
@@ -63,7 +63,7 @@ func (o *Observer) client(l launch.Launch, kubeconfig string) (*apiserver.Client
 	return c, nil
 }
 
-// ForgetClients has the credentials read again: the kubelet may have renewed its certificate.
+// ForgetClients drops the cached clients, so the credentials are read again: the kubelet may have renewed its certificate.
 func (o *Observer) ForgetClients() {
 	o.clientsMu.Lock()
 	defer o.clientsMu.Unlock()
@@ -94,7 +94,7 @@ func (o *Observer) askCluster(ctx context.Context, l launch.Launch, kubeconfig s
 	return c
 }
 
-// serverFailed is true of a server's own failure. The client has waited for one that is busy, and for one that hangs.
+// serverFailed reports a 5xx error, which is worth a retry. The client has already waited for a busy or hanging server.
 func serverFailed(err error) bool { return apiserver.Status(err) >= http.StatusInternalServerError }
 
 // ask sends all its requests at once. It fails only if no API server gives its version.

@@ -7,8 +7,8 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/service"
 )
 
-// Inputs names the files that the kubelet's settings come from. One may be a pattern, or missing.
-// The selection's is among them only where the unit reads it.
+// Inputs returns the files that the kubelet's settings come from. An entry may be a pattern, or a missing file. The
+// selection file is included only if the unit reads it.
 func Inputs(n Node) (inputs []string) {
 	for _, file := range n.Definition.EnvFiles {
 		inputs = append(inputs, file.Path)
@@ -19,13 +19,13 @@ func Inputs(n Node) (inputs []string) {
 	return inputs
 }
 
-// Drift rehearses the selected kubelet's next start, if that may differ from the running one's. It is nil otherwise.
-// n has been through ReadGood.
+// Drift rehearses the selected kubelet's next start if that may differ from the running kubelet's start, and
+// otherwise returns nil. Call ReadGood on n first.
 func (o *Observer) Drift(ctx context.Context, n *Node) *Rehearsed {
 	if !n.Joined || n.Unit.State != service.Running || n.Unit.Process.PID == 0 || !n.Kubelets.Usable(n.Selected) || !changedSinceStart(*n) {
 		return nil
 	}
-	if written, err := o.writtenUnit(); n.StaleUnit && err == nil { // the next boot goes by the files
+	if written, err := o.writtenUnit(); n.StaleUnit && err == nil { // the next boot uses the files on disk
 		n.Definition, n.Launch = written, launch.Resolve(o.Roots, written)
 		n.Program = o.program(n.Launch)
 	}

@@ -1,5 +1,5 @@
-// Package facts reads the node, the cluster and the rehearsals into plain values. It changes nothing,
-// and judges nothing. The running system, a tree and a snapshot differ only in what an Observer is given.
+// Package facts reads the node, the cluster and the results of rehearsals into plain values. It changes nothing and
+// decides nothing. The running system, a tree (--root) and a snapshot differ only in how the Observer is set up.
 package facts
 
 import (
@@ -28,7 +28,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Systemd tells of the kubelet's unit.
+// Systemd reports on the kubelet's unit.
 type Systemd interface {
 	Definition() (launch.Unit, error)
 	Status(binaries.Kubelets) (service.Status, error)
@@ -36,16 +36,16 @@ type Systemd interface {
 	Deaths(count int) []service.Death
 }
 
-// Observer looks at one node.
+// Observer collects the facts about one node.
 type Observer struct {
 	Roots   paths.Roots
 	Layout  distro.Layout
 	Systemd Systemd
 	Host    Host
-	// Version and Run start the node's kubelets: for their version, and for a rehearsal.
+	// Version runs a kubelet to get its version, and Run runs one for a config rehearsal.
 	Version binaries.Asker
 	Run     config.Runner
-	// RunFully is nil where the kubelets have no node to see.
+	// RunFully is nil if there is no live node for a full rehearsal.
 	RunFully FullRunner
 
 	// Room is set by StayWithin.
@@ -56,15 +56,15 @@ type Observer struct {
 	// Log gets each step and decision. At the debug level it also gets what a rehearsed kubelet prints.
 	Log *slog.Logger
 
-	// OwnPod is the UID of the pod that has asked, if one has. It is no workload, and is left out of every list.
+	// OwnPod is the UID of the pod that made the request, if any. It is not a workload, and is left out of every list.
 	OwnPod string
 
 	// Kubeconfig is the credential to use in place of the kubelet's own.
 	Kubeconfig string
-	// Tree means that the files are not this machine's. Their kubeconfig may run no credential plugin, and what a
-	// kubelet finds on this machine says nothing about them.
+	// Tree means that the files are not this machine's. Their kubeconfig must not run a credential plugin, and what a
+	// kubelet finds on this machine does not apply to them.
 	Tree bool
-	// Transport takes the place of the network, if it is set.
+	// Transport replaces the network, if it is set.
 	Transport http.RoundTripper
 
 	secretsMu  sync.Mutex
@@ -73,13 +73,14 @@ type Observer struct {
 
 	clientsMu sync.Mutex
 	clients   map[string]*apiserver.Client // by kubeconfig
-	system    binaries.Kubelet             // as it last answered
+	system    binaries.Kubelet             // cached result of the last version probe
 }
 
-// Disk is the node's files.
+// Disk gives access to the node's files.
 func (o *Observer) Disk() edits.Disk { return edits.Disk{Roots: o.Roots} }
 
-// Node reads what is cheap: the files and the unit. It sends no request, and runs a kubelet only as Kubelets does.
+// Node reads the facts that are cheap to get: the files and the unit. It sends no API request, and runs a kubelet
+// only to learn an unknown version, as Kubelets does.
 func (o *Observer) Node(st *state.State) (n Node, err error) {
 	n = Node{Now: time.Now(), Layout: o.Layout, State: st, OwnPod: o.OwnPod, Files: map[string][]byte{}}
 	if n.Kubelets, n.System, err = o.Kubelets(); err != nil {
@@ -114,7 +115,7 @@ func (o *Observer) Node(st *state.State) (n Node, err error) {
 	return n, nil
 }
 
-// readFile adds a file to n.Files, once. If it can't be read, the switch finds that it is not as it was.
+// readFile adds a file to n.Files, once. A read error is ignored: the switch later sees the file as changed.
 func (o *Observer) readFile(n *Node, file string) {
 	if _, known := n.Files[file]; !known {
 		n.Files[file], _ = o.Disk().Read(file)
@@ -123,7 +124,7 @@ func (o *Observer) readFile(n *Node, file string) {
 
 func (o *Observer) writtenUnit() (launch.Unit, error) { return o.Layout.Unit(o.Roots) }
 
-// definition is the unit that systemd has loaded, else the one on disk. stale means that the two differ.
+// definition returns the unit that systemd has loaded, or else the one on disk. stale means that the two differ.
 func (o *Observer) definition() (unit launch.Unit, stale bool, err error) {
 	written, readErr := o.writtenUnit()
 	loaded, err := o.Systemd.Definition()
@@ -137,24 +138,24 @@ func (o *Observer) definition() (unit launch.Unit, stale bool, err error) {
 	return unit, stale && readErr == nil, nil
 }
 
-// Launch is how the kubelet would be started now, by the files alone.
+// Launch returns how the kubelet would be started now, according to the files alone.
 func (o *Observer) Launch() launch.Launch {
-	unit, _ := o.writtenUnit() // one that can't be read gives the kubelet's defaults
+	unit, _ := o.writtenUnit() // an unreadable unit gives the kubelet's defaults
 	return launch.Resolve(o.Roots, unit)
 }
 
-// Questions are what to find out beyond the files and the unit.
+// Questions say what to find out in addition to the files and the unit.
 type Questions struct {
-	// Versions are the kubelets to ask for theirs.
+	// Versions are the kubelets whose versions to probe.
 	Versions []version.Minor
-	// Servers stand for the API servers, which are then not asked for their versions.
+	// Servers, if set, are used instead of asking the API servers for their versions.
 	Servers []version.Server
-	// Node and Pods are asked of the cluster.
+	// Node and Pods request the Node object and its pods from the cluster.
 	Node, Pods bool
 	Host       bool
 }
 
-// Ask adds the answers to n. It asks all at once, so that whatever hangs costs one time limit.
+// Ask adds the answers to n. It asks everything in parallel, so several hanging calls cost only one timeout.
 func (o *Observer) Ask(ctx context.Context, n *Node, q Questions) {
 	var wg sync.WaitGroup
 	var busy bool
@@ -164,7 +165,7 @@ func (o *Observer) Ask(ctx context.Context, n *Node, q Questions) {
 	}
 	n.Cluster = o.askCluster(ctx, n.Launch, o.Credential(n.Launch, n.Joined), q)
 	wg.Wait()
-	// On a busy node it may have been our own kubelets that kept us from the answer.
+	// On a busy node, the version probes may have made the API requests time out.
 	if busy && n.Cluster.Unreachable+n.Cluster.NodeUnknown+n.Cluster.PodsUnknown != "" {
 		n.Cluster = o.askCluster(ctx, n.Launch, n.Cluster.Kubeconfig, q)
 	}
@@ -199,7 +200,7 @@ func (o *Observer) askHost(ctx context.Context, n *Node) {
 	}
 }
 
-// Containers lists those that run.
+// Containers lists the running containers, except those of OwnPod.
 func (o *Observer) Containers(ctx context.Context, socket string) ([]cri.Container, error) {
 	all, err := again(ctx, func() ([]cri.Container, error) { return o.Host.Containers(ctx, socket) }, func(error) bool { return true })
 	return slices.DeleteFunc(all, func(c cri.Container) bool { return o.isOwn(c.PodUID) }), err
@@ -209,7 +210,7 @@ func (o *Observer) isOwn(pod string) bool {
 	return pod != "" && pod == o.OwnPod
 }
 
-// again repeats a look-up whose failure may pass, so that one mishap makes nothing unknown.
+// again retries a lookup whose failure may be temporary, so that a single failure does not leave a fact unknown.
 func again[T any](ctx context.Context, look func() (T, error), mayPass func(error) bool) (T, error) {
 	const attempts, pause = 3, time.Second / 2
 	for attempt := 1; ; attempt++ {
@@ -229,13 +230,13 @@ func (o *Observer) podFolders(l launch.Launch) []string {
 	return append([]string{}, pods...)
 }
 
-// Workload is Node.Workload by the files as they are now.
+// Workload returns Node.Workload for the files as they are now.
 func (o *Observer) Workload() string {
 	l := o.Launch()
 	return Node{PodFolders: o.podFolders(l)}.Workload(l)
 }
 
-// Probe asks kubelets for their versions, and says so if that takes long.
+// Probe asks kubelets for their versions, and reports progress if that takes long.
 func (o *Observer) Probe(ctx context.Context, n *Node, minors ...version.Minor) (slow bool) {
 	done := make(chan struct{})
 	go func() {
@@ -250,7 +251,7 @@ func (o *Observer) Probe(ctx context.Context, n *Node, minors ...version.Minor) 
 		slow = true
 	}
 	for i, k := range n.Kubelets {
-		if k.Silent && n.RunsBuild(k.Build()) { // that it runs is proof enough
+		if k.Silent && n.RunsBuild(k.Build()) { // it is running, so the binary works
 			n.Kubelets[i].Problem, n.Kubelets[i].Silent = "", false
 		}
 	}

@@ -14,30 +14,30 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// FullRunner really starts a kubelet, in a sandbox.
+// FullRunner runs a full rehearsal: it really starts a kubelet, in a sandbox.
 type FullRunner func(context.Context, full.Spec) (judge.Outcome, error)
 
-// Full is what came of a full rehearsal, and of the checks of what its sandbox hides.
+// Full is the result of a full rehearsal, and of the checks for faults that its sandbox hides.
 type Full struct {
-	// NotRun says why the kubelet was not started. With NotHere, that is as it should be on such a node.
+	// NotRun says why the kubelet was not started. NotHere means that this is expected on such a node.
 	NotRun  string
 	NotHere bool
-	// NoHeadroom means that it was not started, or was ended, for lack of memory on the node.
+	// NoHeadroom means that the kubelet was not started, or was stopped, because the node is low on memory.
 	NoHeadroom bool
 	judge.Outcome
-	// BadCheckpoints are those that it died on, and its words. Outcome is from a start without them.
+	// BadCheckpoints maps each checkpoint that the kubelet failed on to its error. Outcome is from a start without them.
 	BadCheckpoints map[string]string
 	// CurrentToo means that the kubelet which an undo would start fails like the target.
 	CurrentToo bool
 
 	// BadCredential says why the kubelet's own kubeconfig can't be used.
 	BadCredential string
-	// MissingBefore are the programs of ExecStartPre that are not there.
+	// MissingBefore are the ExecStartPre programs that do not exist.
 	MissingBefore []launch.Arg
 }
 
-// RehearseFully starts the target with these checkpoints replaced, or with nil left out. If that fails it
-// also starts the way back, to tell whether the fault is there already.
+// RehearseFully starts the target with the given checkpoints replaced; a nil value leaves that file out. If the
+// target fails, it also starts the rollback target, to find out whether the node already has the fault.
 func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehearsed, checkpoints map[string][]byte) *Full {
 	o.Progress("rehearsing kubelet " + target.Build().String())
 	full := o.startFully(ctx, n, target, checkpoints)
@@ -69,7 +69,7 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 			spec.Gone = append(spec.Gone, file)
 		}
 	}
-	// The kubelet's own credential, whatever --kubeconfig says.
+	// Always use the kubelet's own credential, even if kubelet-switch was given --kubeconfig.
 	if kubeconfig := r.Launch.Path("kubeconfig", "", ""); kubeconfig != "" {
 		client, err := o.Client(r.Launch, kubeconfig)
 		if err != nil {
@@ -77,7 +77,7 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 		}
 		spec.Cluster, spec.NodeName = client, client.NodeName
 	}
-	// One that can't be read is not blamed, and the kubelet's words stand as they are.
+	// An unreadable checkpoint is not blamed; the kubelet's error is then reported unchanged.
 	suspects, _ := o.Disk().Checkpoints(r.Launch.KubeletDir())
 	result := &Full{BadCheckpoints: map[string]string{}}
 	for {

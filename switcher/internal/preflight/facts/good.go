@@ -19,30 +19,30 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Good is a last good configuration that this node may be given again.
+// Good is a last good configuration that can be restored on this node.
 type Good struct {
 	state.Good
-	// Edits bring it back. A file that has come since is nil.
+	// Edits restore it. A file that was added since then maps to nil.
 	Edits Edits
-	// Launch is what comes of them.
+	// Launch is the launch that results from Edits.
 	Launch launch.Launch
 }
 
-// Configuration is how the kubelet's files stand to those that it ran well on.
+// Configuration compares the kubelet's current files with those on which it was healthy.
 type Configuration struct {
-	// Good has the newest last. GoodUnknown says why it is empty, if that is a fault.
+	// Good is ordered oldest first. GoodUnknown says why it is empty, if an error is the cause.
 	Good        []Good
 	GoodUnknown string
-	// Differences are from the newest of Good. There are none while a kubelet runs well on the files as they are.
+	// Differences are relative to the newest of Good. There are none while a kubelet is healthy on the current files.
 	Differences []launch.Difference
 	// Edited means that the running kubelet started with other settings than it would get now.
 	Edited bool
-	// MayBeEdited means that someone else started it, and the files differ from the last good ones. Their times say
-	// that it has read them, and a time proves nothing.
+	// MayBeEdited means that kubelet-switch did not start the kubelet, and the files differ from the last good ones.
+	// Their timestamps suggest that the kubelet has read them, but timestamps are not proof.
 	MayBeEdited bool
 
-	// start is what it started with, if that was noted. touched means that the files are no longer the
-	// same, byte for byte, or have been written since where that is all that is known.
+	// start is what the kubelet started with, if that was recorded. touched means that the files' content has changed
+	// since then or, without such a record, that their timestamps have.
 	start   state.Start
 	touched bool
 }
@@ -56,7 +56,7 @@ func (c Configuration) GoodFor(m version.Minor) (Good, bool) {
 	return c.Good[i], true
 }
 
-// ReadGood fills n.Configuration in, and adds each file that it would bring back to n.Files.
+// ReadGood fills in n.Configuration, and adds each file that a restore would write to n.Files.
 func (o *Observer) ReadGood(n *Node) {
 	var c Configuration
 	all, err := state.Store{Roots: o.Roots}.Good()
@@ -83,7 +83,7 @@ func differences(n Node, then launch.Launch) []launch.Difference {
 	return launch.Compare(n.Definition, then, n.Launch, sysconfig.Key, sysconfig.PinKey)
 }
 
-// restoringLastGood returns the edits that give the unit its last good files, and the launch that comes of them.
+// restoringLastGood returns the edits that restore the given last good files, and the launch that results.
 func (o *Observer) restoringLastGood(n Node, files map[string]state.File) (Edits, launch.Launch) {
 	edits := Edits{}
 	for file, kept := range files {

@@ -16,9 +16,9 @@ import (
 	"kubelet-switch/switcher/internal/sys/sandbox"
 )
 
-// Limits returns what the live kubelet evicts pods by. It must itself run no kubelet, so the observer
-// is of no other use afterwards. Where the files that the kubelet started with are not known, each threshold counts
-// that it may have: those on disk, and those of the last good configuration.
+// Limits returns the live kubelet's eviction thresholds. It must not run a kubelet, so it disables the version probe,
+// and the observer can't be reused afterwards. If the files that the kubelet started with are unknown, it returns
+// every threshold that may apply: those on disk, and those of the last good configuration.
 func (o *Observer) Limits(ctx context.Context) headroom.Limits {
 	o.Version = func(context.Context, string) (string, error) { return "", headroom.ErrShort }
 	n, err := o.Node(&state.State{})
@@ -52,7 +52,7 @@ func (o *Observer) Limits(ctx context.Context) headroom.Limits {
 	return limits
 }
 
-// StayWithin has each kubelet that the observer runs, and each copy into the store, stay within a node's headroom.
+// StayWithin keeps each kubelet that the observer runs, and each copy into the store, within the node's headroom.
 func (o *Observer) StayWithin(room *headroom.Room) {
 	o.Room, o.Version = room, o.Version.Within(room)
 	run, runFully := o.Run, o.RunFully

@@ -14,7 +14,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// Host is what only a running machine can tell: its kernel, its runtime and its boots.
+// Host provides the facts that only a running machine has: about its kernel, its runtime and its boots.
 type Host interface {
 	Facts(kubeletDir string, cgroups ...string) *host.Facts
 	Runtime(ctx context.Context, socket string) *cri.Runtime
@@ -26,7 +26,7 @@ type Host interface {
 	BootID() string
 	BootedSnapshot() uint64
 	PendingSnapshot() *distro.Pending
-	// MissingHooks names what would guard updates and boots, and is not installed.
+	// MissingHooks lists the hooks and units that guard updates and boots, but are not installed or enabled.
 	MissingHooks() []string
 }
 

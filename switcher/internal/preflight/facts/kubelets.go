@@ -15,8 +15,9 @@ import (
 // Store holds the node's stored kubelets.
 func (o *Observer) Store() binaries.Store { return binaries.Store{Roots: o.Roots, Room: o.Room} }
 
-// Kubelets lists the distribution's and the store's. It runs only a system kubelet that it has not seen
-// before, since nothing else tells its minor. One that does not tell is left out, and only returned as system.
+// Kubelets lists the distribution's kubelets and the stored ones. It runs only a system kubelet that it has not seen
+// before, since there is no other way to learn its minor. If that kubelet reports no version, it is left out of all
+// and only returned as system.
 func (o *Observer) Kubelets() (all binaries.Kubelets, system binaries.Kubelet, err error) {
 	own, err := o.Layout.Kubelets(o.Roots)
 	stored, storeErr := o.Store().List()
@@ -34,7 +35,7 @@ func (o *Observer) Kubelets() (all binaries.Kubelets, system binaries.Kubelet, e
 	return all, system, errors.Join(err, storeErr)
 }
 
-// selection is what the unit would start, or why that is none.
+// selection returns the build that the unit would start, or a finding that says why there is none.
 func (o *Observer) selection(l launch.Launch, c distro.Control, system binaries.Kubelet) (version.Build, finding.Finding) {
 	switch {
 	case c.Refusal.ID != "":
@@ -53,20 +54,20 @@ func (o *Observer) selection(l launch.Launch, c distro.Control, system binaries.
 	return selected, why
 }
 
-// Control reads by the files alone how far the unit goes through our loader.
+// Control reports, from the files alone, to what extent the unit uses kubelet-switch's loader.
 func (o *Observer) Control() distro.Control { return o.Layout.Control(o.Roots, o.program(o.Launch())) }
 
 func (o *Observer) program(l launch.Launch) launch.Program {
 	return launch.Identify(o.Roots, l.Program.Text, o.Layout.Loader())
 }
 
-// Selection reads it by the files alone.
+// Selection returns the selected build, from the files alone.
 func (o *Observer) Selection() (version.Build, error) {
 	l := o.Launch()
 	control := o.Layout.Control(o.Roots, o.program(l))
 	var system binaries.Kubelet
 	if control.Own {
-		_, system, _ = o.Kubelets() // without one, none is selected
+		_, system, _ = o.Kubelets() // without a system kubelet, nothing is selected
 	}
 	selected, why := o.selection(l, control, system)
 	if selected.IsZero() {
@@ -81,13 +82,13 @@ func (o *Observer) Selected() (version.Minor, error) {
 	return selected.Minor, err
 }
 
-// nameProcess asks a running kubelet for its version, if the system has replaced its file and we have no copy.
+// nameProcess asks the running kubelet for its version, if the system has replaced its binary and the store has no copy.
 func (o *Observer) nameProcess(n *Node) {
 	p := &n.Unit.Process
 	if !p.Replaced || !p.Minor.IsZero() {
 		return
 	}
-	reported, _ := o.Version(context.Background(), p.Exe) // it stays unknown then
+	reported, _ := o.Version(context.Background(), p.Exe) // on an error, the version stays unknown
 	running := version.Pinned(reported)
 	p.Minor, p.Pin = running.Minor, running.Pin
 }

@@ -10,7 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/sandbox"
 )
 
-// LogTo makes Log write to w, from a level up, with the node's credentials hidden.
+// LogTo makes Log write messages of the given level and above to w, with the node's credentials hidden.
 func (o *Observer) LogTo(w io.Writer, level slog.Level) {
 	// Values are hidden before the handler quotes them, which would change the form that Hide looks for.
 	hide := func(_ []string, a slog.Attr) slog.Attr {

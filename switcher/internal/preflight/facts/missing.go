@@ -12,7 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Missing returns what a kubelet of this minor and launch needs, and the node does not have just now.
+// Missing returns what a kubelet of this minor and launch needs, but the node currently lacks.
 func (o *Observer) Missing(ctx context.Context, minor version.Minor, l launch.Launch) host.Missing {
 	const runtime = "the container runtime"
 	if l.UsesDocker(minor) {
@@ -31,8 +31,8 @@ func (o *Observer) Missing(ctx context.Context, minor version.Minor, l launch.La
 	return o.Host.MissingNetwork(listens, !l.Standalone)
 }
 
-// Misconfigured reports whether nothing is missing for a kubelet that has run here, on its last good configuration.
-// What the selected kubelet misses is then more likely a fault of its settings than something late.
+// Misconfigured reports whether the node has everything that the newest last good configuration needs. Whatever the
+// selected kubelet lacks is then more likely caused by its settings than by a dependency that starts late.
 func (o *Observer) Misconfigured(ctx context.Context) bool {
 	n, err := o.Node(&state.State{})
 	if err != nil {

@@ -21,16 +21,16 @@ type Node struct {
 	Now      time.Time
 	Layout   distro.Names
 	Kubelets binaries.Kubelets
-	// System is the distribution's one kubelet, on a node that has only one. It may be of no use.
+	// System is the distribution's kubelet, on a node that has only one. It may be unusable.
 	System   binaries.Kubelet
 	Selected version.Minor
-	// Pin is the selected stored build, if the selection is one.
+	// Pin is the version of the selected stored build, if a stored build is selected.
 	Pin string
-	// Unselected says why Selected is none.
+	// Unselected says why Selected is zero.
 	Unselected finding.Finding
-	// Joined is true too for a standalone kubelet, which has no cluster to wait for.
+	// Joined is also true for a standalone kubelet, which has no cluster to wait for.
 	Joined bool
-	// Definition is the unit, and Launch what comes of it with the files as they are.
+	// Definition is the unit, and Launch is what it resolves to with the current files.
 	Definition launch.Unit
 	Launch     launch.Launch
 	// Program is what the unit starts.
@@ -40,7 +40,7 @@ type Node struct {
 	StaleUnit bool
 	Unit      service.Status
 	State     *state.State
-	// Files holds each file that a switch may change, and nil for one that is not there.
+	// Files holds each file that a switch may change. A missing file maps to nil.
 	Files map[string][]byte
 	// SelectionErr says why Files lacks the selection file.
 	SelectionErr error
@@ -50,16 +50,16 @@ type Node struct {
 	// Configuration is empty until ReadGood.
 	Configuration
 
-	// These are known only of the running system, and nil otherwise.
+	// These are set only for the running system, and are nil otherwise.
 	Host        *host.Facts
 	Runtime     *cri.Runtime
 	Pending     *distro.Pending
 	Checkpoints map[string][]byte
-	// CheckpointUnknown says why Checkpoints lacks one.
+	// CheckpointUnknown says why a checkpoint is missing from Checkpoints.
 	CheckpointUnknown string
 	// PodFolders names the pods that the kubelet has on disk. It is nil if that is not known.
 	PodFolders []string
-	// Containers are those that run. ContainersUnknown says why there are none, if they were asked for.
+	// Containers are the running containers. ContainersUnknown says why the list is empty, if it was requested.
 	Containers        []cri.Container
 	ContainersUnknown string
 }
@@ -67,11 +67,11 @@ type Node struct {
 // Cluster is what the API servers said.
 type Cluster struct {
 	Servers []version.Server
-	// Unasked says why Servers may be short.
+	// Unasked says why Servers may be incomplete.
 	Unasked []string
 	// Unreachable says why Servers is empty, if there is a cluster.
 	Unreachable string
-	// Manifest is the API server that this node itself runs, by the tag of its image.
+	// Manifest is the API server that runs on this node, with the version taken from its image tag.
 	Manifest     *version.Server
 	ManifestPath string
 
@@ -87,7 +87,7 @@ type Cluster struct {
 	Renewable  bool
 }
 
-// Current is the kubelet that the node is on: the running one, else the selected one.
+// Current returns the minor of the running kubelet, or else of the selected one.
 func (n Node) Current() version.Minor {
 	return cmp.Or(n.Running(), n.Selected)
 }
@@ -95,10 +95,10 @@ func (n Node) Current() version.Minor {
 // Selection is the selected build.
 func (n Node) Selection() version.Build { return version.Build{Minor: n.Selected, Pin: n.Pin} }
 
-// Written is the stored build that the selection file names, even if that does not count just now.
+// Written returns the stored build that the selection file names, even if that setting currently has no effect.
 func (n Node) Written() version.Build { return distro.Pin(n.Files[n.Layout.SelectionFile()]) }
 
-// CurrentBuild is Current, down to the binary.
+// CurrentBuild is like Current, but identifies the exact build.
 func (n Node) CurrentBuild() version.Build {
 	running := n.Unit.Process.Build()
 	switch {
@@ -110,7 +110,7 @@ func (n Node) CurrentBuild() version.Build {
 	return running
 }
 
-// VerifiedBuild is the last kubelet that ran well: our copy of it, if the distribution's is no longer the same.
+// VerifiedBuild returns the last kubelet that was healthy. That is the stored copy if the distribution's binary has changed.
 func (n Node) VerifiedBuild() version.Build {
 	verified := n.State.Verified
 	stored, kept := n.Kubelets.Get(version.Pinned(verified.Version))
@@ -122,12 +122,12 @@ func (n Node) VerifiedBuild() version.Build {
 	return version.Build{Minor: verified.Minor}
 }
 
-// RollbackTarget is where an undo goes: to what runs well, else to the last proven kubelet. What the file says
-// comes last, since that may be the very fault. It is none if none of them is installed.
+// RollbackTarget returns the build that an undo starts: the healthy running kubelet, or else the last verified one.
+// The selected build comes last, since the selection may be the fault. It is zero if none of them is installed.
 func (n Node) RollbackTarget() version.Build {
 	current := n.CurrentBuild()
 	candidates := []version.Build{n.VerifiedBuild(), current, n.Selection()}
-	// A binary that was replaced may have been kept only as the proven one.
+	// If the running binary was replaced, its only copy may be the stored verified build.
 	lost := n.Unit.Process.Replaced && current.Pin == "" && n.VerifiedBuild().Minor == current.Minor
 	if n.Unit.State == service.Unknown || n.Unit.State == service.Running && n.Unit.Process.Stable && !lost {
 		candidates = append([]version.Build{current}, candidates...)
@@ -143,7 +143,7 @@ func (n Node) RollbackTarget() version.Build {
 // Down reports whether the node is known to have no working kubelet.
 func (n Node) Down() bool { return n.Unit.State == service.Stopped || n.Unit.State == service.Failing }
 
-// Runs reports whether an installed binary of m is the running one: the selected one, if that is of m.
+// Runs reports whether the running kubelet is an installed binary of m. If m is selected, it must be the selected build.
 func (n Node) Runs(m version.Minor) bool {
 	if m == n.Selected {
 		return n.RunsBuild(n.Selection())
@@ -156,7 +156,7 @@ func (n Node) RunsBuild(b version.Build) bool {
 	return n.Unit.State == service.Running && n.Unit.Process.Is(b)
 }
 
-// Running is the kubelet that runs well, if there is one.
+// Running returns the minor of the running kubelet. It is zero if the unit is stopped, failing or in an unknown state.
 func (n Node) Running() version.Minor {
 	if n.Unit.State != service.Running {
 		return version.Minor{}
@@ -167,11 +167,11 @@ func (n Node) Running() version.Minor {
 // Idle reports whether the kubelet is not meant to run: the node has not joined, or the unit was stopped.
 func (n Node) Idle() bool { return !n.Joined || n.Unit.State == service.Stopped && !n.Unit.Starting }
 
-// Repair reports whether the kubelet is down, or could not start again because its binary is gone.
-// Only what would stop the target from running may refuse a switch then.
+// Repair reports whether the kubelet is down, or could not restart because its binary is gone. A switch is then
+// refused only for faults that would stop the target from running.
 func (n Node) Repair() bool { return n.Down() || !n.Kubelets.Usable(n.Current()) }
 
-// Workload is a digest of the pods and a configuration, on which checkpoints rest. It is empty if unknown.
+// Workload returns a digest of the pods and the configuration, which checkpoints depend on. It is empty if unknown.
 func (n Node) Workload(l launch.Launch) string {
 	if n.PodFolders == nil {
 		return ""

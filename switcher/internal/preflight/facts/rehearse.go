@@ -11,7 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Edits are contents that take the place of files, by path.
+// Edits maps file paths to the contents that replace them.
 type Edits map[string][]byte
 
 // Start is a start of a kubelet that a switch would make.
@@ -19,15 +19,15 @@ type Start struct {
 	Minor version.Minor
 	Pin   string
 	Edits Edits
-	// Rehearse is false if the kubelet can't or need not be asked.
+	// Rehearse is false if the kubelet can't or need not be rehearsed.
 	Rehearse bool
-	// Fix allows edits that take out what it rejects.
+	// Fix allows edits that remove the settings that the kubelet rejects.
 	Fix bool
 }
 
 func (s Start) Build() version.Build { return version.Build{Minor: s.Minor, Pin: s.Pin} }
 
-// Rehearsed is a start, and what the kubelet said of it. Its Edits include the fixes.
+// Rehearsed is a start and the result of its rehearsal. Its Edits include the fixes.
 type Rehearsed struct {
 	Start
 	Launch launch.Launch
@@ -36,7 +36,7 @@ type Rehearsed struct {
 	Full *Full
 }
 
-// Rehearse asks the target and the way back side by side. It adds each file that it would fix to n.Files.
+// Rehearse rehearses the target and the rollback target in parallel. It adds each file that it would fix to n.Files.
 func (o *Observer) Rehearse(ctx context.Context, n *Node, target, back Start) (ofTarget, ofBack Rehearsed) {
 	var wg sync.WaitGroup
 	wg.Go(func() { ofBack = o.rehearse(ctx, *n, back) })

@@ -6,14 +6,15 @@ import (
 	"kubelet-switch/switcher/internal/sys/secret"
 )
 
-// noteSecrets keeps what it has learned earlier: an undo may have replaced the file whose credential an error quotes.
+// noteSecrets queues a launch for Hide to search for credentials. Earlier ones are kept: an undo may have replaced
+// the file whose credential an error quotes.
 func (o *Observer) noteSecrets(unit launch.Unit, l launch.Launch) {
 	o.secretsMu.Lock()
 	defer o.secretsMu.Unlock()
 	o.unsearched = append(o.unsearched[max(0, len(o.unsearched)-maxUnsearched):], resolved{unit, l})
 }
 
-// maxUnsearched is more than one decision reads, and keeps a process that only waits from growing.
+// maxUnsearched is more launches than one decision reads. It bounds the memory of a process that waits for a long time.
 const maxUnsearched = 16
 
 type resolved struct {
@@ -29,13 +30,13 @@ func (o *Observer) Hide(text string) string {
 	o.secretsMu.Lock()
 	defer o.secretsMu.Unlock()
 	if o.secrets == nil {
-		unit, _ := o.writtenUnit() // one that can't be read names no file
+		unit, _ := o.writtenUnit() // an unreadable unit names no file
 		o.secrets, o.unsearched = &secret.Set{}, append(o.unsearched, resolved{unit, launch.Resolve(o.Roots, unit)})
 	}
 	for _, s := range o.unsearched {
 		s.launch.NoteSecrets(s.unit, o.secrets)
 		for _, file := range []string{s.launch.Path("kubeconfig", "", paths.Kubeconfig), s.launch.Path("bootstrap-kubeconfig", "", ""), o.Kubeconfig} {
-			data, _ := o.Roots.Read(file) // what can't be read is not quoted either
+			data, _ := o.Roots.Read(file) // an unreadable file can't be quoted either
 			o.secrets.Read(string(data))
 		}
 	}
@@ -43,8 +44,8 @@ func (o *Observer) Hide(text string) string {
 	return o.secrets.Hide(text)
 }
 
-// LastError returns the last error of one invocation of the kubelet, or nothing. With about, only an error that names
-// that counts.
+// LastError returns the last error of one invocation of the kubelet, or "". If about is set, only an error that
+// mentions it counts.
 func (o *Observer) LastError(invocation, about string) string {
 	return o.Hide(o.Systemd.LastError(invocation, about))
 }

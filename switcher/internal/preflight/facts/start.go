@@ -12,12 +12,12 @@ import (
 	"kubelet-switch/switcher/internal/record/state"
 )
 
-// NextStart reads what a launch starts with.
+// NextStart reads the files that a launch would start with.
 func (o *Observer) NextStart(l launch.Launch) state.Start {
 	return state.Start{Member: o.member(l.Path("kubeconfig", "", ""), l.KubeletDir()), Files: o.readStartFiles(l)}
 }
 
-// readStartFiles is nil if one can't be read.
+// readStartFiles returns nil if any file can't be read.
 func (o *Observer) readStartFiles(l launch.Launch) map[string]state.File {
 	files := map[string]state.File{}
 	for _, file := range startFiles(l) {
@@ -31,8 +31,8 @@ func (o *Observer) readStartFiles(l launch.Launch) map[string]state.File {
 	return files
 }
 
-// compareWithStart finds out whether the running kubelet has read the files as they are now. It goes by their content
-// where that was noted at its start. For a kubelet that someone else started, their times can show only that it has not.
+// compareWithStart finds out whether the running kubelet has read the current files. It compares contents if they
+// were recorded at its start. Otherwise it uses timestamps, which can only show that the kubelet has not read them.
 func (o *Observer) compareWithStart(n Node, c *Configuration) {
 	c.start = state.Store{Roots: o.Roots}.Start(n.Unit.Invocation)
 	if c.start.Files != nil {
@@ -42,7 +42,7 @@ func (o *Observer) compareWithStart(n Node, c *Configuration) {
 	} else {
 		c.touched = o.touchedSinceStart(n)
 		c.Edited = !sameArguments(n) || c.touched && (len(c.Good) == 0 || len(c.Differences) > 0)
-		// Its arguments can be read from the process, and have been.
+		// Flags are left out: sameArguments has already compared them with those of the process.
 		c.MayBeEdited = !c.Edited && slices.ContainsFunc(c.Differences, func(d launch.Difference) bool { return !d.IsFlag() })
 	}
 	if !c.Edited && !c.MayBeEdited && n.Unit.Process.Stable {
@@ -50,15 +50,15 @@ func (o *Observer) compareWithStart(n Node, c *Configuration) {
 	}
 }
 
-// StartedWith returns the files that the running kubelet started with. It is false if those are not known.
-// justBooted means that nobody has had the time to edit them and to hide that from their times.
+// StartedWith returns the files that the running kubelet started with, or false if they are unknown. justBooted means
+// that the timestamps can be trusted: nobody has had time to make an edit that they don't show.
 func (o *Observer) StartedWith(n Node, justBooted bool) (state.Good, bool) {
 	now := o.NextStart(n.Launch)
 	g := state.Good{Minor: n.Running(), Time: n.Now.UTC().Truncate(time.Second), Files: now.Files, Member: now.Member}
-	// This comes second, so that it covers an edit while the files were read.
+	// This comes second, so that it detects an edit made while the files were read.
 	o.ReadGood(&n)
 	if n.start.Files != nil {
-		// Files from before a reset are of no use. Files that are still there are, whatever has become of the node.
+		// Files from before a reset of the node are useless. Files that are unchanged on disk are valid even after a reset.
 		g.Files = n.start.Files
 		return g, !g.Minor.IsZero() && (!n.touched || n.start.Member == now.Member)
 	}
@@ -70,9 +70,9 @@ func sameArguments(n Node) bool {
 	return slices.Equal(n.Unit.Process.Args, launch.Texts(n.Launch.Args))
 }
 
-// touchedSinceStart also looks at each link and folder on the way to a file, since another may have taken its place.
+// touchedSinceStart also checks each link and folder on the path to a file, since any of them may have been replaced.
 func (o *Observer) touchedSinceStart(n Node) bool {
-	// A drop-in that is gone shows in its folder.
+	// A deleted drop-in shows in the timestamps of its folder.
 	for _, file := range slices.Concat(Inputs(n), n.Launch.EnvFiles, []string{n.Launch.Path("config-dir", "", "")}) {
 		target, _ := o.Roots.Stat(file)
 		for _, entry := range o.Roots.Trail(file) {

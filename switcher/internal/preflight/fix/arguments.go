@@ -10,7 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 )
 
-// plainPunctuation corrects one line that was pasted from a web page. A comment after it is left alone.
+// plainPunctuation replaces the typographic quotes and dashes in a line pasted from a web page. A trailing comment is kept.
 func plainPunctuation(text []byte) []byte {
 	if !slices.ContainsFunc(text, func(c byte) bool { return c >= utf8.RuneSelf }) {
 		return text
@@ -28,14 +28,14 @@ func plainPunctuation(text []byte) []byte {
 // span is a range of bytes in a file.
 type span struct{ start, end int }
 
-// flagSpan covers a flag, its value and one of the spaces beside it. It is false unless all of the flag is in this file.
+// flagSpan covers a flag, its value and one adjacent space. It returns false unless the whole flag is in this file.
 func flagSpan(file string, data []byte, l launch.Launch, f launch.Flag) (span, bool) {
 	first, last := l.Args[f.First].Place(0), l.Args[f.Last].Place(max(0, len(l.Args[f.Last].Text)-1))
 	start, end := first.Offset, last.Offset+1
 	if first.EnvFile() != file || last.EnvFile() != file || start >= end {
 		return span{}, false
 	}
-	// Quotes that open inside the flag close just after it; quotes round all of it go with it.
+	// Include the closing quote of a quoted value, and any quotes around the whole flag.
 	for _, quote := range []string{`\"`, `"`, `'`} {
 		if bytes.Count(data[start:end], []byte(quote))%2 == 1 && bytes.HasPrefix(data[end:], []byte(quote)) {
 			end += len(quote)
@@ -54,8 +54,8 @@ func flagSpan(file string, data []byte, l launch.Launch, f launch.Flag) (span, b
 	return span{start, end}, true
 }
 
-// entrySpans covers some keys of a flag such as --feature-gates=A=true,B=true, and the flag with its last key.
-// It goes byte by byte, so that any quotes among them stay, and leaves out what another file holds.
+// entrySpans covers the given keys of a flag such as --feature-gates=A=true,B=true, or the whole flag if no key remains. It
+// works byte by byte, so that quotes between the entries stay, and it skips text that comes from another file.
 func entrySpans(file string, data []byte, l launch.Launch, f launch.Flag, keys map[string]bool) []span {
 	entries := l.Entries(f)
 	lastKept := -1
@@ -89,7 +89,7 @@ func entrySpans(file string, data []byte, l launch.Launch, f launch.Flag, keys m
 	return spans
 }
 
-// without returns data less some spans, and for each of its lines the line that it was before.
+// without returns data with the spans removed, and the original line number of each remaining line.
 func without(data []byte, spans []span) (rest []byte, lines []int) {
 	gone := make([]bool, len(data))
 	for _, s := range spans {
@@ -113,7 +113,7 @@ func without(data []byte, spans []span) (rest []byte, lines []int) {
 	return rest, lines
 }
 
-// meaning lists what a launch's arguments say, with each gate and label apart.
+// meaning lists a launch's arguments in a form that can be compared, with one item for each gate and label.
 func meaning(l launch.Launch) []string {
 	return meaningWithout(l, func(string, launch.Setting) bool { return false })
 }

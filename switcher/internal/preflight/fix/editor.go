@@ -12,7 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// Why a cause is left.
+// The reasons why a cause is not fixed.
 const (
 	noFix       = "the intended value is not known"
 	inUnit      = "it never edits a unit file"
@@ -29,7 +29,7 @@ type editor struct {
 	lines  map[string][][]int
 }
 
-// subject is what one edit takes out of one file: a flag, a gate, or all rejected labels.
+// subject is what one edit removes from one file: a flag, a gate, or all rejected labels.
 type subject struct {
 	file string
 	kind config.Kind
@@ -66,7 +66,7 @@ func (e *editor) fixAll(causes []config.Cause) {
 	}
 }
 
-// fixPunctuation makes each line with a cause plain, and returns the causes on lines that were so already.
+// fixPunctuation applies plainPunctuation to each line that has a cause, and returns the causes whose lines did not change.
 func (e *editor) fixPunctuation(causes []config.Cause) (rest []config.Cause) {
 	lines := map[string][][]byte{}
 	for _, file := range e.launch.EnvFiles {
@@ -118,7 +118,7 @@ func (e *editor) remove(s subject, causes []config.Cause) (removed map[string]st
 		return nil, inUnit
 	case s.kind == config.UnknownFlag:
 		return e.removeFlag(s)
-	case s.kind == config.Label: // labels count only when a Node registers, so the Node keeps these
+	case s.kind == config.Label: // labels apply only when a Node registers, so the Node keeps these
 		return e.removeEntries(s.file, "node-labels", "the label ", causes)
 	}
 	if why := e.gateMatters(e.launch, s.name); why != "" {
@@ -171,7 +171,7 @@ func (e *editor) removeEntries(file, flag, noun string, causes []config.Cause) (
 	return removed, e.cut(file, data, spans, want)
 }
 
-// cut takes spans out of an environment file, if the arguments then mean what they should.
+// cut removes spans from an environment file, but only if the remaining arguments then equal want.
 func (e *editor) cut(file string, data []byte, spans []span, want []string) (why string) {
 	rest, lines := without(data, spans)
 	tree := e.with(file, rest)
@@ -194,7 +194,7 @@ func (e *editor) removeGateField(c launch.Config, name string) (removed map[stri
 	if rest == nil {
 		return nil, notCuttable
 	}
-	// The cut takes the field's whole line, or no line end at all.
+	// The cut removes either the field's whole line or no newline at all.
 	var lines []int
 	before, after := bytes.Count(c.Data, []byte("\n")), bytes.Count(rest, []byte("\n"))
 	for line := 1; line <= before+1; line++ {

@@ -5,7 +5,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/rehearsal/config"
 )
 
-// Planned tells of a fix that is not yet written.
+// Planned returns the finding for a fix that is not yet written.
 func (f Fix) Planned() finding.Finding {
 	if f.Removed == "" {
 		return f.tell("would make the quotes and dashes plain")
@@ -13,7 +13,7 @@ func (f Fix) Planned() finding.Finding {
 	return f.tell("would remove it")
 }
 
-// Done tells of a fix that was written.
+// Done returns the finding for a fix that was written.
 func (f Fix) Done() finding.Finding {
 	if f.Removed == "" {
 		return f.tell("made the quotes and dashes plain")
@@ -29,8 +29,8 @@ func (f Fix) tell(what string) finding.Finding {
 	return told
 }
 
-// Remaining returns the causes that were not fixed, with their lines on disk.
-// Where a fix would help and was not asked for, the hint offers command. Where it was, the hint says why it did not help.
+// Remaining returns the causes that were not fixed, with their line numbers on disk. If --fix would help and was not
+// given, the hint suggests command. If it was given, the hint says why it did not help.
 func (r Result) Remaining(command string) []finding.Finding {
 	var found []finding.Finding
 	for _, c := range r.Causes {
@@ -51,7 +51,7 @@ func (r Result) Remaining(command string) []finding.Finding {
 	return found
 }
 
-// DroppedLabels are the keys that the fixes take out of --node-labels.
+// DroppedLabels returns the keys that the fixes remove from --node-labels.
 func (r Result) DroppedLabels() []string {
 	var keys []string
 	for _, f := range r.Fixes {

@@ -1,6 +1,6 @@
-// Package fix corrects a kubelet's arguments and configuration where that has only one meaning.
-// It removes by exact name, only what the target has rejected, and keeps the rest byte for byte.
-// No file grows, and nothing is written: the result is an overlay.
+// Package fix corrects a kubelet's arguments and configuration where the correction is unambiguous. It removes only
+// what the target has rejected, by exact name, and keeps the rest byte for byte. No file grows, and nothing is
+// written: the result is an overlay.
 package fix
 
 import (
@@ -12,20 +12,20 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// Input is what a fix is worked out from.
+// Input is what fixes are computed from.
 type Input struct {
 	Tree paths.Overlay
 	Unit launch.Unit
-	// GateDefault asks the current kubelet. It is called only if a gate was rejected.
+	// GateDefault asks the current kubelet for a gate's default. It is called only if a gate was rejected.
 	GateDefault config.GateDefault
-	// Rehearse asks the target.
+	// Rehearse runs the target's config rehearsal.
 	Rehearse func(launch.Launch) config.Outcome
 }
 
-// Fix is a cause that was taken out.
+// Fix is a cause that was fixed.
 type Fix struct {
 	config.Cause
-	// Removed is what was cut, such as --container-runtime=remote. It is empty if punctuation was made plain.
+	// Removed is what was cut, such as --container-runtime=remote. It is empty if only punctuation was corrected.
 	Removed string
 	// kubeadms means that the file is the configuration that kubeadm writes.
 	kubeadms bool
@@ -39,21 +39,21 @@ func (f Fix) String() string {
 	return "removed " + f.Removed + " (" + f.Source.String() + ")"
 }
 
-// Result is a tree, and what the target says of it.
+// Result is a tree of files, and the outcome of the target's rehearsal on it.
 type Result struct {
 	Tree   paths.Overlay
 	Launch launch.Launch
-	// Fixes are in Tree. Their lines are those on disk; for any other line, see OnDisk.
+	// Fixes are already applied in Tree. Their line numbers are those on disk; convert any other with OnDisk.
 	Fixes []Fix
 	config.Outcome
 	applied bool
-	// left says why a fix leaves each error among the causes. An error that is not here can be fixed.
+	// left says, for each error among the causes, why it can't be fixed. An error that is not listed can be fixed.
 	left map[config.Cause]string
-	// lines has, for each edit of a file, the line that each line was before it.
+	// lines holds, for each edit of a file, the number that each line had before that edit.
 	lines map[string][][]int
 }
 
-// OnDisk returns where a line of Tree stands in the file as it is now.
+// OnDisk converts a position in Tree to the position in the file on disk.
 func (r Result) OnDisk(s finding.Source) finding.Source {
 	edits := r.lines[s.File]
 	for i := len(edits) - 1; i >= 0; i-- {
@@ -64,7 +64,7 @@ func (r Result) OnDisk(s finding.Source) finding.Source {
 	return s
 }
 
-// Look rehearses the tree as it is, and says what a fix would leave.
+// Look rehearses the tree without changing it, and records which errors Apply could not fix.
 func Look(n Input) Result {
 	r := Result{Tree: n.Tree, Launch: launch.Resolve(n.Tree, n.Unit)}
 	r.Outcome = n.Rehearse(r.Launch)
@@ -72,7 +72,7 @@ func Look(n Input) Result {
 	return r
 }
 
-// Apply takes out all that it may, and rehearses the result.
+// Apply makes every fix that is safe, and rehearses the result.
 func Apply(n Input) Result {
 	const maxRounds = 10 // one fix can uncover another cause
 	r := Result{Tree: n.Tree, Launch: launch.Resolve(n.Tree, n.Unit), applied: true}

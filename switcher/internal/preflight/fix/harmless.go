@@ -7,13 +7,13 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 )
 
-// harmlessFlag knows the removed flags that a kubelet behaves the same without. A binary can say that it
-// lacks a flag, but not what the flag did, so this is the one list that is kept by hand.
+// harmlessFlag reports whether a removed flag can be dropped without changing the kubelet's behaviour. A binary can
+// report that it lacks a flag, but not what the flag did, so this is the only list that is maintained manually.
 func harmlessFlag(f launch.Flag, usesCRI bool) bool {
 	switch f.Name {
 	case "container-runtime": // remote is the only kind left
 		return f.Value == "remote"
-	case "allow-privileged", "logtostderr": // now always so
+	case "allow-privileged", "logtostderr": // now always true
 		return launch.Setting{Value: f.Value, Set: true}.Bool(true)
 	case "alsologtostderr", "pod-infra-container-image": // the runtime picks and pins the sandbox image
 		return true
@@ -28,8 +28,8 @@ func usesCRI(l launch.Launch) bool {
 	return endpoint.Set && !strings.Contains(endpoint.Value, "dockershim") && l.Get("container-runtime", "").Or("remote") == "remote"
 }
 
-// gateMatters says why a gate must stay. That is nothing only if, wherever it is set, it restates a default
-// that the current kubelet has shown.
+// gateMatters says why a gate must stay. It returns "" only if every setting of the gate equals the default that the
+// current kubelet reports.
 func (n Input) gateMatters(l launch.Launch, name string) string {
 	byDefault, known := n.GateDefault(name)
 	if !known {

@@ -11,11 +11,11 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// pick returns the build that a version stands for, and what is wrong with it.
+// pick returns the build that a requested version resolves to, and any findings about it.
 func pick(n facts.Node, asked string) (version.Build, []finding.Finding) {
 	want, _ := version.Parse(asked)
 	k, ok := n.Kubelets.Pick(asked)
-	// A loader that starts only packages leaves no choice.
+	// If the loader can start only packaged kubelets, use the package.
 	if packaged, fits := n.Kubelets.Of(binaries.FromPackage).Pick(asked); fits && !n.Control.Pins {
 		k = packaged
 	}
@@ -41,7 +41,7 @@ func pick(n facts.Node, asked string) (version.Build, []finding.Finding) {
 	return k.Build(), found
 }
 
-// AsWritten is the build that the selection file would name with a minor in it.
+// AsWritten returns the build that the selection file would select if it named this minor.
 func AsWritten(n facts.Node, minor version.Minor) version.Build {
 	if pin := n.Written(); pin.Minor == minor && n.Control.Pins {
 		return pin
@@ -49,7 +49,7 @@ func AsWritten(n facts.Node, minor version.Minor) version.Build {
 	return version.Build{Minor: minor}
 }
 
-// Installed checks that a build is there and runs.
+// Installed checks that a build is installed and can run.
 func Installed(n facts.Node, want version.Build) []finding.Finding {
 	k, ok := n.Kubelets.Get(want)
 	again := n.Layout.Command(distro.ReinstallKubelet, want.Minor)
@@ -72,7 +72,7 @@ func Installed(n facts.Node, want version.Build) []finding.Finding {
 
 const beginHint = "to begin, run: kubelet-switch install; that restarts nothing"
 
-// Begin tells of a unit that still starts the distribution's kubelet itself.
+// Begin reports a unit that still starts the distribution's kubelet directly, without a loader.
 func Begin(n facts.Node) []finding.Finding {
 	if !n.Control.Own || n.Selected.IsZero() {
 		return nil
@@ -94,7 +94,7 @@ func startable(n facts.Node, target version.Build) []finding.Finding {
 	return nil
 }
 
-// Needed says why a stored build must stay, or nothing.
+// Needed says why a stored build must not be removed, or returns "".
 func Needed(n facts.Node, pin string) string {
 	last, under := n.State.Reversible, n.State.Current
 	switch {

@@ -20,7 +20,7 @@ import (
 // planFiles lists each file that a switch or its undo writes.
 func (d *draft) planFiles() {
 	n := d.node
-	// A spelling that only the shell loader trips over is fixed once it may be why the kubelet is down.
+	// If the kubelet is down, rewrite the selection: the cause may be a spelling that only the shell loader can't read.
 	after, why := selecting(n, d.target.Edits, d.target.Build(), n.Down())
 	if after == nil {
 		d.add(why)
@@ -44,14 +44,14 @@ func (d *draft) planFiles() {
 	}
 }
 
-// changedLines is a unified diff with no context, since the lines around an edit are where credentials stand.
+// changedLines returns a unified diff with no context, since the lines around an edit may hold credentials.
 func changedLines(c state.Change) string {
 	before := string(c.Before)
-	diff, _ := udiff.ToUnified(c.Path, c.Path, before, udiff.Lines(before, string(c.After)), 0) // it fails only on edits of another text
+	diff, _ := udiff.ToUnified(c.Path, c.Path, before, udiff.Lines(before, string(c.After)), 0) // fails only on invalid edits
 	return diff
 }
 
-// Selection is the one change that selects a kubelet. The finding says why there is none.
+// Selection returns the single change that selects a kubelet, or nil and a finding that says why not.
 func Selection(n facts.Node, target version.Build) (*state.Change, finding.Finding) {
 	after, why := selecting(n, nil, target, false)
 	if after == nil {
@@ -67,8 +67,8 @@ func content(n facts.Node, edits facts.Edits, file string) []byte {
 	return n.Files[file]
 }
 
-// selecting adds the selection of a build to edits, or returns nil and why. A file that selects it already
-// is written again only with rewrite.
+// selecting adds the selection of a build to edits, or returns nil and the reason. A file that already selects the
+// build is written again only if rewrite is set.
 func selecting(n facts.Node, edits facts.Edits, b version.Build, rewrite bool) (facts.Edits, finding.Finding) {
 	if n.SelectionErr != nil {
 		return nil, distro.Unreadable(n.Layout, n.SelectionErr)
@@ -91,7 +91,7 @@ func selecting(n facts.Node, edits facts.Edits, b version.Build, rewrite bool) (
 	return out, finding.Finding{}
 }
 
-// changes puts the selection last: until then, a restart by anyone else still starts the old kubelet.
+// changes puts the selection file last, so that a restart by anyone else before then still starts the old kubelet.
 func changes(n facts.Node, after, undo facts.Edits) []state.Change {
 	selection := n.Layout.SelectionFile()
 	names := slices.AppendSeq(slices.Collect(maps.Keys(after)), maps.Keys(undo))
@@ -104,7 +104,7 @@ func changes(n facts.Node, after, undo facts.Edits) []state.Change {
 	return list
 }
 
-// reversed returns the edits that take a past switch back, and a warning for what later edits keep in.
+// reversed returns the edits that revert a past switch, and a warning for each change that later edits prevent reverting.
 func reversed(n facts.Node, r *state.Record) (restored facts.Edits, found []finding.Finding) {
 	restored = facts.Edits{}
 	for _, c := range r.Changes {
@@ -124,7 +124,8 @@ func reversed(n facts.Node, r *state.Record) (restored facts.Edits, found []find
 	return restored, found
 }
 
-// rollbackEdits take back the fixes of a selection that has not yet been started: they were made for it.
+// rollbackEdits returns the edits that revert the fixes of a selection that has not been started yet, since those
+// fixes were made for the selected kubelet.
 func rollbackEdits(n facts.Node, target version.Build) facts.Edits {
 	r := n.State.Reversible
 	if r == nil || !r.Fixed || r.Outcome != state.Selected || r.Target() != target || r.From != n.RollbackTarget().Minor || n.VerifiedBuild() == target {
@@ -134,7 +135,7 @@ func rollbackEdits(n facts.Node, target version.Build) facts.Edits {
 	return edits
 }
 
-// lastSwitchReversed returns the kubelet from before the last switch, and the edits that take its fixes back.
+// lastSwitchReversed returns the kubelet from before the last switch, and the edits that revert that switch's fixes.
 func lastSwitchReversed(n facts.Node, unattended bool) (target version.Build, edits facts.Edits, found []finding.Finding) {
 	r := n.State.Reversible
 	if r == nil {

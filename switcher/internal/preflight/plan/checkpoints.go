@@ -21,7 +21,7 @@ func (d *draft) replaceCheckpoint(file string, data []byte) {
 	d.checkpoints.Replace[file] = data
 }
 
-// planOldCheckpoints gives the older kubelet its own checkpoints again, while they still tell the truth.
+// planOldCheckpoints restores the older kubelet's own checkpoints, if they still match the pods.
 func (d *draft) planOldCheckpoints() {
 	if !d.Restart {
 		return
@@ -41,10 +41,10 @@ func (d *draft) planOldCheckpoints() {
 	}
 }
 
-// planCheckpoints sets aside those that no kubelet can start on, if --drain --fix allow it.
+// planCheckpoints sets aside the checkpoints that no kubelet can start with, if --drain --fix allow it.
 func (d *draft) planCheckpoints() {
 	d.checkpoints.Dir, d.checkpoints.SetAside = d.target.Launch.KubeletDir(), d.rules.Drain && d.rules.Fix
-	// The copies that a rollback brings back take the place of stale ones, but the rehearsal has seen those copies.
+	// A stale checkpoint doesn't count if a rollback replaces it with a saved copy. The rehearsal has checked those copies.
 	stale := slices.DeleteFunc(StaleCheckpoints(d.node, d.target.Launch), func(f finding.Finding) bool { return d.checkpoints.Replace[f.File] != nil })
 	for _, f := range d.badCheckpoints() {
 		if !slices.ContainsFunc(stale, func(known finding.Finding) bool { return known.File == f.File }) {
@@ -65,7 +65,7 @@ func (d *draft) planCheckpoints() {
 	}
 }
 
-// StaleCheckpoints finds the checkpoints of another policy than the configured one. No kubelet starts on them.
+// StaleCheckpoints finds checkpoints written under a policy other than the configured one. No kubelet starts with them.
 func StaleCheckpoints(n facts.Node, l launch.Launch) []finding.Finding {
 	var found []finding.Finding
 	for _, file := range slices.Sorted(maps.Keys(n.Checkpoints)) {

@@ -26,10 +26,10 @@ func server(minor int) version.Server {
 	return version.Server{Version: fmt.Sprintf("v1.%d.0", minor), Minor: v(minor)}
 }
 
-// edit makes a healthy node another.
+// edit changes the healthy node of a test.
 type edit func(*facts.Node)
 
-// node runs 1.33 well, beneath a 1.34 API server.
+// node returns a node with a healthy kubelet 1.33 and a 1.34 API server.
 func node(edits ...edit) facts.Node {
 	n := facts.Node{
 		Layout: distro.OpenSUSE(), Now: time.Unix(2e9, 0), Selected: v(33), Joined: true, State: &state.State{Verified: state.Verified{Minor: v(33)}},
@@ -51,7 +51,7 @@ func node(edits ...edit) facts.Node {
 	return n
 }
 
-// given takes arguments if they begin with a dash, and else a configuration.
+// given adds each text as an argument if it begins with a dash, and otherwise as a configuration file.
 func given(texts ...string) edit {
 	return func(n *facts.Node) {
 		for _, text := range texts {

@@ -17,20 +17,20 @@ const latest = "latest"
 // RollbackTrigger marks a rollback in the history.
 const RollbackTrigger = "rollback"
 
-// Goal is what was asked for: a rollback, a version, or with neither the selected kubelet.
+// Goal is what was asked for: a rollback, a version or, if neither is set, the selected kubelet.
 type Goal struct {
 	Version  string
 	Rollback bool
-	// AsWritten takes a minor for the build that the selection file has for it, not for its newest.
+	// AsWritten resolves a minor to the build that the selection file names, not to the newest build of that minor.
 	AsWritten bool `json:",omitempty"`
-	// Restart starts the target even if it runs already, or was stopped.
+	// Restart starts the target even if it is already running, or was stopped.
 	Restart bool
 }
 
-// Text is the version without the name that it may begin with.
+// Text returns the version without a "kubelet" prefix.
 func (g Goal) Text() string { return strings.TrimPrefix(g.Version, "kubelet") }
 
-// IsLatest is true of the goal that only the API servers can tell.
+// IsLatest reports whether the goal is "latest", which depends on the versions of the API servers.
 func (g Goal) IsLatest() bool { return g.Version == latest }
 
 // Named returns the version that the goal names, if it names one.
@@ -45,7 +45,7 @@ func (g Goal) Named() (version.Version, error) {
 	return v, nil
 }
 
-// Involved returns the kubelets whose versions Choose needs: those that may be the target or the way back.
+// Involved returns the kubelets whose versions Choose needs: those that may be the target or the rollback target.
 func Involved(n facts.Node, g Goal) []version.Minor {
 	named, _ := g.Named()
 	involved := []version.Minor{named.Minor, n.Current(), n.Selected, n.State.Verified.Minor}
@@ -58,17 +58,17 @@ func Involved(n facts.Node, g Goal) []version.Minor {
 	return involved
 }
 
-// Choice is the two starts that a switch may make. Target.Minor is none if the goal leads nowhere.
+// Choice is the two starts that a switch may make. Target.Minor is zero if the goal resolves to no kubelet.
 type Choice struct {
 	Target, Back facts.Start
 	findings     []finding.Finding
 	rollback     bool
 	restart      bool
-	// lastGood are the changes among Target.Edits that take back another's edits.
+	// lastGood are the changes among Target.Edits that restore last good files over someone else's edits.
 	lastGood []state.Change
 }
 
-// Choose works out the target of a goal, and the way back from it.
+// Choose resolves a goal to a target and a rollback target.
 func Choose(n facts.Node, rules Rules, g Goal) Choice {
 	c := Choice{rollback: g.Rollback, restart: g.Restart}
 	var target version.Build
@@ -106,7 +106,7 @@ func Choose(n facts.Node, rules Rules, g Goal) Choice {
 	return c
 }
 
-// Published is the target as a published verdict names it: by its full version where that is known.
+// Published returns the target's name in a published verdict: its full version, if that is known.
 func Published(g Goal, p Plan) string {
 	if named, _ := g.Named(); named.HasPatch {
 		return fmt.Sprintf("%s.%d", named.Minor, named.Patch)

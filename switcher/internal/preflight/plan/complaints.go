@@ -9,13 +9,13 @@ import (
 	"kubelet-switch/switcher/internal/record/state"
 )
 
-// addPlanned adds a finding that reads otherwise once the switch is made.
+// addPlanned adds a finding whose wording changes once the switch is done.
 func (d *draft) addPlanned(planned, done finding.Finding) {
 	d.add(planned)
 	d.wordings = append(d.wordings, state.Wording{Planned: planned, Done: done})
 }
 
-// addComplaints adds what the target said in its rehearsal: what --fix takes out, and what remains.
+// addComplaints adds the findings of the target's rehearsal: what --fix removes, and what remains.
 func (d *draft) addComplaints() {
 	for _, f := range d.target.Said.Fixes {
 		d.addPlanned(f.Planned(), f.Done())
@@ -35,8 +35,8 @@ func fixes(r facts.Rehearsed) []string {
 	return all
 }
 
-// unsaid runs our own checks of a start. A fault that goes away with the settings that the kubelet has
-// rejected is one that it has named already.
+// unsaid runs kubelet-switch's own checks of a start. It drops a fault that disappears without the rejected settings,
+// since the kubelet has already reported that one.
 func unsaid(n facts.Node, r facts.Rehearsed) []finding.Finding {
 	stays := map[finding.Finding]bool{}
 	for _, f := range Start(n, r.Minor, r.Said.Accepted) {
@@ -52,7 +52,7 @@ func unsaid(n facts.Node, r facts.Rehearsed) []finding.Finding {
 	return found
 }
 
-// faultsOfTheRollbackTarget leaves out those that refuse the switch anyway.
+// faultsOfTheRollbackTarget leaves out the faults that already refuse the switch.
 func (d *draft) faultsOfTheRollbackTarget() []finding.Finding {
 	type fault struct {
 		id finding.ID
@@ -67,8 +67,8 @@ func (d *draft) faultsOfTheRollbackTarget() []finding.Finding {
 	return slices.DeleteFunc(append(complaints(d.back), unsaid(d.node, d.back)...), func(f finding.Finding) bool { return refuses[fault{f.ID, f.Source}] })
 }
 
-// refuseUnverified makes errors of what is unknown, where nobody is there to judge it.
-// It never stands in the way of a repair.
+// refuseUnverified turns warnings about unknown facts into errors in an unattended run, where nobody can review them.
+// It never blocks a repair.
 func (d *draft) refuseUnverified() {
 	if !d.rules.Unattended || d.node.Repair() {
 		return

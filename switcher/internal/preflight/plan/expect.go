@@ -13,15 +13,15 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// A container's hash is made in another way from this release on, so a move across it restarts every one.
-// Source: https://github.com/kubernetes/kubernetes/issues/129385
+// This release changed how a container's hash is computed, so a switch across it restarts every container. Source:
+// https://github.com/kubernetes/kubernetes/issues/129385
 var newHashSince = version.V1(31)
 
 func hashChanges(from, to version.Minor) bool {
 	return !from.IsZero() && from.Before(newHashSince) != to.Before(newHashSince)
 }
 
-// addRestartOfAll warns of the one move that is known to restart containers.
+// addRestartOfAll warns of the only version change that is known to restart all containers.
 func (d *draft) addRestartOfAll() {
 	if len(d.node.Containers) > 0 && hashChanges(d.From, d.Target) {
 		d.harm.Restarted = len(d.node.Containers)
@@ -29,12 +29,12 @@ func (d *draft) addRestartOfAll() {
 	}
 }
 
-// AtBoot is what a kubelet must show after a boot. Ready is left out, since that waits for more than the kubelet.
+// AtBoot returns what to verify after a boot. Ready is left out, since it depends on more than the kubelet.
 func AtBoot(n facts.Node) state.Expect {
 	return state.Expect{Healthz: n.Launch.Healthz(), Kubeconfig: n.Cluster.Kubeconfig}
 }
 
-// expect asks of the new kubelet what held for the old.
+// expect returns what to verify for the new kubelet: the conditions that held for the old one.
 func (d *draft) expect() state.Expect {
 	n := d.node
 	e := state.Expect{Healthz: d.target.Launch.Healthz()}
@@ -46,7 +46,7 @@ func (d *draft) expect() state.Expect {
 	e.Socket, _ = cri.Socket(d.target.Launch.Endpoint())
 	e.Containers, e.Foreseen = Listed(n.Containers), d.foreseen()
 	for _, c := range n.Containers {
-		// One that has just started may be crash-looping. One from the future is from before the clock was set back.
+		// A new container may be crash-looping. A creation time in the future means that the clock was set back.
 		if c.Static && n.Now.Sub(c.Created).Abs() >= service.StableAfter {
 			e.StaticContainers = append(e.StaticContainers, c.Name)
 		}
@@ -57,7 +57,7 @@ func (d *draft) expect() state.Expect {
 	return e
 }
 
-// mayRestart goes by the full rehearsal, as far as that has judged the pod.
+// mayRestart uses the full rehearsal's prediction for the pod, if there is one.
 func (d *draft) mayRestart(pod string) bool {
 	if d.Pods == nil || slices.Contains(d.Pods.Unjudged, pod) {
 		return hashChanges(d.From, d.Target)
@@ -65,7 +65,7 @@ func (d *draft) mayRestart(pod string) bool {
 	return slices.Contains(d.Pods.Restarted, pod)
 }
 
-// Listed is containers as a record keeps them. It is nil for nil, which means unknown.
+// Listed converts containers to the form that a record stores. It returns nil for nil, which means unknown.
 func Listed(containers []cri.Container) []state.Container {
 	if containers == nil {
 		return nil
@@ -77,7 +77,7 @@ func Listed(containers []cri.Container) []state.Container {
 	return listed
 }
 
-// addUnverified names what the verification needs and can't have, unless another finding has named the cause.
+// addUnverified warns of facts that the verification needs but can't get, unless another finding names the cause.
 func (d *draft) addUnverified() {
 	n := d.node
 	said := func(id finding.ID) bool {

@@ -20,21 +20,21 @@ type Rehearsal string
 const (
 	// ConfigRehearsal stops it after it has validated its configuration.
 	ConfigRehearsal Rehearsal = "config"
-	// FullRehearsal lets it go all the way, in a sandbox.
+	// FullRehearsal lets it start completely, in a sandbox.
 	FullRehearsal Rehearsal = "full"
 )
 
-// Every full rehearsal is on cgroup v2, which kubelets know from this release on. Source: KEP-2254.
+// A full rehearsal always runs on cgroup v2, which kubelets support from this release on. Source: KEP-2254.
 var cgroupV2Since = version.V1(19)
 
-// WantsFull reports whether a plan is to be made again with a full rehearsal. A kubelet that is known to die,
-// or a switch that is refused anyway, is not worth the node's time. Nor is a switch that has nothing to do.
+// WantsFull reports whether to plan again with a full rehearsal. That is not worth the node's time if the kubelet is
+// known to fail, if the switch is refused anyway, or if the switch has nothing to do.
 func WantsFull(n facts.Node, rules Rules, target facts.Rehearsed, p Plan) bool {
 	matters := p.Changed || !rules.Acts
 	return rules.Rehearsal == FullRehearsal && target.Rehearse && !target.Said.Skipped && p.OK && matters && finding.OK(append(complaints(target), unsaid(n, target)...))
 }
 
-// predicted reports whether the full rehearsal came as far as the pods.
+// predicted reports whether the full rehearsal got far enough to predict what happens to the pods.
 func (d *draft) predicted() bool {
 	full := d.target.Full
 	return full != nil && full.NotRun+full.Death+full.Doubt+full.OtherNode == ""
@@ -85,7 +85,7 @@ func (d *draft) addStart(full *facts.Full) {
 		message += d.thereAlready()
 	}
 	f := judge.Subject(full.Death).Error(message).Publicly(fmt.Sprintf("kubelet %s fails at startup", d.Target)).At(d.blame(full.Death)).WithHint("correct the setting that the error names")
-	if d.Target.Before(cgroupV2Since) { // its own words don't say so
+	if d.Target.Before(cgroupV2Since) { // the kubelet's own error doesn't name this cause
 		f = finding.Cgroup.Error(fmt.Sprintf("kubelet %s can't run on cgroup v2, which this node uses: %s", d.Target, log.Short(full.Death))).
 			WithHint("choose " + cgroupV2Since.String() + " or newer, or boot with systemd.unified_cgroup_hierarchy=0")
 	}
@@ -96,7 +96,7 @@ func (d *draft) thereAlready() string {
 	return fmt.Sprintf("; the current kubelet %s can't start again either, so this node would not survive a reboot", d.back.Build())
 }
 
-// markOldFaults says which of the target's faults, found without a full rehearsal, the running kubelet has too.
+// markOldFaults marks the target's faults, found without a full rehearsal, that the running kubelet also has.
 func (d *draft) markOldFaults() {
 	current := d.back
 	if current.Build() == d.target.Build() && len(d.target.Edits) == 0 {
@@ -120,7 +120,7 @@ func (d *draft) blame(said string) finding.Source {
 	return d.target.Said.OnDisk(judge.Blame(said, d.target.Launch))
 }
 
-// addHidden adds the faults that the sandbox keeps from the kubelet.
+// addHidden adds the faults that the sandbox hides from the kubelet.
 func (d *draft) addHidden(full *facts.Full) {
 	if why := cmp.Or(full.BadCredential, full.Unauthorized); why != "" {
 		f := finding.Certificate.Error("the kubelet's credential does not work: " + why).At(finding.Source{File: d.target.Launch.Path("kubeconfig", "", "")}).
@@ -140,7 +140,7 @@ func (d *draft) addHidden(full *facts.Full) {
 	}
 }
 
-// badCheckpoints are those that the target died on in its full rehearsal.
+// badCheckpoints reports the checkpoints that made the target fail in its full rehearsal.
 func (d *draft) badCheckpoints() []finding.Finding {
 	if d.target.Full == nil {
 		return nil

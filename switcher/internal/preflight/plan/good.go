@@ -15,11 +15,11 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// ofTheFiles are the ids of the faults that other files could cure.
+// ofTheFiles are the ids of the faults that restoring other files could fix.
 var ofTheFiles = []finding.ID{finding.Flag, finding.FeatureGate, finding.Config, finding.Label, finding.Reserved, finding.Cgroup, finding.Start}
 
-// LastGoodChanges is the changes that give the selected kubelet its last good files, or else the node's newest. There are
-// none if it has those already.
+// LastGoodChanges returns the changes that restore the selected kubelet's last good files, or else the node's newest
+// last good files. It returns none if those are already in place.
 func LastGoodChanges(n facts.Node) []state.Change { return lastGoodChangesOf(n, n.Selected) }
 
 func lastGoodChangesOf(n facts.Node, minor version.Minor) []state.Change {
@@ -42,7 +42,7 @@ func restoringLastGood(n facts.Node, good facts.Good) []state.Change {
 		}
 		c.Mode = cmp.Or(good.Files[c.Path].Mode, 0o600)
 		if c.Before != nil {
-			// Named by its content, so that no later one takes its place.
+			// The name includes a hash of the content, so that a later copy does not overwrite this one.
 			sum := sha256.Sum256(c.Before)
 			c.Aside = fmt.Sprintf("%s/%s.%x", paths.Kept, path.Base(c.Path), sum[:4])
 		}
@@ -51,21 +51,22 @@ func restoringLastGood(n facts.Node, good facts.Good) []state.Change {
 	return list
 }
 
-// RejectsFiles reports whether a plan has a fault that other files could cure, ignored or not.
+// RejectsFiles reports whether a plan has a fault, ignored or not, that restoring other files could fix.
 func RejectsFiles(p Plan) bool {
 	return slices.ContainsFunc(p.Findings, func(f finding.Finding) bool {
 		return (f.Severity == finding.Error || f.Ignored) && slices.Contains(ofTheFiles, f.ID)
 	})
 }
 
-// WithLastGood is a rollback again, on the files that its target last ran well on. It is false if there are no others.
+// WithLastGood returns the same rollback, but with its target's last good files. It returns false if c is not a
+// rollback, or if no file would change.
 func WithLastGood(n facts.Node, c Choice) (Choice, bool) {
 	good, _ := n.GoodFor(c.Target.Minor)
 	c.Target.Edits, c.lastGood = good.Edits, restoringLastGood(n, good)
 	return c, c.rollback && len(c.lastGood) > 0
 }
 
-// keepAside has a rollback keep each file whose place a last good one takes.
+// keepAside makes a rollback save a copy of each file that it replaces with the last good version.
 func (d *draft) keepAside(lastGood []state.Change) {
 	for _, good := range lastGood {
 		i := slices.IndexFunc(d.changes, func(c state.Change) bool { return c.Path == good.Path })
@@ -79,7 +80,7 @@ func (d *draft) keepAside(lastGood []state.Change) {
 	}
 }
 
-// Unapplied names restart where the running kubelet has not seen an edit.
+// Unapplied suggests the restart command if the running kubelet may not have read an edit.
 func Unapplied(n facts.Node) []finding.Finding {
 	switch {
 	case !n.Runs(n.Selected):
@@ -93,7 +94,8 @@ func Unapplied(n facts.Node) []finding.Finding {
 	return nil
 }
 
-// restoreLastGood says what an undo does if the old kubelet can't start on the files. faults are why it could not.
+// restoreLastGood reports what an undo does if the old kubelet can't start with the current files. faults are the
+// reasons why it can't.
 func (d *draft) restoreLastGood(faults []finding.Finding) []finding.Finding {
 	n, back := d.node, d.node.RollbackTarget()
 	cures := lastGoodChangesOf(n, back.Minor)

@@ -14,25 +14,25 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// The boundaries that the config rehearsal does not show. Each is the first release that behaves the new way.
+// Changes of behaviour that the config rehearsal can't detect. Each is the first release with the new behaviour.
 var (
 	// The setting failCgroupV1 exists. Source: KEP-4569.
 	failCgroupV1Since = version.V1(31)
 	// failCgroupV1 is on by default. Source: KEP-5573.
 	noCgroupV1Since = version.V1(35)
-	// The kubelet takes the runtime's driver, if it tells. Source: KEP-4033.
+	// The kubelet uses the runtime's cgroup driver, if the runtime reports it. Source: KEP-4033.
 	driverFromRuntimeSince = version.V1(31)
 	// Source: KEP-2040, and https://kubernetes.io/docs/concepts/architecture/cri/
 	criV1Since, criV1OnlySince = version.V1(23), version.V1(26)
 	// In-tree providers are off unless DisableCloudProviders=false, and then gone. Source: KEP-2395, and
 	// https://kubernetes.io/blog/2023/12/14/cloud-provider-integration-changes/
 	cloudProvidersOffSince, noCloudProvidersSince = version.V1(29), version.V1(31)
-	// These two went earlier. Source: CHANGELOG-1.26.md and CHANGELOG-1.27.md of Kubernetes.
+	// These two were removed earlier. Source: CHANGELOG-1.26.md and CHANGELOG-1.27.md of Kubernetes.
 	noOpenStackSince, noAWSSince = version.V1(26), version.V1(27)
 )
 
-// Start holds the checks of what a kubelet finds out only after it has touched the host. They are all
-// that a tree, or a node on cgroup v1, has in place of the full rehearsal.
+// Start checks for the faults that a kubelet finds only after it has begun to change the host. For a tree, or a node
+// on cgroup v1, these checks are the only substitute for the full rehearsal.
 func Start(n facts.Node, k version.Minor, l launch.Launch) []finding.Finding {
 	found := slices.Concat(l.Problems, reserved(n, l), cloudProvider(k, l))
 	if n.Host != nil {
@@ -107,7 +107,7 @@ func runtime(n facts.Node, k version.Minor, l launch.Launch) []finding.Finding {
 	return nil
 }
 
-// crioMinor warns of a pairing that CRI-O doesn't support: each of its minors is made for the same of Kubernetes.
+// crioMinor warns of a pairing that CRI-O doesn't support: each CRI-O minor is made for the same Kubernetes minor.
 func crioMinor(n facts.Node, k version.Minor) []finding.Finding {
 	if n.Runtime == nil {
 		return nil

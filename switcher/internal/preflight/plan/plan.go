@@ -26,15 +26,15 @@ type Rules struct {
 	Timeout    time.Duration
 	Soak       time.Duration
 	Rehearsal  Rehearsal
-	// Acts means that the plan is to be carried out, not only looked at.
+	// Acts means that the plan will be carried out, not only shown.
 	Acts bool
 }
 
-// Verdict is all that the checks say of a switch, and what it would do.
+// Verdict is the result of all checks of a switch, and what the switch would do.
 type Verdict struct {
 	Target version.Minor `json:"target"`
 	From   version.Minor `json:"from"`
-	// Pin and FromPin are the full versions of Target and From, if those are no packages of their minors.
+	// Pin and FromPin are the full versions of Target and From, unless those are the per-minor packages.
 	Pin      string            `json:"pin,omitempty"`
 	FromPin  string            `json:"fromPin,omitempty"`
 	OK       bool              `json:"ok"`
@@ -48,28 +48,28 @@ type Verdict struct {
 	Diff string `json:"diff"`
 	// Differences are the settings that have changed since the last good configuration.
 	Differences []launch.Difference `json:"differences,omitempty"`
-	// Pods says what a start of the target would do to them, or after a switch what it did. It is nil if that is not known.
+	// Pods says what starting the target would do to the pods or, after a switch, what it did. It is nil if unknown.
 	Pods *state.Pods `json:"pods"`
-	// Rehearsal is the one that the findings rest on, if there was one.
+	// Rehearsal is the kind of rehearsal that the findings are based on, if any.
 	Rehearsal Rehearsal `json:"rehearsal,omitempty"`
-	// Published means that a check has written this on the Node.
+	// Published means that a check has written this verdict to the Node.
 	Published bool `json:"published,omitempty"`
 }
 
-// Plan is a verdict, and the record that carries it out. The record lacks only who asked.
+// Plan is a verdict, and the record that is needed to carry it out. The record lacks only who requested the switch.
 type Plan struct {
 	Verdict
 	Record *state.Record
 	Harm   Harm
 }
 
-// Hide takes the credentials out of all that is shown of a plan.
+// Hide removes the credentials from every part of a plan that is shown.
 func (p *Plan) Hide(hide func(string) string) {
 	p.Record.Hide(hide)
 	p.Findings, p.Diff, p.Differences = p.Record.Findings, hide(p.Diff), launch.HideDifferences(p.Differences, hide)
 }
 
-// draft is a plan in the making.
+// draft is a plan that is being built.
 type draft struct {
 	Verdict
 	node         facts.Node
@@ -86,7 +86,7 @@ func (d *draft) add(found ...finding.Finding) { d.Findings = append(d.Findings, 
 
 var hintIsToIgnore = []finding.ID{finding.UnmanagedPod, finding.LocalData, finding.FailedBefore, finding.PodRejected}
 
-// Switch judges a choice by what its two kubelets said in their rehearsals.
+// Switch plans a choice, using the rehearsals of its target and its rollback target.
 func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) Plan {
 	d := draft{node: n, rules: rules, target: target, back: back}
 	d.Target, d.Pin, d.From, d.FromPin = target.Minor, target.Pin, n.Current(), n.CurrentBuild().Pin
@@ -119,9 +119,10 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 	return Plan{Verdict: d.Verdict, Record: d.record(), Harm: d.harm}
 }
 
-// Adopt makes a switch of what the boot has started, so that it is verified, recorded and undone like any other.
+// Adopt returns a switch record for the kubelet that the boot has started, so that it is verified, recorded and
+// undone like any other switch.
 func Adopt(n facts.Node, timeout time.Duration) *state.Record {
-	n.Unit = service.Status{State: service.Failing} // nothing has run well in this boot yet
+	n.Unit = service.Status{State: service.Failing} // no kubelet has been healthy in this boot yet
 	d := draft{node: n, rules: Rules{Timeout: timeout}, fingerprint: fingerprint(n, n.Selection(), n.Launch)}
 	d.Target, d.From, d.Restart, d.Findings = n.Selected, n.State.Verified.Minor, true, []finding.Finding{}
 	d.target.Minor, d.target.Pin, d.Pin, d.FromPin = n.Selected, n.Pin, n.Pin, n.VerifiedBuild().Pin
@@ -132,7 +133,7 @@ func Adopt(n facts.Node, timeout time.Duration) *state.Record {
 	return r
 }
 
-// planRestart decides by what the unit does now.
+// planRestart decides from the unit's current state whether to restart the kubelet.
 func (d *draft) planRestart(asked bool) {
 	n := d.node
 	switch {
@@ -150,7 +151,7 @@ func (d *draft) planRestart(asked bool) {
 	}
 }
 
-// checkStart holds the checks that matter only on a node that runs a kubelet.
+// checkStart runs the checks that matter only on a node that runs a kubelet.
 func (d *draft) checkStart() {
 	n := d.node
 	if !n.Joined {

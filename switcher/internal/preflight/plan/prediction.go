@@ -16,11 +16,11 @@ import (
 
 // Harm is what a switch is predicted to do to the pods.
 type Harm struct {
-	// Lost counts the faults that cost a pod, or keep a new one from starting. Restarted counts containers.
+	// Lost counts the faults that lose a pod, or keep a new pod from starting. Restarted counts containers.
 	Lost, Restarted int
 }
 
-// addPods says what the target would do to the pods that it finds.
+// addPods reports what the target would do to the existing pods.
 func (d *draft) addPods(full *facts.Full) {
 	d.Pods = &state.Pods{Restarted: []string{}, Rejected: []string{}, Unjudged: []string{}}
 	var containers, doubts []string
@@ -58,12 +58,13 @@ func (d *draft) addPods(full *facts.Full) {
 	d.addShrinks(full.Shrinks)
 }
 
-// drains reports whether a pod is gone before the target starts.
+// drains reports whether the drain evicts a pod before the target starts.
 func (d *draft) drains(pod string) bool {
 	return d.rules.Drain && d.Restart && slices.ContainsFunc(d.node.Cluster.Pods, func(p apiserver.Pod) bool { return p.String() == pod && p.Evictable() })
 }
 
-// addHarm adds what hurts a pod but lets the kubelet run, and so must not stand in the way of starting a kubelet that is down.
+// addHarm adds a fault that harms a pod but lets the kubelet run. Such a fault must not block starting a
+// kubelet that is down.
 func (d *draft) addHarm(f finding.Finding) {
 	d.harm.Lost++
 	if d.node.Down() {
@@ -112,7 +113,7 @@ func (d *draft) addShrinks(shrinks []judge.Shrink) {
 	}
 }
 
-// foreseen returns the containers that the target is to stop, and whether it starts each again.
+// foreseen returns the containers that the target is predicted to stop, and whether it restarts each.
 func (d *draft) foreseen() map[string]bool {
 	if d.Pods == nil {
 		return nil

@@ -19,7 +19,7 @@ var (
 		"memory.available", "allocatableMemory.available", "pid.available", "nodefs.available", "nodefs.inodesFree",
 		"imagefs.available", "imagefs.inodesFree", "containerfs.available", "containerfs.inodesFree",
 	}
-	// signalResource names the resource that a hard threshold is set aside from.
+	// signalResource maps a hard eviction signal to the resource whose allocatable it reduces.
 	signalResource = map[string]string{"memory.available": "memory", "nodefs.available": "ephemeral-storage"}
 )
 
@@ -31,7 +31,7 @@ type claim struct {
 	amount   float64
 }
 
-// reservations gathers what the settings claim, and those that don't parse.
+// reservations collects the settings' claims, and a finding for each invalid setting.
 type reservations struct {
 	capacity map[string]int64
 	claims   []claim
@@ -87,7 +87,7 @@ func (r *reservations) reservation(of string, s launch.Setting) {
 	}
 }
 
-// threshold is false for one that is wrong, or turned off.
+// threshold returns false for a threshold that is invalid or disabled.
 func (r *reservations) threshold(of string, s launch.Setting) (amount float64, ok bool) {
 	if !slices.Contains(signals, s.Key) {
 		r.reject(s, fmt.Sprintf("%s has the unknown signal %q", of, s.Key), "use one of "+strings.Join(signals, ", "))
@@ -100,7 +100,7 @@ func (r *reservations) threshold(of string, s launch.Setting) (amount float64, o
 	return t.Of(r.capacity[signalResource[s.Key]]), ok && t.Of(1) > 0
 }
 
-// fit blames the largest claim on a resource that the node has too little of.
+// fit reports each resource whose claims exceed the node's capacity, at the setting with the largest claim.
 func (r *reservations) fit() {
 	for _, name := range reservable {
 		var (

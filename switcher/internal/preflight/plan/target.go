@@ -13,7 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Newest returns the newest usable kubelet that the skew allows and that is no older than the selected.
+// Newest returns the newest usable kubelet that the version skew policy allows and that is not older than the selected one.
 func Newest(n facts.Node) (version.Minor, bool) {
 	for _, k := range slices.Backward(n.Kubelets) {
 		if k.Problem == "" && k.Offered() && !k.Minor.Before(n.Selected) && len(n.Cluster.Servers) > 0 {
@@ -27,7 +27,7 @@ func Newest(n facts.Node) (version.Minor, bool) {
 
 const giveAPIVersion = "if you know the version of every API server, give it: --api-version 1.X[,1.Y]"
 
-// Latest resolves the word latest.
+// Latest resolves the version "latest".
 func Latest(n facts.Node) (version.Minor, []finding.Finding) {
 	if len(n.Cluster.Servers) == 0 {
 		why := cmp.Or(n.Cluster.Unreachable, "this node has not joined a cluster")
@@ -43,7 +43,8 @@ func Latest(n facts.Node) (version.Minor, []finding.Finding) {
 	return version.Minor{}, []finding.Finding{finding.Skew.Error(message).Plain().WithHint("see why: kubelet-switch list")}
 }
 
-// Skew judges a kubelet against the API servers. It never stands in the way of a repair.
+// Skew checks a kubelet's version skew against the API servers. If they are unreachable and the kubelet is down, it
+// falls back to local facts, so that a repair is possible.
 func Skew(n facts.Node, target version.Minor, unattended bool) []finding.Finding {
 	c := n.Cluster
 	var found []finding.Finding
@@ -86,7 +87,7 @@ func Pending(n facts.Node, b version.Build) []finding.Finding {
 	switch {
 	case p == nil:
 		return nil
-	case b.Pin == "" && !slices.Contains(p.Kubelets, target): // the store lies in /var, which all snapshots share
+	case b.Pin == "" && !slices.Contains(p.Kubelets, target): // the store is in /var, which all snapshots share
 		return []finding.Finding{finding.PendingSnapshot.Error(fmt.Sprintf("the next boot uses snapshot %s, which has no %s", p.Number, n.Layout.Path(target))).Plain().
 			WithHint("reboot first, or add it: " + n.Layout.Command(distro.AddToSnapshot, target))}
 	case p.Overrides && p.Selected != target:
@@ -96,7 +97,7 @@ func Pending(n facts.Node, b version.Build) []finding.Finding {
 	return nil
 }
 
-// FailedBefore keeps an unattended retry from restarting the node for nothing.
+// FailedBefore keeps an unattended retry from restarting the kubelet for a switch that has already failed.
 func FailedBefore(n facts.Node, target version.Minor, fingerprint string, unattended bool) []finding.Finding {
 	failure, ok := n.State.Failures[target]
 	if !ok || failure.Fingerprint != fingerprint {
@@ -110,7 +111,7 @@ func FailedBefore(n facts.Node, target version.Minor, fingerprint string, unatte
 	return []finding.Finding{f.WithHint("")}
 }
 
-// RollbackTarget warns if an undo would not help. found is what the checks say of that kubelet.
+// RollbackTarget warns if an undo would not help. found holds the findings about the rollback target.
 func RollbackTarget(n facts.Node, target version.Build, found []finding.Finding) []finding.Finding {
 	back := n.RollbackTarget()
 	warn := func(why string) []finding.Finding {

@@ -19,7 +19,7 @@ func Unit(n facts.Node) (found []finding.Finding, rehearsable bool) {
 	if n.Control.Stale.ID != "" {
 		found = append(found, n.Control.Stale)
 	}
-	if n.Control.Own { // Begin tells of that
+	if n.Control.Own { // Begin reports this case
 		return found, true
 	}
 	program, at, loader := n.Program.Path, n.Launch.Program.Source, n.Layout.Loader()
@@ -27,7 +27,7 @@ func Unit(n facts.Node) (found []finding.Finding, rehearsable bool) {
 	if program == loader {
 		hint = "put a loader there: kubelet-switch install"
 	}
-	// A tree may be an image in the making, which gets its loader and its shell later.
+	// A tree may be an unfinished image, which gets its loader and its shell later.
 	inTheMaking := n.Program.Kind == launch.Missing && n.Unit.State == service.Unknown
 	switch {
 	case n.Program.Kind == launch.Loader, inTheMaking && program == loader && at.File == "":
@@ -42,7 +42,7 @@ func Unit(n facts.Node) (found []finding.Finding, rehearsable bool) {
 	return append(found, finding.Config.Error(starts+", which is not a loader, so the selection has no effect").At(at).WithHint(hint)), true
 }
 
-// Restartable refuses a unit whose restart would not end while its kubelet runs.
+// Restartable refuses a Type=oneshot unit: its restart would not finish as long as the kubelet runs.
 func Restartable(n facts.Node) []finding.Finding {
 	if !n.Definition.Oneshot() {
 		return nil

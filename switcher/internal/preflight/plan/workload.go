@@ -11,7 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// pods names the running pods that match, a few at most.
+// pods returns the first few names, and the count, of the running pods that match.
 func pods(n facts.Node, match func(apiserver.Pod) bool) (names string, count int) {
 	var all []string
 	for _, p := range n.Cluster.Pods {
@@ -22,7 +22,7 @@ func pods(n facts.Node, match func(apiserver.Pod) bool) (names string, count int
 	return finding.Names(all), len(all)
 }
 
-// Workload warns of pods that would sit through a change of minor.
+// Workload warns of pods that would stay on the node during a change of minor.
 func Workload(n facts.Node, target version.Minor, drainAsked bool) []finding.Finding {
 	names, count := pods(n, apiserver.Pod.Evictable)
 	if count == 0 || target == n.Current() {
@@ -50,7 +50,7 @@ func Drain(n facts.Node) []finding.Finding {
 	return found
 }
 
-// Labels warns of pods that rest on a label with no future. dropped are those that a fix takes out.
+// Labels warns of pods that depend on a deprecated or dropped node label. dropped are the labels that a fix removes.
 func Labels(n facts.Node, dropped []string) []finding.Finding {
 	var found []finding.Finding
 	check := func(label, why, hint string) {

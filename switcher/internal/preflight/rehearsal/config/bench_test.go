@@ -11,7 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
-// BenchmarkRehearse reads a kubelet's complaint about n things. No kubelet is run.
+// BenchmarkRehearse parses a kubelet's error about n settings. No kubelet is run.
 func BenchmarkRehearse(b *testing.B) {
 	for _, n := range []int{1000, 10000} {
 		for name, c := range map[string]struct{ args, config, complaint string }{

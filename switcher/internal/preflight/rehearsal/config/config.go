@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 )
 
-// idOf sorts a complaint by its subject.
+// idOf returns the finding id for the subject of a kubelet's error.
 func idOf(text string, fallback finding.ID) finding.ID {
 	has := func(words ...string) bool {
 		return slices.ContainsFunc(words, func(w string) bool { return strings.Contains(strings.ToLower(text), w) })
@@ -25,7 +25,7 @@ func idOf(text string, fallback finding.ID) finding.ID {
 	return fallback
 }
 
-// validation handles the end of a rehearsal: the complaint about the stop, and any others in one list.
+// validation handles the last run of a rehearsal: one list with the expected error about stopPort, and any others.
 func (r *reader) validation(m []string) bool {
 	list, _, _ := strings.Cut(m[0], ", path: &TypeMeta")
 	if i := strings.Index(list, "[invalid configuration"); i >= 0 {
@@ -39,7 +39,7 @@ func (r *reader) validation(m []string) bool {
 		// The cgroup version is all that validation reads of the host: see validation_linux.go in Kubernetes.
 		list = regexp.MustCompile(`(kubelet is configured to not run|invalid configuration: singleProcessOOMKill)[^,]* cgroup v1[^,]*`).ReplaceAllString(list, "")
 	}
-	// Most items begin alike. Those that don't are left joined to the one before.
+	// Most items begin with "invalid configuration: ". Any other stays joined to the item before it.
 	stop := regexp.MustCompile(`(?i)healthzPort \(--healthz-port\) ` + stopPort + ` must be between \d+ and 65535(, inclusive)?`)
 	for item := range strings.SplitSeq(stop.ReplaceAllString(list, ""), "invalid configuration: ") {
 		if item = strings.Trim(item, ", "); item != "" {
@@ -49,8 +49,8 @@ func (r *reader) validation(m []string) bool {
 	return false
 }
 
-// other handles a complaint that is known only to be fatal. It is placed at the first flag or field
-// that it names and the node sets.
+// other handles a fatal error that has no handler of its own. It is reported at the first flag or field that the
+// error names and the node sets.
 func (r *reader) other(m []string) bool {
 	f := idOf(m[1], finding.Config).Error(r.name + " rejects its settings: " + m[1]).WithHint("correct the setting")
 	if strings.Contains(strings.ToLower(m[0]), "feature gates") || strings.Contains(m[0], "merge global") {
@@ -60,7 +60,7 @@ func (r *reader) other(m []string) bool {
 	return false
 }
 
-// place also notes the setting as rejected.
+// place locates a finding at the setting that the error names, and records that setting as rejected.
 func (r *reader) place(f finding.Finding, m []string) finding.Finding {
 	words := regexp.MustCompile(`--[a-z-]+|[A-Za-z][\w.]*\w`).FindAllString(m[1], -1)
 	for _, word := range words {
@@ -79,7 +79,7 @@ func (r *reader) place(f finding.Finding, m []string) finding.Finding {
 	if strings.Contains(m[0], "kubelet flag") {
 		f.ID = finding.Flag
 	}
-	// Last, by a quoted value, as in: unsupported CRI runtime: "docker".
+	// Finally, try a quoted value, as in: unsupported CRI runtime: "docker".
 	for _, quoted := range regexp.MustCompile(`"([^"]+)"`).FindAllStringSubmatch(m[1], -1) {
 		if flag, ok := r.names.flagsByValue[quoted[1]]; ok {
 			r.invalidFlags = append(r.invalidFlags, flag)

@@ -15,7 +15,7 @@ import (
 // undecodable handles a configuration file that the kubelet can't load.
 func (r *reader) undecodable(m []string) bool {
 	if strings.Contains(m[0], configCopy) && !strings.Contains(m[0], dropInDir) && len(r.left.Problems) > 0 {
-		return false // there was no file to copy, and a problem of the launch says why
+		return false // there was no file to copy, and Launch.Problems says why
 	}
 	detail := m[0]
 	if i := strings.LastIndex(detail, "failed to decode: "); i >= 0 {
@@ -45,7 +45,7 @@ func (r *reader) undecodable(m []string) bool {
 	return false
 }
 
-// dropField leaves the same field of another file, which may be right.
+// dropField removes a field from its own file only: the same field in another file may be correct.
 func (r *reader) dropField(f launch.Field) {
 	r.left.Configs = slices.Clone(r.left.Configs)
 	for i, c := range r.left.Configs {
@@ -55,7 +55,7 @@ func (r *reader) dropField(f launch.Field) {
 	}
 }
 
-// undecodableField looks in one file, or in all if the kubelet has named none.
+// undecodableField finds the field that failed to decode: in file, or in all files if the kubelet named none.
 func (r *reader) undecodableField(detail, file string) (launch.Field, bool) {
 	elsewhere := func(f launch.Field) bool { return file != "" && f.Source.File != file }
 	named := func(name string) []launch.Field {
@@ -76,13 +76,13 @@ func (r *reader) undecodableField(detail, file string) (launch.Field, bool) {
 	if f, ok := r.culprit(named(strings.Join(steps, ".")), wrong); ok {
 		return f, true
 	}
-	// That decoder can name the fields that it has read before, too. The last is at fault.
+	// The old decoder may also name fields that it read earlier. The last one is at fault.
 	for _, m := range slices.Backward(regexp.MustCompile(`\b([A-Z]\w+): `).FindAllStringSubmatch(detail, -1)) {
 		if f, ok := r.culprit(named(m[1]), wrong); ok && m[1] != "Kind" {
 			return f, true
 		}
 	}
-	// A bad duration is known only by its value.
+	// A bad duration can be found only by its value.
 	if m := regexp.MustCompile(`duration "?([^"\s]+)`).FindStringSubmatch(detail); m != nil {
 		for _, c := range r.left.Configs {
 			for _, f := range c.Fields() {
@@ -95,7 +95,7 @@ func (r *reader) undecodableField(detail, file string) (launch.Field, bool) {
 	return launch.Field{}, false
 }
 
-// culprit narrows fields down to the value of a wrong kind. A decoder names a map or a list, not its entry.
+// culprit finds the value of the wrong type among fields. A decoder names only the map or list, not the entry in it.
 func (r *reader) culprit(fields []launch.Field, wrong func(kind string) bool) (launch.Field, bool) {
 	isWrong := func(n *yaml.Node) bool { return wrong(jsonKind(n)) }
 	for _, f := range fields {
@@ -118,7 +118,7 @@ func (r *reader) culprit(fields []launch.Field, wrong func(kind string) bool) (l
 	return fields[0], true
 }
 
-// jsonKind is what a value becomes in the kubelet, which reads YAML 1.1.
+// jsonKind returns the JSON type that a value has in the kubelet, which reads YAML 1.1.
 func jsonKind(n *yaml.Node) string {
 	switch n.Tag {
 	case "!!map":

@@ -15,8 +15,8 @@ func named(name string) func(launch.Flag) bool {
 	return func(f launch.Flag) bool { return f.Name == launch.FlagName(name) }
 }
 
-// naming makes a finding public if the word that the kubelet does not know has the form of a flag's or a gate's name.
-// Anything else may be a piece of a value.
+// naming marks a finding as safe to publish if the unknown word looks like the name of a flag or a gate. Anything
+// else may be part of a value.
 func naming(f finding.Finding, word string) finding.Finding {
 	if regexp.MustCompile(`^(--[a-z]+[0-9]?([-_][a-z]+[0-9]?)*|[A-Z][A-Za-z]+[0-9]{0,2}[A-Za-z]*)$`).MatchString(word) {
 		return f.Plain()
@@ -47,7 +47,7 @@ func (r *reader) badValue(m []string) bool {
 	f := idOf(m[2], finding.Flag).Error(fmt.Sprintf("%s rejects the value %s of %s: %s", r.name, m[1], m[2], m[3])).
 		Publicly(r.name + " rejects the value of " + m[2]).WithHint("correct the value")
 	return r.dropFlags(Cause{f, BadValue, launch.FlagName(m[2])}, func(f launch.Flag) bool {
-		// A flag with no value of its own took the next flag for one.
+		// A flag that lacks its value has taken the next flag as its value.
 		return (named(m[2])(f) || "-"+f.Name == m[2]) && (f.Value == value || !f.HasValue)
 	})
 }
@@ -58,7 +58,7 @@ func (r *reader) strayWord(m []string) bool {
 	i := slices.IndexFunc(r.left.Args, func(a launch.Arg) bool { return strings.Join(strings.Fields(a.Text), " ") == m[1] })
 	if i >= 0 {
 		f = f.At(r.left.Args[i].Source)
-		// The words after it on its line, up to the next flag, are the same fault: a comment, say.
+		// The following words on the line, up to the next flag, belong to the same fault: a comment, for example.
 		end := i + 1
 		for end < len(r.left.Args) && r.left.Args[end].Source == f.Source && !strings.HasPrefix(r.left.Args[end].Text, "-") {
 			end++
@@ -111,7 +111,7 @@ func (r *reader) invalidLabels(m []string) bool {
 	return r.dropFlags(Cause{f, BadValue, "node-labels"}, named("node-labels"))
 }
 
-// checkHealthzPort does for the node's own port what the kubelet can't, since the stop takes its place.
+// checkHealthzPort validates the node's own healthz port. The kubelet can't, since the rehearsal replaces it with stopPort.
 func (r *reader) checkHealthzPort() {
 	s := r.left.Get("healthz-port", "healthzPort")
 	_, isFlag := r.left.Flag("healthz-port")

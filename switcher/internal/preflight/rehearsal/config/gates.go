@@ -13,11 +13,11 @@ import (
 	"kubelet-switch/switcher/internal/sys/sandbox"
 )
 
-// GateDefault returns a feature gate's default, if a kubelet gives evidence of it.
+// GateDefault returns a feature gate's default, if it can be determined from a kubelet.
 type GateDefault func(name string) (on, known bool)
 
-// GateDefaults asks a kubelet. Its help lists the gates that one may choose, with their defaults. It hides
-// graduated and deprecated gates alike, and of those only a locked one shows its default, by refusing the other value.
+// GateDefaults gets the defaults from a kubelet. Its --help lists the settable gates with their defaults, but hides
+// graduated and deprecated gates. Of those, only a locked gate reveals its default, by rejecting the other value.
 func (s Stage) GateDefaults(ctx context.Context, k binaries.Kubelet) GateDefault {
 	listed := sync.OnceValue(func() map[string]bool { return s.listedGates(ctx, k) })
 	return func(name string) (on, known bool) {

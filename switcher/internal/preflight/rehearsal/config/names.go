@@ -7,10 +7,10 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 )
 
-// names finds a flag or a field by what a kubelet calls it, however many there are.
+// names indexes the flags and fields by the names that a kubelet uses, so lookups stay fast however many there are.
 type names struct {
 	flags, flagsByValue map[string]launch.Flag
-	// paths and ends hold the fields in lower case, those of the strongest file first.
+	// paths and ends index the fields by lower-case path and path suffix. The file with the highest precedence comes first.
 	paths, ends map[string][]launch.Field
 }
 
@@ -34,7 +34,7 @@ func namesOf(l launch.Launch) names {
 	return n
 }
 
-// fields returns those with this path, or else with this end of a path, in any case.
+// fields returns the fields with this path, or else with this path suffix, ignoring case.
 func (n names) fields(name string) []launch.Field {
 	name = strings.ToLower(name)
 	if found := n.paths[name]; found != nil {

@@ -15,7 +15,7 @@ type deprecations struct {
 	gates map[string]bool
 }
 
-// notice notes what a kubelet only grumbles about.
+// notice records a kubelet's warnings, which do not stop it.
 func (r *reader) notice(e log.Entry) {
 	if rest, ok := strings.CutPrefix(e.Text, "Flag --"); ok {
 		if name, why, deprecated := strings.Cut(rest, " has been deprecated, "); deprecated {

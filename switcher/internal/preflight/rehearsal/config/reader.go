@@ -17,13 +17,13 @@ const unproven = "its arguments and configuration are not verified; a switch tha
 type reader struct {
 	name      string // "kubelet 1.34"
 	original  launch.Launch
-	left      launch.Launch // less what was rejected so far
+	left      launch.Launch // without the settings rejected so far
 	flagsOnly bool
 	// otherMachine is as in Stage.
 	otherMachine bool
 	causes       []Cause
 	seen         map[Cause]bool
-	// names are those of left, as it was in the last run.
+	// names indexes left as it was in the last run.
 	names      names
 	deprecated deprecations
 	// These failed the validation, after which there is no further run.
@@ -41,7 +41,7 @@ func (r *reader) outcome() Outcome {
 	return Outcome{Causes: r.causes, Accepted: r.left.WithoutFlags(r.invalidFlags).WithoutFields(r.invalidFields...)}
 }
 
-// complaints are tried in order. A handler reports the cause, and says whether it took that out of the
+// complaints are tried in order. A handler reports the cause, and returns whether it removed the setting from the
 // launch, so that another run can get further.
 var complaints = []struct {
 	pattern string
@@ -61,9 +61,9 @@ var complaints = []struct {
 	{`(?i)(?:failed to validate kubelet flags|failed to parse kubelet flag|failed to set feature gates[^:]*|failed to merge global[^:]*|initialize logging): (.*)`, (*reader).other},
 }
 
-// read reports what one run's output says, and whether to run again.
+// read reports the causes in one run's output, and returns whether to run again.
 func (r *reader) read(output string) (again bool) {
-	// One pass, longest first, so that config.d/… is not taken for config.
+	// Map the copies' paths to the real ones in one pass, longest first, so that config.d/… is not mistaken for config.
 	var files []string
 	for i, c := range slices.Backward(r.left.Configs) {
 		if !c.DropIn {
@@ -103,7 +103,7 @@ func (r *reader) reportCause(c Cause) {
 	}
 }
 
-// dropFlags reports and takes out each flag that matches. If none does, the cause still counts.
+// dropFlags reports and removes each flag that matches. If none matches, the cause is still reported.
 func (r *reader) dropFlags(c Cause, match func(launch.Flag) bool) bool {
 	flags := slices.DeleteFunc(r.left.Flags(), func(f launch.Flag) bool { return !match(f) })
 	var places []finding.Source

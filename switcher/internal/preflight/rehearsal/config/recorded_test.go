@@ -132,7 +132,7 @@ func scenarios(minor int) []scenario {
 	return all
 }
 
-// heading names a run by all that the kubelet was given, so that a recording answers only its own question.
+// heading identifies a run by the kubelet's arguments and files, so that a recording is replayed only for the same input.
 func heading(s sandbox.Spec) string {
 	sum := crc32.NewIEEE()
 	for _, name := range slices.Sorted(maps.Keys(s.Files)) {
@@ -190,7 +190,7 @@ func TestRecordedKubelets(t *testing.T) {
 	}
 }
 
-// record holds the untrimmed output to the same expectations, so that trimming can hide no fault.
+// record checks the untrimmed output against the same expectations, so that trimming can't hide a fault.
 func record(t *testing.T, k binaries.Kubelet, file string) {
 	var text string
 	outputs := map[string]string{}

@@ -1,5 +1,5 @@
-// Package config asks a kubelet whether it would start with a node's arguments and configuration,
-// and turns what it says into findings with a file and a line. Output that isn't understood is never a pass.
+// Package config runs the config rehearsal: it asks a kubelet whether it would start with a node's arguments and
+// configuration, and turns its output into findings with a file and a line. Output that isn't understood is never a pass.
 package config
 
 import (
@@ -47,29 +47,29 @@ type Cause struct {
 	Name string
 }
 
-// Outcome is all that a kubelet said.
+// Outcome is the result of a config rehearsal.
 type Outcome struct {
 	Causes []Cause
-	// Accepted is the launch less the settings that the causes are about.
+	// Accepted is the launch without the settings that the causes are about.
 	Accepted launch.Launch
-	// Skipped means that the node had no headroom for the rehearsal, or for all of it.
+	// Skipped means that the node had too little headroom to run or to finish the rehearsal.
 	Skipped bool
 }
 
 // Runner starts a kubelet, and returns its output. For real kubelets it is sandbox.Run.
 type Runner func(ctx context.Context, spec sandbox.Spec, limit time.Duration) (string, error)
 
-// Stage is where kubelets are rehearsed.
+// Stage holds the settings for running config rehearsals.
 type Stage struct {
 	Run Runner
 	// Limit is the time that one run may take.
 	Limit time.Duration
-	// OtherMachine means that the launch is a tree's, so what the kubelet says of this machine does not count.
+	// OtherMachine means that the launch comes from a tree, so the kubelet's errors about this machine are ignored.
 	OtherMachine bool
 }
 
-// Rehearse reports all that the kubelet rejects. A kubelet stops at its first complaint, so it is run
-// again without that, until it has none left.
+// Rehearse reports everything that the kubelet rejects. A kubelet stops at its first error, so it is run again
+// without the rejected setting, until no error is left.
 func (s Stage) Rehearse(ctx context.Context, k binaries.Kubelet, l launch.Launch) Outcome {
 	r := newReader("kubelet "+k.Minor.String(), l)
 	r.otherMachine = s.OtherMachine
@@ -110,8 +110,8 @@ func (s Stage) Rehearse(ctx context.Context, k binaries.Kubelet, l launch.Launch
 	return r.outcome()
 }
 
-// spec points the kubelet at copies of its configuration, and adds the stop. The stop comes first: at the
-// end, a last flag that wants a value would swallow it, and a real kubelet would start.
+// spec points the kubelet at copies of its configuration, and adds the stopPort flag. That flag comes first: at the
+// end, it could become the value of a preceding flag that lacks one, and the kubelet would really start.
 func spec(k binaries.Kubelet, l launch.Launch) sandbox.Spec {
 	s := sandbox.Spec{Program: k.Resolved, Args: launch.Texts(l.Args), Env: environ(l), Files: map[string][]byte{}}
 	for _, f := range l.Flags() {

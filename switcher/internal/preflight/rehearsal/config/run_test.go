@@ -20,7 +20,7 @@ func says(output string, err error) runner {
 	return func(context.Context, sandbox.Spec) (string, error) { return output, err }
 }
 
-// standIn is a shell script in a kubelet's place.
+// standIn returns a shell script that acts as a kubelet.
 func standIn(t *testing.T, script string) binaries.Kubelet {
 	return binaries.Stat(testtree.New(t, testtree.Files{"/usr/bin/kubelet1.34": "#!/bin/sh\n" + script}), version.V1(34), "/usr/bin/kubelet1.34")
 }

@@ -10,15 +10,15 @@ import (
 	"kubelet-switch/switcher/internal/sys/sandbox/child"
 )
 
-// ownLock takes the place of --lock-file. With --exit-on-lock-contention, the live kubelet exits as soon as
-// anything opens the real one.
+// ownLock replaces the path in --lock-file. With --exit-on-lock-contention, the live kubelet exits as soon as
+// anything opens the real lock file.
 const ownLock = "/run/kubelet-rehearsal.lock"
 
 // logFlags would send the log elsewhere, or filter it.
 var logFlags = []string{"log-file", "log-dir", "logtostderr", "alsologtostderr", "skip-headers", "vmodule"}
 
-// arguments are the node's, less what the sandbox can't have. A setting is taken out only where its value is
-// sound, and the kubelet's default is then what we need; so no flag is added that a later kubelet may lack.
+// arguments returns the node's arguments without those that can't work in the sandbox. A setting is removed only if its
+// value is valid, and the kubelet's default then suits the sandbox. So no flag is added that a later kubelet may lack.
 func arguments(l launch.Launch) []string {
 	args := launch.Texts(l.Args)
 	for _, f := range slices.Backward(l.Flags()) {
@@ -29,7 +29,7 @@ func arguments(l launch.Launch) []string {
 			args = slices.Delete(args, f.First, f.Last+1)
 		}
 	}
-	// Ours must be the last flag. After "--" it would be a stray word, of which the kubelet dies.
+	// --v must be the last flag, but before any "--". After that it would be a positional argument, which is fatal.
 	end := slices.Index(args, "--")
 	if end < 0 {
 		end = len(args)
@@ -37,7 +37,7 @@ func arguments(l launch.Launch) []string {
 	return slices.Insert(args, end, "--v="+judge.Verbosity)
 }
 
-// configuration is a file of the node's, less what the sandbox can't have.
+// configuration returns one of the node's configuration files without the settings that can't work in the sandbox.
 func configuration(c launch.Config) []byte {
 	if f, ok := c.Field("cgroupDriver"); ok && f.Value.Value == "systemd" {
 		c = c.Without("cgroupDriver")
@@ -59,7 +59,7 @@ func environment(l launch.Launch) []string {
 	return env
 }
 
-// values are all that the flags and the configuration's fields are set to.
+// values returns the values of all flags and configuration fields.
 func values(l launch.Launch) []string {
 	var all []string
 	for _, f := range l.Flags() {
@@ -73,8 +73,8 @@ func values(l launch.Launch) []string {
 	return all
 }
 
-// withoutNewFolders takes out the settings that name a folder which the kubelet would have to make. It can't
-// in the sandbox, and does as well with its default.
+// withoutNewFolders removes the settings that name a folder which the kubelet would have to create. It can't create
+// one in the sandbox, and works just as well with its default.
 func withoutNewFolders(l launch.Launch, roots paths.Roots) launch.Launch {
 	if dir := l.Path("", "podLogsDir", ""); dir != "" && !roots.Exists(dir) {
 		l = l.WithoutFields("podLogsDir")

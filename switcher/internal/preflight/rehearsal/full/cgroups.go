@@ -12,7 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/sandbox"
 )
 
-// cgroupName is a cgroup as the kubelet thinks of it. Each driver spells it in its own way.
+// cgroupName is the kubelet's internal name of a cgroup. Each cgroup driver maps it to a different path.
 type cgroupName []string
 
 func (n cgroupName) child(name string) cgroupName { return append(slices.Clip(n), name) }
@@ -42,19 +42,19 @@ func fromSystemd(dir string) cgroupName {
 	return name
 }
 
-// mirror finds cgroups in the live tree, under the node's driver, and lists them as cgroupfs has them.
+// mirror finds cgroups in the live tree, named by the node's driver, and lists them under their cgroupfs names.
 type mirror struct {
 	live    string
 	systemd bool
 	cgroups []sandbox.Cgroup
 }
 
-// cgroups returns the part of the live tree that a kubelet looks at. It would stop a pod whose cgroup is
-// missing, and die if one that a setting names is.
+// cgroups returns the part of the live tree that a kubelet looks at. A kubelet stops a pod whose cgroup is missing,
+// and exits if a cgroup that a setting names is missing.
 func cgroups(live string, l launch.Launch, driver string) ([]sandbox.Cgroup, error) {
 	m := &mirror{live: live, systemd: driver == "systemd"}
 	root := fromCgroupfs(l.Get("cgroup-root", "cgroupRoot").Value)
-	// Ahead of the others, since the first child of a cgroup decides on the controllers of all.
+	// These come first, since the first child of a cgroup determines the controllers of all its children.
 	errs := []error{m.addNamed(root, root), m.addPods(root.child("kubepods"))}
 	for _, kind := range []string{"kube", "system"} {
 		value := l.Get(kind+"-reserved-cgroup", kind+"ReservedCgroup").Value
@@ -74,7 +74,7 @@ func (m *mirror) dir(name cgroupName) string {
 	return m.live + name.cgroupfs()
 }
 
-// addNamed mirrors a cgroup that a setting names, if it exists, with no more controllers than it has.
+// addNamed mirrors a cgroup that a setting names, if it exists, with only the controllers that the live one has.
 func (m *mirror) addNamed(name, as cgroupName) error {
 	has, err := os.ReadFile(m.dir(name) + "/cgroup.controllers")
 	if len(as) == 0 || errors.Is(err, fs.ErrNotExist) {
@@ -88,7 +88,7 @@ func (m *mirror) addNamed(name, as cgroupName) error {
 	return err
 }
 
-// addPods mirrors kubepods, its classes and their pods.
+// addPods mirrors kubepods, its QoS classes and their pods.
 func (m *mirror) addPods(name cgroupName) error {
 	entries, err := os.ReadDir(m.dir(name))
 	if errors.Is(err, fs.ErrNotExist) {

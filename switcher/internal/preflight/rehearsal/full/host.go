@@ -9,9 +9,9 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// takenPorts are the kubelet's that another process holds. In the sandbox's own network, all are free.
+// takenPorts returns the kubelet's ports that another process holds. In the sandbox's own network, all ports are free.
 func takenPorts(spec Spec) []judge.Taken {
-	// A snapshot starts with a boot, and who holds a port then is not known.
+	// A snapshot takes effect at a boot, and it is unknown which process holds a port then.
 	if spec.Roots != paths.Host {
 		return nil
 	}

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// apiAddress is on the sandbox's own loopback link.
+// apiAddress is on the sandbox's own loopback interface.
 const apiAddress = "127.0.0.1:6443"
 
 const kubeconfig = `apiVersion: v1
@@ -25,8 +25,8 @@ clusters: [{name: rehearsal, cluster: {server: "https://%[1]s", certificate-auth
 users: [{name: rehearsal, user: {client-certificate-data: %[2]s, client-key-data: %[3]s}}]
 `
 
-// identity is a certificate that no cluster knows. The proxy serves with it, and the kubelet has it in place
-// of its credential. With it, the kubelet's own settings for rotating and bootstrapping can stay as they are.
+// identity is a certificate that no cluster trusts. The proxy serves with it, and the kubelet gets it instead of its
+// real credential. So the kubelet's settings for certificate rotation and bootstrapping can stay unchanged.
 type identity struct {
 	certificate tls.Certificate
 	// pem is the certificate and its key, as the kubelet stores them.

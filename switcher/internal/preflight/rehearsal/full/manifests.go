@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// manifestsChanged reports whether a manifest may have gone so lately that its pod still runs.
+// manifestsChanged reports whether a manifest may have been removed so recently that its pod is still running.
 func manifestsChanged(spec Spec) bool {
 	const lately = 2 * time.Minute // the kubelet looks every 20 s, and most pods get 30 s to stop
 	dir := spec.Launch.Path("pod-manifest-path", "staticPodPath", "")
@@ -24,7 +24,7 @@ func manifestPods(roots paths.Roots, manifests []string) map[string]string {
 		var pod struct {
 			Metadata struct{ Namespace, Name string }
 		}
-		// One that we can't read either is told by the pod that the kubelet stops.
+		// If the manifest can't be parsed here either, the fault shows when the kubelet stops its pod.
 		if data, err := roots.Read(manifest); err == nil && yaml.Unmarshal(data, &pod) == nil {
 			pods[manifest] = cmp.Or(pod.Metadata.Namespace, "default") + "/" + pod.Metadata.Name
 		}

@@ -11,7 +11,7 @@ import (
 // maxLine is enough for the plan of a pod with hundreds of containers. The rest of a longer line is dropped.
 const maxLine = 256 << 10
 
-// output cuts what a kubelet prints into lines for the judge.
+// output splits a kubelet's output into lines for the judge.
 type output struct {
 	mu      sync.Mutex
 	log     judge.Log
@@ -28,7 +28,7 @@ func (o *output) Write(data []byte) (int, error) {
 		if !complete {
 			continue
 		}
-		if !bytes.HasPrefix(o.line, []byte(sandbox.FullName+": ")) { // the sandbox's own last word
+		if !bytes.HasPrefix(o.line, []byte(sandbox.FullName+": ")) { // skip the sandbox's own exit message
 			line := string(o.line)
 			o.log.Add(line)
 			o.printed(line)
@@ -38,5 +38,5 @@ func (o *output) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// flush ends a last line that has no end.
+// flush completes a last line that has no newline.
 func (o *output) flush() { _, _ = o.Write([]byte("\n")) }

@@ -1,5 +1,5 @@
-// Package full really starts a kubelet beside the live one, in a sandbox where it sees the runtime
-// and the cluster through proxies that change nothing. It ends the kubelet as soon as every pod is judged.
+// Package full runs the full rehearsal: it really starts a kubelet next to the live one, in a sandbox where it sees
+// the runtime and the cluster through read-only proxies. It stops the kubelet as soon as every pod has a prediction.
 package full
 
 import (
@@ -21,17 +21,17 @@ import (
 
 const (
 	poll = 100 * time.Millisecond
-	// minPatience is how long a kubelet that has started may go without one more answer.
-	// On a slow node it gets as long as its start took.
+	// minPatience is how long to wait for the next result from a kubelet that has started. On a slow node the wait is
+	// as long as the kubelet's start took.
 	minPatience = 20 * time.Second
-	// grace is how long after our own limit systemd ends the sandbox, should we hang.
+	// grace is how long after Spec.Limit systemd stops the sandbox, in case this process hangs.
 	grace = 30 * time.Second
 )
 
 var (
 	// ErrUnavailable means that the kubelet was not started.
 	ErrUnavailable = sandbox.ErrFullUnavailable
-	// ErrNotHere comes with it on a node where none can be.
+	// ErrNotHere accompanies ErrUnavailable on a node that does not support a full rehearsal.
 	ErrNotHere = sandbox.ErrFullNotHere
 )
 
@@ -43,26 +43,26 @@ type Spec struct {
 	Launch launch.Launch
 	// Roots are the host's, or a snapshot's.
 	Roots paths.Roots
-	// Checkpoints replace the files at their paths. With nil, the file is left out.
+	// Checkpoints replace the files at their paths. A nil value leaves the file out.
 	Checkpoints map[string][]byte
 	// Gone are files that the switch removes.
 	Gone []string
-	// Socket is the runtime's.
+	// Socket is the container runtime's socket.
 	Socket string
 	// Cluster is nil for a kubelet that has none. NodeName is the Node that its credential is for.
 	Cluster  apiproxy.Cluster
 	NodeName string
 	Limit    time.Duration
-	// Memory is the most that the sandbox may take, in bytes.
+	// Memory is the sandbox's memory limit, in bytes.
 	Memory int64
-	// OwnPod is the UID of a pod that is not judged.
+	// OwnPod is the UID of a pod that gets no prediction.
 	OwnPod string
 	// Printed gets each line that the kubelet prints.
 	Printed func(line string)
 }
 
-// Run returns ErrUnavailable, or the error of ctx, or what the kubelet would do. The ports that others hold
-// are told in any case.
+// Run returns what the kubelet would do, or ErrUnavailable, or the error of ctx. Outcome.Taken is filled in even if
+// there is an error.
 func Run(ctx context.Context, spec Spec) (judge.Outcome, error) {
 	outcome, err := run(ctx, spec)
 	outcome.Taken = takenPorts(spec)
@@ -102,7 +102,7 @@ func start(ctx context.Context, spec Spec) (*rehearsal, error) {
 		return nil, unavailable(err)
 	}
 	r := &rehearsal{Spec: spec, output: &output{printed: spec.Printed}, runtime: criproxy.New()}
-	// The runtime first: a pod that starts in between is then not taken for one that the cluster has lost.
+	// List the runtime's pods first, so that a pod that starts in between does not look deleted from the cluster.
 	running, err := cri.RunningPods(ctx, spec.Socket)
 	if err != nil {
 		return nil, unavailable(fmt.Errorf("the runtime can't list its pods: %w", err))
@@ -145,7 +145,7 @@ func (r *rehearsal) serve(ctx context.Context, listener net.Listener, at sandbox
 	r.cluster.Serve(ctx, listener, id.certificate)
 }
 
-// watch returns when the kubelet has ended, has no more to say, or is out of time.
+// watch returns when the kubelet has exited, has nothing more to report, or has timed out.
 func (r *rehearsal) watch(ctx context.Context) {
 	ended := make(chan sandbox.Exit, 1)
 	go func() { ended <- r.sandbox.Wait() }()
@@ -179,7 +179,7 @@ func (r *rehearsal) watch(ctx context.Context) {
 }
 
 func (r *rehearsal) judge() (judge.Outcome, int) {
-	// The log last: a kubelet writes a line before it acts, so the judge never has the act without the line.
+	// Read the log last: a kubelet logs before it acts, so the judge never sees an action without its log line.
 	r.record.Runtime = r.runtime.Tried()
 	if r.cluster != nil {
 		r.record.Cluster = new(r.cluster.Seen())
@@ -191,7 +191,7 @@ func (r *rehearsal) judge() (judge.Outcome, int) {
 	return judge.Judge(r.record)
 }
 
-// conclude looks at the runtime again: what the live kubelet did meanwhile is not the rehearsed one's doing.
+// conclude lists the runtime's pods again, so that the live kubelet's actions are not blamed on the rehearsed one.
 func (r *rehearsal) conclude(ctx context.Context) (judge.Outcome, error) {
 	r.output.flush()
 	var err error

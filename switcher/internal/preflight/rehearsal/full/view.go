@@ -24,7 +24,7 @@ var sysctls = []string{
 	"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
 }
 
-// Of the folders in a kubelet's own, these are copied or start empty. Any other is shown read-only.
+// These subfolders of the kubelet's folder are copied or start empty. Any other is shown read-only.
 var (
 	copiedFolders = []string{"pki", "device-plugins", "image_manager", "pulling", "pulled"}
 	emptyFolders  = []string{"pods", "plugins", "plugins_registry", "pod-resources", "checkpoints"}
@@ -49,7 +49,7 @@ func newView(spec Spec, id identity, driver string) (sandbox.FullSpec, error) {
 		v.System = spec.Roots.System
 	}
 	if lock := l.Path("lock-file", "", ""); lock != "" {
-		v.lock, _ = spec.Roots.Stat(lock) // one that isn't there can't be opened
+		v.lock, _ = spec.Roots.Stat(lock) // a missing file can't be opened
 	}
 	var cgroupErr, addressErr error
 	v.Cgroups, cgroupErr = cgroups(paths.Cgroups, l, driver)
@@ -86,7 +86,7 @@ func (v *view) addFolders() error {
 	return errors.Join(append(errs, err)...)
 }
 
-// copyFolder copies the files in a folder. What has gone meanwhile is no error: the live kubelet is at work.
+// copyFolder copies the files in a folder. A file that disappears meanwhile is not an error: the live kubelet is running.
 func (v *view) copyFolder(dir string, withFolders bool) error {
 	if info, err := v.of.Roots.Stat(dir); err != nil || !info.IsDir() {
 		return nil //nolint:nilerr // the kubelet makes it, or says why it can't
@@ -132,9 +132,9 @@ func (v *view) addSysctls() error {
 	return errors.Join(errs...)
 }
 
-// addSettings puts in the configuration, and keeps in sight each file that a setting names.
+// addSettings adds the configuration files, and keeps each file that a setting names visible in the sandbox.
 func (v *view) addSettings() {
-	// A drop-in can't be taken out of the host's folder, but it can be made to say nothing.
+	// A drop-in can't be removed from the host's folder, so it is replaced with an empty configuration.
 	for _, file := range v.of.Gone {
 		v.Files[file] = []byte("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n")
 	}
@@ -167,7 +167,7 @@ func (v *view) addEndpoints(id identity) {
 			v.Files[file] = id.kubeconfig
 		}
 	}
-	// A rotated certificate that is broken stays so, for the kubelet to die of.
+	// A broken rotated certificate is left broken, so that the kubelet fails on it as it would on the host.
 	for file, data := range v.Files {
 		if !strings.HasPrefix(path.Base(file), "kubelet-client") {
 			continue
@@ -185,7 +185,7 @@ func imageSocket(spec Spec) string {
 	return spec.Socket
 }
 
-// addresses returns those of the node's that a setting names, such as --node-ip.
+// addresses returns the node's addresses that a setting, such as --node-ip, names.
 func addresses(values []string) ([]netip.Addr, error) {
 	held, err := net.InterfaceAddrs()
 	named := strings.Split(strings.Join(values, ","), ",")

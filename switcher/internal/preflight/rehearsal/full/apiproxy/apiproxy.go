@@ -1,5 +1,5 @@
-// Package apiproxy stands between a rehearsed kubelet and the API server. It can only GET. Every write is
-// recorded and answered on the spot. The kubelet sees the cluster as it was at one moment, with one pod more.
+// Package apiproxy is a proxy between a rehearsed kubelet and the API server. It sends only GET requests, and records
+// and answers every write itself. The kubelet sees the cluster as it was at one moment, plus one extra pod.
 package apiproxy
 
 import (
@@ -22,7 +22,7 @@ type Cluster interface {
 	Fetch(ctx context.Context, resource string) (json.RawMessage, error)
 }
 
-// Seen is what the cluster holds, and what the kubelet wanted to tell it.
+// Seen is what the cluster holds, and what the kubelet tried to write to it.
 type Seen struct {
 	// Unreadable says why the Node or its pods are not known.
 	Unreadable string
@@ -31,19 +31,19 @@ type Seen struct {
 	// NoNode means that the cluster does not have the Node.
 	NoNode bool
 	Pods   []Pod
-	// Allocatable is the Node's now.
+	// Allocatable is the Node's current allocatable.
 	Allocatable map[string]string
 
-	// NodeName is the Node that the kubelet took itself for.
+	// NodeName is the Node name that the kubelet used for itself.
 	NodeName string
-	// Reported means that it has sent the Node's status, and NewAllocatable is what it changed of that.
+	// Reported means that the kubelet has sent the Node's status. NewAllocatable holds the values that it changed.
 	Reported       bool
 	NewAllocatable map[string]string
-	// Failed are the pods that it gave up, by namespace/name.
+	// Failed are the pods that the kubelet marked as Failed, by namespace/name.
 	Failed map[string]Failure
 }
 
-// Failure is the kubelet's word on a pod.
+// Failure is the kubelet's reason for failing a pod.
 type Failure struct{ Reason, Message string }
 
 // Proxy serves one kubelet.
@@ -59,7 +59,7 @@ type Proxy struct {
 	fetched map[string]json.RawMessage
 }
 
-// New reads the Node and its pods. If it can't, the kubelet is told so, as it would be by the real server.
+// New reads the Node and its pods. If that fails, the kubelet gets an error, as it would from the real server.
 func New(ctx context.Context, cluster Cluster, nodeName string) *Proxy {
 	p := &Proxy{cluster: cluster, nodeName: nodeName, fetched: map[string]json.RawMessage{}}
 	p.seen.Failed, p.seen.NewAllocatable = map[string]Failure{}, map[string]string{}
@@ -110,7 +110,7 @@ func (p *Proxy) Serve(ctx context.Context, listener net.Listener, certificate tl
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
-	_ = server.ServeTLS(listener, "", "") // it ends with an error, always
+	_ = server.ServeTLS(listener, "", "") // it always returns an error
 }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -128,7 +128,7 @@ func TestWritesAreAnsweredAndRecorded(t *testing.T) {
 	}
 }
 
-// An empty list would have the kubelet stop every pod.
+// An empty list would make the kubelet stop every pod.
 func TestUnreadablePodsAreNotNone(t *testing.T) {
 	p := New(t.Context(), &cluster{fails: http.StatusUnauthorized}, "node1")
 	if code, _ := ask(p, "GET", "/api/v1/pods", ""); code == http.StatusOK || p.Seen().Unreadable == "" || !p.Seen().Unauthorized {

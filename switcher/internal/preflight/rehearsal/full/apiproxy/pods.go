@@ -18,8 +18,8 @@ const (
 	NewPodUID = "6b756265-6c65-742d-7377-697463680000"
 )
 
-// newPod asks for nothing, so only a fault of the node can keep it from the runtime. It is the youngest,
-// so that it is admitted last and takes no other pod's place.
+// newPod requests no resources, so only a fault of the node can keep it from reaching the runtime. It is the newest
+// pod, so that it is admitted last and displaces no other pod.
 const newPod = `{
 	"apiVersion": "v1", "kind": "Pod",
 	"metadata": {"namespace": %q, "name": %q, "uid": %q, "resourceVersion": "1", "creationTimestamp": %q},
@@ -39,7 +39,7 @@ type Pod struct {
 	Leaving bool
 	// Devices means that it uses a device plugin or a resource claim.
 	Devices bool
-	// Images are by the name of the container.
+	// Images are keyed by container name.
 	Images map[string]Image
 }
 
@@ -51,7 +51,7 @@ type podList struct {
 	byName map[string]json.RawMessage
 }
 
-// object keeps the fields that we don't know, as they are.
+// object keeps unknown fields unchanged.
 type object map[string]json.RawMessage
 
 type container struct {
@@ -120,8 +120,8 @@ func (p *Proxy) readPods(ctx context.Context) error {
 	return err
 }
 
-// withEmptyVolumes makes an emptyDir of each volume. The sandbox could mount no other, and a kubelet looks
-// at a pod's containers only once all are mounted. Whether it keeps a container doesn't rest on them.
+// withEmptyVolumes turns each volume into an emptyDir. The sandbox can mount no other type, and a kubelet syncs a
+// pod's containers only after all volumes are mounted. Whether it keeps a container doesn't depend on the volumes.
 func withEmptyVolumes(item json.RawMessage, o podObject) (json.RawMessage, error) {
 	type volume struct {
 		Name     string   `json:"name"`

@@ -9,8 +9,8 @@ import (
 	"kubelet-switch/switcher/internal/sys/apiserver"
 )
 
-// withheld are the resources of which the kubelet is shown none, and the kind of their lists. It needs
-// them only to make a container. So no Secret enters the sandbox, and the cluster's Services are not listed.
+// withheld maps the resources that are hidden from the kubelet to their list kinds. It needs them only to create a
+// container. So no Secret enters the sandbox, and the cluster's Services are not listed.
 var withheld = map[string]string{"secrets": "SecretList", "configmaps": "ConfigMapList", "services": "ServiceList"}
 
 func (p *Proxy) read(w http.ResponseWriter, r *http.Request, t target) {
@@ -48,7 +48,7 @@ func (p *Proxy) noteNodeName(t target, query url.Values) {
 	}
 }
 
-// holdWatch reports no change, ever.
+// holdWatch keeps a watch open and never sends an event.
 func holdWatch(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(http.StatusOK)
@@ -56,9 +56,9 @@ func holdWatch(w http.ResponseWriter, r *http.Request) {
 	<-r.Context().Done()
 }
 
-// pass asks the cluster, once for each resource. No header is passed, and of the query only what selects.
+// pass forwards a request to the cluster, once for each resource. It forwards no header, and only the query's selectors.
 func (p *Proxy) pass(w http.ResponseWriter, r *http.Request, t target, query url.Values) {
-	// resourceVersion=0 has the server answer from its cache.
+	// resourceVersion=0 makes the server answer from its cache.
 	kept := url.Values{"resourceVersion": {"0"}}
 	for _, name := range []string{"fieldSelector", "labelSelector"} {
 		if query.Has(name) {

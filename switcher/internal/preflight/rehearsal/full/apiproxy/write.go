@@ -15,7 +15,7 @@ type nodeStatus struct {
 	}
 }
 
-// write gives the answer that lets a kubelet go on. It has no way to reach the cluster.
+// write sends the response that lets a kubelet continue. It never contacts the cluster.
 func (p *Proxy) write(w http.ResponseWriter, r *http.Request, t target) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
 	patch, create := r.Method == http.MethodPatch, r.Method == http.MethodPost
@@ -48,7 +48,7 @@ func (p *Proxy) noteNodeStatus(body []byte) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// Each patch is against the same Node, so the last one tells all.
+	// Each patch is relative to the same Node, so the last one holds every change.
 	p.seen.Reported = true
 	p.seen.NewAllocatable = maps.Clone(patch.Status.Allocatable)
 }
@@ -57,7 +57,7 @@ func (p *Proxy) notePodStatus(t target, body []byte) {
 	var patch struct {
 		Status struct{ Phase, Reason, Message string }
 	}
-	// A pod whose containers have failed has no reason.
+	// A pod that failed because of its containers has no reason, and is skipped.
 	if json.Unmarshal(body, &patch) != nil || patch.Status.Phase != "Failed" || patch.Status.Reason == "" {
 		return
 	}

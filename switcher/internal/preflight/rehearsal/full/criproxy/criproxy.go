@@ -1,5 +1,5 @@
-// Package criproxy stands between a rehearsed kubelet and the container runtime. It passes a fixed list of
-// calls that only read. Every other call, known or not, is recorded and answered on the spot.
+// Package criproxy is a proxy between a rehearsed kubelet and the container runtime. It forwards a fixed list of
+// read-only calls, and records and answers every other call, known or not, itself.
 package criproxy
 
 import (
@@ -17,11 +17,11 @@ import (
 	"kubelet-switch/switcher/internal/sys/cri"
 )
 
-// maxRequest is far above any real one.
+// maxRequest is far larger than any real request.
 const maxRequest = 4 << 20
 
-// reading calls are passed. The statistics are not among them: they cost the runtime much, and from inside
-// a sandbox they could make a kubelet evict. Nor are the events, each of which goes to only one listener.
+// reading calls are forwarded. Statistics are not: they are expensive for the runtime, and inside a sandbox they
+// could make a kubelet evict pods. Events are not forwarded either, since each event goes to only one listener.
 var reading = []string{
 	"RuntimeService/Version", "RuntimeService/Status", "RuntimeService/RuntimeConfig",
 	"RuntimeService/ListPodSandbox", "RuntimeService/PodSandboxStatus",
@@ -29,13 +29,13 @@ var reading = []string{
 	"ImageService/ListImages", "ImageService/ImageStatus", "ImageService/ImageFsInfo",
 }
 
-// pretended calls get an empty answer, which means success, so that the kubelet goes on to its next wish.
-// To an exec probe it means exit code 0.
+// pretended calls get an empty response, which means success, so that the kubelet continues with its next call. For
+// an exec probe it means exit code 0.
 var pretended = []string{
 	"RuntimeService/StopContainer", "RuntimeService/StopPodSandbox", "RuntimeService/ExecSync", "RuntimeService/UpdateRuntimeConfig",
 }
 
-// Tried is what a kubelet asked for, and did not get.
+// Tried holds the calls that a kubelet made, and that the proxy did not forward.
 type Tried struct {
 	// Stop has the ids of containers and of pods' sandboxes.
 	Stop map[string]bool
@@ -43,7 +43,7 @@ type Tried struct {
 	Run map[string]bool
 }
 
-// Proxy records for one kubelet.
+// Proxy serves one kubelet and records its calls.
 type Proxy struct {
 	method *regexp.Regexp
 	mu     sync.Mutex
@@ -75,7 +75,7 @@ func (p *Proxy) Serve(ctx context.Context, listener net.Listener, socket string)
 		Handler:   http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.answer(r, runtime).Send(w) }),
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
-	_ = server.Serve(listener) // it ends with an error, always
+	_ = server.Serve(listener) // it always returns an error
 }
 
 func (p *Proxy) answer(r *http.Request, runtime *http.Client) cri.Reply {
@@ -116,14 +116,14 @@ func (p *Proxy) record(method string, request []byte) {
 	}
 }
 
-// pass makes a call of its own, so that no header and no spelling of the path reaches the runtime.
+// pass builds a new request, so that neither the kubelet's headers nor its raw path reach the runtime.
 func pass(ctx context.Context, runtime *http.Client, api, method string, request []byte) cri.Reply {
 	reply, err := cri.Exchange(ctx, runtime, api, method, request)
 	if err != nil {
 		return unavailable(err)
 	}
 	if reply.Status == cri.StatusOK && method == "RuntimeService/RuntimeConfig" {
-		// The sandbox has no systemd, so whatever the runtime's driver is: linux.cgroup_driver = CGROUPFS.
+		// The sandbox has no systemd, so always report linux.cgroup_driver = CGROUPFS, whatever the runtime uses.
 		reply.Frames = cri.Frame([]byte{1<<3 | 2, 2, 1 << 3, 1})
 	}
 	return reply

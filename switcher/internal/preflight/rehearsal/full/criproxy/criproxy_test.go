@@ -19,7 +19,7 @@ import (
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
-// changing are all methods of api.proto in k8s.io/cri-api that the proxy must not pass, and one of the future.
+// changing lists all methods of api.proto in k8s.io/cri-api that the proxy must not forward, plus an unknown one.
 const changing = `RunPodSandbox StopPodSandbox RemovePodSandbox StreamPodSandboxes CreateContainer StartContainer StopContainer
 	RemoveContainer StreamContainers UpdateContainerResources ReopenContainerLog ExecSync Exec Attach PortForward ContainerStats
 	ListContainerStats StreamContainerStats PodSandboxStats ListPodSandboxStats StreamPodSandboxStats UpdateRuntimeConfig

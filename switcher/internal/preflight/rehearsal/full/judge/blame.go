@@ -24,7 +24,7 @@ func Subject(said string) finding.ID {
 	return finding.Start
 }
 
-// Checkpoint returns the one that a kubelet's last error names.
+// Checkpoint returns the checkpoint file that a kubelet's last error names.
 func Checkpoint(said string, checkpoints map[string][]byte) (file string, named bool) {
 	for _, file := range slices.Sorted(maps.Keys(checkpoints)) {
 		if names(said, path.Base(file)) {
@@ -34,10 +34,10 @@ func Checkpoint(said string, checkpoints map[string][]byte) (file string, named 
 	return "", false
 }
 
-// Blame returns the setting that a kubelet's error names, by its name or its value; else the file that it
-// names. The longest match wins.
+// Blame returns the setting whose name or value appears in a kubelet's error, or else the file that the error names.
+// The longest match wins.
 func Blame(said string, l launch.Launch) finding.Source {
-	const shortest = 3 // less is in any sentence
+	const shortest = 3 // shorter text matches almost any error
 	var best finding.Source
 	var length int
 	try := func(text string, at finding.Source) {
@@ -71,7 +71,7 @@ func Blame(said string, l launch.Launch) finding.Source {
 	return best
 }
 
-// names reports whether a word stands by itself in a text.
+// names reports whether text contains word as a whole word.
 func names(text, word string) bool {
 	pattern, err := regexp.Compile(`(^|[^\w.])` + regexp.QuoteMeta(word) + `($|[^\w/])`)
 	return err == nil && pattern.MatchString(text)

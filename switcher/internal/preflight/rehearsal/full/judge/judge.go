@@ -1,5 +1,5 @@
-// Package judge turns what a rehearsed kubelet said and tried into a prediction, and finds the setting that
-// an error names. It is pure. What the sandbox may have caused is never held against the kubelet.
+// Package judge turns a rehearsed kubelet's log and calls into a prediction, and finds the setting that an error
+// names. It does no I/O. An error that the sandbox may have caused is never blamed on the kubelet.
 package judge
 
 import (
@@ -22,14 +22,14 @@ type End int
 const (
 	Running End = iota
 	Exited      // by itself
-	Killed      // by another, or for lack of memory
-	Stopped     // by us
+	Killed      // by another process, or for lack of memory
+	Stopped     // by kubelet-switch
 )
 
 // Record is a rehearsal so far.
 type Record struct {
 	End End
-	// Before are the pods that ran when it began, and After those that run now.
+	// Before are the pods that were running when the rehearsal began, and After are those running now.
 	Before, After []cri.RunningPod
 	Log           *Log
 	Runtime       criproxy.Tried
@@ -39,27 +39,27 @@ type Record struct {
 	NodeName string
 	// Manifests has the pod, as namespace/name, of each manifest that the kubelet refused.
 	Manifests map[string]string
-	// ManifestsChanged means so lately that the live kubelet may still be stopping a static pod.
+	// ManifestsChanged means that a manifest changed so recently that the live kubelet may still be stopping its pod.
 	ManifestsChanged bool
 }
 
 // Outcome is what a kubelet would do to the node. With Death, Doubt or OtherNode, nothing is known of the pods.
 type Outcome struct {
-	// Death is the error that it dies of as it starts.
+	// Death is the error that the kubelet exits with at startup.
 	Death string
-	// Doubt says why it is not known whether it starts.
+	// Doubt says why it can't be determined whether the kubelet starts.
 	Doubt string
-	// OtherNode is the Node that it takes itself for, if that is not this one.
+	// OtherNode is the Node name that the kubelet uses for itself, if that is not this node's name.
 	OtherNode string
 	// NewPod says why a new pod could not start.
 	NewPod string
-	// NewPodUntried means that the rehearsal ended before the kubelet had got to the new pod.
+	// NewPodUntried means that the rehearsal ended before the kubelet tried to start the new pod.
 	NewPodUntried bool
 	Pods          []Pod
 	Shrinks       []Shrink
 	// Unauthorized is the API server's refusal of the node's credential.
 	Unauthorized string
-	// Taken are its ports that others hold. It is for the caller to find out.
+	// Taken are the kubelet's ports that other processes hold. The caller fills it in.
 	Taken []Taken
 }
 
@@ -68,17 +68,17 @@ type Taken struct {
 	Holder string
 }
 
-// Shrink is a resource of which the Node would offer less.
+// Shrink is a resource whose allocatable would decrease.
 type Shrink struct{ Resource, From, To string }
 
-// sandboxErrors are what a kubelet meets in the sandbox, and as root on the host does not.
+// sandboxErrors are errors that a kubelet gets in the sandbox, but not as root on the host.
 var sandboxErrors = []string{"read-only file system", "operation not permitted", "permission denied", "network is unreachable", "not in a rehearsal"}
 
 func fromSandbox(text string) bool {
 	return slices.ContainsFunc(sandboxErrors, func(e string) bool { return strings.Contains(strings.ToLower(text), e) })
 }
 
-// Judge says what is known so far, and how many answers are still to come.
+// Judge returns the outcome so far, and the number of results that are still pending.
 func Judge(r Record) (o Outcome, pending int) {
 	switch {
 	case r.End == Exited:
@@ -139,7 +139,7 @@ func (r Record) newPod() (fault string, known bool) {
 	case failed:
 		return failure.Message, true
 	case stuck != "" && !fromSandbox(stuck):
-		// The cause follows the last mention of the pod, whose name would only puzzle.
+		// The cause follows the last mention of the pod. The pod's name would only confuse the operator.
 		parts := strings.Split(stuck, apiproxy.NewPodUID)
 		return strings.Trim(parts[len(parts)-1], `)\": `), true
 	}

@@ -12,8 +12,8 @@ import (
 	"kubelet-switch/switcher/internal/sys/cri"
 )
 
-// The pods that ran, under 1.33, when the kubelets in testdata were rehearsed on the real node.
-// The label that picky selects had been taken off the Node.
+// These pods were running, under 1.33, when the kubelets in testdata were rehearsed on the real node. The label that
+// picky selects had been removed from the Node.
 var (
 	picky  = running("picky", "api", "06909bbe-668d-4a5e-9207-97a831065389", "e39b607008ad08c33187239d8e5d989bcec21dc7370e1f70180766b2d2964d3d")
 	plain  = running("plain", "api", "d9afe96b-ccd0-4bd3-9769-4689921b437e", "fb7ab316b1dc9217e859eaa368883c50b34489b4bc5e3be4b0fd46012de1c867")
@@ -24,7 +24,7 @@ func running(name, source, uid, container string) cri.RunningPod {
 	return cri.RunningPod{Name: "default/" + name, UID: uid, Source: source, Sandboxes: []string{"sandbox-" + name}, Containers: []cri.RunningContainer{{ID: container, Name: "c"}}}
 }
 
-// record is of a kubelet that has started, reported the Node and asked for the new pod.
+// record returns the record of a kubelet that has started, reported the Node's status and tried to run the new pod.
 func record(pods ...cri.RunningPod) Record {
 	r := Record{
 		Before: pods, After: pods, Log: &Log{}, NodeName: "node1",

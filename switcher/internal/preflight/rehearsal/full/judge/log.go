@@ -12,38 +12,38 @@ import (
 	"kubelet-switch/switcher/internal/preflight/rehearsal/full/apiproxy"
 )
 
-// Verbosity is what a kubelet needs to say what it plans for each pod.
+// Verbosity is the log level at which a kubelet logs its plan for each pod.
 const Verbosity = "3"
 
-// keptLines bounds the memory for a kubelet that never stops talking.
+// keptLines bounds the memory used for a kubelet that logs without end.
 const keptLines = 2000
 
-// harmlessErrors are logged by every rehearsed kubelet, and must not be taken for the cause of its death.
+// harmlessErrors are logged by every rehearsed kubelet, and must not be mistaken for the cause of its exit.
 var harmlessErrors = []string{
 	"running with insufficient permissions", "Skipping pod synchronization", "RuntimeConfig from runtime service failed", "container with oom score",
 }
 
-// Log is what matters of a kubelet's output. A line that isn't understood leaves a pod unjudged.
+// Log holds the relevant parts of a kubelet's output. A line that isn't understood leaves its pod unjudged.
 type Log struct {
-	// Started means that it is past all that ends a kubelet as it starts.
+	// Started means that the kubelet has passed every startup step that can be fatal.
 	Started bool
-	// plans are by pod. Only the first counts: the later ones follow from our answers, and from probes that
-	// have no network.
+	// plans are keyed by pod. Only a pod's first plan counts: later ones result from the proxies' responses, and from
+	// probes that have no network.
 	plans map[string]plan
-	// static are the lines that list the static pods that it took.
+	// static holds the log lines that list the static pods that the kubelet accepted.
 	static string
-	// stuck says why it could not get on with a pod, by name or UID.
+	// stuck says why the kubelet could not sync a pod, by name or UID.
 	stuck map[string]string
-	// denied are the pods that it did not admit. A static pod may have no mirror to say so on.
+	// denied are the pods that the kubelet did not admit. A static pod may have no mirror pod to report that on.
 	denied map[string]apiproxy.Failure
 	unfit  map[string]bool
 	// refused are the manifests that it can't use, and why.
 	refused map[string]string
-	// last are its latest lines, less the chatter.
+	// last holds the latest lines, without informational and harmless ones.
 	last []string
 }
 
-// plan is what a kubelet means to do with a pod.
+// plan is what a kubelet intends to do with a pod.
 type plan struct {
 	killPod, createSandbox bool
 	// kill names the containers to kill by their ids, and says why.
@@ -101,7 +101,7 @@ func (l *Log) Add(line string) {
 	case strings.Contains(line, "process manifest file"):
 		l.addRefusal(line)
 	}
-	// The first line of a panic must outlast its stack traces.
+	// Keep the first line of a panic: its stack traces must not push it out.
 	if len(l.last) >= keptLines && !strings.HasPrefix(line, "E") && !strings.HasPrefix(line, "F") && !strings.HasPrefix(line, "panic:") {
 		return
 	}
@@ -139,7 +139,7 @@ func (l *Log) addRefusal(line string) {
 // RefusedManifests returns the paths of the static pods' manifests that the kubelet can't use.
 func (l *Log) RefusedManifests() []string { return slices.Sorted(maps.Keys(l.refused)) }
 
-// tookStatic reports whether a manifest gave the kubelet a pod of this name.
+// tookStatic reports whether the kubelet accepted a static pod of this name from a manifest.
 func (l *Log) tookStatic(pod string) bool {
 	namespace, name, _ := strings.Cut(pod, "/")
 	words := strings.FieldsFunc(l.static, func(r rune) bool { return strings.ContainsRune("\"[](), \n", r) })

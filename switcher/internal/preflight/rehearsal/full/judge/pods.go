@@ -18,7 +18,7 @@ const (
 	Kept
 	Restarted
 	Rejected
-	// leaving is for a pod that goes whichever kubelet runs. It is not reported.
+	// leaving is for a pod that is going away regardless of which kubelet runs. It is not reported.
 	leaving
 )
 
@@ -28,7 +28,7 @@ type Pod struct {
 	Fate Fate
 	// Why it is rejected or unjudged.
 	Why string
-	// Manifest is the file of a static pod that is rejected for it.
+	// Manifest is the manifest file that causes a static pod to be rejected.
 	Manifest string
 	// Containers are those that restart.
 	Containers []Container
@@ -37,11 +37,11 @@ type Pod struct {
 type Container struct {
 	Name  string
 	Image apiproxy.Image // zero if the cluster doesn't have the pod
-	// Missing means that the image is not on the node. It is for the caller to find out.
+	// Missing means that the image is not on the node. The caller fills it in.
 	Missing bool
 }
 
-// pod is false while the kubelet may still say more.
+// pod returns the prediction for a pod, and false while the kubelet may still report more about it.
 func (r Record) pod(running cri.RunningPod) (Pod, bool) {
 	spec, listed := r.listed(running)
 	now := slices.IndexFunc(r.After, func(p cri.RunningPod) bool { return p.UID == running.UID })
@@ -79,7 +79,7 @@ func unjudged(running cri.RunningPod, why string) Pod {
 	return Pod{Name: running.Name, Fate: Unjudged, Why: why}
 }
 
-// listed finds a pod in the cluster. A static pod is there as its mirror, which has another UID.
+// listed finds a pod in the cluster. A static pod is listed as its mirror pod, which has a different UID.
 func (r Record) listed(running cri.RunningPod) (apiproxy.Pod, bool) {
 	if r.Cluster != nil {
 		for _, p := range r.Cluster.Pods {
@@ -109,7 +109,7 @@ func (r Record) planned(running cri.RunningPod, spec apiproxy.Pod, p plan) Pod {
 	if p.killPod && !p.createSandbox {
 		return Pod{Name: running.Name, Fate: Rejected, Why: "its containers would be stopped, and not started again"}
 	}
-	// A pod whose cgroup is not where the kubelet wants it is stopped ahead of any plan.
+	// If a pod's cgroup is not where the kubelet expects it, the pod is stopped before any plan is logged.
 	whole := p.killPod || slices.ContainsFunc(running.Sandboxes, func(id string) bool { return r.Runtime.Stop[id] })
 	pod := Pod{Name: running.Name, Fate: Kept}
 	for _, c := range running.Containers {
@@ -121,7 +121,7 @@ func (r Record) planned(running cri.RunningPod, spec apiproxy.Pod, p plan) Pod {
 	return pod
 }
 
-// dropped judges a static pod that no manifest has given the kubelet, so far.
+// dropped judges a static pod for which the kubelet has not accepted a manifest so far.
 func (r Record) dropped(running cri.RunningPod) (Pod, bool) {
 	for _, manifest := range slices.Sorted(maps.Keys(r.Manifests)) {
 		why := r.Log.refused[manifest]
