@@ -16,7 +16,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// ErrNoAnswer means that a program is slow or hangs. On a busy node that does not prove it broken.
+// ErrNoAnswer means that a program is slow or hangs. On a busy node that doesn't mean that it is broken.
 var ErrNoAnswer = errors.New("gave no answer to --version")
 
 // BusyHint is the advice that goes with ErrNoAnswer.
@@ -25,7 +25,7 @@ const BusyHint = "if the node is busy, try again with a longer --timeout"
 // Asker returns a program's version.
 type Asker func(ctx context.Context, program string) (string, error)
 
-// Within has each kubelet wait for its turn in a node's headroom, and asks none that does not fit.
+// Within returns an Asker that waits its turn in the node's headroom, and doesn't run a kubelet if there is too little.
 func (ask Asker) Within(room *headroom.Room) Asker {
 	return func(ctx context.Context, program string) (version string, err error) {
 		err = room.Run(ctx, headroom.ShortRun, func(ctx context.Context, _ int64) error {
@@ -39,10 +39,10 @@ func (ask Asker) Within(room *headroom.Room) Asker {
 	}
 }
 
-// Collecting garbage is a sixth of a kubelet's start-up.
+// Garbage collection takes a sixth of a kubelet's start-up time.
 var askEnv = []string{"GOGC=off", child.SystemPath}
 
-// Direct asks the node's own programs, and waits for each up to limit.
+// Direct runs the node's own programs without a sandbox, and waits for each up to limit.
 func Direct(limit time.Duration) Asker {
 	return func(ctx context.Context, program string) (string, error) {
 		out, err := child.Run(ctx, child.Spec{Path: program, Args: []string{program, "--version"}, Env: askEnv, Limit: limit})
@@ -50,7 +50,7 @@ func Direct(limit time.Duration) Asker {
 	}
 }
 
-// Confined asks a program that has never run here, and only in the sandbox.
+// Confined runs a program only in the sandbox. It is for programs that have never run on this node.
 func Confined(limit time.Duration) Asker {
 	return func(ctx context.Context, program string) (string, error) {
 		out, err := sandbox.Exec(ctx, sandbox.Spec{Program: program, Args: []string{"--version"}, Env: askEnv}, limit)
@@ -61,7 +61,7 @@ func Confined(limit time.Duration) Asker {
 	}
 }
 
-// Sandboxed asks a tree's programs. Where no sandbox can be made it is Direct.
+// Sandboxed runs a tree's programs in the sandbox. If no sandbox is available, it falls back to Direct.
 func Sandboxed(limit time.Duration) Asker {
 	return func(ctx context.Context, program string) (string, error) {
 		version, err := Confined(limit)(ctx, program)
@@ -93,8 +93,8 @@ func answer(out string, err error, limit time.Duration) (string, error) {
 	return "", fmt.Errorf("is not a kubelet: --version printed %.60q", strings.TrimSpace(out))
 }
 
-// IsWrapper reports whether a file's first bytes are those of a script that leaves the version to another
-// program. A copy of it would not be a copy of the kubelet.
+// IsWrapper reports whether head is the start of a script that gets its version from another program. Copying such a
+// script would not copy the kubelet.
 func IsWrapper(head []byte) bool {
 	tellsIt, _ := regexp.Match(`(?m)^[^#\n]*Kubernetes v1\.\d+\.\d`, head)
 	return bytes.HasPrefix(head, []byte("#!")) && !tellsIt

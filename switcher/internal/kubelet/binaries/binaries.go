@@ -1,5 +1,6 @@
-// Package binaries describes the installed kubelets, and asks each for its version.
-// A binary that hangs or fails costs a time limit and is reported; it never fails the listing.
+// Package binaries describes the installed kubelets, asks each for its version, and keeps kubelet-switch's own store of
+// kubelets. A binary that fails or times out is reported, and never fails the listing. The store never holds a partly
+// written kubelet.
 package binaries
 
 import (
@@ -20,7 +21,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// FileID tells one file from another, and from the same file with other content.
+// FileID identifies a file. It also changes when the file's content does.
 type FileID struct {
 	Device uint64 `json:"device"`
 	Inode  uint64 `json:"inode"`
@@ -37,7 +38,8 @@ func IDOf(info fs.FileInfo) FileID {
 	return FileID{st.Dev, st.Ino, st.Size, st.Ctim.Nano()}
 }
 
-// SameFile ignores the content. A snapshot's untouched copy of a file is the same file, on a device of its own.
+// SameFile reports whether two IDs are of the same file, even if its content changed. An unmodified copy in a snapshot
+// counts as the same file, although its device number differs.
 func (id FileID) SameFile(o FileID) bool {
 	return id.Inode != 0 && id.Inode == o.Inode && (id.Device == o.Device || id.Ctime == o.Ctime && id.Size == o.Size)
 }
@@ -45,27 +47,27 @@ func (id FileID) SameFile(o FileID) bool {
 // Kubelet is one installed binary.
 type Kubelet struct {
 	Minor version.Minor
-	// Pin is the version under which it is, or would be, in the store. A package has none.
+	// Pin is the full version that names it in the store, or would if it were stored. It is empty for FromPackage.
 	Pin    string
 	Source Source
-	// Kept marks a copy in the store that nobody asked for. Aside marks one that its minor does not stand for.
+	// Kept marks a copy that was stored automatically. Aside marks a kubelet that its minor doesn't refer to: see Mark.
 	Kept, Aside bool
 	Path        string // on the node
 	Resolved    string // on this machine
 	ID          FileID
 	Modified    time.Time
-	Version     string // as it reports it; empty until probed
+	Version     string // as reported by --version; empty until probed
 	Problem     string // why it can't be used
-	// Silent means that Problem is only that it gave no answer in time.
+	// Silent is true if the only Problem is that it didn't answer in time.
 	Silent bool
-	// Unasked says why it was not run, if the node had no headroom for that. Nothing is known against it.
+	// Unasked says why it was not run, if the node had too little headroom. It doesn't mean that the kubelet is broken.
 	Unasked string
 }
 
 // Kubelets are in version order.
 type Kubelets []Kubelet
 
-// Find returns the kubelet that a minor stands for: see Mark.
+// Find returns the kubelet that a minor refers to: see Mark.
 func (ks Kubelets) Find(m version.Minor) (found Kubelet, ok bool) {
 	for _, k := range ks {
 		if k.Minor == m && !k.Aside && (!ok || k.Problem == "") {
@@ -81,7 +83,7 @@ func (ks Kubelets) Usable(m version.Minor) bool {
 	return ok && k.Problem == ""
 }
 
-// Minors leaves out those of which there is only a kept copy.
+// Minors lists the installed minors, except those that have only a copy kept for an undo.
 func (ks Kubelets) Minors() []version.Minor {
 	minors := []version.Minor{}
 	for _, k := range ks {
@@ -120,7 +122,7 @@ func Open(m version.Minor, file string) Kubelet {
 
 // Probe fills in Version or Problem of the wanted kubelets, in parallel.
 func (ks Kubelets) Probe(ctx context.Context, ask Asker, wanted ...version.Minor) {
-	// One more than the cores, for one that hangs. Many more would starve each other past the time limit.
+	// One more than the number of cores, in case one hangs. Many more would slow each other down past the time limit.
 	slots := make(chan struct{}, runtime.NumCPU()+1)
 	var wg sync.WaitGroup
 	for i := range ks {
@@ -139,7 +141,7 @@ func (ks Kubelets) Probe(ctx context.Context, ask Asker, wanted ...version.Minor
 
 func (k *Kubelet) accept(reported string, err error) {
 	unasked := errors.Is(err, headroom.ErrShort)
-	if unasked && k.Source != FromSystem { // its name tells its minor
+	if unasked && k.Source != FromSystem { // its minor is known from its name
 		k.Version, k.Unasked = k.Pin, err.Error()
 		return
 	}
@@ -148,7 +150,7 @@ func (k *Kubelet) accept(reported string, err error) {
 		return
 	}
 	k.Version, k.Unasked = reported, ""
-	if k.Source == FromSystem { // only its answer tells what it is
+	if k.Source == FromSystem { // its minor is known only from its answer
 		k.Minor, k.Pin = version.Pinned(reported).Minor, version.Pinned(reported).Pin
 	}
 	if v, err := version.Parse(reported); err != nil || v.Minor != k.Minor || k.Pin != "" && reported != k.Pin {

@@ -11,7 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// standIn answers --version, and counts how often in a file beside it.
+// standIn returns a script that answers --version, and counts its runs in a file beside it.
 func standIn(version string) string {
 	return "#!/bin/sh\nprintf x >>\"$0.asked\"\necho a warning >&2\necho Kubernetes " + version
 }

@@ -14,23 +14,23 @@ type Source string
 const (
 	// FromPackage is one of several that the distribution installs side by side.
 	FromPackage Source = "package"
-	// FromSystem is the distribution's only one. The loader runs a copy of it, so that an update moves nothing.
+	// FromSystem is the distribution's only kubelet. The loader runs a copy, so an update doesn't change the version.
 	FromSystem Source = "system"
 	FromStore  Source = "store"
 )
 
 func (k Kubelet) Build() version.Build { return version.Build{Minor: k.Minor, Pin: k.Pin} }
 
-// Offered is false for a copy that is only there for an undo.
+// Offered is false for a copy that is only kept for an undo.
 func (k Kubelet) Offered() bool { return !k.Kept || !k.Aside }
 
-// Twin reports whether two files are one, or a file and our copy of it.
+// Twin reports whether two kubelets are the same file, or a file and its copy in the store.
 func (k Kubelet) Twin(o Kubelet) bool {
 	sameVersion := k.Version == "" || o.Version == "" || k.Version == o.Version
 	return k.ID.Size != 0 && k.ID.Size == o.ID.Size && k.Modified.Equal(o.Modified) && sameVersion
 }
 
-// Sort orders by minor, and then by what is known of the patch. A stored build comes before its original.
+// Sort orders by minor, and then by patch version where it is known. A stored build comes before its original.
 func (ks Kubelets) Sort() {
 	slices.SortStableFunc(ks, func(a, b Kubelet) int {
 		return cmp.Or(a.Minor.Compare(b.Minor), version.Compare(cmp.Or(a.Pin, a.Version), cmp.Or(b.Pin, b.Version)), rank(b.Source == FromStore)-rank(a.Source == FromStore))
@@ -44,7 +44,7 @@ func rank(first bool) int {
 	return 0
 }
 
-// Get returns one build: the stored one, if the system has the same.
+// Get returns the kubelet of a build. If both the store and the system have it, Get returns the stored one.
 func (ks Kubelets) Get(b version.Build) (Kubelet, bool) {
 	i := slices.IndexFunc(ks, func(k Kubelet) bool { return k.Build() == b })
 	if i < 0 {
@@ -53,7 +53,7 @@ func (ks Kubelets) Get(b version.Build) (Kubelet, bool) {
 	return ks[i], true
 }
 
-// Of returns those from one source.
+// Of returns the kubelets from one source.
 func (ks Kubelets) Of(source Source) Kubelets {
 	return slices.DeleteFunc(slices.Clone(ks), func(k Kubelet) bool { return k.Source != source })
 }
@@ -64,8 +64,8 @@ func (ks Kubelets) Has(b version.Build) bool {
 	return ok && k.Problem == ""
 }
 
-// Mark has the selected minor stand for the selected build alone, and no minor for a kept copy.
-// pins is false where the unit starts no stored build.
+// Mark sets Aside, so that the selected minor refers only to the selected build, and no other minor refers to a kept
+// copy. pins is false if the unit can't start a stored build.
 func (ks Kubelets) Mark(selected version.Build, pins bool) {
 	for i, k := range ks {
 		ks[i].Aside = k.Kept
@@ -75,8 +75,8 @@ func (ks Kubelets) Mark(selected version.Build, pins bool) {
 	}
 }
 
-// Pick returns the kubelet that a version stands for: of those that fit it and work, the newest.
-// A copy that was only kept for an undo gives way to the package.
+// Pick returns the newest working kubelet that matches a requested version. A package is preferred to a copy that was
+// only kept for an undo.
 func (ks Kubelets) Pick(asked string) (Kubelet, bool) {
 	want, _ := version.Parse(asked)
 	exact := "v" + strings.TrimPrefix(asked, "v")
@@ -92,7 +92,7 @@ func (ks Kubelets) Pick(asked string) (Kubelet, bool) {
 		return []int{rank(k.Problem == "" || k.Silent), rank(k.Version == exact), rank(!packaged || k.Offered())}
 	}
 	best := slices.MaxFunc(fitting, func(a, b Kubelet) int {
-		// A package that has not told its version may be the newest.
+		// A package whose version is unknown may be the newest.
 		unknown := rank(a.Pin+a.Version == "") - rank(b.Pin+b.Version == "")
 		return cmp.Or(slices.Compare(merits(a), merits(b)), unknown, version.Compare(cmp.Or(a.Pin, a.Version), cmp.Or(b.Pin, b.Version)), rank(a.Pin == "")-rank(b.Pin == ""))
 	})

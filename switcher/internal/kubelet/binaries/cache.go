@@ -11,10 +11,10 @@ import (
 
 const cacheFormat = 1
 
-// cache holds only good answers: a failure may be a passing one.
+// cache holds only successful answers, because a failure may be temporary.
 type cache struct {
 	Format int `json:"format"`
-	// Kubelets has a package under its minor, and any other under its path.
+	// Kubelets is keyed by minor for a package, and by path for any other kubelet.
 	Kubelets map[string]cached `json:"kubelets"`
 }
 
@@ -51,7 +51,7 @@ func (ks Kubelets) Recall(roots paths.Roots) {
 	}
 }
 
-// Remember stores the versions, if it can: without the cache only time is lost.
+// Remember writes the versions to the cache. It ignores errors: a missing cache only costs time.
 func (ks Kubelets) Remember(roots paths.Roots) {
 	c := cache{cacheFormat, map[string]cached{}}
 	for _, k := range ks {
@@ -64,7 +64,7 @@ func (ks Kubelets) Remember(roots paths.Roots) {
 	}
 	data, err := json.Marshal(c)
 	if path, resolveErr := roots.Resolve(paths.Cache); err == nil && resolveErr == nil {
-		_ = os.Remove(path) // so that a damaged cache passes no odd mode or owner on
+		_ = os.Remove(path) // so that the new file doesn't inherit a damaged cache's mode or owner
 		_ = atomicfile.Write(path, data, 0o644)
 	}
 }

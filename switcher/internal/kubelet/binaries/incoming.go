@@ -17,17 +17,17 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Incoming is a kubelet on its way into the store. Nothing can run it before Seal.
+// Incoming is a kubelet that is being written to the store. It is not executable until Seal.
 type Incoming struct {
 	*os.File
 	dir  *os.File
 	room *headroom.Room
 }
 
-// Fits is nil if so many more bytes may be written, without crossing an eviction threshold of the live kubelet.
+// Fits returns nil if size more bytes can be written without crossing an eviction threshold of the running kubelet.
 func (in *Incoming) Fits(size int64) error { return in.room.Fits(in.dir.Name(), size) }
 
-// Begin needs no lock. The caller ends with Discard.
+// Begin starts adding a kubelet to the store. It needs no lock. The caller must call Discard at the end.
 func (s Store) Begin() (*Incoming, error) {
 	folder, err := s.folder()
 	if err != nil {
@@ -57,7 +57,7 @@ func (in *Incoming) create() (err error) {
 	return err
 }
 
-// Again begins with an empty file, and hands over the one so far, which lasts until it is closed.
+// Again starts over with an empty file, and returns the previous one, which stays readable until it is closed.
 func (in *Incoming) Again() (*os.File, error) {
 	first := in.File
 	if err := errors.Join(os.Remove(first.Name()), in.create()); err != nil {
@@ -70,18 +70,18 @@ func (in *Incoming) Again() (*os.File, error) {
 // Discard removes whatever was not committed.
 func (in *Incoming) Discard() {
 	in.Close()
-	_ = os.RemoveAll(in.dir.Name()) // a sweep tries again
+	_ = os.RemoveAll(in.dir.Name()) // Sweep tries again
 	in.dir.Close()
 }
 
-// Seal makes it a program, durably.
+// Seal makes the file executable, syncs it to disk and closes it.
 func (in *Incoming) Seal() error {
-	// Under SELinux, systemd starts nothing that is labelled as data. Elsewhere the label is refused or idle.
+	// Under SELinux, systemd won't start a file labelled as data. Without SELinux the label is refused or has no effect.
 	_ = unix.Fsetxattr(int(in.Fd()), "security.selinux", []byte("system_u:object_r:bin_t:s0"), 0)
 	return errors.Join(in.Chmod(0o755), in.Sync(), in.Close())
 }
 
-// Commit gives a sealed kubelet its place, which another of that version may hold. The caller holds the lock.
+// Commit moves a sealed kubelet into place, replacing any stored one of that version. The caller holds the lock.
 func (in *Incoming) Commit(pin string) error {
 	if pin == "" || version.Pinned(pin).Pin != pin {
 		return fmt.Errorf("%q is not a full version such as v1.34.3", pin)
@@ -96,8 +96,8 @@ func (in *Incoming) Commit(pin string) error {
 	return atomicfile.Commit(in.dir.Name(), dir)
 }
 
-// Keep copies a kubelet with its time, by which the copy is later known for its twin. Where the file system
-// can, the two share their blocks. The caller holds the lock.
+// Keep copies a kubelet into the store with its mtime, which Twin later uses to match the two. If the file system
+// supports it, they share their blocks. The caller holds the lock.
 func (s Store) Keep(k Kubelet) error {
 	from, err := os.Open(k.Resolved)
 	if err != nil {
@@ -127,7 +127,7 @@ func (s Store) Keep(k Kubelet) error {
 }
 
 func (in *Incoming) copy(from *os.File, size int64) error {
-	if unix.IoctlFileClone(int(in.Fd()), int(from.Fd())) == nil { // which takes no space
+	if unix.IoctlFileClone(int(in.Fd()), int(from.Fd())) == nil { // a reflink takes no space
 		return nil
 	}
 	if err := in.Fits(size); err != nil {
@@ -137,7 +137,7 @@ func (in *Incoming) copy(from *os.File, size int64) error {
 	return err
 }
 
-// DiskFailure words a full disk for an operator, who knows no scratch file.
+// DiskFailure rewrites a disk-full error to name the store, instead of a temporary file that the operator doesn't know.
 func DiskFailure(err error) error {
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		return fmt.Errorf("the disk of %s is full: %w", paths.Store, unix.ENOSPC)

@@ -19,9 +19,9 @@ import (
 
 const (
 	program = "kubelet"
-	// keptMark lies beside a copy that nobody asked for, and that goes when it is no longer needed.
+	// keptMark is a file beside a copy that was stored automatically. Such a copy is removed when no longer needed.
 	keptMark = "kept"
-	// scratch begins the name of a folder that is on its way in or out.
+	// scratch is the name prefix of a folder that is being added or removed.
 	scratch = ".scratch-"
 )
 
@@ -32,10 +32,10 @@ type Store struct {
 	Room  *headroom.Room
 }
 
-// StorePath is where a full version lies on the node.
+// StorePath returns the node's path of the stored kubelet with a full version.
 func StorePath(pin string) string { return path.Join(paths.Store, pin, program) }
 
-// List runs none of them. One who may not look into the store sees none.
+// List returns the stored kubelets without running them. Without permission to read the store, the list is empty.
 func (s Store) List() (Kubelets, error) {
 	names, err := s.Roots.List(paths.Store)
 	if errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENOTDIR) {
@@ -52,7 +52,7 @@ func (s Store) List() (Kubelets, error) {
 	return kubelets, err
 }
 
-// Claim makes a kept copy one that was asked for.
+// Claim marks a kept copy as requested by the operator, so that it is not removed automatically.
 func (s Store) Claim(pin string) error {
 	mark, err := s.Roots.Entry(path.Join(paths.Store, pin, keptMark))
 	if err != nil {
@@ -73,7 +73,7 @@ func (s Store) Remove(pin string) error {
 	return os.RemoveAll(gone)
 }
 
-// Sweep removes what a process that was killed has left. An empty folder may be one that has only just been made.
+// Sweep removes the scratch folders that a killed process left. It skips empty ones, which may have just been created.
 func (s Store) Sweep() {
 	names, _ := s.Roots.List(paths.Store)
 	for _, name := range names {
@@ -88,7 +88,7 @@ func (s Store) Sweep() {
 	}
 }
 
-// occupy holds a folder until it is closed, or this process ends. It fails if another does.
+// occupy locks a folder until the file is closed or this process exits. It fails if the folder is already locked.
 func occupy(dir string) (*os.File, error) {
 	f, err := os.Open(dir)
 	if err != nil {
@@ -101,7 +101,7 @@ func occupy(dir string) (*os.File, error) {
 	return f, nil
 }
 
-// folder makes the store where programs can run, and returns it.
+// folder creates the store on a mount where programs can run, and returns its path.
 func (s Store) folder() (string, error) {
 	if s.Roots.NoExec(paths.Store) {
 		if err := s.moveToOpt(); err != nil {
@@ -126,7 +126,7 @@ func (s Store) moveToOpt() error {
 	if s.Roots.Link(paths.Store) != "" {
 		return errors.New("it leads to " + s.Roots.Link(paths.Store))
 	}
-	if err := atomicfile.Remove(link); err != nil { // only an empty one goes
+	if err := atomicfile.Remove(link); err != nil { // fails unless the folder is empty
 		return err
 	}
 	return atomicfile.Symlink(paths.OtherStore, link)

@@ -1,5 +1,5 @@
-// Package headroom keeps kubelet-switch above the live kubelet's eviction thresholds, for memory, disk and inodes.
-// A step that does not fit is not begun, and one that stops fitting is ended.
+// Package headroom keeps kubelet-switch from pushing the node past the running kubelet's eviction thresholds for
+// memory, disk and inodes. A step that doesn't fit is not started, and a running step is cancelled if memory runs low.
 package headroom
 
 import (
@@ -17,33 +17,33 @@ import (
 
 const mebibyte = 1 << 20
 
-// What a kubelet takes of memory.available, with the pages of its binary. docs/headroom.md has the measurements.
+// How much of memory.available a kubelet uses, including its binary's pages. docs/headroom.md has the measurements.
 const (
-	// ShortRun is a kubelet that tells its version, or stops after validating its configuration.
+	// ShortRun is a kubelet that prints its version, or stops after validating its configuration.
 	ShortRun = 80 * mebibyte
 	// FullRun is a full rehearsal.
 	FullRun = 192 * mebibyte
 )
 
-// What is always left above a threshold, since the node does not stand still while it is measured.
+// The margin that is always left above a threshold, since the node's usage keeps changing after it is measured.
 const (
 	spareBytes  = 16 * mebibyte
 	spareInodes = 256
 )
 
-// ErrShort is in every error of a step that was skipped or ended for lack of headroom.
+// ErrShort is wrapped by the error of every step that was skipped or cancelled for lack of headroom.
 var ErrShort = errors.New("the node has too little headroom")
 
 // Hint is the advice that goes with ErrShort.
 const Hint = "free some of it, or drain the node first, and try again"
 
-// Limits are the live kubelet's. The zero value means that there is none to evict a pod.
+// Limits are the running kubelet's eviction settings. The zero value means that there is no kubelet that could evict a pod.
 type Limits struct {
 	Kubelet    version.Minor
 	Thresholds []launch.Threshold
-	// Stopped means that it evicts nothing now. What is written to disk still counts at its next start.
+	// Stopped is true if the kubelet is not running, and so evicts nothing now. Disk usage still counts at its next start.
 	Stopped bool
-	// NodeFS is the kubelet's folder. ImageFS asks the runtime for its own, which may be anywhere if that is empty.
+	// NodeFS is the kubelet's folder. ImageFS asks the runtime for its image folder; "" means it may be on any file system.
 	NodeFS  string
 	ImageFS func() string
 }
@@ -56,17 +56,17 @@ type Room struct {
 	mu      sync.Mutex
 	ended   sync.Cond
 	limits  *Limits
-	running int64 // what the runs under way may yet take
+	running int64 // the memory reserved by the steps that are running
 }
 
-// New calls read only once a step needs headroom.
+// New returns a Room. read is not called until a step needs headroom.
 func New(meter Meter, read func() Limits) *Room {
 	r := &Room{meter: meter, read: read}
 	r.ended.L = &r.mu
 	return r
 }
 
-// Forget has the limits read again, as after a restart of the kubelet.
+// Forget drops the cached limits, for example after a restart of the kubelet.
 func (r *Room) Forget() {
 	if r != nil {
 		r.mu.Lock()
@@ -75,7 +75,7 @@ func (r *Room) Forget() {
 	}
 }
 
-// check reads the limits again before it refuses: the kubelet may have gone down since, and no repair is blocked.
+// check rereads the limits before it refuses: the kubelet may have stopped since, and old limits must not block a repair.
 func (r *Room) check(fits func(Limits) error) error {
 	if r.limits != nil && fits(*r.limits) == nil {
 		return nil
@@ -84,11 +84,11 @@ func (r *Room) check(fits func(Limits) error) error {
 	return fits(*r.limits)
 }
 
-// above returns how much is free above the highest threshold of some signals, and that threshold.
+// above returns how much is free above the highest threshold of the given eviction signals, and that threshold.
 func above(l Limits, a Amount, signals ...string) (headroom int64, highest launch.Threshold) {
 	headroom = math.MaxInt64
 	for _, t := range l.Thresholds {
-		// btrfs has no fixed number of inodes, and shows none.
+		// btrfs has no fixed number of inodes, and reports a capacity of 0.
 		if left := a.Free - int64(min(t.Of(a.Capacity), float64(a.Capacity))); a.Capacity > 0 && slices.Contains(signals, t.Key) && left < headroom {
 			headroom, highest = left, t
 		}
@@ -116,8 +116,8 @@ func (r *Room) memory(l Limits, need int64) (int64, error) {
 	return left - spareBytes, nil
 }
 
-// Run runs a step that needs so much memory, and tells it the most that it may take. Steps that don't fit side by side
-// take turns. If the node comes close to a threshold meanwhile, for whatever reason, the step's context is cancelled.
+// Run runs a step that needs need bytes of memory, and passes it the most that it may use. Steps that don't fit
+// together wait for each other. If the node gets close to a threshold for any reason, the step's context is cancelled.
 func (r *Room) Run(ctx context.Context, need int64, step func(ctx context.Context, limit int64) error) error {
 	if r == nil {
 		return step(ctx, math.MaxInt64)
@@ -130,7 +130,7 @@ func (r *Room) Run(ctx context.Context, need int64, step func(ctx context.Contex
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
-		const poll = 50 * time.Millisecond // the kubelet looks every 10 s
+		const poll = 50 * time.Millisecond // the kubelet checks every 10 s
 		for ctx.Err() == nil && limit != math.MaxInt64 {
 			if _, err := r.memory(limits, -spareBytes/2); err != nil {
 				cancel(err)
@@ -175,7 +175,7 @@ func (r *Room) release(need int64) {
 	r.ended.Broadcast()
 }
 
-// Fits is nil if so many more bytes may be written below a folder. They pass through the page cache too.
+// Fits returns nil if size more bytes can be written under dir. It checks memory too, since writes fill the page cache.
 func (r *Room) Fits(dir string, size int64) error {
 	if r == nil {
 		return nil
@@ -200,7 +200,7 @@ func (r *Room) disk(l Limits, dir string, size int64) error {
 		return err
 	}
 	imageFS := l.ImageFS()
-	// The containers' writable layers lie with the kubelet's files or with the images.
+	// The containers' writable layers are on the kubelet's file system or on the image file system.
 	for _, watched := range [][2]string{{"nodefs", l.NodeFS}, {"imagefs", imageFS}, {"containerfs", l.NodeFS}, {"containerfs", imageFS}} {
 		if !r.mayHold(fs, watched[1]) {
 			continue
@@ -215,7 +215,8 @@ func (r *Room) disk(l Limits, dir string, size int64) error {
 	return nil
 }
 
-// mayHold goes by the capacity, since the subvolumes of one btrfs share their space and have different device numbers.
+// mayHold reports whether dir may be on fs. It compares capacities, because the subvolumes of one btrfs share their
+// space but have different device numbers.
 func (r *Room) mayHold(fs Filesystem, dir string) bool {
 	other, err := r.meter.Filesystem(dir)
 	return dir == "" || err != nil || other.Bytes.Capacity == fs.Bytes.Capacity

@@ -17,7 +17,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// machine is a stand-in with 1000 MiB of memory, and disks by folder.
+// machine is a fake Meter with 1000 MiB of memory, and file systems keyed by folder.
 type machine struct {
 	free  atomic.Int64
 	disks map[string]Filesystem

@@ -12,17 +12,17 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Amount is what is free of a resource, and how much there is of it in all.
+// Amount is the free amount and the total capacity of a resource.
 type Amount struct{ Free, Capacity int64 }
 
-// Filesystem is the bytes and the inodes of one.
+// Filesystem holds the bytes and the inodes of one file system.
 type Filesystem struct{ Bytes, Inodes Amount }
 
 // Meter measures a machine.
 type Meter interface {
-	// Memory is the eviction signal memory.available, as a kubelet of this minor works it out.
+	// Memory returns the eviction signal memory.available, as a kubelet of this minor computes it.
 	Memory(version.Minor) (Amount, error)
-	// Filesystem is the one on which a folder is, or would be made.
+	// Filesystem measures the file system that holds dir, or would hold it if it were created.
 	Filesystem(dir string) (Filesystem, error)
 }
 
@@ -37,8 +37,8 @@ func (Host) Memory(kubelet version.Minor) (Amount, error) {
 // On cgroup v2, older kubelets count the kernel's own memory as used. Source: runc 1.1.9.
 var ignoresKernelMemorySince = version.V1(29)
 
-// availableMemory is the capacity less the working set, in which page cache counts unless it is inactive. It is never
-// more than the kernel could really give.
+// availableMemory returns the capacity minus the working set, which includes the page cache unless it is inactive. The
+// result never exceeds the kernel's MemAvailable.
 func availableMemory(meminfo string, kubelet version.Minor) Amount {
 	field := map[string]int64{}
 	for line := range strings.Lines(meminfo) {

@@ -7,17 +7,17 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 )
 
-// Arg is a word, or a variable's value, that remembers where each of its bytes is written.
+// Arg is a word, or a variable's value, together with the file position of each of its bytes.
 type Arg struct {
 	Text string
-	// Source is where it begins.
+	// Source is the file and line where it begins.
 	Source finding.Source
-	// runs may describe a longer text, in which Text begins at base. A word that systemd told us has none.
+	// runs may describe a longer text, in which Text begins at index base. A word read from systemd over D-Bus has no runs.
 	runs []run
 	base int
 }
 
-// run places a text's bytes from one index on, until the next run. They follow each other in one file.
+// run is a range of a text whose bytes are consecutive in one file. It starts at index from, and ends at the next run.
 type run struct {
 	from int
 	Place
@@ -39,13 +39,13 @@ func Texts(args []Arg) []string {
 	return texts
 }
 
-// Place is where a byte is written. The zero value is nowhere.
+// Place is the position of a byte in a file. The zero value means that the position is unknown.
 type Place struct {
 	file   *file
 	Offset int
 }
 
-// EnvFile returns the environment file that holds the byte, or nothing if it comes from elsewhere.
+// EnvFile returns the environment file that holds the byte, or "" if the byte comes from elsewhere.
 func (p Place) EnvFile() string {
 	if p.file == nil || !p.file.env {
 		return ""
@@ -88,7 +88,7 @@ func (a Arg) Place(i int) Place {
 	return a.runs[next-1].place(a.base + i)
 }
 
-// Offsets returns where each byte stands in its file.
+// Offsets returns the offset of each byte in its file.
 func (a Arg) Offsets() []int {
 	offsets := make([]int, len(a.Text))
 	for i := range offsets {
@@ -97,7 +97,7 @@ func (a Arg) Offsets() []int {
 	return offsets
 }
 
-// sourceOf returns the line of byte i. Through ${NAME}, that may be in another file than the word.
+// sourceOf returns the file and line of byte i. If the byte came from ${NAME}, that may differ from the word's file.
 func (a Arg) sourceOf(i int) finding.Source {
 	if p := a.Place(i); p.file != nil {
 		return p.source()
@@ -124,7 +124,7 @@ func (b *builder) add(c byte, at Place) {
 	b.text = append(b.text, c)
 }
 
-// put appends text that stands for what is written at one place.
+// put appends text that replaces an escape or a specifier. All of its bytes get the same place.
 func (b *builder) put(text string, at Place) {
 	for i := range len(text) {
 		b.add(text[i], at)
@@ -141,7 +141,7 @@ func (b *builder) copyAll(a Arg) {
 
 func (b *builder) take(f *file, offset int) { b.add(f.data[offset], Place{f, offset}) }
 
-// arg returns the result. An empty one is placed at fallback.
+// arg returns the result. If it is empty, its Source is fallback.
 func (b *builder) arg(fallback finding.Source) Arg {
 	return Arg{Text: string(b.text), Source: fallback, runs: b.runs}.from(0)
 }

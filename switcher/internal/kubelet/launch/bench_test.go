@@ -8,7 +8,7 @@ import (
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
-// BenchmarkResolve reads a node with n of something. Ten times the n should cost about ten times the time.
+// BenchmarkResolve reads a node with n variables, flags, fields and so on. The time should grow linearly with n.
 func BenchmarkResolve(b *testing.B) {
 	const head = "[Service]\nEnvironmentFile=/e\nExecStart=/k --config=/c $A"
 	for name, files := range map[string]func(n int) testtree.Files{

@@ -13,13 +13,13 @@ import (
 	"kubelet-switch/switcher/internal/sys/secret"
 )
 
-// Difference is a setting that is not as it was. From or To is nil where it is not set.
+// Difference is a setting that has changed. From or To is nil if the setting is not set on that side.
 type Difference struct {
 	// Setting is a field such as evictionHard.memory.available, a flag such as --max-pods, or a variable.
 	Setting string  `json:"setting"`
 	From    *string `json:"from"`
 	To      *string `json:"to"`
-	// Source is where it stands now, or the file in which it stood.
+	// Source is where it is set now or, if it was removed, the file that used to set it.
 	finding.Source
 }
 
@@ -41,7 +41,7 @@ func HideDifferences(all []Difference, hide func(string) string) []Difference {
 	return all
 }
 
-// key tells settings apart. A flag or a variable is the same one in whichever file it stands.
+// key identifies a setting. For a flag or a variable file is empty, so moving one to another file is not a difference.
 type key struct{ file, name string }
 
 func (k key) isFlag() bool { return strings.HasPrefix(k.name, "--") }
@@ -59,13 +59,13 @@ func (v value) shown() *string {
 	return new(v.text)
 }
 
-// Compare lists what differs between two launches of one unit: first what is gone, then what has
-// changed, then what is new. The variables in skip are left out.
+// Compare lists the differences between two launches of one unit: first removed settings, then changed ones, then new
+// ones. The variables in skip are ignored.
 func Compare(unit Unit, then, now Launch, skip ...string) []Difference {
 	before, after := then.values(unit, skip), now.values(unit, skip)
 	var gone, changed, added []Difference
 	for _, c := range now.Configs {
-		if len(c.Fields()) == 0 { // each of its settings would seem to be gone
+		if len(c.Fields()) == 0 { // otherwise each of its settings would be reported as removed
 			maps.DeleteFunc(before, func(k key, _ value) bool { return k.file == c.Path })
 			changed = append(changed, Difference{Setting: "the whole file", From: new("readable"), To: new("empty, or not YAML"), Source: finding.Source{File: c.Path}})
 		}
@@ -103,7 +103,7 @@ func (l Launch) values(unit Unit, skip []string) map[key]value {
 			addLeaves(all, Field{Value: c.root, Source: finding.Source{File: c.Path}})
 		}
 	}
-	// A variable that gives arguments shows in those.
+	// Skip the variables that ExecStart uses: their changes already show as changed flags.
 	arguments := regexp.MustCompile(`\w+`).FindAllString(strings.Join(Texts(unit.command().Words), " "), -1)
 	for name, v := range l.env {
 		if !slices.Contains(arguments, name) && !slices.Contains(skip, name) {
@@ -124,7 +124,7 @@ func addLeaves(all map[key]value, parent Field) {
 	}
 }
 
-// flow writes a value on one line, the same however its file quotes and orders it.
+// flow formats a value on one line. The result doesn't depend on the file's quoting or key order.
 func flow(node *yaml.Node) string {
 	var items []string
 	switch node.Kind {

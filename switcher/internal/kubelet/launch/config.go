@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 )
 
-// Config is one KubeletConfiguration file. One that doesn't parse has no fields: the kubelet will say why.
+// Config is one KubeletConfiguration file. If it doesn't parse it has no fields, and the kubelet will report the error.
 type Config struct {
 	Path   string
 	Data   []byte
@@ -22,7 +22,7 @@ type Config struct {
 
 // Field is a key in a Config, and its value.
 type Field struct {
-	// Path is such as authentication.x509.clientCAFile. A list adds nothing to it, as in the kubelet's messages.
+	// Path looks like authentication.x509.clientCAFile. It has no list indexes, as in the kubelet's messages.
 	Path       string
 	Key, Value *yaml.Node
 	Parent     *yaml.Node
@@ -103,8 +103,8 @@ func (f Field) Entries() []Field {
 	return entries
 }
 
-// Without returns the configuration less some fields. Its Data is for a kubelet, not a person: the layout
-// is lost. Fields keep the lines of the original.
+// Without returns the configuration without the given fields. Its Data loses the formatting, so it is only for a
+// kubelet to read. Fields keep their original line numbers.
 func (c Config) Without(paths ...string) Config {
 	gone := map[string]bool{}
 	for _, path := range paths {
@@ -142,8 +142,8 @@ func pruned(node *yaml.Node, prefix string, gone map[string]bool) *yaml.Node {
 	return &out
 }
 
-// erases reports whether this file takes away what weaker ones gave a field. The kubelet applies a drop-in
-// as a JSON merge patch: anything but a map, null too, replaces the field and all beneath it.
+// erases reports whether this file discards the value that earlier files gave a field. The kubelet applies a drop-in as
+// a JSON merge patch: any value but a map, including null, replaces the field and everything beneath it.
 func (c Config) erases(path string) bool {
 	for {
 		if f, ok := c.Field(path); ok && f.Value.Kind != yaml.MappingNode {

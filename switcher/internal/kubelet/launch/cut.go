@@ -8,8 +8,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Cut cuts a field with a one-word value out of YAML or JSON, and keeps all comments.
-// It is nil unless the result differs by that field alone.
+// Cut returns the YAML or JSON text without one field, which must have a one-word value. It keeps all comments. It
+// returns nil if it can't remove exactly that field.
 func (c Config) Cut(path string) []byte {
 	f, ok := c.Field(path)
 	lines := slices.Collect(bytes.Lines(c.Data))

@@ -8,7 +8,7 @@ func readEnvFile(path string, data []byte, env map[string]Arg) {
 	eachAssignment(path, data, func(name string, value Arg, _, _ int) { env[name] = value })
 }
 
-// eachAssignment also tells the offsets that enclose each value as it is written.
+// eachAssignment calls do for each assignment in an environment file, with the start and end offsets of the raw value.
 func eachAssignment(path string, data []byte, do func(name string, value Arg, start, end int)) {
 	f := newFile(path, data, true)
 	for i := 0; i < len(data); i++ {
@@ -43,7 +43,7 @@ func validName(name string) bool {
 	return name != ""
 }
 
-// readValue reads quoted parts and then a bare one, and returns the offset of the line's end.
+// readValue reads any quoted parts and then an unquoted one, and returns the offset of the line's end.
 func (b *builder) readValue(f *file, i int) int {
 	for ; i < len(f.data) && !isNewline(f.data[i]); i++ {
 		switch c := f.data[i]; {

@@ -12,7 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// Linux starts no program with a longer argument or variable, or with more of them together. See execve(2).
+// Linux's size limits for one argument or variable, and for all of them together. See execve(2).
 const (
 	maxWord    = 128<<10 - 1
 	maxCommand = 2 << 20
@@ -32,7 +32,7 @@ func (l *Launch) readEnvironment(tree Tree, unit Unit) {
 	l.env = variables(unit.Environment)
 	for _, file := range unit.EnvFiles {
 		names := glob(tree, file.Path)
-		if len(names) == 0 { // systemd takes a pattern with no match for a missing file
+		if len(names) == 0 { // systemd treats a pattern with no match as a missing file
 			names = []string{file.Path}
 		}
 		for _, name := range names {
@@ -44,7 +44,7 @@ func (l *Launch) readEnvironment(tree Tree, unit Unit) {
 			case !file.Optional:
 				l.problem(finding.Source{File: name}, UnitName+" needs an environment file that can't be read: "+err.Error(),
 					"restore the file, or mark it optional with EnvironmentFile=-"+file.Path)
-			case errors.Is(err, paths.ErrTooLarge): // systemd reads it, so what it sets is not known
+			case errors.Is(err, paths.ErrTooLarge): // systemd does read it, so its variables would be missing here
 				l.problem(finding.Source{File: name}, UnitName+" has an environment file that can't be read: "+err.Error(), "make it smaller")
 			}
 		}
@@ -100,7 +100,7 @@ func (l *Launch) checkSize() {
 	}
 }
 
-// LookupEnv looks into the kubelet's environment.
+// LookupEnv looks up a variable in the kubelet's environment.
 func (l Launch) LookupEnv(name string) (string, bool) {
 	value, ok := l.env[name]
 	return value.Text, ok

@@ -14,7 +14,7 @@ type Threshold struct {
 	quantity, fraction float64
 }
 
-// ParseThreshold is false for a value that a kubelet rejects. One that is turned off is zero.
+// ParseThreshold returns false for a value that a kubelet rejects. A disabled threshold is zero.
 func ParseThreshold(s Setting) (Threshold, bool) {
 	t := Threshold{Setting: s}
 	if s.Value == "0%" || s.Value == "100%" {
@@ -30,7 +30,7 @@ func ParseThreshold(s Setting) (Threshold, bool) {
 	return t, err == nil && q.Sign() > 0
 }
 
-// Of returns the threshold in the unit of a capacity.
+// Of returns the threshold as an absolute amount, for a resource with the given capacity.
 func (t Threshold) Of(capacity int64) float64 { return t.quantity + t.fraction*float64(capacity) }
 
 func (t Threshold) String() string { return t.Key + "<" + t.Value }
@@ -41,7 +41,7 @@ var defaultEvictionHard = []Setting{
 	{Key: "imagefs.available", Value: "15%"}, {Key: "imagefs.inodesFree", Value: "5%"},
 }
 
-// EvictionThresholds returns the hard and the soft ones, with the kubelet's defaults where those apply.
+// EvictionThresholds returns the hard and soft thresholds, with the kubelet's defaults where those apply.
 func (l Launch) EvictionThresholds() []Threshold {
 	hard := l.Map("eviction-hard", "<", "evictionHard")
 	if l.hasDefaultEviction() {

@@ -12,11 +12,11 @@ type Flag struct {
 	Name, Value string
 	HasValue    bool
 	First, Last int
-	// Source is the line of the name. Through ${NAME} or a continued line, the value's may be another.
+	// Source is the line of the name. ValueSource may differ, if the value comes from ${NAME} or a continued line.
 	Source, ValueSource finding.Source
 }
 
-// Flags groups the arguments. The kubelet takes no others, so a bare word after a flag is its value.
+// Flags groups the arguments into flags. The kubelet takes no positional arguments, so a word after a flag is its value.
 func (l Launch) Flags() []Flag {
 	flags := make([]Flag, 0, len(l.Args))
 	for i := range l.Args {
@@ -59,7 +59,7 @@ func (l Launch) Named(name string) []Flag {
 	return flags
 }
 
-// Flag returns the occurrence that counts: the last.
+// Flag returns the last occurrence of a flag, which is the one that takes effect.
 func (l Launch) Flag(name string) (Flag, bool) {
 	flags := l.Named(name)
 	if len(flags) == 0 {
@@ -68,7 +68,7 @@ func (l Launch) Flag(name string) (Flag, bool) {
 	return flags[len(flags)-1], true
 }
 
-// Entries cuts the value of a flag such as --node-labels=a=b,c=d at its commas.
+// Entries splits the value of a flag such as --node-labels=a=b,c=d at its commas.
 func (l Launch) Entries(f Flag) []Entry {
 	entries := make([]Entry, 0, strings.Count(f.Value, ",")+1)
 	value, start := l.value(f), 0
@@ -87,7 +87,7 @@ type Entry struct {
 	Comma Place
 }
 
-// Key returns what stands before the equals sign.
+// Key returns the text before the equals sign.
 func (e Entry) Key() string {
 	key, _, _ := strings.Cut(e.Text, "=")
 	return strings.TrimSpace(key)
@@ -102,7 +102,7 @@ func (l Launch) WithArgs(texts []string) Launch {
 	return l
 }
 
-// WithoutFlags returns the launch less some of its flags.
+// WithoutFlags returns the launch without the given flags.
 func (l Launch) WithoutFlags(flags []Flag) Launch {
 	gone := make([]bool, len(l.Args))
 	for _, f := range flags {
@@ -118,7 +118,7 @@ func (l Launch) WithoutFlags(flags []Flag) Launch {
 	return l
 }
 
-// WithoutEntries returns the launch less some keys of a flag such as --feature-gates=A=true,B=true.
+// WithoutEntries returns the launch without the given keys of a flag such as --feature-gates=A=true,B=true.
 func (l Launch) WithoutEntries(flag string, keys map[string]bool) Launch {
 	args := slices.Clone(l.Args)
 	for _, f := range l.Named(flag) {
@@ -138,7 +138,7 @@ func (l Launch) WithoutEntries(flag string, keys map[string]bool) Launch {
 	return l
 }
 
-// WithoutFields returns the launch less some fields of every configuration file.
+// WithoutFields returns the launch with the given fields removed from every configuration file.
 func (l Launch) WithoutFields(paths ...string) Launch {
 	l.Configs = slices.Clone(l.Configs)
 	for i, c := range l.Configs {

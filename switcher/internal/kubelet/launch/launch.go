@@ -1,5 +1,6 @@
-// Package launch works out how systemd starts the kubelet: each argument, the environment and the
-// configuration, with the file and line that each comes from.
+// Package launch determines how systemd starts the kubelet: the program, each argument, the environment and the
+// configuration, with the file and line that each comes from. It also compares two launches, and returns edited copies.
+// It runs nothing and writes no file.
 package launch
 
 import (
@@ -12,7 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 )
 
-// rootHome is what systemd takes for ~ and %h. A kubelet runs as root.
+// rootHome is what systemd substitutes for ~ and %h, since a kubelet runs as root.
 const rootHome = "/root"
 
 // Tree is a node's files.
@@ -28,15 +29,15 @@ type Tree interface {
 type Launch struct {
 	Program Arg
 	Args    []Arg
-	// Dir is the folder that it starts in.
+	// Dir is the kubelet's working directory.
 	Dir string
 	// EnvFiles are the environment files that were read.
 	EnvFiles []string
-	// Configs are the files of --config and --config-dir, the weakest first.
+	// Configs are the files of --config and --config-dir, lowest precedence first.
 	Configs []Config
-	// Standalone means that it has no cluster to wait for: it gets no kubeconfig, and its unit may start.
+	// Standalone is true if the kubelet has no cluster to wait for: it has no kubeconfig, and its unit's conditions hold.
 	Standalone bool
-	// Problems keep any kubelet from starting. With TooLong, it can't even be run with these arguments.
+	// Problems prevent any kubelet version from starting. TooLong is true if Linux would refuse arguments of this size.
 	Problems []finding.Finding
 	TooLong  bool
 	env      map[string]Arg
@@ -83,7 +84,7 @@ func conditionsHold(tree Tree, conditions []string) bool {
 	return triggered || !hasTriggers
 }
 
-// enter follows WorkingDirectory. Where an optional one is missing, systemd stays in /.
+// enter sets Dir from WorkingDirectory. If an optional directory is missing, systemd stays in /.
 func (l *Launch) enter(tree Tree, written Arg) {
 	dir, optional := strings.CutPrefix(written.Text, "-")
 	if dir == "~" {
@@ -99,7 +100,7 @@ func (l *Launch) enter(tree Tree, written Arg) {
 	}
 }
 
-// Abs returns the file that a path in an argument names.
+// Abs makes a path in an argument absolute, relative to the kubelet's working directory.
 func (l Launch) Abs(name string) string {
 	if path.IsAbs(name) {
 		return path.Clean(name)
@@ -107,8 +108,8 @@ func (l Launch) Abs(name string) string {
 	return path.Join("/", l.Dir, name)
 }
 
-// Path returns the file that a flag or a field names, or else fallback. The kubelet takes a relative path
-// in its main configuration from that file's folder, and any other from its working directory.
+// Path returns the file that a flag or a field names, or else fallback. The kubelet resolves a relative path in its
+// main configuration file against that file's folder, and any other against its working directory.
 func (l Launch) Path(flag, field, fallback string) string {
 	s := l.Get(flag, field)
 	if s.Value == "" {
@@ -143,7 +144,7 @@ func (l *Launch) readConfigDir(tree Tree, s Setting) {
 	switch {
 	case !tree.Exists(dir) && tree.Link(dir) == "":
 		l.problem(s.Source, "--config-dir names "+s.Value+", which does not exist", "make the folder, or remove the flag")
-	case strings.HasSuffix(s.Value, "/"): // which makes the kernel follow a symlink
+	case strings.HasSuffix(s.Value, "/"): // a trailing slash makes the kernel follow a symlink
 		l.readFolder(tree, dir, s.Source)
 	default:
 		l.readDropIn(tree, dir, s.Source)

@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// Locate takes a unit as systemd has loaded it, and finds each word's place in the unit on disk.
-// stale is true if the two differ, so that a daemon-reload or a reboot would change the command line.
+// Locate adds the file positions from the unit on disk to u, the unit as systemd has loaded it. stale is true if the
+// two differ, so that a daemon-reload or a reboot would change the command line.
 func (u Unit) Locate(disk Unit) (located Unit, stale bool) {
 	located = u
 	located.Commands = slices.Clone(u.Commands)
@@ -34,7 +34,7 @@ func locate(loaded, written []Arg) []Arg {
 			located[i] = written[i]
 		} else if w, ok := byText[a.Text]; ok {
 			located[i] = w
-		} else if len(loaded) == len(written) { // it has a specifier, or was edited since
+		} else if len(loaded) == len(written) { // it has a specifier, or was edited after it was loaded
 			located[i].Source = written[i].Source
 		}
 	}

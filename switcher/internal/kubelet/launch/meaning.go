@@ -24,7 +24,7 @@ func (l Launch) UsesDocker(k version.Minor) bool {
 	return k.Before(version.V1(24)) && l.Get("container-runtime", "").Or("docker") == "docker"
 }
 
-// Healthz returns the URL of the kubelet's health, or nothing if that is turned off.
+// Healthz returns the URL of the kubelet's healthz endpoint, or "" if that is disabled.
 func (l Launch) Healthz() string {
 	port := l.Get("healthz-port", "healthzPort").Or("10248")
 	if port == "0" {
@@ -40,7 +40,7 @@ func (l Launch) Healthz() string {
 	return "http://" + net.JoinHostPort(address, port) + "/healthz"
 }
 
-// ReservedCgroups returns the cgroups that the kubelet is to enforce a reservation on.
+// ReservedCgroups returns the cgroups on which the kubelet must enforce a reservation.
 func (l Launch) ReservedCgroups() []Setting {
 	var cgroups []Setting
 	enforced := l.Get("enforce-node-allocatable", "enforceNodeAllocatable").Value
@@ -52,7 +52,7 @@ func (l Launch) ReservedCgroups() []Setting {
 	return cgroups
 }
 
-// Digest sums some words and the kubelet's configuration. Stored records hold such sums.
+// Digest returns a hash of words and the kubelet's configuration files. Stored records contain these hashes.
 func (l Launch) Digest(words []string) string {
 	all := append([]string{}, words...)
 	for _, c := range l.Configs {

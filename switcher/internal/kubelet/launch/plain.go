@@ -9,15 +9,15 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// The limits of a configuration. The deepest real setting is at level 5. Past them, a small file could
-// cost us or the rehearsed kubelet gigabytes.
+// The limits for a configuration file. The deepest real setting is at level 5. Without them, a small file could make
+// kubelet-switch or the rehearsed kubelet use gigabytes of memory.
 const (
 	maxDepth   = 32
 	maxName    = 512   // bytes in a field's path
-	maxRepeats = 10000 // values that aliases stand for
+	maxRepeats = 10000 // values that aliases expand to
 )
 
-// excess is a limit that a configuration passes.
+// excess describes a limit that a configuration exceeds.
 type excess struct {
 	line int
 	what string
@@ -27,7 +27,7 @@ func tooDeep(line int) *excess {
 	return &excess{line, fmt.Sprintf("is nested more than %d levels deep", maxDepth)}
 }
 
-// plainer makes a document what the kubelet sees: no aliases, merge keys or repeated keys.
+// plainer normalizes a YAML document to what the kubelet sees: no aliases, merge keys or repeated keys.
 type plainer struct {
 	excess *excess
 	// aliasLine is the line of the outermost alias that is being followed.
@@ -35,7 +35,7 @@ type plainer struct {
 	repeats, repeatedSize int
 }
 
-// plain returns a copy of node, which is at a depth and beneath a path of some length.
+// plain returns a normalized copy of node. depth is its nesting level, and name is the length of its field path.
 func (p *plainer) plain(node *yaml.Node, depth, name int) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
 		return p.follow(node, depth, name)
@@ -90,7 +90,7 @@ func (p *plainer) check(node *yaml.Node, depth, name int) {
 	}
 }
 
-// merged returns the pairs that << brings. In a list of maps the first is the strongest, so it comes last.
+// merged returns the pairs that a << key adds. In a list of maps the first takes precedence, so its pairs come last.
 func merged(value *yaml.Node) (pairs []*yaml.Node) {
 	maps := []*yaml.Node{value}
 	if value.Kind == yaml.SequenceNode {
@@ -118,8 +118,8 @@ func lastOfEachKey(pairs []*yaml.Node) []*yaml.Node {
 	return kept
 }
 
-// deepBrackets looks for the cause in a file that does not parse: the parser gives up on very deep nesting,
-// and names no line.
+// deepBrackets looks for too deep nesting in a file that does not parse. The parser gives up on such a file without
+// reporting a line.
 func deepBrackets(data []byte) *excess {
 	depth, line := 0, 1
 	for _, c := range data {

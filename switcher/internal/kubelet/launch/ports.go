@@ -7,13 +7,13 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 )
 
-// Port is a TCP address that the kubelet listens on. Source is none for a default.
+// Port is a TCP address that the kubelet listens on. Source is empty for a default port.
 type Port struct {
 	Address netip.AddrPort
 	Source  finding.Source
 }
 
-// Ports returns those that are turned on. A value that doesn't parse is left to the kubelet.
+// Ports returns the enabled ports. A value that doesn't parse is skipped, and left for the kubelet to report.
 func (l Launch) Ports() []Port {
 	var ports []Port
 	add := func(address string, port Setting, fallback string) {
@@ -28,7 +28,7 @@ func (l Launch) Ports() []Port {
 		add(address, l.Get("port", "port"), "10250")
 	}
 	readOnly := "0"
-	if len(l.Configs) == 0 { // the flag's default is not the field's
+	if len(l.Configs) == 0 { // the flag and the field have different defaults
 		readOnly = "10255"
 	}
 	add(address, l.Get("read-only-port", "readOnlyPort"), readOnly)

@@ -18,11 +18,11 @@ type Kind int
 const (
 	// Loader starts the kubelet that is selected.
 	Loader Kind = iota
-	// Kubelet is one kubelet, whatever is selected.
+	// Kubelet is a fixed kubelet binary, which ignores the selection.
 	Kubelet
-	// Wrapper is any other program. What it passes on, and to whom, can't be told.
+	// Wrapper is any other program. Which kubelet it starts, and with which arguments, can't be determined.
 	Wrapper
-	// Missing is not there, or is no program.
+	// Missing means that the file doesn't exist or is not executable.
 	Missing
 )
 
@@ -32,7 +32,7 @@ type Program struct {
 	Kind Kind
 }
 
-// Identify looks at a unit's program without running it. loader is where this node's loader belongs.
+// Identify classifies a unit's program without running it. loader is the expected path of this node's loader.
 func Identify(roots paths.Roots, program, loader string) Program {
 	program = lookPath(roots, program, loader)
 	return Program{program, kindOf(roots, program, loader)}
@@ -42,11 +42,11 @@ func kindOf(roots paths.Roots, program, loader string) Kind {
 	info, err := roots.Stat(program)
 	switch {
 	case err != nil && roots.Exists(program):
-		return Wrapper // we may not look
+		return Wrapper // it may exist, but can't be inspected
 	case err != nil || !path.IsAbs(program) || !info.Mode().IsRegular() || info.Mode()&0o111 == 0:
 		return Missing
 	}
-	resolved, _ := roots.Resolve(program) // Stat has just done that
+	resolved, _ := roots.Resolve(program) // Stat has just resolved it without error
 	name := path.Base(program)
 	_, versioned := version.FromName(path.Base(resolved))
 	switch {
@@ -73,7 +73,7 @@ func lookPath(roots paths.Roots, program, loader string) string {
 	return path.Join(path.Dir(loader), program)
 }
 
-// byContent knows a loader, ours or a script, by the variable that it reads: no kubelet holds that name.
+// byContent recognizes a loader (kubelet-switch's or a script) by the text KUBELET_VER, which no kubelet contains.
 func byContent(file string, plainName, inLoadersPlace bool, loader string) Kind {
 	f, err := os.Open(file)
 	if err != nil {

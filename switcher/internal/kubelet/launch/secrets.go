@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// NoteSecrets tells a set of all that may be a credential in the arguments, the environment and the configuration.
+// NoteSecrets adds to set everything that may be a credential in the arguments, the environment and the configuration.
 func (l Launch) NoteSecrets(unit Unit, set *secret.Set) {
 	set.Read(l.Environ()...)
 	for _, c := range l.Configs {
@@ -18,7 +18,7 @@ func (l Launch) NoteSecrets(unit Unit, set *secret.Set) {
 	var inCredential bool
 	for _, a := range l.Args {
 		set.Read(a.Text)
-		// A credential's value may stand by itself, and falls into several words where it has lost its quotes.
+		// A credential's value may be a separate argument, or several if its quotes are missing.
 		if name, _, _ := strings.Cut(a.Text, "="); strings.HasPrefix(name, "-") {
 			inCredential = secret.IsName(name)
 		} else if inCredential {
@@ -32,8 +32,8 @@ func (l Launch) NoteSecrets(unit Unit, set *secret.Set) {
 	}
 }
 
-// isOpaque is true of a variable's value that is nothing which the node's other messages need to name, such as a
-// version, a path, a URL or a list of addresses. Whatever its variable is called, it may be a credential.
+// isOpaque reports whether a variable's value may be a credential, whatever the variable's name. It is false for values
+// that other messages need to show, such as a version, a path, a URL or a list of addresses.
 func isOpaque(value string) bool {
 	const shortest = 8
 	_, notVersion := version.Parse(value)

@@ -16,7 +16,7 @@ type Setting struct {
 	Source     finding.Source
 }
 
-// Or returns the value, or the kubelet's default.
+// Or returns the value if it is set, and otherwise fallback, which is the kubelet's default.
 func (s Setting) Or(fallback string) string {
 	if !s.Set {
 		return fallback
@@ -24,7 +24,7 @@ func (s Setting) Or(fallback string) string {
 	return s.Value
 }
 
-// Bool reads a flag's spellings and those of YAML 1.1. In a map of booleans, null is false.
+// Bool accepts the boolean spellings of flags and of YAML 1.1. In a map of booleans, null is false.
 func (s Setting) Bool(fallback bool) bool {
 	if !s.Set {
 		return fallback
@@ -32,7 +32,7 @@ func (s Setting) Bool(fallback bool) bool {
 	return !slices.Contains([]string{"false", "f", "0", "no", "n", "off", "null", "~"}, strings.ToLower(s.Value))
 }
 
-// counting returns the files that have a say in a field, the weakest first.
+// counting returns the files that can affect a field, lowest precedence first.
 func (l Launch) counting(field string) []Config {
 	for i, c := range slices.Backward(l.Configs) {
 		if c.erases(field) {
@@ -43,7 +43,7 @@ func (l Launch) counting(field string) []Config {
 }
 
 // Get returns a setting that a flag or a field can give; either name may be empty. The flag wins.
-// A list comes joined by commas.
+// The items of a list are joined with commas.
 func (l Launch) Get(flag, field string) Setting {
 	if f, ok := l.Flag(flag); ok {
 		return Setting{Value: f.Value, Set: true, Source: f.ValueSource}
@@ -95,7 +95,7 @@ func fieldEntries(configs []Config, field string) []Setting {
 	return entries
 }
 
-// Map returns the entries that count of a map such as kubeReserved. The flag replaces the whole field.
+// Map returns the effective entries of a map such as kubeReserved. The flag replaces the whole field.
 func (l Launch) Map(flag, separator, field string) []Setting {
 	entries := l.FlagEntries(flag, separator)
 	if _, given := l.Flag(flag); !given {
@@ -114,8 +114,8 @@ func (l Launch) Map(flag, separator, field string) []Setting {
 	return counts
 }
 
-// Gates returns, for each feature gate, every place that sets it, the weakest first. A kubelet rejects a gate
-// in its main configuration even if a drop-in deletes it.
+// Gates returns, for each feature gate, every place that sets it, lowest precedence first. A kubelet rejects an invalid
+// gate in its main configuration file even if a drop-in deletes it.
 func (l Launch) Gates() map[string][]Setting {
 	gates := map[string][]Setting{}
 	for _, s := range append(fieldEntries(l.Configs, "featureGates"), l.FlagEntries("feature-gates", "=")...) {
@@ -126,7 +126,7 @@ func (l Launch) Gates() map[string][]Setting {
 	return gates
 }
 
-// Gate returns the setting of a feature gate that counts. The flag adds to the field.
+// Gate returns the effective setting of a feature gate. The flag's entries are merged into the field's.
 func (l Launch) Gate(name string) Setting {
 	for _, s := range slices.Backward(append(l.Map("", "", "featureGates"), l.FlagEntries("feature-gates", "=")...)) {
 		if s.Key == name {

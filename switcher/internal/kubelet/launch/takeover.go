@@ -13,8 +13,8 @@ func (u Unit) Program() Arg {
 	return Arg{}
 }
 
-// StartedBy returns the unit's ExecStart with another program, and all else as it is written. It is false
-// unless that reads as the same arguments.
+// StartedBy returns the unit's ExecStart line with only the program replaced. It returns false unless the new line
+// parses to the same arguments.
 func (u Unit) StartedBy(program string) (string, bool) {
 	if len(u.Commands) != 1 || u.Commands[0].written == "" {
 		return "", false
@@ -22,7 +22,7 @@ func (u Unit) StartedBy(program string) (string, bool) {
 	c := u.Commands[0]
 	rest := strings.TrimLeft(c.written, "@-:+!")
 	prefixes := strings.TrimSuffix(c.written, rest)
-	// After @ the second word is the program's name, and the loader needs its own.
+	// With the @ prefix the second word is argv[0]. Drop it, because the loader needs its own name there.
 	for range 1 + strings.Count(prefixes, "@") {
 		rest = strings.TrimLeftFunc(strings.TrimLeft(rest, " \t"), func(r rune) bool { return r != ' ' && r != '\t' })
 	}
@@ -32,13 +32,13 @@ func (u Unit) StartedBy(program string) (string, bool) {
 	return line, len(again.Commands) == 1 && u.SameArguments(again.Unit)
 }
 
-// SameArguments reports whether two units give their programs the same words.
+// SameArguments reports whether two units pass the same arguments to their programs.
 func (u Unit) SameArguments(o Unit) bool {
 	a, b := u.command(), o.command()
 	return len(a.Words) > 0 && len(b.Words) > 0 && a.literal == b.literal && slices.Equal(Texts(a.Words[1:]), Texts(b.Words[1:]))
 }
 
-// CopiedFrom has the arguments tell where they stand in the unit that they were copied from, if they still do.
+// CopiedFrom gives u's arguments their file positions in o, the unit they were copied from, if they are still the same.
 func (u Unit) CopiedFrom(o Unit) Unit {
 	if len(u.Commands) == 1 && u.SameArguments(o) {
 		c := u.Commands[0]

@@ -14,7 +14,7 @@ import (
 // UnitName is the kubelet's systemd unit.
 const UnitName = "kubelet.service"
 
-// Unit is the part of kubelet.service that makes the command line, before any expansion.
+// Unit is the part of kubelet.service that determines the command line, before any expansion.
 type Unit struct {
 	Commands    []Command // ExecStart
 	Environment []Arg     // NAME=value
@@ -33,9 +33,9 @@ type Unit struct {
 // Command is one ExecStart.
 type Command struct {
 	Words []Arg // the program first
-	// literal is the prefix ":", which turns variables off.
+	// literal is true for the prefix ":", which disables variable expansion.
 	literal bool
-	// written is its line, before specifiers.
+	// written is the ExecStart value before specifiers are expanded.
 	written string
 }
 
@@ -44,10 +44,10 @@ type EnvFile struct {
 	Optional bool
 }
 
-// Oneshot is true for a unit whose start lasts until its commands have ended.
+// Oneshot is true for Type=oneshot, where the start doesn't finish until the commands have exited.
 func (u Unit) Oneshot() bool { return u.Type.Text == "oneshot" }
 
-// ReadUnit reads kubelet.service and its drop-ins. Where they give no command, it is kubeadm's, with
+// ReadUnit reads kubelet.service and its drop-ins. If they define no command, it assumes kubeadm's command line, with
 // the distribution's program and its file of extra arguments.
 func ReadUnit(tree Tree, program, extraArgs string) (Unit, error) {
 	var r unitReader
@@ -78,7 +78,7 @@ func ReadUnit(tree Tree, program, extraArgs string) (Unit, error) {
 
 func unitFile(tree Tree) string {
 	for _, dir := range paths.UnitDirs {
-		// A tree need not have the /dev/null that masks a unit.
+		// A unit is masked by a symlink to /dev/null, which may not exist in a tree.
 		if file := dir + "/" + UnitName; tree.Exists(file) || tree.Link(file) == os.DevNull {
 			return file
 		}
@@ -86,14 +86,14 @@ func unitFile(tree Tree) string {
 	return ""
 }
 
-// dropIns returns the drop-ins in the order they apply. Of those with one name, the strongest counts.
+// dropIns returns the drop-ins in the order they apply. If several have the same name, the highest precedence wins.
 func dropIns(tree Tree, main string) []string {
 	byName := map[string]string{}
 	for _, group := range [][]string{withPrefixes(aliased(tree, main)), {UnitName}, {"service"}} {
 		for _, dir := range paths.UnitDirs {
 			for _, unit := range group {
 				folder := path.Join(dir, unit+".d")
-				names, _ := tree.List(folder) // systemd too passes over a folder that it can't read
+				names, _ := tree.List(folder) // systemd also skips a folder that it can't read
 				for _, name := range names {
 					if strings.HasSuffix(name, ".conf") && !strings.HasPrefix(name, ".") && byName[name] == "" {
 						byName[name] = path.Join(folder, name)
@@ -109,7 +109,7 @@ func dropIns(tree Tree, main string) []string {
 	return files
 }
 
-// aliased returns the unit that kubelet.service is another name for, if it is.
+// aliased returns the unit that kubelet.service is an alias of, or "".
 func aliased(tree Tree, main string) string {
 	target := tree.Link(main)
 	if path.Ext(target) != ".service" || !slices.Contains(paths.UnitDirs, path.Dir(target)) {
@@ -141,7 +141,7 @@ func (r *unitReader) byConvention(tree Tree, program, extraArgs string) {
 	r.EnvFiles = append([]EnvFile{{paths.KubeadmFlags, true}, {extraArgs, true}}, r.EnvFiles...)
 }
 
-// command returns the ExecStart that is the kubelet's. Only Type=oneshot may have others beside it.
+// command returns the ExecStart that starts the kubelet. Only Type=oneshot may have more than one.
 func (u Unit) command() Command {
 	for _, c := range slices.Backward(u.Commands) {
 		if strings.HasPrefix(path.Base(c.Words[0].Text), "kubelet") {

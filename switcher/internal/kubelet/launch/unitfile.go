@@ -12,7 +12,7 @@ import (
 // unitReader gathers a Unit from its files, by the rules of systemd.syntax(7).
 type unitReader struct {
 	Unit
-	// noCommandAt is what to blame if no ExecStart is left.
+	// noCommandAt is the place to report if no ExecStart is left.
 	noCommandAt finding.Source
 }
 
@@ -97,7 +97,7 @@ func (r *unitReader) set(key string, value Arg) {
 	}
 }
 
-// appendOrReset adds to a list, which an empty value clears.
+// appendOrReset appends items to a list. An empty value clears the list instead.
 func appendOrReset[T any](list []T, value Arg, items ...T) []T {
 	if value.Text == "" {
 		return nil
@@ -126,7 +126,7 @@ func (r *unitReader) setDir(value Arg) {
 	}
 }
 
-// addCommands reads an ExecStart line, on which a lone semicolon parts two commands.
+// addCommands reads an ExecStart line, in which a lone semicolon separates two commands.
 func (r *unitReader) addCommands(value Arg) {
 	var words []Arg
 	for _, w := range value.split(true) {
@@ -156,7 +156,7 @@ func (r *unitReader) addCommand(words []Arg) {
 	r.Commands = append(r.Commands, Command{Words: words, literal: strings.Contains(prefixes, ":")})
 }
 
-// specifier knows those that don't depend on the running system. Any other stays as it is written.
+// specifier expands the systemd specifiers that don't depend on the running system. Others are left as written.
 func specifier(letter byte) (string, bool) {
 	const letters = "%nNpPiItSECLTVhuUgG"
 	values := [...]string{

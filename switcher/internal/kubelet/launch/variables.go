@@ -1,11 +1,11 @@
 package launch
 
-// Variable is the assignment that counts for one name in an environment file.
+// Variable is the effective assignment of one name in an environment file.
 type Variable struct {
 	Value string
 	// Start and End enclose the value as it is written, with its quotes.
 	Start, End int
-	// Args are what $NAME gives in ExecStart. They have offsets, but no source.
+	// Args are the words that $NAME expands to in ExecStart. They have offsets, but no source.
 	Args []Arg
 }
 

@@ -8,15 +8,15 @@ import (
 
 func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\n' || c == '\r' }
 
-// word is an Arg that was cut from a longer text.
+// word is an Arg that was split from a longer text.
 type word struct {
 	Arg
 	// bare means that it had no quote or escape, and open that its last quote never closes.
 	bare, open bool
 }
 
-// split cuts words as systemd does: quotes group anywhere in a word, and a backslash protects the next
-// byte. In a unit file, C escapes count too.
+// split splits text into words as systemd does: quotes may start anywhere in a word, and a backslash escapes the next
+// byte. With cEscapes, as in a unit file, C escapes are decoded too.
 func (a Arg) split(cEscapes bool) []word {
 	words := make([]word, 0, strings.Count(a.Text, " ")+1)
 	for i := 0; i < len(a.Text); i++ {

@@ -5,14 +5,14 @@ import (
 	"strings"
 )
 
-// LastError returns the gravest of the last errors in a kubelet's log, or nothing. What the kubelet itself
-// marks as routine never counts; a line with no mark may be the loader's, and does. With about, only a
-// line that holds that text counts, and not a back-off, which only follows from the error before it.
+// LastError returns the last of the most severe errors in a kubelet's log, or "". Info and warning lines are ignored. A
+// line with no severity counts, since it may come from the loader. If about is set, only lines that contain it count,
+// except back-off messages, which are only a result of an earlier error.
 func LastError(log, about string) string {
 	var kept strings.Builder
 	keep := true
 	for line := range strings.Lines(log) {
-		if line[0] != '\t' && line[0] != ' ' { // else it goes with the line before
+		if line[0] != '\t' && line[0] != ' ' { // an indented line continues the previous one
 			keep = !routine(line) && (about == "" || strings.Contains(line, about) && !strings.Contains(line, "BackOff"))
 		}
 		if keep {

@@ -1,5 +1,5 @@
-// Package log finds the error that a kubelet died of in its output, whichever of its log formats
-// (plain, klog, structured klog, JSON, a panic) that is in.
+// Package log finds the error that made a kubelet exit, in any of the kubelet's output formats: plain, klog, structured
+// klog, JSON or a panic.
 package log
 
 import (
@@ -10,7 +10,7 @@ import (
 	"sync"
 )
 
-// Entry is one message, with its err value joined on.
+// Entry is one log message, with its err value appended.
 type Entry struct {
 	Level Level
 	Text  string
@@ -18,7 +18,7 @@ type Entry struct {
 	Gate string
 }
 
-// Level says how surely an entry is the cause of death.
+// Level says how likely an entry is to be the reason why the kubelet exited.
 type Level int
 
 const (
@@ -33,7 +33,7 @@ var (
 	attribute = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(` (?:err|command)=("(?:[^"\\]|\\.)*"|<$)`) })
 )
 
-// Parse cuts output into entries. Usage text and stack traces are left out.
+// Parse splits output into entries. Usage text and stack traces are left out.
 func Parse(output string) []Entry {
 	var entries []Entry
 	var more []string // the indented lines of the last entry
@@ -62,7 +62,7 @@ func Parse(output string) []Entry {
 	return entries
 }
 
-// parseLine also says whether the entry goes on in the indented lines below.
+// parseLine parses one line, and reports whether the entry continues in the indented lines below.
 func parseLine(line string) (e Entry, continues bool) {
 	var structured struct {
 		Msg, Err, FeatureGate string
@@ -86,7 +86,7 @@ func parseLine(line string) (e Entry, continues bool) {
 			return Entry{Level: Fatal, Text: rest}, continues
 		}
 	}
-	// The Go runtime's own ways to die.
+	// Fatal errors of the Go runtime.
 	for _, prefix := range []string{"fatal error: ", "SIGSEGV: ", "SIGILL: ", "SIGBUS: ", "SIGABRT: "} {
 		if strings.HasPrefix(line, prefix) {
 			e.Level = Fatal
@@ -116,7 +116,7 @@ func unstructure(text string) (plain string, continues bool) {
 	return plain + ": " + cause, false
 }
 
-// Cause returns the last of the gravest entries, on one line. It is empty if there are none.
+// Cause returns the last of the most severe entries, on one line. It is empty if there are none.
 func Cause(entries []Entry) Entry {
 	var cause Entry
 	for _, e := range entries {
@@ -128,7 +128,7 @@ func Cause(entries []Entry) Entry {
 	return cause
 }
 
-// Short cuts a text to a length that fits a message and a record.
+// Short truncates a text to a length that fits a message and a record.
 func Short(text string) string {
 	const limit = 600
 	if len(text) <= limit {

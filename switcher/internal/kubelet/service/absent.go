@@ -5,7 +5,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 )
 
-// Absent stands for systemd where there is none to ask, as in a tree. It knows nothing, and starts nothing.
+// Absent replaces Systemd where no systemd is running, as in a tree. It reports nothing and starts nothing.
 type Absent struct{ Why error }
 
 func (a Absent) Present() error                     { return a.Why }

@@ -16,7 +16,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/sandbox/child"
 )
 
-// journalctl returns nothing if the journal can't be read. Reading it in-process takes libsystemd, and so cgo.
+// journalctl runs that program, and returns "" if it fails. Reading the journal in-process would need libsystemd and cgo.
 func journalctl(args ...string) string {
 	program, err := exec.LookPath("journalctl")
 	if err != nil {
@@ -30,7 +30,7 @@ func journalctl(args ...string) string {
 	return output
 }
 
-// entry is one line of the journal. About is set in systemd's own lines, and From in those of a unit's process.
+// entry is one journal line. The invocation ID is in About for systemd's own lines, and in From for a unit's output.
 type entry struct {
 	About   string `json:"INVOCATION_ID"`
 	From    string `json:"_SYSTEMD_INVOCATION_ID"`
@@ -50,8 +50,8 @@ func entries(args ...string) []entry {
 	return all
 }
 
-// LastError returns the last error of one invocation of the kubelet, or nothing. With about, only an
-// error that names that counts.
+// LastError returns the last error of one invocation of the kubelet, or "". If about is set, only errors that contain
+// it count.
 func (*Systemd) LastError(invocation, about string) string {
 	if invocation == "" {
 		return ""
@@ -64,8 +64,8 @@ func (*Systemd) LastError(invocation, about string) string {
 	return log.LastError(text, about)
 }
 
-// readLate returns the lines of an invocation that had ended before journald read the first of them, as
-// happens on a busy node. They name no invocation, so only their place among systemd's lines tells.
+// readLate returns the lines of an invocation that exited before journald read its output, as happens on a busy node.
+// Such lines have no invocation ID, so they are matched by their position between systemd's own lines.
 func readLate(unit []entry, invocation string) string {
 	var log strings.Builder
 	var current string
@@ -79,13 +79,13 @@ func readLate(unit []entry, invocation string) string {
 	return log.String()
 }
 
-// Death is an invocation of the kubelet that ended by itself. Time is when systemd started the next.
+// Death is an invocation of the kubelet that exited without being stopped. Time is when systemd started the next one.
 type Death struct {
 	Invocation string
 	Time       time.Time
 }
 
-// Deaths returns the last few, the oldest first.
+// Deaths returns up to count of the most recent deaths, oldest first.
 func (*Systemd) Deaths(count int) []Death {
 	const restartScheduled = "5eb03494b6584870a536b337290809b3" // SD_MESSAGE_UNIT_RESTART_SCHEDULED
 	var sinceBoot unix.Timespec

@@ -20,21 +20,21 @@ import (
 type Process struct {
 	PID   int
 	Minor version.Minor
-	// Replaced means that its binary is no longer installed, and Stored that it was started from the store.
+	// Replaced is true if its binary is no longer installed. Stored is true if it was started from the store.
 	Replaced, Stored bool
-	// Pin is the stored build that it is, or whose original it is.
+	// Pin names the stored build that it runs, or that is a copy of its binary.
 	Pin string
-	// Exe leads to its binary, even to one that was replaced.
+	// Exe is the /proc link to its binary, which works even if the binary was replaced.
 	Exe string
 	// Stable means that it had been up for StableAfter when it was found.
 	Stable bool
-	// Started is by the wall clock, and Args are those that it got.
+	// Started is its start time by the wall clock. Args are its arguments.
 	Started time.Time
 	Args    []string
 	ticks   int64 // its start, in hundredths of a second since boot
 }
 
-// Build is what would start the same binary again, as far as any does.
+// Build returns the build that would start the same binary again, if any build still does.
 func (p Process) Build() version.Build {
 	if p.Stored || p.Replaced {
 		return version.Build{Minor: p.Minor, Pin: p.Pin}
@@ -50,14 +50,14 @@ func (p Process) Is(b version.Build) bool {
 	return p.Minor == b.Minor && !p.Replaced && !p.Stored
 }
 
-// Age is immune to a change of the clock.
+// Age returns how long the process has run. A change of the wall clock doesn't affect it.
 func (p Process) Age() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only for an unknown clock
 	return time.Duration(now.Nano()) - time.Duration(p.ticks)*10*time.Millisecond
 }
 
-// Alive is false too if another process has taken the PID.
+// Alive reports whether the process still runs. It is false if another process has reused the PID.
 func (p Process) Alive() bool {
 	ticks, ok := startTicks(p.PID)
 	return ok && ticks == p.ticks
@@ -76,8 +76,8 @@ func startTicks(pid int) (int64, bool) {
 	return ticks, err == nil
 }
 
-// findKubelet returns the oldest kubelet in the unit: a younger one is its fork, not yet another program.
-// Beneath the shell loader it is not the main process, and with kubeletCgroups it has left the cgroup.
+// findKubelet returns the oldest kubelet process in the unit: a younger one is a fork that has not called exec yet.
+// Under the shell loader the kubelet is not the main process, and with kubeletCgroups it leaves the unit's cgroup.
 func findKubelet(cgroup string, mainPID int, kubelets binaries.Kubelets) Process {
 	lists := []string{proc(mainPID, "task/"+strconv.Itoa(mainPID)+"/children")}
 	for _, hierarchy := range []string{"", "/unified", "/systemd"} {
@@ -111,12 +111,12 @@ func identify(pid int, kubelets binaries.Kubelets) (Process, bool) {
 	argv := strings.Split(strings.TrimSuffix(string(cmdline), "\x00"), "\x00")
 	p.Started, p.Args = time.Now().Add(-p.Age()), argv[1:]
 	p.Exe = proc(pid, "exe")
-	exe, _ := os.Stat(p.Exe) // without root it can't be seen, and the name must do
+	exe, _ := os.Stat(p.Exe) // needs root; otherwise only the name is used
 	return p.Identified(argv[0], exe, kubelets)
 }
 
-// Identified tells which of the kubelets a process is, by the name that it was started as and its file.
-// One that the system has replaced may have no minor, since only it knows its version.
+// Identified determines which of the kubelets a process runs, from its argv[0] and its executable. If an update
+// replaced the system's kubelet, the minor may be unknown, because only the binary itself knows its version.
 func (p Process) Identified(name string, exe fs.FileInfo, kubelets binaries.Kubelets) (Process, bool) {
 	var file binaries.Kubelet
 	named, isKubelet := version.FromName(path.Base(name))
@@ -126,7 +126,7 @@ func (p Process) Identified(name string, exe fs.FileInfo, kubelets binaries.Kube
 	for _, k := range kubelets {
 		isNamed := k.Path == name || k.Source != binaries.FromStore && path.Base(k.Path) == name
 		isKubelet = isKubelet || isNamed
-		// Two names may be links to one file; the one it was started by counts.
+		// Two names may be links to one file. Prefer the name that the process was started with.
 		if exe == nil && isNamed || exe != nil && k.ID.SameFile(binaries.IDOf(exe)) && (file.Path == "" || isNamed) {
 			file = k
 		}
@@ -149,7 +149,7 @@ func (p Process) Identified(name string, exe fs.FileInfo, kubelets binaries.Kube
 	return p, true
 }
 
-// Followed is a kubelet's process, as a verification watches it.
+// Followed is a kubelet process that is watched during verification.
 type Followed interface {
 	Alive() bool
 	Age() time.Duration

@@ -9,15 +9,15 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// What a scope may take of the node, at most.
+// The resource limits of a scope.
 const (
 	scopeMemory    = 1 << 30
 	scopeTasks     = 4096
 	scopeCPUWeight = 50 // a service has 100
 )
 
-// StartScope has systemd move a process into a scope with few resources, whose cgroup it may subdivide.
-// systemd removes the scope with its last process, and ends it after limit.
+// StartScope has systemd move a process into a scope with limited resources and a delegated cgroup. systemd removes the
+// scope when its last process exits, and kills it after limit.
 func (s *Systemd) StartScope(unit string, pid int, limit time.Duration, memory int64) error {
 	settings := []systemd.Property{
 		systemd.PropDescription("Rehearsal of a kubelet"),

@@ -9,10 +9,10 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 )
 
-// StableAfter is how long a kubelet must stay up to count as running well.
+// StableAfter is how long a kubelet must stay up to count as stable.
 const StableAfter = 10 * time.Second
 
-// State is what the unit does.
+// State is the state of the kubelet's unit.
 type State string
 
 const (
@@ -28,17 +28,17 @@ type Status struct {
 	Invocation string
 	// Starting is true while the unit is alive or queued, and has no kubelet yet.
 	Starting bool
-	// Process is the kubelet, if there is one. A crash-looping unit has one now and then.
+	// Process is the kubelet, if one is running. A crash-looping unit has one only part of the time.
 	Process Process
 	// Exit says how the last kubelet ended.
 	Exit string
-	// Restarts counts how often systemd has started the running unit again, since the last start by hand.
+	// Restarts counts the automatic restarts of the running unit since the last manual start.
 	Restarts int
 	// Unasked says why State is Unknown.
 	Unasked string
 }
 
-// Status looks for any of the kubelets among the unit's processes.
+// Status returns the unit's status, and identifies which of the kubelets it runs.
 func (s *Systemd) Status(kubelets binaries.Kubelets) (Status, error) {
 	p := &properties{systemd: s, unit: launch.UnitName}
 	queued := p.hasJob()

@@ -1,5 +1,6 @@
-// Package service drives kubelet.service over D-Bus, and tells which binary it really runs.
-// It trusts no job result: systemd reports success for a unit whose program is missing.
+// Package service controls kubelet.service over D-Bus, reads its journal, and determines which binary it really runs.
+// It also starts kubelet-switch's transient units. It never trusts a job's result: systemd reports success for a unit
+// whose program is missing.
 package service
 
 import (
@@ -19,9 +20,9 @@ import (
 
 const (
 	callLimit = 25 * time.Second
-	// jobLimit is above systemd's 90 s for a stop, after which it kills.
+	// jobLimit is longer than the 90 s that systemd waits for a unit to stop before killing it.
 	jobLimit = 2 * time.Minute
-	// Poll is how often anything local is looked at while waiting.
+	// Poll is the interval for polling local state.
 	Poll = 100 * time.Millisecond
 )
 
@@ -50,10 +51,10 @@ func Connect() (*Systemd, error) {
 
 func (s *Systemd) Close() { s.conn.Close() }
 
-// Present is nil here, and an error for Absent.
+// Present returns nil. Absent.Present returns an error.
 func (*Systemd) Present() error { return nil }
 
-// call limits a call's time, and repeats it while systemd re-executes, as it does when it is updated.
+// call runs do with a time limit, and retries it while systemd re-executes, as it does when it is updated.
 func (s *Systemd) call(do func(ctx context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), callLimit)
 	defer cancel()
@@ -153,22 +154,22 @@ func (s *Systemd) defaultEnvironment() (env []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// The library gives it only as text, and can't read all of its own escapes back. That must not stop a repair.
+	// The library returns it only as text, and can't parse all of its own escapes. A parse error must not block a repair.
 	if v, parseErr := dbus.ParseVariant(text, dbus.SignatureOf(env)); parseErr == nil {
 		err = v.Store(&env)
 	}
 	return env, err
 }
 
-// ShuttingDown reports whether the system is on its way down.
+// ShuttingDown reports whether the system is shutting down.
 func (s *Systemd) ShuttingDown() bool {
 	state, err := s.conn.GetManagerProperty("SystemState")
 	return err == nil && state == `"stopping"`
 }
 
-// Restart returns when systemd has done what it will. That says nothing of the kubelet's health.
+// Restart restarts the kubelet's unit and waits for systemd's job. Success doesn't mean that the kubelet is healthy.
 func (s *Systemd) Restart() error {
-	// A unit past its start limit refuses to start. One that has not failed makes this an error.
+	// A unit past its start limit refuses to start, so reset it. Ignore the error that a unit that has not failed gives.
 	_ = s.call(func(ctx context.Context) error { return s.conn.ResetFailedUnitContext(ctx, launch.UnitName) })
 	return s.job("restart", (*systemd.Conn).RestartUnitContext)
 }
@@ -209,7 +210,7 @@ func (s *Systemd) Start(unit string) error {
 	})
 }
 
-// Retire stops a unit whose file is gone, so that it does not linger as failed. One that does is harmless.
+// Retire stops a unit whose file was removed, so that it isn't listed as failed. That is cosmetic, so errors are ignored.
 func (s *Systemd) Retire(unit string) {
 	_ = s.call(func(ctx context.Context) error {
 		_, err := s.conn.StopUnitContext(ctx, unit, "replace", nil)

@@ -24,7 +24,7 @@ func (s *Systemd) StartWorker(unit string, command []string) error {
 		{Name: "StartLimitIntervalUSec", Value: microseconds(time.Hour)},
 		{Name: "StartLimitBurst", Value: dbus.MakeVariant(uint32(20))},
 		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
-		// A stop asks for an undo, which must have its time, and memory as surely as the kubelet has.
+		// Stopping the unit triggers an undo, which needs enough time and the same OOM protection as the kubelet.
 		{Name: "KillMode", Value: dbus.MakeVariant("mixed")},
 		{Name: "TimeoutStopUSec", Value: microseconds(5 * time.Minute)},
 		{Name: "OOMScoreAdjust", Value: dbus.MakeVariant(int32(-999))},
@@ -40,7 +40,7 @@ func (s *Systemd) StartWorker(unit string, command []string) error {
 
 const retryUnit = "kubelet-switch-retry"
 
-// StartRetries has a transient timer run a command every 15 to 30 seconds. If it runs already, it goes on.
+// StartRetries starts a transient timer that runs a command every 15 to 30 seconds. An active timer is left as it is.
 func (s *Systemd) StartRetries(command []string) error {
 	const pause = 15 * time.Second
 	if busy, _ := s.Busy(retryUnit + ".timer"); busy {
@@ -57,7 +57,7 @@ func (s *Systemd) StartRetries(command []string) error {
 	timer := slices.Concat(common, []systemd.Property{
 		{Name: "TimersMonotonic", Value: dbus.MakeVariant([]elapse{{"OnActiveSec", uint64(pause.Microseconds())}, {"OnUnitInactiveSec", uint64(pause.Microseconds())}})},
 		{Name: "AccuracyUSec", Value: microseconds(time.Second)},
-		// The nodes of a cluster all lose it at the same moment.
+		// Spread the retries: all nodes of a cluster lose the API server at the same moment.
 		{Name: "RandomizedDelayUSec", Value: microseconds(pause)},
 	})
 	service := slices.Concat(common, []systemd.Property{systemd.PropExecStart(command, false), {Name: "SyslogIdentifier", Value: dbus.MakeVariant("kubelet-switch")}})
@@ -70,7 +70,7 @@ func (s *Systemd) StartRetries(command []string) error {
 	return nil
 }
 
-// StopRetries ends what StartRetries began.
+// StopRetries stops the timer that StartRetries started.
 func (s *Systemd) StopRetries() error {
 	return s.call(func(ctx context.Context) error {
 		_, err := s.conn.StopUnitContext(ctx, retryUnit+".timer", "replace", nil)

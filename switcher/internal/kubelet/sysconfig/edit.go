@@ -8,9 +8,8 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Set returns the file with target selected. The edited line keeps its export, quotes and comment, and
-// loses what a shell would misread, since an OS rollback can bring the shell loader back.
-// Its error is an *Error.
+// Set returns the file with target selected. The edited line keeps its export, quotes and comment. Anything on it that
+// a shell would misread is removed, since an OS rollback can restore the shell loader. Its error is an *Error.
 func Set(data []byte, target version.Minor) ([]byte, error) {
 	s, err := run(data, NoEnv, true)
 	if err != nil {
@@ -58,7 +57,7 @@ func appendLine(data []byte, line string) []byte {
 	if len(data) > 0 && !bytes.HasSuffix(data, []byte("\n")) {
 		data = slices.Concat(data, []byte("\n"))
 	}
-	// A last line that ends in a backslash would swallow ours.
+	// A last line that ends in a backslash would continue into the new line.
 	if bytes.HasSuffix(data, []byte("\\\n")) || bytes.HasSuffix(data, []byte("\\\r\n")) {
 		line = "\n" + line
 	}

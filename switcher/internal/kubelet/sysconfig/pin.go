@@ -9,10 +9,11 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// PinKey names a stored build. It counts only while its minor is Key's, which is all that a shell loader reads.
+// PinKey is the variable that names a stored build. It applies only while its minor equals the value of Key, because a
+// shell loader reads only Key.
 const PinKey = "KUBELET_PIN"
 
-// Selection is Selected, with the pin if that counts.
+// Selection is like Selected, but includes the pin if it applies.
 func Selection(data []byte, env Env) (version.Build, error) {
 	s, err := run(data, env, true)
 	if err != nil {
@@ -25,7 +26,7 @@ func Selection(data []byte, env Env) (version.Build, error) {
 	return version.Build{Minor: minor}, err
 }
 
-// Pin returns the build that the file names, whether or not that counts.
+// Pin returns the build that PinKey names, even if the pin doesn't apply.
 func Pin(data []byte) version.Build {
 	s, err := run(data, NoEnv, true)
 	if err != nil {
@@ -50,7 +51,7 @@ func Select(data []byte, target version.Build) ([]byte, error) {
 	return SetPin(out, target.Pin)
 }
 
-// SetPin returns the file with a pin, or with an empty one without. Its error is an *Error.
+// SetPin returns the file with the pin set, or cleared if pin is empty. Its error is an *Error.
 func SetPin(data []byte, pin string) ([]byte, error) {
 	s, err := run(data, NoEnv, true)
 	if err != nil {

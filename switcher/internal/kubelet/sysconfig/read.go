@@ -69,8 +69,8 @@ func (s *shell) selected() (version.Minor, error) {
 	return parsed.Minor, nil
 }
 
-// ShellValue returns what the shell loader, which tolerates nothing, takes for KUBELET_VER.
-// It is false where only running the file could tell.
+// ShellValue returns the KUBELET_VER that the shell loader would read; unlike Selected, it tolerates no mistakes. It
+// returns false if the value can't be determined without running the file.
 func ShellValue(data []byte, env Env) (string, bool) {
 	s, err := run(data, env, false)
 	if err != nil {
@@ -116,8 +116,8 @@ func syntaxError(err error) *Error {
 	return &Error{Line: int(parse.Pos.Line()), Cause: "this is not shell syntax: " + parse.Text}
 }
 
-// mask returns a copy, with the same offsets, that the parser accepts. A shell passes bytes that are
-// not UTF-8 through, and systemd allows ; to open a comment.
+// mask returns a copy that the parser accepts, with the same offsets. It replaces bytes that are not UTF-8, which a
+// shell allows. If tolerant, it also replaces a BOM, and a ; that starts a comment, which systemd allows.
 func mask(data []byte, tolerant bool) []byte {
 	out := bytes.Clone(data)
 	for i, r := range string(data) {

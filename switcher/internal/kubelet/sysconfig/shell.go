@@ -11,7 +11,7 @@ import (
 type value struct {
 	text string
 	set  bool
-	// unknown, if not empty, says why only running the file could tell the value.
+	// unknown, if not empty, says why the value can't be determined without running the file.
 	unknown string
 	line    int
 	// start and end enclose what follows the name in the assignment: "=" and the value.
@@ -62,7 +62,7 @@ func (s *shell) statement(stmt *syntax.Stmt) {
 	s.doubt(stmt)
 }
 
-// declare follows export, readonly and their like.
+// declare handles export, readonly and similar commands.
 func (s *shell) declare(cmd *syntax.DeclClause) {
 	var words []*syntax.Word // the same arguments as a command, for spacedAssignment
 	for _, a := range cmd.Args {
@@ -80,7 +80,7 @@ func (s *shell) declare(cmd *syntax.DeclClause) {
 	}
 }
 
-// doubt marks every variable that a compound command may change.
+// doubt marks as unknown every variable that a compound command may change.
 func (s *shell) doubt(stmt *syntax.Stmt) {
 	syntax.Walk(stmt, func(n syntax.Node) bool {
 		switch n := n.(type) {
@@ -112,7 +112,7 @@ func (s *shell) call(cmd *syntax.CallExpr, redirected bool) {
 	s.builtin(cmd.Args, "")
 }
 
-// builtin follows the commands that change the shell itself.
+// builtin handles the commands that change the shell's own state.
 func (s *shell) builtin(args []*syntax.Word, unknown string) {
 	if len(args) == 0 {
 		return
@@ -129,7 +129,7 @@ func (s *shell) builtin(args []*syntax.Word, unknown string) {
 	}
 }
 
-// spacedAssignment takes `A = b`, `A =b` and `A= b`, which a shell would run as commands.
+// spacedAssignment accepts `A = b`, `A =b` and `A= b` as assignments, although a shell would run them as commands.
 func (s *shell) spacedAssignment(cmd *syntax.CallExpr) bool {
 	if len(cmd.Assigns) == 1 && len(cmd.Args) == 1 && cmd.Assigns[0].Value == nil && cmd.Assigns[0].Array == nil {
 		a := cmd.Assigns[0]
