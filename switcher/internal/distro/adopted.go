@@ -25,10 +25,11 @@ const (
 	debianArguments = "/etc/default/kubelet"
 )
 
-// adopted is any node whose unit starts one real kubelet. A drop-in has the unit start our loader with the
-// same arguments, and that runs only stored builds. So the distribution's kubelet is only ever a candidate.
+// adopted is the layout of any node whose unit starts a single kubelet binary. A drop-in makes the unit start
+// kubelet-switch's loader with the same arguments. The loader runs only stored builds, so the distribution's kubelet is
+// only a candidate for a switch.
 type adopted struct {
-	// program is what the unit starts without our drop-in.
+	// program is what the unit starts without kubelet-switch's drop-in.
 	program launch.Program
 	tool    tool
 }
@@ -38,7 +39,7 @@ func adopt(roots paths.Roots) adopted {
 	program := launch.Identify(roots, cmp.Or(unit.Program().Text, loader), loader)
 	resolved, _ := roots.Resolve(program.Path)
 	start := head(roots, program.Path)
-	selects, _ := regexp.Match(sysconfig.Key+`\b`, start) // many a wrapper has a KUBELET_VERSION
+	selects, _ := regexp.Match(sysconfig.Key+`\b`, start) // \b because many wrappers use KUBELET_VERSION
 	switch {
 	case program.Kind == launch.Loader && (selects || !binaries.IsWrapper(start)):
 	case !strings.Contains(path.Base(resolved), "kubelet"), binaries.IsWrapper(start):
@@ -49,7 +50,7 @@ func adopt(roots paths.Roots) adopted {
 	return adopted{program, toolOf(roots, program.Path)}
 }
 
-// withoutDropIn is the tree as the distribution and the operator have made it.
+// withoutDropIn is a view of the tree without kubelet-switch's drop-in.
 type withoutDropIn struct{ paths.Roots }
 
 func (t withoutDropIn) List(dir string) ([]string, error) {
@@ -70,7 +71,7 @@ func unitBeneath(roots paths.Roots) (launch.Unit, error) {
 
 func (adopted) Unit(roots paths.Roots) (launch.Unit, error) {
 	unit, err := launch.ReadUnit(roots, loader, extraArguments(roots))
-	beneath, _ := unitBeneath(roots) // it has no file that the whole lacks
+	beneath, _ := unitBeneath(roots) // it reads a subset of the same files, so err covers it
 	return unit.CopiedFrom(beneath), err
 }
 
@@ -146,7 +147,7 @@ func (l adopted) foreign() finding.Finding {
 		WithHint("have ExecStart start the kubelet's own binary, and then run: kubelet-switch install")
 }
 
-// stale says that the arguments which we copied are no longer the unit's own.
+// stale returns a finding if the distribution's unit is gone, or no longer matches the arguments copied into the drop-in.
 func (l adopted) stale(roots paths.Roots, beneath launch.Unit) finding.Finding {
 	unit, err := l.Unit(roots)
 	if err == nil && beneath.Program().Source.File == "" {
@@ -174,7 +175,7 @@ func fault(l Names, err error) finding.Finding {
 	return f
 }
 
-// Such a node has no snapshots that we know of, no package that writes our selection, and no hook but its own.
+// An adopted node has no supported OS snapshots, no package that overwrites the selection, and no packaged hooks.
 func (adopted) Hooks() []Hook                       { return nil }
 func (adopted) Overwriters(paths.Roots) Overwriters { return nil }
 func (adopted) BootedSnapshot() uint64              { return 0 }

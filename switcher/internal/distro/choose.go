@@ -17,7 +17,7 @@ import (
 // OpenSUSE is the layout with kubelets side by side.
 func OpenSUSE() Layout { return openSUSE{} }
 
-// OfLoader is Choose for the loader, which has no time to lose: it looks at one path.
+// OfLoader is a fast version of Choose for the loader: it checks only one path.
 func OfLoader(roots paths.Roots) Names {
 	if roots.Exists(dropIn) {
 		return adopted{}
@@ -44,7 +44,7 @@ func Choose(roots paths.Roots) Layout {
 	return l
 }
 
-// distribution holds the names that os-release gives a system. It is nil without that file.
+// distribution holds the IDs of a system from os-release. It is nil if that file is missing.
 type distribution []string
 
 func distributionOf(roots paths.Roots) (names distribution) {
@@ -63,7 +63,7 @@ func (d distribution) is(names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(d, name) })
 }
 
-// tool is what brings a node's one kubelet.
+// tool is the tool that installs a node's single kubelet.
 type tool string
 
 const (

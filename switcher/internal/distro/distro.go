@@ -1,5 +1,6 @@
-// Package distro is all that differs from one distribution to the next: where kubelets lie, how one is
-// selected, who starts the loader, and which tools bring another. No other package knows any of that.
+// Package distro holds everything that differs between distributions: where kubelets are installed, how one is
+// selected, what starts the loader, which tools install a kubelet, and how OS snapshots work. No other package knows
+// these details.
 package distro
 
 import (
@@ -23,13 +24,13 @@ type Names interface {
 	Loader() string
 	// Path is where the distribution installs the kubelet of a minor.
 	Path(version.Minor) string
-	// SelectionFile holds the selection. The operator may keep more in it.
+	// SelectionFile is the file that holds the selection. The operator may keep other settings in it.
 	SelectionFile() string
-	// Selects reads the selection file's content. The finding says why that selects none.
+	// Selects returns the build that the selection file's content selects. If there is none, the finding says why.
 	Selects(data []byte, env Env) (version.Build, finding.Finding)
-	// Select returns the content with a build selected. The finding says why that is nil.
+	// Select returns the content with a build selected. On failure it returns nil, and the finding says why.
 	Select(data []byte, b version.Build) ([]byte, finding.Finding)
-	// Command is what an operator types for a task. It is empty for one that such a node never needs.
+	// Command returns the command that an operator runs for a task, or "" if the task doesn't apply to this layout.
 	Command(Task, version.Minor) string
 	Hooks() []Hook
 }
@@ -39,40 +40,40 @@ type Layout interface {
 	Names
 	// Unit reads kubelet.service from its files.
 	Unit(paths.Roots) (launch.Unit, error)
-	// Control tells what follows from the program that the unit starts.
+	// Control reports how the selection affects the unit, given the program that the unit starts.
 	Control(paths.Roots, launch.Program) Control
-	// Kubelets lists the distribution's in version order, without running any.
+	// Kubelets lists the distribution's kubelets in version order, without running any.
 	Kubelets(paths.Roots) (binaries.Kubelets, error)
 	// Overwriters are the packages whose scripts write the selection.
 	Overwriters(paths.Roots) Overwriters
-	// BootedSnapshot is larger than the id of any older OS snapshot, and 0 if the system has none.
+	// BootedSnapshot returns the ID of the running OS snapshot, or 0 if there is none. Newer snapshots have larger IDs.
 	BootedSnapshot() uint64
 	// PendingSnapshot is nil if the next boot uses the running system.
 	PendingSnapshot() *Pending
-	// Places are where this program may be installed, the best first.
+	// Places are the paths where this program may be installed, in order of preference.
 	Places(paths.Roots) []string
 	// Watchers are the units that InstallLoader enables.
 	Watchers() []string
-	// InstallLoader returns the steps that have the unit start this program, or why it must not.
+	// InstallLoader returns the steps that make the unit start this program, or the findings that prevent it.
 	InstallLoader(context.Context, edits.Disk, Selection, binaries.Asker) ([]Step, []finding.Finding)
-	// RemoveLoader returns the steps that bring the distribution's own way back, or why they can't.
+	// RemoveLoader returns the steps that restore the distribution's own setup, or the findings that prevent it.
 	RemoveLoader(edits.Disk, Selection) ([]Step, []finding.Finding)
 }
 
-// Control is how far a selection has a say in what the unit starts.
+// Control describes how much the selection controls what the unit starts.
 type Control struct {
 	// Pins means that the loader can start a stored build.
 	Pins bool
-	// Own means that the unit starts the distribution's one kubelet itself, which thus is the selected one.
+	// Own means that the unit starts the distribution's only kubelet directly, so that kubelet counts as selected.
 	Own bool
-	// Refusal says why the unit can't be taken over, and Stale that it has changed since it was. Either may be zero.
+	// Refusal says why the unit can't be taken over. Stale says how it changed after the takeover. Either may be zero.
 	Refusal, Stale finding.Finding
 }
 
-// Env looks into the environment that the loader starts with.
+// Env looks up a variable in the environment that the loader starts with.
 type Env = sysconfig.Env
 
-// Task is something that takes the distribution's tools.
+// Task is something that an operator does with the distribution's tools.
 type Task int
 
 const (
@@ -80,13 +81,13 @@ const (
 	ReinstallKubelet
 	AddToSnapshot
 	DropSnapshot
-	InstallOnReadOnly // our own packages, where /usr is read-only
+	InstallOnReadOnly // install kubelet-switch's own packages where /usr is read-only
 )
 
-// Hook is a script of ours that another program calls.
+// Hook is a kubelet-switch script that another program calls.
 type Hook struct {
 	Name, Path string
-	// Caller is a path that shows that the other program is there.
+	// Caller is a path that exists if the other program is installed.
 	Caller string
 }
 
@@ -96,16 +97,16 @@ type Step struct {
 	Do   func() error
 }
 
-// Selection is what our loader would start.
+// Selection describes what kubelet-switch's loader would start.
 type Selection struct {
 	Build version.Build
-	// Unselected says why Build is none.
+	// Unselected says why Build is zero.
 	Unselected finding.Finding
 	Usable     bool
 	Env        Env
-	// Own is as in Control.
+	// Own has the same meaning as Control.Own.
 	Own bool
-	// Without is the distribution's kubelet that the unit would start without our loader, if there is one.
+	// Without is the distribution's kubelet that the unit would start without kubelet-switch's loader, if there is one.
 	Without binaries.Kubelet
 	// Program is where this program is installed.
 	Program string
@@ -125,7 +126,7 @@ func Selected(l Names, roots paths.Roots, env Env) (version.Build, finding.Findi
 	return selected, why
 }
 
-// Pin returns the stored build that a selection file names, whether or not that counts just now.
+// Pin returns the stored build that a selection file names, even if the pin doesn't currently apply.
 func Pin(data []byte) version.Build { return sysconfig.Pin(data) }
 
 // PathOf is the file that the loader runs for a build.
@@ -136,7 +137,7 @@ func PathOf(l Names, b version.Build) string {
 	return l.Path(b.Minor)
 }
 
-// Unreadable is the finding for a selection file that is of no use.
+// Unreadable returns the finding for a selection file that can't be read or parsed.
 func Unreadable(l Names, err error) finding.Finding {
 	return finding.Sysconfig.Error(err.Error()).At(finding.Source{File: l.SelectionFile()}).WithHint("correct the file by hand")
 }

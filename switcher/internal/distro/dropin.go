@@ -18,7 +18,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// What tells us of the distribution's updates.
+// The hook and the units that notify kubelet-switch of the distribution's updates.
 const (
 	aptHook      = "/etc/apt/apt.conf.d/90kubelet-switch"
 	watchService = "kubelet-switch-system.service"
@@ -26,7 +26,8 @@ const (
 	watchTimer   = "kubelet-switch-system.timer"
 )
 
-// bootOrder keeps the boot unit from taking a kubelet that is yet to be upheld for one that is meant to be stopped.
+// bootOrder delays the boot unit until multi-user.target, which starts a system extension's kubelet through Upholds=.
+// Any earlier, that kubelet would look as if it had been stopped on purpose.
 const bootOrder = paths.AdminUnits + "/" + units.Boot + ".d/upheld.conf"
 
 const dropInText = `# Written by kubelet-switch install: the unit's own ExecStart, with the loader as its program.
@@ -36,7 +37,8 @@ ExecStart=
 ExecStart=%s
 `
 
-// Places leaves /usr/bin to the packages, and all of /usr to the system's images.
+// Places omits /usr/bin, which belongs to packages, and all of /usr on a node with system extensions. A path where the
+// program already exists is never omitted.
 func (l adopted) Places(roots paths.Roots) []string {
 	usr, _ := roots.Resolve("/usr")
 	return slices.DeleteFunc(slices.Clone(paths.Programs), func(program string) bool {
@@ -45,7 +47,7 @@ func (l adopted) Places(roots paths.Roots) []string {
 	})
 }
 
-// Watchers has no path unit beneath apt, whose own hook can speak in apt's output.
+// Watchers omits the path unit with apt: the apt hook replaces it, and can print messages in apt's output.
 func (l adopted) Watchers() []string {
 	if l.tool == apt {
 		return []string{watchTimer}
@@ -69,10 +71,10 @@ func (l adopted) InstallLoader(_ context.Context, d edits.Disk, s Selection, _ b
 		if s.Build.IsZero() {
 			return nil, []finding.Finding{cmp.Or(s.Unselected, finding.Binary.Error("the running kubelet does not report its version").WithHint(binaries.BusyHint))}
 		}
-		selection, _ := l.Select(nil, s.Build) // an empty file takes any
+		selection, _ := l.Select(nil, s.Build) // can't fail on an empty file
 		steps = put(d, ownSelection, selection)
 	}
-	if target := path.Join("../..", s.Program); d.LinkTarget(ownLoader) != target { // relative, so that it holds in a tree
+	if target := path.Join("../..", s.Program); d.LinkTarget(ownLoader) != target { // relative, so it also works in a tree
 		steps = append(steps, Step{ownLoader, func() error { return d.Link(target, ownLoader) }})
 	}
 	steps = append(steps, put(d, dropIn, fmt.Appendf(nil, dropInText, line))...)
@@ -91,7 +93,7 @@ func (l adopted) InstallLoader(_ context.Context, d edits.Disk, s Selection, _ b
 	return steps, nil
 }
 
-// execStart is the line for the drop-in, or why there can be none.
+// execStart returns the ExecStart line for the drop-in, or a finding that says why none can be written.
 func (l adopted) execStart(roots paths.Roots) (string, finding.Finding) {
 	unit, err := unitBeneath(roots)
 	at := unit.Program().Source
@@ -113,7 +115,7 @@ func (l adopted) execStart(roots paths.Roots) (string, finding.Finding) {
 }
 
 func (l adopted) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found []finding.Finding) {
-	// A node that has lost its unit has no kubelet that could change.
+	// Without a unit no kubelet starts, so removing the loader can't change the version.
 	unit, _ := unitBeneath(d.Roots)
 	if !s.Own && unit.Program().Source.File != "" && s.Usable {
 		if found := wouldChange(l, s); found != nil {
@@ -132,7 +134,8 @@ func (l adopted) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found []
 	return steps, nil
 }
 
-// wouldChange refuses to give up a stored build for a kubelet of the distribution that is not the same.
+// wouldChange returns a refusal if removing the loader would replace the selected stored build with another kubelet, or
+// none.
 func wouldChange(l Names, s Selection) []finding.Finding {
 	next := s.Without
 	switch {

@@ -17,7 +17,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// savedLoader is where openSUSE's own loader waits for an uninstall.
+// savedLoader is where openSUSE's own loader is saved, so that uninstall can restore it.
 const savedLoader = "/usr/lib/kubelet-switch/kubelet.orig"
 
 func loaderIsOurs(d edits.Disk) bool {
@@ -42,10 +42,10 @@ func (openSUSE) InstallLoader(ctx context.Context, d edits.Disk, s Selection, as
 	return []Step{{savedLoader, func() error { return d.Copy(loader, savedLoader) }}, link}, nil
 }
 
-// disagreement refuses a loader that would pick another kubelet than the old one does.
+// disagreement returns a refusal if the new loader would start a different kubelet than the old one.
 func disagreement(ctx context.Context, d edits.Disk, s Selection, ask binaries.Asker) []finding.Finding {
 	var old string
-	script, _ := d.Roots.Read(loader) // a real kubelet is too large
+	script, _ := d.Roots.Read(loader) // fails for a real kubelet, which is too large
 	if strings.HasPrefix(string(script), "#!") && strings.Contains(string(script), sysconfig.Key) {
 		data, _ := d.Read(sysconfigFile)
 		value, known := sysconfig.ShellValue(data, s.Env)
@@ -68,7 +68,7 @@ func disagreement(ctx context.Context, d edits.Disk, s Selection, ask binaries.A
 	if s.Usable {
 		picks = s.Build.Minor.String()
 	}
-	// If the old one starts none, nothing can get worse.
+	// If the old loader starts no kubelet, the new one can't be worse.
 	if old == "" || old == picks {
 		return nil
 	}
@@ -85,7 +85,7 @@ func (l openSUSE) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found [
 	if found := wouldChange(l, s); ours && s.Usable && found != nil {
 		return nil, found
 	}
-	// The old loader must read the same kubelet from the file as ours does.
+	// The old loader must read the same kubelet from the file as kubelet-switch's loader does.
 	data, _ := d.Read(sysconfigFile)
 	value, _ := sysconfig.ShellValue(data, s.Env)
 	if ours && !s.Build.Minor.IsZero() && value != s.Build.Minor.String() {

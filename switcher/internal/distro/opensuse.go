@@ -43,7 +43,7 @@ func (openSUSE) Unit(roots paths.Roots) (launch.Unit, error) {
 	return launch.ReadUnit(roots, loader, sysconfigFile)
 }
 
-// Control knows openSUSE's own loader by its being a script.
+// Control recognizes openSUSE's own loader, which can't start a stored build, because it is a script.
 func (openSUSE) Control(roots paths.Roots, program launch.Program) Control {
 	if program.Kind != launch.Loader {
 		program.Path = loader

@@ -21,11 +21,11 @@ type Overwriter struct {
 	Selects   version.Minor `json:"selects"`
 }
 
-// Overwriters are such packages, by name.
+// Overwriters maps the name of each such package's fillup template to its Overwriter.
 type Overwriters map[string]Overwriter
 
-// Wrote reports whether a package that has come since earlier accounts for a selection. A script that
-// is cut short may leave none.
+// Wrote reports whether a package that was installed or updated since earlier explains a selection. An interrupted
+// package script may leave no selection at all.
 func (all Overwriters) Wrote(selected version.Minor, earlier Overwriters) bool {
 	for name, o := range all {
 		if o != earlier[name] && (o.Selects == selected || selected.IsZero()) {
@@ -35,7 +35,7 @@ func (all Overwriters) Wrote(selected version.Minor, earlier Overwriters) bool {
 	return false
 }
 
-// Overwriters knows such a package by its fillup template, which names a minor. CRI-O's names none.
+// Overwriters recognizes such a package by a fillup template that names a minor. CRI-O's template names none.
 func (openSUSE) Overwriters(roots paths.Roots) Overwriters {
 	found := Overwriters{}
 	names, _ := roots.List(fillupTemplates)
@@ -57,7 +57,7 @@ func (openSUSE) Overwriters(roots paths.Roots) Overwriters {
 	return found
 }
 
-// Installing reports whether rpm is at work. It outlives a zypper that is killed.
+// Installing reports whether rpm is running a transaction. rpm keeps running even if zypper is killed.
 func Installing(roots paths.Roots) bool {
 	return writeLocked(roots, "/usr/lib/sysimage/rpm/.rpm.lock") || writeLocked(roots, "/var/lib/rpm/.rpm.lock")
 }

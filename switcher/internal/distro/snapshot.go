@@ -12,7 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Where transactional-update keeps its snapshots, and what it knows of their /etc.
+// Where transactional-update keeps its snapshots, and its data about their /etc.
 const (
 	snapshots = "/.snapshots"
 	overlays  = "/var/lib/overlay"
@@ -53,7 +53,8 @@ func (l openSUSE) readSnapshot(live paths.Roots, number string) *Pending {
 	if !tree.Exists(syncpoint) && live.Exists(path.Join(overlays, number, "etc")) {
 		data, p.Overrides = throughLayers(live, tree, number, inEtc, data)
 	} else if tree.Exists(syncpoint) {
-		// Since transactional-update 5, the boot copies in what changed live and not, since the syncpoint, in the snapshot.
+		// Since transactional-update 5, a file that changed on the running system is copied into the snapshot at boot,
+		// unless it also changed in the snapshot after the syncpoint.
 		synced, _ := tree.Read(syncpoint + inEtc)
 		now, err := tree.Stat(sysconfigFile)
 		then, syncErr := tree.Stat(syncpoint + inEtc)
@@ -86,8 +87,9 @@ func layers(system paths.Roots) []string {
 	return append(upper, lower...)
 }
 
-// throughLayers reads a file of /etc as before transactional-update 5, where each snapshot adds a layer to
-// an overlay. It overrides the live one if a layer above the running system's has it, or that is not among them.
+// throughLayers reads a file in a snapshot's /etc before transactional-update 5, where each snapshot adds an overlay
+// layer. The file overrides the live one if it is in a layer above the running system's, or if the snapshot is not
+// stacked on the running system's layer.
 func throughLayers(live, tree paths.Roots, number, inEtc string, lowest []byte) (data []byte, overrides bool) {
 	stack, running := layers(tree), layers(live)
 	for _, layer := range slices.Insert(stack, 0, path.Join(overlays, number, "etc")) {

@@ -12,11 +12,11 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// InTransaction reports whether transactional-update has started this process, within a new snapshot or beside it.
+// InTransaction reports whether transactional-update started this process, either inside a new snapshot or outside it.
 func InTransaction() bool { return os.Getenv("TRANSACTIONAL_UPDATE") != "" }
 
-// OpenSnapshot returns the folder that holds the /usr and /etc of the snapshot which this process was started
-// to work on. That is none outside a transaction.
+// OpenSnapshot returns the folder that holds the /usr and /etc of the snapshot that this process was started to work
+// on. It returns "" outside a transaction.
 func OpenSnapshot() (string, error) {
 	if !InTransaction() {
 		return "", nil
@@ -37,7 +37,7 @@ func openSnapshot(live paths.Roots, bare string) (string, error) {
 		return bare, nil
 	}
 	// Before version 5 the bare snapshot's /etc is only the lowest layer of an overlay. tukit has mounted
-	// the snapshot a second time, with all of them.
+	// the snapshot a second time, with all the layers.
 	mounts, _ := filepath.Glob("/tmp/transactional-update-*")
 	for _, dir := range append(mounts, bare) {
 		info, err := os.Stat(dir)

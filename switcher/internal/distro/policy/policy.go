@@ -1,5 +1,5 @@
-// Package policy decides what follows a package transaction, from the disk before and after it.
-// No minor changes unattended, unless the operator chose follow or the selected kubelet is gone.
+// Package policy decides how to react to a package transaction, by comparing the disk before and after it. The minor
+// never changes automatically, unless the operator chose the follow policy or the selected kubelet was removed.
 package policy
 
 import (
@@ -20,7 +20,8 @@ const (
 	Follow Policy = "follow"
 )
 
-// Disk is all that a package can change about the kubelet. A package manager's own list omits implicit removals.
+// Disk is everything that a package can change about the kubelet. It is read from disk, because a package manager's own
+// list omits implicit removals.
 type Disk struct {
 	Kubelets map[version.Minor]binaries.FileID `json:"kubelets"`
 	Selected version.Minor                     `json:"selected"`
@@ -46,14 +47,14 @@ func (d Disk) Has(m version.Minor) bool {
 
 // Reaction is what to do, in this order.
 type Reaction struct {
-	// Enable the unit again: the package that owned the loader disabled it as it left.
+	// Enable is true if the unit must be enabled again, because removing the loader's old package disabled it.
 	Enable bool
-	// Reselect the selection that a package script overwrote.
+	// Reselect is the selection to restore, because a package script overwrote it.
 	Reselect version.Minor
-	// Gone means that the selected kubelet was removed. The first of its Replacements that passes is taken.
+	// Gone is true if the selected kubelet was removed. The first of Replacements that passes the checks is selected.
 	Gone         bool
 	Replacements []version.Minor
-	// Follow the newest kubelet that is allowed, or a patch update of the running one.
+	// Follow is true if the node should switch to the newest allowed kubelet, or to a patch update of the running one.
 	Follow bool
 }
 
@@ -76,8 +77,8 @@ func React(p Policy, before, after Disk) Reaction {
 	return r
 }
 
-// Nearest orders the other kubelets by their distance from one. Of two as near the newer comes first:
-// a kubelet reads an older one's checkpoints, but not always a newer one's.
+// Nearest sorts the other installed minors by their distance from to. On a tie the newer comes first: a kubelet reads
+// an older one's checkpoints, but not always a newer one's.
 func Nearest(to version.Minor, installed []version.Minor) []version.Minor {
 	distance := func(m version.Minor) int { return max(m.Minor-to.Minor, to.Minor-m.Minor) }
 	others := slices.DeleteFunc(slices.Clone(installed), func(m version.Minor) bool { return m == to })
@@ -85,14 +86,15 @@ func Nearest(to version.Minor, installed []version.Minor) []version.Minor {
 	return others
 }
 
-// Transaction is the node as a package transaction found it.
+// Transaction is the state of the node at the start of a package transaction.
 type Transaction struct {
 	Policy Policy
 	Before Disk
 	// Active means that the kubelet's unit was started.
 	Active bool
-	// LastSwitch tells a switch of ours in mid-transaction from a package script's edit.
+	// LastSwitch is the ID of the last switch. It distinguishes a switch during the transaction from a package script's
+	// edit.
 	LastSwitch string
-	// Overwritten is what a package had selected when the transaction ended, before that was taken back.
+	// Overwritten is what a package had selected when the transaction ended, before that was reverted.
 	Overwritten version.Minor `json:",omitzero"`
 }

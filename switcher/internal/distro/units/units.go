@@ -1,4 +1,5 @@
-// Package units enables and removes systemd units by their files, since a tree has no systemd to ask.
+// Package units names kubelet-switch's systemd units, and enables, inspects and removes units through their files. This
+// also works in a tree, which has no running systemd.
 package units
 
 import (
@@ -10,20 +11,20 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// Ours.
+// The units of kubelet-switch.
 const (
 	Boot        = "kubelet-switch-boot.service"
 	NoticeTimer = "kubelet-switch-notice.timer"
 	Hold        = "kubelet-switch-hold.service"
 	UpdatePath  = "kubelet-switch-update.path"
-	// Resume stands in for Boot during a switch on a node where that is not installed.
+	// Resume replaces Boot during a switch, on a node where Boot is not installed.
 	Resume = "kubelet-switch-resume.service"
 )
 
-// Always are those that an installation enables.
+// Always lists the units that every installation enables.
 var Always = []string{Boot, NoticeTimer, Hold, UpdatePath}
 
-// Link is the link that enables a unit.
+// Link returns the path of the symlink under dir that enables a unit.
 func Link(dir, unit string) string {
 	target := "multi-user.target"
 	switch {
@@ -42,7 +43,7 @@ func Enabled(d edits.Disk, unit string) bool {
 	return d.Has(Link(paths.AdminUnits, unit)) || d.Has(Link(paths.VendorUnits, unit))
 }
 
-// Enable does nothing for a unit that has no file.
+// Enable makes a unit start at boot. It does nothing for a unit that has no file.
 func Enable(d edits.Disk, unit string) error {
 	if Enabled(d, unit) {
 		return nil
@@ -55,12 +56,12 @@ func Enable(d edits.Disk, unit string) error {
 	return nil
 }
 
-// Remove takes out a unit of ours that no package owns.
+// Remove disables and deletes a kubelet-switch unit that no package owns.
 func Remove(d edits.Disk, unit string) error {
 	return errors.Join(d.Remove(Link(paths.AdminUnits, unit)), d.Remove(path.Join(paths.AdminUnits, unit)))
 }
 
-// Active reads the link that systemd keeps while a unit runs. Unlike a call over D-Bus, that never waits.
+// Active reports whether a unit is running, from the symlink that systemd keeps for it. Unlike D-Bus, this never blocks.
 func Active(d edits.Disk, unit string) bool {
 	return d.Has(path.Join(paths.Invocations, "invocation:"+unit))
 }
