@@ -52,10 +52,10 @@ var IDs = []ID{
 	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable, Veto,
 }
 
-// Ignorable is false where going on is impossible, not merely unwise.
+// Ignorable reports whether an error may be ignored. It is false where continuing is impossible, not just risky.
 func (id ID) Ignorable() bool { return id != NotInstalled && id != Binary && id != Sysconfig }
 
-// LosesData is true of the errors that let a drain destroy something for good. Each must be ignored by name.
+// LosesData reports whether ignoring the error lets a drain destroy something permanently. Each must be ignored by name.
 func (id ID) LosesData() bool { return id == UnmanagedPod || id == LocalData }
 
 type Severity string
@@ -66,7 +66,7 @@ const (
 	Info    Severity = "info"
 )
 
-// Source is where something is written. Line is 0 if it is the file as a whole.
+// Source is a position in a file. Line is 0 for the file as a whole.
 type Source struct {
 	File string `json:"file,omitempty"`
 	Line int    `json:"line,omitempty"`
@@ -86,10 +86,10 @@ type Finding struct {
 	Message  string   `json:"message"`
 	Hint     string   `json:"hint"`
 	Source
-	// Ignored marks an error that --ignore or --force made a warning.
+	// Ignored marks an error that --ignore or --force turned into a warning.
 	Ignored bool `json:"ignored,omitempty"`
 
-	// public is what Public returns, if the finding's author has vouched for a sentence.
+	// public is what Public returns, if Plain or Publicly has marked a sentence as safe to publish.
 	public string
 }
 
@@ -107,7 +107,7 @@ func (f Finding) At(s Source) Finding { f.Source = s; return f }
 
 func (f Finding) As(s Severity) Finding { f.Severity = s; return f }
 
-// Summary is the message and its place, on one line.
+// Summary returns the message and its source, on one line.
 func (f Finding) Summary() string {
 	if f.File == "" {
 		return f.Message
@@ -140,7 +140,7 @@ func OK(findings []Finding) bool {
 	return !found
 }
 
-// Waive returns the findings, errors first, with the errors of the given ids made warnings.
+// Waive returns the findings, errors first, with the errors of the given ids turned into warnings.
 func Waive(findings []Finding, ids []ID) []Finding {
 	out := append([]Finding{}, findings...)
 	for i, f := range out {
@@ -158,13 +158,13 @@ func BadCheckpoint(file, why string) Finding {
 	return Checkpoint.Error("the kubelet can't start on its checkpoint " + file + ": " + why).At(Source{File: file}).WithHint(ToSetAside(false, false))
 }
 
-// StaysCordoned is the finding for a drained node that a failed switch has left in need of repair.
+// StaysCordoned is the finding for a drained node that needs manual repair after a failed switch.
 func StaysCordoned(node string) Finding {
 	return Drain.Warning("the node stays cordoned, since the switch failed and it needs manual repair").Plain().
 		WithHint("once it is repaired, run: kubectl uncordon " + cmp.Or(node, "NODE"))
 }
 
-// ToSetAside says how to be rid of a checkpoint. It names only the flags that were not given.
+// ToSetAside returns the hint for moving a checkpoint out of the way. It names only the flags that were not given.
 func ToSetAside(drain, fix bool) string {
 	if drain && fix {
 		return "once no pod runs here, move the file away"

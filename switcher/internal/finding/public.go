@@ -5,17 +5,18 @@ import (
 	"slices"
 )
 
-// Public says what was found in words that may leave the node: in an Event, an annotation, or the login notice, which
-// anyone can read. A message may quote a kubelet or a setting's value, so it counts only where it was marked with Plain.
+// Public returns a text that is safe to publish in an Event, an annotation or the login notice, which anyone can
+// read. A message may quote a kubelet or a setting's value, so it is used only if it was marked with Plain.
 func (f Finding) Public() string { return cmp.Or(f.public, meanings[f.ID]) }
 
-// IsPublic reports whether the finding has words of its own for Public. Its hint then quotes nothing either.
+// IsPublic reports whether Plain or Publicly was called on the finding. If so, its hint is safe to publish too.
 func (f Finding) IsPublic() bool { return f.public != "" }
 
-// Plain marks a message that is made only of our own sentences, versions, and the names of flags, settings and pods.
+// Plain marks the message as safe to publish. It must hold only kubelet-switch's own sentences, versions, and the
+// names of flags, settings and pods.
 func (f Finding) Plain() Finding { return f.Publicly(f.Message) }
 
-// Publicly gives a finding such a sentence beside its message.
+// Publicly sets a separate sentence for Public to return. The same rule applies to it as to a Plain message.
 func (f Finding) Publicly(sentence string) Finding { f.public = sentence; return f }
 
 // Hide returns a copy of the findings without credentials.

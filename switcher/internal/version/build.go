@@ -13,7 +13,7 @@ type Build struct {
 	Pin string
 }
 
-// Pinned returns the stored build of a full version, and none for any other text.
+// Pinned returns the stored build of a full version, and the zero Build for any other text.
 func Pinned(text string) Build {
 	v, err := Parse(text)
 	if err != nil || !v.HasPatch {
@@ -32,7 +32,7 @@ func (b Build) String() string {
 	return strings.TrimPrefix(b.Pin, "v")
 }
 
-// Compare orders two full versions. Text that is no version comes first.
+// Compare orders two full versions. Text that is not a version sorts first.
 func Compare(a, b string) int {
 	first, _ := version.NewSemver(a)
 	second, _ := version.NewSemver(b)

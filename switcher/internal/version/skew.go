@@ -9,13 +9,13 @@ import (
 // Source: https://kubernetes.io/releases/version-skew-policy/#kubelet
 var widerSkewSince = V1(25)
 
-// Server is an API server, as far as the skew is concerned.
+// Server holds what the version skew policy needs to know about an API server.
 type Server struct {
-	Address string `json:"address"` // empty if the version was given, not asked for
+	Address string `json:"address"` // empty if the operator gave the version
 	Version string `json:"version"`
-	// Minor is what the server counts as: the emulated version, if it emulates one.
+	// Minor is the server's effective minor: the emulated version, if it emulates one.
 	Minor Minor `json:"minor"`
-	// MinCompatibility is the oldest control plane that it stays compatible with. None means the minor before.
+	// MinCompatibility is the oldest control plane that the server stays compatible with. Zero means the previous minor.
 	MinCompatibility Minor `json:"minCompatibility,omitzero"`
 }
 

@@ -1,5 +1,5 @@
-// Package version reads and orders Kubernetes versions, and judges the version skew.
-// It compares numbers, never text: 1.2 is not 1.20, and 1.9 is older than 1.10.
+// Package version parses and orders Kubernetes versions, and checks the version skew. It compares numbers, never
+// text: 1.2 is not 1.20, and 1.9 is older than 1.10.
 package version
 
 import (

@@ -16,10 +16,10 @@ import (
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
-// API is the API server, and what it holds of the node.
+// API is the stand-in API server, and what it stores about the node.
 type API struct {
 	Version string
-	// Away refuses every connection.
+	// Away makes the server refuse every connection.
 	Away bool
 	// Fails is how many requests get status 500, by "METHOD path".
 	Fails map[string]int

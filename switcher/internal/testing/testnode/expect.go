@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
-// Says fails the test unless text holds each of the words, and none of those that begin with "!".
+// Says fails the test unless text contains each of the words. A word that begins with "!" must be absent instead.
 func (m *Machine) Says(text string, words ...string) {
 	m.T.Helper()
 	for _, word := range words {
@@ -28,7 +28,7 @@ func (m *Machine) Equal(got, want string) {
 	}
 }
 
-// Findings has a line "severity[id]: message; hint" for each.
+// Findings formats each finding as a line "severity[id]: message; hint".
 func Findings(found []finding.Finding) string {
 	var text strings.Builder
 	for _, f := range found {
@@ -37,7 +37,7 @@ func Findings(found []finding.Finding) string {
 	return text.String()
 }
 
-// JSON is a value as a script sees it.
+// JSON returns a value encoded as JSON, as a script would see it.
 func JSON[T any](m *Machine, value T) string {
 	data, err := json.Marshal(value)
 	testtree.Must(m.T, err)

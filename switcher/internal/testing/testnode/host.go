@@ -19,10 +19,10 @@ import (
 // Pod has one container, which takes its whole grace period to stop.
 type Pod struct {
 	Name string // in the namespace default
-	// Static, and Bare for one with no controller.
+	// Static marks a static pod, and Bare a pod with no controller.
 	Static, Bare bool
 	Grace        time.Duration
-	// NoImage keeps a new container from starting. Budget forbids its eviction.
+	// NoImage keeps a new container from starting. Budget makes a PodDisruptionBudget block the pod's eviction.
 	NoImage, Budget bool
 
 	container, madeBy string
@@ -30,7 +30,7 @@ type Pod struct {
 	rejected          bool
 }
 
-// AddPod has a pod run since a minute ago.
+// AddPod adds a pod that has been running for a minute.
 func (m *Machine) AddPod(pod Pod) {
 	m.locked(func() {
 		m.Pods = append(m.Pods, &pod)
@@ -109,10 +109,10 @@ func (m *Machine) BootedSnapshot() uint64           { return m.Snapshot }
 func (m *Machine) PendingSnapshot() *distro.Pending { return nil }
 func (m *Machine) MissingHooks() []string           { return nil }
 
-// Capacity is that of the node's memory and disk in bytes, and of its inodes.
+// Capacity is the node's memory and disk size in bytes, and also its number of inodes.
 const Capacity = 10 << 30
 
-// Resources are bytes, and a number of inodes.
+// Resources holds memory and disk in bytes, and a number of inodes.
 type Resources struct{ Memory, Disk, Inodes int64 }
 
 func (m *Machine) Memory(version.Minor) (a headroom.Amount, err error) {

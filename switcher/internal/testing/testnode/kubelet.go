@@ -19,23 +19,23 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Checkpoint is the kubelets' one state file. Each writes its minor into it, if it is there.
+// Checkpoint is the stand-in kubelets' only state file. If it exists, each kubelet writes its minor into it.
 const Checkpoint = "/var/lib/kubelet/cpu_manager_state"
 
-// Kubelet is how one minor behaves. A good one shows on the Node after 2 s, and is Ready after 12 s.
+// Kubelet is how one minor behaves. A healthy one appears on the Node after 2 s, and is Ready after 12 s.
 type Kubelet struct {
-	// Life is how long it lives, if not for ever.
+	// Life is how long it runs before it exits. Zero means forever.
 	Life time.Duration
 	// Lacks is a flag that it rejects.
 	Lacks      string
 	NeverReady bool
-	// Remakes means that it restarts the containers of another minor. Each does so for static pods.
+	// Remakes means that it recreates the containers that another minor created. Every kubelet does so for static pods.
 	Remakes bool
-	// Late is how long it takes to get to its pods.
+	// Late is how long it waits before it syncs its pods.
 	Late time.Duration
-	// Rejects is a pod that it throws off.
+	// Rejects is the name of a pod that it rejects.
 	Rejects string
-	// OwnCheckpoint means that it dies on that of another minor.
+	// OwnCheckpoint means that it exits if another minor wrote the checkpoint.
 	OwnCheckpoint bool
 	Memory        string // allocatable
 }
@@ -45,7 +45,7 @@ func (m *Machine) Install(minor string, patch int) {
 	m.Put(testtree.Loader+minor, fmt.Sprintf("v%s.%d", minor, patch))
 }
 
-// Put puts a kubelet of a version anywhere, as a new file with a time of its own.
+// Put writes a kubelet of a version to any path, as a new file with a unique modification time.
 func (m *Machine) Put(file, version string) {
 	m.Write(file+".new", version)
 	m.locked(func() { m.serial++ })
@@ -53,7 +53,7 @@ func (m *Machine) Put(file, version string) {
 	testtree.Must(m.T, errors.Join(os.Chmod(fresh, 0o755), os.Chtimes(fresh, time.Time{}, time.Unix(int64(m.serial), 0)), os.Rename(fresh, m.Roots.System+file)))
 }
 
-// HaveOneKubelet makes the machine a deb node, whose unit starts 1.33 itself.
+// HaveOneKubelet turns the machine into a Debian node, whose unit starts kubelet 1.33 directly.
 func (m *Machine) HaveOneKubelet() {
 	for _, file := range []string{"1.32", "1.33", "1.34", "1.35"} {
 		m.Remove(testtree.Loader + file)
@@ -82,18 +82,18 @@ func (m *Machine) rehearse(ctx context.Context, spec sandbox.Spec, _ time.Durati
 	return fmt.Sprintf("E0101 00:00:00.000000       1 run.go:72] \"command failed\" err=%q\n", cause), err
 }
 
-// process is one life of a kubelet.
+// process is one run of a kubelet, from its start to its exit.
 type process struct {
 	m          *Machine
 	invocation string
 	minor      version.Minor
 	version    string
-	// name is what it was started as, and file its binary.
+	// name is the path that it was started with, and file is its binary.
 	name string
 	file *os.File
 	args []string
 	born time.Time
-	// bornOnDisk is the same moment by the real clock, which files go by.
+	// bornOnDisk is the start time on the real clock, which file timestamps use.
 	bornOnDisk time.Time
 	dead       bool
 	// early means that it started without its runtime.
@@ -107,7 +107,7 @@ func (p *process) Alive() (alive bool) {
 	return alive
 }
 
-// later has a kubelet do something, if it still lives then.
+// later runs do after a delay, if the kubelet is still running then.
 func (p *process) later(d time.Duration, do func()) {
 	p.m.After(d, func() {
 		if !p.dead {
@@ -116,7 +116,7 @@ func (p *process) later(d time.Duration, do func()) {
 	})
 }
 
-// start is the unit starting whatever is selected. The caller holds the lock.
+// start makes the unit start the selected kubelet. The caller holds the lock.
 func (m *Machine) start() {
 	m.stop()
 	m.serial++
@@ -169,7 +169,7 @@ func (m *Machine) start() {
 	p.later(12*time.Second, func() { m.API.node.ready, m.API.node.heartbeat = !k.NeverReady, time.Now() })
 }
 
-// Fatal is a value that no kubelet can start on, and that only a real start finds.
+// Fatal is a value that no kubelet can start with. Only a real start detects it, not a rehearsal.
 const Fatal = "fatal-value"
 
 func (m *Machine) fatal(k Kubelet, l launch.Launch) string {
@@ -185,7 +185,7 @@ func (m *Machine) fatal(k Kubelet, l launch.Launch) string {
 	return ""
 }
 
-// nextTick returns a time that is later than that of each file so far, and no later than that of the next.
+// nextTick returns a time that is after the timestamp of every file written so far, and not after that of the next file.
 func (m *Machine) nextTick() time.Time {
 	now := func() time.Time {
 		m.Write("/run/clock", "tick")
@@ -230,5 +230,5 @@ func (m *Machine) SetClockForward() {
 // Wait lets seconds pass.
 func (m *Machine) Wait(seconds int) {
 	time.Sleep(time.Duration(seconds) * time.Second)
-	m.locked(func() {}) // what happened meanwhile is now seen
+	m.locked(func() {}) // makes the timers' writes visible to this goroutine
 }

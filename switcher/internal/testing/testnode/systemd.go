@@ -19,16 +19,16 @@ import (
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
-// unitState is kubelet.service.
+// unitState is the state of kubelet.service.
 type unitState struct {
 	process *process
 	stopped bool
-	// deaths are the lives that systemd has followed with another, since the last start by hand.
+	// deaths are the exits after which systemd restarted the kubelet, since the last manual start.
 	deaths []service.Death
 	errors map[string]string // by invocation
 }
 
-// Reboot empties /run of what is ours, and starts the unit. It runs no boot unit.
+// Reboot removes kubelet-switch's files from /run, and starts kubelet.service. It does not run the boot unit.
 func (m *Machine) Reboot() {
 	m.Remove(paths.Run)
 	m.Remove(paths.Notice)
@@ -41,17 +41,17 @@ func (m *Machine) Reboot() {
 	})
 }
 
-// SoftReboot keeps /run, and starts the unit and the boot unit.
+// SoftReboot keeps /run, and starts kubelet.service and the boot unit.
 func (m *Machine) SoftReboot() {
 	m.RestartByHand()
 	m.locked(func() { m.workers[units.Boot] = true })
 	time.AfterFunc(time.Second, func() {
-		_ = m.Guard(policy.Notify).Boot(context.Background()) // its verdict tells
+		_ = m.Guard(policy.Notify).Boot(context.Background()) // tests check its verdict instead
 		m.locked(func() { delete(m.workers, units.Boot) })
 	})
 }
 
-// hold is the unit that systemd runs before the kubelet's, unless SystemdFails has "Hold".
+// hold runs the unit that systemd runs before the kubelet's, unless SystemdFails has "Hold".
 func (m *Machine) hold() {
 	if m.SystemdFails["Hold"] == nil {
 		testtree.Must(m.T, m.Guard(policy.Off).Hold(context.Background()))
@@ -60,7 +60,7 @@ func (m *Machine) hold() {
 	m.locked(func() { m.Ran = append(m.Ran, selected) })
 }
 
-// RestartByHand is someone else's systemctl restart.
+// RestartByHand simulates a systemctl restart by someone other than kubelet-switch.
 func (m *Machine) RestartByHand() {
 	m.hold()
 	m.locked(func() {
@@ -132,7 +132,7 @@ func (m *Machine) Deaths(count int) (deaths []service.Death) {
 	return deaths
 }
 
-// StartRetries has a new process try again every 30 s.
+// StartRetries simulates the retry timer: a new process tries again every 30 s.
 func (m *Machine) StartRetries(command []string) error {
 	if strings.Join(command[1:], " ") != "hook worker "+engine.RetryID {
 		return fmt.Errorf("%q is no retry", command)
@@ -169,7 +169,7 @@ func (m *Machine) Busy(unit string) (busy bool, err error) {
 	return busy, nil
 }
 
-// StartWorker starts a killed worker again, unless SystemdFails has "RestartWorker".
+// StartWorker runs a worker, and restarts it if it is killed, unless SystemdFails has "RestartWorker".
 func (m *Machine) StartWorker(unit string, command []string) error {
 	if len(command) != 4 || m.Read(command[0]) != m.Read(self) || strings.Join(command[1:3], " ") != "hook worker" {
 		return fmt.Errorf("%q is no worker", command)

@@ -38,12 +38,12 @@ const (
 	self = "/opt/kubelet-switch"
 )
 
-// Machine is the node. At first it runs 1.33 well, has 1.32 to 1.35 installed, and its API server is 1.34.
-// A test changes its fields before it calls the product, or within At and After.
+// Machine is the node. It starts with a healthy kubelet 1.33, with 1.32 to 1.35 installed, and with a 1.34 API
+// server. A test changes its fields before it calls the product, or within At and After.
 type Machine struct {
 	T     *testing.T
 	Roots paths.Roots
-	// Kubelets says how each behaves, by minor or by full version. One that is not listed is good.
+	// Kubelets says how each kubelet behaves, by minor or by full version. One that is not listed is healthy.
 	Kubelets map[string]Kubelet
 	API      API
 	Pods     []*Pod
@@ -51,9 +51,9 @@ type Machine struct {
 	RuntimeFails int
 	// RuntimeAway means that the runtime does not answer. A kubelet that starts then exits 12 s later.
 	RuntimeAway bool
-	// Free is what the node has of memory and disk. Its kubelet has the default eviction thresholds.
+	// Free is the node's free memory and disk. Its kubelet has the default eviction thresholds.
 	Free Resources
-	// ClockOffset is added to each time that the cluster and the runtime show, as after a step of our wall clock.
+	// ClockOffset is added to each time that the cluster and the runtime report, as after a step of the node's clock.
 	ClockOffset time.Duration
 	Snapshot    uint64
 	// RunFully stands in for the full rehearsal, if it is set.
@@ -61,15 +61,16 @@ type Machine struct {
 	// SystemdFails fails the calls that it names.
 	SystemdFails map[string]error
 
-	// Started lists the minor of each start of the unit that we asked for. Journal and Steps are what we said.
+	// Started lists the minor of each start that kubelet-switch requested. Journal and Steps hold its journal
+	// messages and progress steps.
 	Started, Journal, Steps []string
 	Log                     testtree.Log
-	// Ran lists what was selected at each start that anyone asked for.
+	// Ran lists the selected minor at each requested start, whoever requested it.
 	Ran []string
 	// FoundCheckpoint is what Checkpoint held at the last start.
 	FoundCheckpoint string
 	Rehearsals      int
-	// Retrying means that the timer which tells the cluster again is on.
+	// Retrying means that the timer that retries reporting to the cluster is active.
 	Retrying bool
 
 	mu      sync.Mutex
@@ -101,7 +102,7 @@ func Run(t *testing.T, test func(*Machine)) {
 	})
 }
 
-// Engine is what a new process of ours would have.
+// Engine returns an engine as a new kubelet-switch process would have it.
 func (m *Machine) Engine() *engine.Engine {
 	o := m.observer()
 	o.RunFully = m.RunFully
@@ -111,7 +112,7 @@ func (m *Machine) Engine() *engine.Engine {
 	}
 }
 
-// observer is not held to the headroom, so it may be used under the machine's lock.
+// observer returns an observer without the headroom limit, so it may be used under the machine's lock.
 func (m *Machine) observer() *facts.Observer {
 	o := &facts.Observer{Roots: m.Roots, Layout: distro.Choose(m.Roots), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
 	o.LogTo(&m.Log, slog.LevelDebug)
@@ -124,13 +125,13 @@ func (m *Machine) reporter(o *facts.Observer) status.Reporter {
 	}}
 }
 
-// Guard guards the machine under a policy.
+// Guard returns the machine's hook runner for a policy.
 func (m *Machine) Guard(p policy.Policy) hooks.Runner {
 	e := m.Engine()
 	return hooks.Runner{Engine: e, Reporter: m.reporter(e.Observer), Policy: p, Options: engine.Options{Unattended: true}}
 }
 
-// NewSnapshot copies /usr and /etc, and returns the guard of the copy.
+// NewSnapshot copies /usr and /etc, and returns a hook runner for the copy.
 func (m *Machine) NewSnapshot(p policy.Policy) hooks.Runner {
 	g, absent := m.Guard(p), service.Absent{Why: errors.New("this is a snapshot")}
 	g.Observer.Roots.System = m.T.TempDir()
@@ -141,7 +142,7 @@ func (m *Machine) NewSnapshot(p policy.Policy) hooks.Runner {
 	return g
 }
 
-// Job asks for a version, or for "rollback" or "restart".
+// Job returns the job for a version, or for "rollback" or "restart".
 func Job(version string, o engine.Options) engine.Job {
 	if version == "rollback" || version == "restart" {
 		return engine.NewJob(o, plan.Goal{Rollback: version == "rollback", Restart: version == "restart"}, version)
@@ -149,7 +150,7 @@ func Job(version string, o engine.Options) engine.Job {
 	return engine.NewJob(o, plan.Goal{Version: version}, "use")
 }
 
-// Use makes a switch in this process, which must come to an outcome.
+// Use runs a switch in this process, and fails the test unless its outcome is want.
 func (m *Machine) Use(ctx context.Context, version string, o engine.Options, want state.Outcome) engine.Result {
 	m.T.Helper()
 	result, err := m.Engine().Use(ctx, Job(version, o))
@@ -159,7 +160,7 @@ func (m *Machine) Use(ctx context.Context, version string, o engine.Options, wan
 	return result
 }
 
-// Report is what status says.
+// Report returns what the status command would report.
 func (m *Machine) Report() status.Report {
 	m.T.Helper()
 	r, err := status.Read(m.T.Context(), m.Engine().Observer, nil)
@@ -167,7 +168,7 @@ func (m *Machine) Report() status.Report {
 	return r
 }
 
-// At does something once, when a step that holds text is reported.
+// At runs do once, when a progress step that contains text is reported.
 func (m *Machine) At(text string, do func()) { m.locked(func() { m.at[text] = do }) }
 
 func (m *Machine) progress(step string) {
@@ -188,10 +189,10 @@ func (m *Machine) progress(step string) {
 
 type kill struct{}
 
-// Kill ends the process of ours that calls it, as within At.
+// Kill simulates killing the kubelet-switch process that calls it, for example from within At.
 func Kill() { panic(kill{}) }
 
-// Killed runs a process of ours, and reports whether Kill ended it.
+// Killed runs a simulated kubelet-switch process, and reports whether Kill ended it.
 func Killed(process func()) (killed bool) {
 	defer func() {
 		p := recover()
@@ -218,14 +219,14 @@ func (m *Machine) Write(file, content string) {
 
 func (m *Machine) Remove(file string) { testtree.Must(m.T, os.RemoveAll(m.Roots.Data+file)) }
 
-// State is what is on record.
+// State loads the stored state.
 func (m *Machine) State() *state.State {
 	st, err := state.Store{Roots: m.Roots}.Load()
 	testtree.Must(m.T, err)
 	return st
 }
 
-// History has "trigger target outcome" for each switch, joined by commas.
+// History returns "trigger target outcome" for each switch, joined by commas.
 func (m *Machine) History() string {
 	entries, err := state.Store{Roots: m.Roots}.History()
 	testtree.Must(m.T, err)
@@ -241,7 +242,7 @@ func (m *Machine) selected() version.Minor {
 	return selected
 }
 
-// On fails the test unless a kubelet is selected and runs, with no switch under way.
+// On fails the test unless the minor is selected and running, with no switch in progress.
 func (m *Machine) On(minor string) {
 	m.T.Helper()
 	kubelets, _, _ := m.observer().Kubelets()
@@ -251,7 +252,7 @@ func (m *Machine) On(minor string) {
 	}
 }
 
-// Runs is the version of the kubelet that runs.
+// Runs returns the version of the running kubelet.
 func (m *Machine) Runs() (version string) {
 	m.locked(func() {
 		if p := m.unit.process; !p.dead {
@@ -261,7 +262,7 @@ func (m *Machine) Runs() (version string) {
 	return version
 }
 
-// Stored lists the store, joined by spaces.
+// Stored lists the entries of the store, joined by spaces.
 func (m *Machine) Stored() string {
 	names, err := m.Roots.List(paths.Store)
 	testtree.Must(m.T, err)

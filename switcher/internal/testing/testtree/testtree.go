@@ -13,7 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// Where the tests' trees have the loader and the selection.
+// The paths of the loader and the selection file in the tests' trees.
 const (
 	Loader    = "/usr/bin/kubelet"
 	Sysconfig = "/etc/sysconfig/kubelet"
