@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-// The benchmarks report each figure beside its baseline and its aim. A miss is printed, and fails nothing.
+// The benchmarks report each figure with its baseline and its aim. A missed aim is printed, and fails no test.
 
 func median(times []time.Duration) time.Duration {
 	return slices.Sorted(slices.Values(times))[len(times)/2]
@@ -28,7 +28,7 @@ func report(what string, ours, baseline []time.Duration, aim float64) {
 		median(baseline).Round(100*time.Microsecond), ratio, aim, map[bool]string{true: "ok", false: "MISS"}[ratio <= aim])
 }
 
-// compare takes turns, so that a machine that speeds up or slows down favours neither.
+// compare alternates the two commands, so that a machine that speeds up or slows down favours neither.
 func compare(n node, what string, aim float64, rounds int, ours, baseline func() *exec.Cmd) {
 	var times [2][]time.Duration
 	for round := -2; round < rounds; round++ { // two to warm up
@@ -43,8 +43,8 @@ func compare(n node, what string, aim float64, rounds int, ours, baseline func()
 	report(what, times[0], times[1], aim)
 }
 
-// peakMB is the most memory that a command or one of its children took. It goes through time(1), since the peak of
-// a process counts its parent's memory at the fork.
+// peakMB returns the peak memory of a command or one of its children. It uses time(1), since the peak of a process
+// includes its parent's memory at the fork.
 func peakMB(n node, cmd *exec.Cmd) float64 {
 	timed := exec.Command("sh", append([]string{"-c", `/usr/bin/time -f %M "$@" 2>&1 >/dev/null`, "-"}, cmd.Args...)...)
 	timed.Env = cmd.Env
@@ -60,7 +60,7 @@ func TestBenchNative(t *testing.T) {
 	n := node{t}
 	root := realTree(n)
 	program, _ := filepath.Abs(product)
-	// The shell loader and ours, each on the same tree.
+	// The shell loader and kubelet-switch's loader, both on the same tree.
 	n.must(exec.Command("bash", "-ec", `sed -i -E "s,/(etc|usr)/,$1&," "$1/usr/bin/kubelet"; cp "$2" "$1/kubelet"`, "-", root, program))
 	command := func(args ...string) func() *exec.Cmd {
 		return func() *exec.Cmd {
@@ -110,7 +110,7 @@ func TestBenchNode(t *testing.T) {
 
 func benchUse(n node) {
 	var ours, checks, baseline []time.Duration
-	// Five each, in pairs, so that both go up as often as down.
+	// Five runs each, in pairs, so that both upgrade and downgrade.
 	for i := range 10 {
 		target := n.other()
 		if i%4 == 0 || i%4 == 3 {
@@ -142,7 +142,8 @@ func plainRestart(n node, target string) time.Duration {
 	return took
 }
 
-// benchUndo forces real kubelets that die: one on its flags, as most do, and one only when it looks for its runtime.
+// benchUndo forces switches to real kubelets that fail: one on its flags, as most do, and one only when
+// it connects to its runtime.
 func benchUndo(n node) {
 	n.lab("put", "testdata/gap.sh", "/usr/local/bin/")
 	n.keep(sysconfig)
@@ -167,7 +168,7 @@ func benchUndo(n node) {
 	report("no kubelet, dies late", failed["1.23"], baseline, 1.5)
 }
 
-// bounded are the lists that do not grow with the cluster.
+// bounded matches the list requests whose size does not grow with the cluster.
 var bounded = regexp.MustCompile("node1|/csidrivers|/runtimeclasses")
 
 func countRequests(n node) {
@@ -182,7 +183,7 @@ func countRequests(n node) {
 	}
 }
 
-// requests are the product's, from the API server's audit log.
+// requests returns the product's API requests, from the API server's audit log.
 func requests(n node) (made []string) {
 	log, err := os.ReadFile(labDir("run", "audit1.log"))
 	if err != nil {

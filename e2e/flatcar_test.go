@@ -21,7 +21,8 @@ ExecStart=systemctl start --no-block multi-user.target
 WantedBy=sysinit.target
 `
 
-// bootFlatcar has the kubelet 1.33.4 in a merged extension, which makes /usr read-only. Our folder in /var is noexec.
+// bootFlatcar boots a node with kubelet 1.33.4 in a merged extension, which makes /usr read-only.
+// /var/lib/kubelet-switch is mounted noexec.
 func bootFlatcar(t *testing.T) node {
 	host, data := node{t}, t.TempDir()
 	for version, kubelet := range map[string]string{"1.33.4": realKubelet("1.33.4"), "1.34.3": realKubelet("1.34.3"), "1.34.99": host.brokenAs("1.34.99")} {
@@ -68,7 +69,7 @@ func cutOnFlatcar(n node) {
 	n.lastIs("use 1.34 switched")
 }
 
-// The checkpoint is spoilt in mid-switch, so that the undo must stop the unit that systemd upholds.
+// brokenImage corrupts the checkpoint during the switch, so that the undo must stop a unit that systemd upholds.
 func brokenImage(n node) {
 	const checkpoint = "/var/lib/kubelet/cpu_manager_state"
 	before := n.sh("cat " + checkpoint)
@@ -89,8 +90,8 @@ func upholdsWaits(n node) {
 	n.runsStored("1.34.3")
 }
 
-// As sysupdate does, this moves the link. The reboot merges the new image.
-// With the state gone the selection is unproven, so the boot unit must wait for the upheld kubelet, and verify it.
+// extensionIsUpdated moves the link, as sysupdate does, and the reboot merges the new image. With the state file gone
+// the selection is unverified, so the boot unit must wait for the upheld kubelet, and verify it.
 func extensionIsUpdated(n node) {
 	n.sh("ln -sf /media/kubernetes-v1.34.99.raw /etc/extensions/kubernetes.raw; rm /var/lib/kubelet-switch/state.json; sync")
 	n.powerCycle()

@@ -69,7 +69,7 @@ func (n node) bystander() (unharmed func()) {
 	before := evictions()
 	return func() {
 		n.Helper()
-		time.Sleep(20 * time.Second) // the kubelet looks every 10
+		time.Sleep(20 * time.Second) // the kubelet checks every 10 seconds
 		n.equal("the Node's true conditions", n.get("node node1", `{.status.conditions[?(@.status=="True")].type}`), "Ready")
 		n.equal("the evictions", evictions(), before)
 		undisturbed()
@@ -107,7 +107,7 @@ func someMemory(n node) {
 	}
 }
 
-// addIsRefused also sees that nothing else takes the room.
+// addIsRefused checks that add is refused, and that install does not use up the space either.
 func addIsRefused(n node, signal string) {
 	unharmed := n.bystander()
 	added, code := n.ksAny("add /usr/bin/kubelet1.34")
@@ -126,7 +126,7 @@ func (n node) statfs(format string) (value int64) {
 }
 
 func littleDisk(n node) {
-	// The copy of the running kubelet is not to count as free once it is removed.
+	// Hard links keep the stored kubelet's space in use after it is removed from the store.
 	n.sh("mkdir -p " + stored + "/v1.0.0; cp -al " + stored + " /root/store; sync")
 	threshold := n.statfs("%a*%S") - 40*mebibyte
 	n.evictsAt(strings.Join([]string{
@@ -139,7 +139,7 @@ func fewInodes(n node) {
 	n.sh("mkdir -p " + stored + "/v1.0.0")
 	n.evictsAt(fmt.Sprintf(`evictionHard: {imagefs.inodesFree: "%d"}`, n.statfs("%d")-1000))
 	n.Cleanup(func() { n.sh("rm -r /root/inodes") })
-	n.pod("first", podSpec) // so that the next takes no more than its own
+	n.pod("first", podSpec) // so that the next pod needs only its own inodes
 	n.sh(fmt.Sprintf("mkdir /root/inodes; cd /root/inodes; seq $(($(stat -fc %%d .) - %s - 120)) | xargs touch", n.sh(`sed -n 's/.*inodesFree: "\(.*\)".*/\1/p' `+config)))
 	addIsRefused(n, "imagefs.inodesFree")
 }

@@ -17,7 +17,7 @@ func TestFullLateRuntime(t *testing.T) {
 	n.run("the package of the selected kubelet is gone at boot", bootsOnCopy)
 }
 
-// lateBy has the next boots run a command in the background, some seconds after they begin.
+// lateBy makes the next boots run a command in the background, after a delay in seconds.
 func (n node) lateBy(seconds, command string) {
 	const unit = "/etc/systemd/system/late.service"
 	n.write(unit, "[Service]\nExecStart=/bin/sh -c 'sleep "+seconds+"; "+command+"'\n[Install]\nWantedBy=multi-user.target\n")
@@ -82,7 +82,7 @@ func lateInSwitch(n node) {
 func clockSteps(step, back string) func(node) {
 	return func(n node) {
 		target := n.other()
-		// Just after the kubelet's start, which then seems to lie after all that it posts.
+		// Step the clock just after the kubelet starts, so that its start seems later than everything that it posts.
 		s := n.reach("use --rehearsal config --timeout 60s "+target, "restarting")
 		n.sh("until curl -so /dev/null 127.0.0.1:10248; do sleep 0.1; done; date -s '" + step + "' >/dev/null")
 		n.end(s, 0)
@@ -100,7 +100,7 @@ func restartInSoak(n node) {
 	n.sh("sleep 35; systemctl restart kubelet")
 	n.end(s, 0)
 	n.on(target)
-	// The soak went on where it was, so the switch has not watched the new process for all of it.
+	// The soak continued instead of starting over, so the new process is younger than the whole soak.
 	n.sh(`[ "$(ps -o etimes= -p ` + n.pid() + `)" -lt 50 ]`)
 }
 

@@ -31,8 +31,8 @@ func (n node) powerCycle() {
 	n.lab("boot")
 }
 
-// round has a mishap strike a switch, some time after its progress shows step. The node must come back
-// by itself, and the history must say where.
+// round injects a mishap into a switch, a delay after its progress shows step. The node must recover by itself, and
+// the history must record the outcome.
 func (n node) round(m mishap, target, step string, delay time.Duration) {
 	from, earlier := n.selected(), n.last()
 	file := n.sh("sync; cat " + sysconfig)
@@ -52,7 +52,7 @@ func (n node) round(m mishap, target, step string, delay time.Duration) {
 			n.Fatal("there was no worker to kill")
 		}
 		n.end(s, map[bool]int{true: 0, false: 4}[good])
-		if delay == 0 { // it was systemd, and not the command, that took the switch up again
+		if delay == 0 { // systemd, not the command, must have resumed the switch
 			n.contains(n.sh("journalctl -u kubelet-switch-worker-"+n.last().ID+".service"), "Scheduled restart job")
 		}
 	case killBoth:
@@ -63,7 +63,7 @@ func (n node) round(m mishap, target, step string, delay time.Duration) {
 	n.idle()
 	last, want := n.last(), from
 	switch {
-	case last == earlier && m == cutPower && step == "checking": // it was cut before it was recorded
+	case last == earlier && m == cutPower && step == "checking": // the power was cut before the switch was recorded
 	case last == earlier || last.From != from || last.To != target:
 		n.Fatalf("the history lacks the switch from %s to %s, and ends with %+v", from, target, last)
 	case good && last.Outcome == "switched":
@@ -90,12 +90,12 @@ func TestFullMishaps(t *testing.T) {
 			n.run(fmt.Sprintf("%s at %s, broken target", m, step), func(n node) { n.round(m, diesLater, step, 0) })
 		}
 	}
-	// With no command left to take over, systemd alone must see it through.
+	// With no command left to take over, systemd alone must finish the switch.
 	n.run(string(killBoth)+", good target", func(n node) { n.round(killBoth, n.other(), "restarting", 0) })
 	n.run(string(killBoth)+", broken target", func(n node) { n.round(killBoth, diesLater, "kubelet 1.31 runs", 0) })
 }
 
-// TestSoak takes another seed from SEED.
+// TestSoak reads its random seed from SEED.
 func TestSoak(t *testing.T) {
 	seed, _ := strconv.ParseUint(os.Getenv("SEED"), 10, 64)
 	random, n := rand.New(rand.NewPCG(seed, 1)), bootInstalled(t)

@@ -20,7 +20,7 @@ const (
 	product   = "../bin/kubelet-switch"
 	sysconfig = "/etc/sysconfig/kubelet"
 	config    = "/var/lib/kubelet/config.yaml"
-	// The stand-ins of breakKubelets take the place of these two.
+	// breakKubelets replaces these two minors with stand-ins.
 	diesOnStart, diesLater = "1.32", "1.31"
 )
 
@@ -31,7 +31,7 @@ func labDir(parts ...string) string {
 // node is the guest, for one test.
 type node struct{ *testing.T }
 
-// boot starts a fresh cluster and node. With KEEP set it stays up after the test, and with REUSE one that is up is taken.
+// boot starts a fresh cluster and node. With KEEP set they stay up after the test, and with REUSE the running ones are used.
 func boot(t *testing.T, api, kubelet string, env ...string) node {
 	n := node{t}
 	if os.Getenv("REUSE") == "" {
@@ -94,7 +94,7 @@ func (n node) write(file, text string) {
 	n.must(cmd)
 }
 
-// keep puts files back when the test ends.
+// keep restores files when the test ends.
 func (n node) keep(files ...string) {
 	for _, file := range files {
 		text := n.sh("cat "+file) + "\n"
@@ -113,7 +113,7 @@ func (n node) get(object, path string) string {
 	return out
 }
 
-// apply makes objects, until the test ends.
+// apply creates objects, and deletes them when the test ends.
 func (n node) apply(manifest string) {
 	n.Helper()
 	kubectl := func(args ...string) *exec.Cmd {
@@ -161,19 +161,19 @@ func (n node) contains(text string, wants ...string) {
 // selected reads the file as the shell loader does.
 func (n node) selected() string { n.Helper(); return n.sh(". " + sysconfig + "; echo $KUBELET_VER") }
 
-// other is the good kubelet that is not selected.
+// other returns the working kubelet that is not selected.
 func (n node) other() string {
 	return map[bool]string{true: "1.34", false: "1.33"}[n.selected() == "1.33"]
 }
 
-// pid and exe are those of the running kubelet, found without the product's help.
+// pid and exe identify the running kubelet, without using the product.
 func (n node) pid() string { n.Helper(); return n.sh(`pgrep -o '^kubelet1\.'`) }
 
 const exe = `readlink /proc/$(pgrep -o '^kubelet1\.')/exe`
 
 const readyPath = `{.status.conditions[?(@.type=="Ready")].status}`
 
-// isOn says whether a kubelet is selected, runs, is healthy, and shows on a Node that is Ready in this boot.
+// isOn reports whether a kubelet is selected, running and healthy, and the Node reports it and is Ready in this boot.
 func (n node) isOn(minor string) bool {
 	guest, code := n.try(". " + sysconfig + `; echo $KUBELET_VER $(` + exe + `) $(cat /proc/sys/kernel/random/boot_id); exec 3<>/dev/tcp/127.0.0.1/10248`)
 	seen := strings.Fields(guest)
@@ -183,7 +183,7 @@ func (n node) isOn(minor string) bool {
 	return strings.HasPrefix(n.get("node node1", readyPath+" {.status.nodeInfo.bootID} {.status.nodeInfo.kubeletVersion}"), "True "+seen[2]+" v"+minor+".")
 }
 
-// on fails unless the node is on a kubelet right now.
+// on fails unless isOn is true right now.
 func (n node) on(minor string) {
 	n.Helper()
 	if !n.isOn(minor) {
@@ -197,7 +197,7 @@ func (n node) awaitOn(minor string) {
 	n.await("the node to be Ready on "+minor, func() bool { return n.isOn(minor) })
 }
 
-// start puts the node on a kubelet, if an earlier test left it on another.
+// start switches the node to a kubelet, if an earlier test left it on another.
 func (n node) start(minor string) {
 	n.Helper()
 	if !n.isOn(minor) {
@@ -205,7 +205,7 @@ func (n node) start(minor string) {
 	}
 }
 
-// restartOn does what an operator did before there was kubelet-switch.
+// restartOn edits the selection and restarts the unit, as an operator would without kubelet-switch.
 func (n node) restartOn(minor, args string) {
 	n.Helper()
 	n.write(sysconfig, "KUBELET_VER="+minor+"\nKUBELET_EXTRA_ARGS=\""+args+"\"\n")
@@ -213,7 +213,7 @@ func (n node) restartOn(minor, args string) {
 	n.settled(minor)
 }
 
-// settled also waits out the NotReady that follows a start.
+// settled is like awaitOn, but first waits past the NotReady period that follows a start.
 func (n node) settled(minor string) {
 	n.Helper()
 	n.await("the kubelet to stay up", func() bool {
@@ -237,7 +237,7 @@ func (n node) pod(name, spec string) (undisturbed func()) {
 	return func() { n.Helper(); n.equal("the pod", state(), before) }
 }
 
-// staticPod runs one until the test ends.
+// staticPod runs a static pod until the test ends.
 func (n node) staticPod(name, spec string) {
 	manifest := "/etc/kubernetes/manifests/" + name + ".yaml"
 	n.write(manifest, "apiVersion: v1\nkind: Pod\nmetadata: {name: "+name+"}\nspec: "+spec)
@@ -246,5 +246,5 @@ func (n node) staticPod(name, spec string) {
 		n.await("the static pod to go", func() bool { return n.get("pod "+name+"-node1", "{.metadata.name}") == "" })
 	})
 	n.await("the static pod", func() bool { return n.get("pod "+name+"-node1", "{.status.phase}") == "Running" })
-	time.Sleep(10 * time.Second) // only one that has stayed up counts
+	time.Sleep(10 * time.Second) // a switch verifies only static pods that have stayed up
 }

@@ -14,13 +14,13 @@ import (
 const (
 	stored = "/var/lib/kubelet-switch/kubelets"
 	mirror = " --mirror http://192.0.2.1:8080"
-	// quick is for a stand-in, which only the config rehearsal lets pass.
+	// quick is for a stand-in kubelet, which passes only the config rehearsal.
 	quick = " --rehearsal config"
 )
 
 func realKubelet(version string) string { return labDir("k8s", version, "bin/kubelet") }
 
-// brokenAs is a stand-in of a version, which dies on start.
+// brokenAs builds a stand-in kubelet of a version, which exits at startup.
 func (n node) brokenAs(version string) string {
 	program := filepath.Join(n.TempDir(), "broken")
 	build := exec.Command("go", "build", "-ldflags=-s -w -X main.version=v"+version, "-o", program, "./broken")
@@ -36,7 +36,7 @@ func (n node) pack(kind, out, kubelet, version string) string {
 	return out
 }
 
-// bootBare has a guest with the folder data at /media, and nothing of openSUSE's layout.
+// bootBare boots a guest with the folder data mounted at /media, and without openSUSE's kubelet layout.
 func bootBare(t *testing.T, data string) node {
 	n := boot(t, "1.34.3", "1.33", "DATA="+data)
 	n.sh(`echo '/dev/vdb /media ext4 ro' >>/etc/fstab; mount /media; systemctl -q disable --now kubelet
@@ -44,7 +44,7 @@ func bootBare(t *testing.T, data string) node {
 	return n
 }
 
-// serve has a real web server on the lab's network.
+// serve runs a real web server on the lab's network.
 func (n node) serve(dir string) {
 	server := exec.Command("ip", "netns", "exec", filepath.Base(labDir()), labDir("rootfs/bin/busybox"), "httpd", "-f", "-p", "192.0.2.1:8080", "-h", dir)
 	if err := server.Start(); err != nil {
@@ -77,7 +77,7 @@ func (n node) apt(args string) string {
 	return out
 }
 
-// bootDeb has a node on the package kubelet 1.33.4, with our .deb at hand and 1.34.3 on the mirror.
+// bootDeb boots a node on the kubelet 1.33.4 package, with kubelet-switch's .deb in /media and 1.34.3 on the mirror.
 func bootDeb(t *testing.T) node {
 	host, data := node{t}, t.TempDir()
 	host.must(exec.Command("make", "-C", "..", "deb", "ARCHES=amd64"))
@@ -176,7 +176,7 @@ func removesDeb(n node) {
 	n.runs("/usr/bin/kubelet", "1.33.4")
 }
 
-// TestFullPatches is on openSUSE's layout.
+// TestFullPatches runs on openSUSE's layout.
 func TestFullPatches(t *testing.T) {
 	n := bootInstalled(t)
 	n.lab("put", n.brokenAs("1.33.99"), "/root/patch")
@@ -186,7 +186,7 @@ func TestFullPatches(t *testing.T) {
 	n.finds(n.ks(0, "status"), "warning", "binary", "updated to v1.33.99")
 	n.finds(n.ks(3, "uninstall"), "error", "binary", "v1.33.99, unchecked")
 
-	// The package is mended. Then it is removed, and the node still has a way back to it.
+	// Repair the package's binary. After it is removed later, a rollback to it must still work.
 	n.sh("mv /root/again /usr/bin/kubelet1.33")
 	n.ks(0, "use 1.33"+quick)
 	n.on("1.33")

@@ -42,7 +42,7 @@ func (c preflightCase) judge(n node, d document) {
 	}
 }
 
-// realTree is the lab node's files on this machine, with all real kubelets.
+// realTree copies the lab node's files to a tree on this machine, with all real kubelets.
 func realTree(n node) string {
 	root, err := os.MkdirTemp(labDir(), "tree") // beside the kubelets, for hard links
 	if err != nil {
@@ -89,7 +89,7 @@ func fixesRemovedFlag(n node) {
 	n.contains(n.ks(0, "rollback --dry-run --ignore skew").text, `+KUBELET_EXTRA_ARGS=\"--container-runtime=remote -v=2\"`)
 }
 
-// dropIn has the unit run a script before each start, until the test ends.
+// dropIn makes the unit run a script before each start, until the test ends.
 func (n node) dropIn(script string) {
 	n.write("/root/before-start", script+"\n")
 	n.write("/run/systemd/system/kubelet.service.d/test.conf", "[Service]\nExecStartPre=-/bin/bash /root/before-start\n")
@@ -97,12 +97,12 @@ func (n node) dropIn(script string) {
 	n.Cleanup(func() { n.sh("rm -r /run/systemd/system/kubelet.service.d; systemctl daemon-reload") })
 }
 
-// hostFault is something that only a host check finds. Most stop the old kubelet too, so the unit heals
-// them before it starts that one.
+// hostFault is a fault that only a host check finds. Most also stop the old kubelet, so the unit runs heal before it
+// starts the old kubelet.
 type hostFault struct {
 	id, names, cause, heal string
-	target                 string // if not the other good kubelet
-	says                   string // the kubelet's own word for it
+	target                 string // empty for the other working kubelet
+	says                   string // part of the kubelet's own error
 }
 
 func appendConfig(lines string) string { return "printf '" + lines + "' >>" + config }
@@ -171,7 +171,7 @@ func TestFullHostChecks(t *testing.T) {
 	n.run("no rollback target", noRollbackTarget)
 }
 
-// expiredKubeconfig has the node's name, and a certificate that ends as it is made.
+// expiredKubeconfig returns a kubeconfig for the node, with a certificate that expires a second after it is issued.
 func expiredKubeconfig(n node) string {
 	return n.must(exec.Command("bash", "-ec", `cd "$1"
 		cat >expired.yaml <<<'{"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.3", "controlPlaneEndpoint": "192.0.2.1:6443", "certificatesDir": "'$1/pki'"}'
@@ -179,7 +179,8 @@ func expiredKubeconfig(n node) string {
 		"-", labDir("run"), labDir("k8s", "1.34.3", "bin", "kubeadm"), filepath.Base(labDir())))
 }
 
-// With another driver than its runtime's a kubelet stays up, so there is nothing to undo; but no pod starts.
+// otherCgroupDriver only runs check: with a cgroup driver that differs from the runtime's, no pod starts, but the
+// kubelet stays up, so there is nothing to undo.
 func otherCgroupDriver(n node) {
 	n.keep(config)
 	n.sh("sed -i 's/cgroupDriver: systemd/cgroupDriver: cgroupfs/' " + config)

@@ -102,7 +102,8 @@ func (n node) last() entry {
 	return history[len(history)-1]
 }
 
-// idle waits until no worker and no boot unit runs. The jobs come first, since one may become a unit between the two looks.
+// idle waits until no worker and no boot unit runs. It lists jobs first, since a job may become a unit
+// between the two queries.
 func (n node) idle() {
 	n.Helper()
 	n.await("the switch to end", func() bool {

@@ -20,7 +20,7 @@ const (
 	hostPodSpec = `{hostNetwork: true, terminationGracePeriodSeconds: 1, containers: [{name: c, image: "localhost/pause:1"}]}`
 )
 
-// bootReal has no stand-in in the place of a kubelet.
+// bootReal boots a node whose kubelets are all real, with no stand-in.
 func bootReal(t *testing.T, kubelet string) node {
 	n := boot(t, "1.34.3", kubelet)
 	n.copyProduct()
@@ -29,7 +29,7 @@ func bootReal(t *testing.T, kubelet string) node {
 	return n
 }
 
-// onlyReads fails if the product has sent anything else since it had made so many requests.
+// onlyReads fails if the product has sent anything but get and list after its first since requests.
 func (n node) onlyReads(since int) {
 	n.Helper()
 	for _, r := range requests(n)[since:] {
@@ -66,7 +66,7 @@ func (c startCase) check(n node) {
 		args += " --container-runtime=remote"
 	}
 	if !n.isOn(c.From) {
-		n.sh("systemctl stop kubelet kubepods.slice") // 1.21 dies on the slices of a later one
+		n.sh("systemctl stop kubelet kubepods.slice") // 1.21 fails on the slices of a later kubelet
 		n.restartOn(c.From, args)
 	}
 	n.Cleanup(func() { n.sh("systemctl start kubelet"); n.settled(c.From) })
@@ -165,7 +165,7 @@ func TestFullRehearsalChangesNothing(t *testing.T) {
 			find /srv/volume /var/lib/kubelet/pods/*/volumes -name '*projected' -prune -o -type f -exec sha256sum {} + | sort
 			journalctl -u containerd -o cat | grep -cE 'msg="(Run|Stop|Remove|Create|Start|Update|Pull|Reopen)' || true`)
 	}
-	// The kubelet would put this right.
+	// A real kubelet start would change this value.
 	n.sh("sysctl -qw vm.overcommit_memory=0")
 	before, asked := state(), len(requests(n))
 	victims := []string{"", "$command", "$(pgrep -x exe)", "$(pgrep -x rehearsal)"}

@@ -13,7 +13,7 @@ const badEdit = "containerLogMaxSize: 10MB"
 
 func (n node) maxPods() string { return n.get("node node1", "{.status.capacity.pods}") }
 
-// spoil makes a bad edit, and returns a function that fails unless it has been taken back and kept.
+// spoil makes a bad edit, and returns a function that fails unless the edit was reverted and the edited file saved.
 func (n node) spoil(comment string) (restored func(told string)) {
 	good, minor := n.sh("cat "+config), n.selected()
 	n.sh(appendConfig(badEdit+` # `+comment+`\n`) + "; sync")
@@ -40,7 +40,7 @@ func restartUndoesBadEdit(n node) {
 	restored(d.text)
 	n.lastIs("restart 1.33 rolled-back")
 	undisturbed()
-	n.ks(0, "use 1.33") // which takes the warning away
+	n.ks(0, "use 1.33") // this clears the warning
 }
 
 func TestFullConfiguration(t *testing.T) {
@@ -77,7 +77,7 @@ func TestFullConfiguration(t *testing.T) {
 	})
 }
 
-// clusterConfig has a gate that 1.34 was the first to know.
+// clusterConfig has a feature gate that was added in 1.34.
 const clusterConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 nodeRegistration: {name: node1, criSocket: "unix:///run/containerd/containerd.sock"}
@@ -98,7 +98,7 @@ func kubeadmRewrites(n node) {
 	upload.Stdin = strings.NewReader(clusterConfig)
 	n.must(upload)
 	n.lab("put", kubeadm, "/usr/local/bin/")
-	// kubeadm join leaves this.
+	// kubeadm join would have created this file.
 	n.write("/var/lib/kubelet/instance-config.yaml", "containerRuntimeEndpoint: unix:///run/containerd/containerd.sock\n")
 	before := n.sh("cat " + config)
 	n.sh("kubeadm upgrade node phase kubelet-config")

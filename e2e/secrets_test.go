@@ -17,7 +17,7 @@ func TestFullSecrets(t *testing.T) {
 	n.plantSecrets()
 	n.sh("touch /root/planted")
 
-	// Each line is a command, and each hook gets what its caller would give it.
+	// Commands are separated by semicolons and newlines. Each hook gets the input that its caller would give it.
 	const commands = `list; status; status -o prometheus; history; check; check 1.34 --publish --rehearsal config; rollback --dry-run --rehearsal config
 		add 1.35; add http://user:S3CR3T-url@127.0.0.1:1/kubelet?token=S3CR3T-query; remove 1.35; fleet --kubeconfig /root/workstation.conf
 		hook boot; hook settle; hook hold; hook system; hook rpm; hook zypp; hook health-checker check; hook tukit finalize-pre / 1; hook metrics /tmp/metrics.prom`
@@ -70,7 +70,7 @@ func TestFullSecrets(t *testing.T) {
 		"-type f -perm -o=r -size -2M -newer /root/planted -exec grep -l "+mark+" {} + 2>/dev/null || true"), "")
 }
 
-// plantSecrets puts one in each place that the product reads, and restarts the kubelet on them.
+// plantSecrets puts a secret in each place that the product reads, and restarts the kubelet with them.
 func (n node) plantSecrets() {
 	n.write(sysconfig, `VAULT_TOKEN=S3CR3T-variable
 KUBELET_VER=1.33

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// healthySetups are what real nodes have, and the sandbox lacks or hides. Each adds to those before it.
+// healthySetups are settings of real nodes that the sandbox lacks or hides. Each is applied on top of the previous ones.
 var healthySetups = []struct{ name, args, config, script string }{
 	{
 		name:   "rotated certificates, as kubeadm leaves them",
@@ -58,7 +58,7 @@ podLogsDir: /srv/logs
 	},
 }
 
-// TestFullHealthySetups holds the full rehearsal to raise no alarm where the real kubelet then runs well.
+// TestFullHealthySetups checks that the full rehearsal raises no false alarm where the real kubelet is then healthy.
 func TestFullHealthySetups(t *testing.T) {
 	n := bootReal(t, "1.33")
 	undisturbed := n.pod("bystander", podSpec)

@@ -102,7 +102,7 @@ func repairsInSnapshot(n node) {
 	n.sh("snapshots.sh rollback")
 }
 
-// overlaidSnapshot has only zypper's plugin, as before transactional-update 4.7.
+// overlaidSnapshot uses only zypper's plugin, as before transactional-update 4.7.
 func overlaidSnapshot(n node) {
 	n.sh("OVERLAY=1 NO_TUKIT=1 " + otherCommon + "; snapshots.sh rollback")
 	n.contains(n.sh("cat /var/lib/overlay/*/etc/sysconfig/kubelet"), "KUBELET_VER=1.33")

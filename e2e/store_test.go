@@ -41,7 +41,7 @@ func TestCIAdd(t *testing.T) {
 	server := httptest.NewServer(http.FileServer(http.Dir(n.pack("mirror", dir, kubelet, "1.34.3"))))
 	defer server.Close()
 	t.Run("through a proxy", func(t *testing.T) {
-		// The name is one that only the proxy knows: a file server takes a whole URL as it does a path.
+		// Only the proxy can serve this host name. A file server works as the proxy, since it accepts a full URL as a path.
 		add(node{t}, 0, `HTTP_PROXY=$1 NO_PROXY='' no_proxy='' "$0" add 1.34 --mirror http://mirror.invalid`, server.URL)
 	})
 	t.Run("a full disk", func(t *testing.T) {
@@ -70,7 +70,7 @@ func TestBenchAdd(t *testing.T) {
 		curl -fsSLO "$url"; echo "$(curl -fsSL "$url.sha256")  kubelet" | sha256sum -c`
 	compare(n, "add", 1.2, 15, ours, fresh(curl))
 	fmt.Printf("BENCH peak memory of add, with the kubelet's --version: %.1f MB\n", peakMB(n, ours()))
-	// That counts its children. Its own peak is the last that the kernel shows while it lives.
+	// That figure includes child processes. The peak of add itself is the last VmHWM that the kernel shows while it runs.
 	peak := n.must(fresh(`"$0" add 1.34 --root "$1" --mirror "$2" 2>"$1/said" >&2 & while [ -e /proc/$!/exe ]; do grep VmHWM /proc/$!/status || true; done | tail -n 1; wait`)())
 	var kilobytes float64
 	if _, err := fmt.Sscanf(strings.TrimPrefix(peak, "VmHWM:"), "%f", &kilobytes); err != nil {

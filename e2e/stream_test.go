@@ -49,7 +49,7 @@ func (s *stream) kill() {
 	s.wait()
 }
 
-// until reads up to a line that holds text. It is false if the command ends first.
+// until reads up to a line that contains text. It returns false if the command ends first.
 func (s *stream) until(text string) bool {
 	for s.lines.Scan() {
 		if s.text.WriteString(s.lines.Text() + "\n"); strings.Contains(s.lines.Text(), text) {

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// outside is a command on the lab's network, with the administrator's kubeconfig and our plugin on its PATH.
+// outside returns a command on the lab's network, with the administrator's kubeconfig and the kubectl plugin on its PATH.
 func (n node) outside(args ...string) *exec.Cmd {
 	plugins := n.TempDir()
 	program, _ := filepath.Abs(product)
@@ -54,7 +54,7 @@ func isSurveyed(n node) {
 	n.fleet(0, "1.33", "1 already there")
 }
 
-// realisticNode is of the size that a worker with some dozens of images has. The server adds its managed fields.
+// realisticNode returns a Node as large as that of a worker with dozens of images. The server adds its managed fields.
 func realisticNode(i int) string {
 	var images, conditions, labels []string
 	for j := range 40 {

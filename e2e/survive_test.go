@@ -120,7 +120,7 @@ func staticCPUManager(n node) {
 	pinned := n.sh("cat " + checkpoint)
 	n.contains(pinned, `"c":"1"`)
 	n.ks(0, "use 1.33")
-	// No two kubelets here differ in their format, so a wrong checksum stands in for a newer one's.
+	// These kubelets share one checkpoint format, so a wrong checksum simulates a newer format.
 	n.sh(`kill -STOP ` + n.pid() + `; sed -i 's/"checksum":[0-9]*/"checksum":1/' ` + checkpoint + `; kill -CONT ` + n.pid())
 	n.finds(n.ks(0, "rollback"), "info", "checkpoint", "its own copy")
 	n.on("1.34")
@@ -146,7 +146,7 @@ func staticPod(n node) {
 	n.contains(n.end(s, 0), "waiting for the static pods")
 	n.on(target)
 
-	// The other kubelet is made to lose the pod, and the undo finds it again.
+	// Make the target lose the pod, and restore its manifest when the undo starts the old kubelet.
 	n.dropIn("if grep -q =" + target + " " + sysconfig + "; then mv /root/static.yaml " + manifest + "; else mv " + manifest + " /root; pkill -KILL -f '^/bin/busybox sleep'; fi")
 	n.contains(n.ks(4, "use --timeout 35s "+n.other()).Reason, "default/static-node1/c")
 	n.on(target)

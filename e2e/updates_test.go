@@ -16,15 +16,15 @@ const (
 	notice   = "cat /run/motd.d/kubelet-switch 2>/dev/null || true"
 )
 
-// rpmMacros turn off the check of digests. For a kubelet it takes the guest about 5 s, and after so long a
-// silence the guest's libzypp reads no more of what rpm and its scripts print.
+// rpmMacros turn off the digest check. For a kubelet it takes about 5 s in the guest, and after so long without
+// output the guest's libzypp stops reading what rpm and its scripts print.
 const rpmMacros = `%_dbpath /var/lib/rpm
 %_pkgverify_level none
 %_pkgverify_flags 0xf0f00
 %_vsflags_install 0xf0f00
 `
 
-// repository builds our RPMs, and those of the real kubelets: each in builds 1 and 2, as far as the tests need them.
+// repository builds the RPMs of kubelet-switch and of the real kubelets, in releases 1 and 2 where the tests need them.
 func repository(n node, full bool) string {
 	dir := n.TempDir()
 	path := func(name string) string { abs, _ := filepath.Abs(name); return abs }
@@ -56,7 +56,7 @@ func repository(n node, full bool) string {
 	return dir
 }
 
-// bootPackaged gives a node whose kubelet 1.32 and loader are openSUSE's packages, under a 1.33 API server.
+// bootPackaged boots a node whose kubelet 1.32 and loader are openSUSE's packages, with a 1.33 API server.
 func bootPackaged(t *testing.T, full bool) node {
 	n := boot(t, "1.33.4", "1.32", "DISK=btrfs", "DATA="+repository(node{t}, full))
 	n.sh(`mkdir -p /media/repo /etc/rpm; echo '/dev/vdb /media/repo ext4 ro' >>/etc/fstab; mount /media/repo
@@ -70,7 +70,7 @@ func bootPackaged(t *testing.T, full bool) node {
 	return n
 }
 
-// zypper also waits for what the hook has handed to systemd.
+// zypper runs zypper, and waits for the work that its hook has handed to systemd.
 func (n node) zypper(args string) string {
 	n.Helper()
 	out := n.sh("zypper -n " + args + " 2>&1")
@@ -89,14 +89,14 @@ func (n node) lastIs(want string) {
 // journal returns a function that reads what is logged from now on, across boots.
 func (n node) journal(filter string) func() string {
 	cursor := n.sh("systemd-cat echo from here; journalctl --sync; journalctl -q -n 1 --show-cursor | sed -n 's/^-- cursor: //p'")
-	// With a filter, --after-cursor passes over the first entry that matches.
+	// With a filter, --after-cursor would skip the first entry that matches.
 	return func() string { return n.sh("journalctl -o cat --cursor '" + cursor + "' " + filter) }
 }
 
 var kubeletStart = regexp.MustCompile(`(?:starts kubelet |"Kubelet version" kubeletVersion=")v(1\.\d+)`)
 
-// starts returns a function that fails unless, from now on, one minor was started and no other. The journal has
-// that both from the unit and from each kubelet.
+// starts returns a function that fails unless, from now on, only the given minor was started. Both the unit and each
+// kubelet log a start to the journal.
 func (n node) starts(minor string) (only func()) {
 	journal := n.journal("-u kubelet")
 	return func() {
@@ -110,7 +110,7 @@ func (n node) starts(minor string) (only func()) {
 	}
 }
 
-// hideFault adds one that only a full rehearsal finds, until the test ends.
+// hideFault adds a fault that only a full rehearsal finds, until the test ends.
 func (n node) hideFault() {
 	n.keep(config)
 	n.sh("echo 'containerLogMaxSize: 10MB' >>" + config)
@@ -227,20 +227,20 @@ func putsBack(n node) {
 	n.lastIs("update 1.33 selected")
 	holds(n, "zypper -n in -- kubernetes1.34-kubelet-common=1.34.3-1 -kubernetes1.32-kubelet-common")
 	holds(n, "rpm -U $(find /media/repo -name 'kubernetes1.34-kubelet-common-1.34.3-2*')")
-	// This one brings the shell loader back over ours.
+	// This package overwrites kubelet-switch's loader with the shell loader.
 	n.ks(0, "install")
 	n.Cleanup(func() { n.sh("rm -r /usr/lib/kubelet-switch") }) // install's copy of the loader, which no package owns
 	holds(n, "zypper -n in --oldpackage kubernetes1.34-kubelet-common=1.34.3-1")
 }
 
-// outlivesZypper kills it once the selection is overwritten. rpm goes on, and restarts the unit.
+// outlivesZypper kills zypper once the selection is overwritten. rpm continues, and restarts the unit.
 func outlivesZypper(n node) {
 	n.Cleanup(func() { n.sh("rm -f /run/mishap") })
 	for i, victims := range []string{"$zypper", "$zypper $(pgrep -P $zypper -x kubelet-switch)"} {
 		n.write("/run/mishap", "zypper=$(cat /run/zypp.pid); kill -9 "+victims+"; sleep 5; sed -i s/^KUBELET_VER=.*/KUBELET_VER=1.34/ "+sysconfig)
 		holds(n, "! zypper -n in --oldpackage kubernetes1.34-kubelet-common=1.34.3-"+[]string{"2", "1"}[i])
 	}
-	// Nothing holds an operator's own edit any more.
+	// The hold has ended, so an operator's own edit is no longer reverted.
 	n.restartOn("1.32", "-v=2")
 	n.restartOn("1.33", "-v=2")
 }
@@ -288,7 +288,7 @@ func swapsPackages(n node) {
 	step("in -- "+ours+"=0.1.0-1 -"+theirs, ours, "enabled")
 	n.equal("the unit's main process", n.sh("systemctl show -P MainPID kubelet"), n.pid())
 	n.sh("sync")
-	n.powerCycle() // our unit must start the runtime
+	n.powerCycle() // kubelet-switch's unit must start the runtime
 	n.idle()
 	n.settled("1.33")
 	pid := n.pid()

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// TestFullWorkload holds each claim against what happens to real pods. A DaemonSet's pod runs throughout.
+// TestFullWorkload checks what the product reports against what happens to real pods. A DaemonSet's pod runs throughout.
 func TestFullWorkload(t *testing.T) {
 	n := boot(t, "1.34.3", "1.33")
 	n.copyProduct()
@@ -106,7 +106,7 @@ func statusSeesDeaths(n node) {
 	n.contains(all, `"id": "unstable"`)
 }
 
-// lateJournal holds journald until the unit has failed, as a busy node does.
+// lateJournal pauses journald until the unit has failed, to simulate a busy node.
 func lateJournal(n node) {
 	const dropIn = "/run/systemd/system/kubelet.service.d"
 	n.write(dropIn+"/test.conf", "[Service]\nRestartSec=1h\nExecStart=\nExecStart=/bin/sh -c 'sleep 3; pkill -STOP systemd-journal; echo \"Error: read late\"; exit 1'\n")
@@ -121,7 +121,7 @@ func lateJournal(n node) {
 	n.finds(n.ks(3, "status"), "error", "binary", "its last error: read late")
 }
 
-// busyNode leaves the product so little of the processor that a real kubelet's --version takes over 10 s.
+// busyNode gives the product so little CPU that a real kubelet's --version takes over 10 s.
 func busyNode(n node) {
 	check := "rm -f /var/cache/kubelet-switch/*; systemd-run -q --scope -p CPUQuota=12% kubelet-switch check --rehearsal config --api-version 1.34 " + n.other()
 	out, _ := n.try(check + " --timeout 10s")
@@ -163,7 +163,7 @@ func staticPodIsLost(n node) {
 	from := n.selected()
 	n.sh("ctr -n k8s.io images tag localhost/pause:1 localhost/gone:1")
 	n.staticPod("etcd", strings.Replace(slowPodSpec, `"localhost/pause:1"`, `"localhost/gone:1", imagePullPolicy: Never`, 1))
-	n.sh("ctr -n k8s.io images rm localhost/gone:1; systemctl restart containerd") // it remembers the name until then
+	n.sh("ctr -n k8s.io images rm localhost/gone:1; systemctl restart containerd") // containerd caches the name until it restarts
 	target := map[bool]string{true: "1.33", false: "1.34"}[from == "1.34"]
 	n.finds(n.ks(3, "check "+target), "error", "pod-restart", "localhost/gone:1", "would be lost")
 	d := n.ks(5, "use --rehearsal config --timeout 45s "+target)

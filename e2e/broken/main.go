@@ -1,6 +1,6 @@
-// Command broken is a stand-in for a kubelet that passes every check and then dies, which no real one does
-// on demand. It takes its version from its name. As kubelet1.31 it answers healthz for some seconds first.
-// In a full rehearsal it has a real kubelet take its place.
+// Command broken is a stand-in for a kubelet that passes every check and then exits, which no real one does on
+// demand. It takes its version from its file name. As kubelet1.31 it first answers healthz for a few seconds. In a
+// full rehearsal it executes a real kubelet instead.
 package main
 
 import (
@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// version is set by the linker, for one whose name does not tell.
+// version is set by the linker, for a binary whose file name has no version.
 var version string
 
 func main() {
@@ -33,7 +33,7 @@ func main() {
 	case os.Getuid() != 0:
 		for _, real := range []string{"1.33", "1.34"} {
 			if real != minor {
-				_ = syscall.Exec("/usr/bin/kubelet"+real, os.Args, os.Environ()) // the next may be there
+				_ = syscall.Exec("/usr/bin/kubelet"+real, os.Args, os.Environ()) // if this fails, try the next one
 			}
 		}
 		fail("the stand-in finds no real kubelet")
