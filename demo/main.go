@@ -1,5 +1,5 @@
-// Command demo plays the story of a stale KUBELET_VER on a temporary tree. The program that it is given
-// is the real one; the kubelets, the mirror and the API server are stand-ins.
+// Command demo shows how to fix an outdated KUBELET_VER, on a temporary tree. It runs the real kubelet-switch given
+// as its argument; the kubelets, the mirror and the API server are stand-ins.
 package main
 
 import (

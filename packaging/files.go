@@ -14,7 +14,7 @@ func File(name string) []byte {
 	return data
 }
 
-// Adopted returns a unit or a hook of a node with one kubelet, given where this program and that kubelet lie.
+// Adopted returns a unit or a hook for a node with one kubelet, with the paths of this program and that kubelet filled in.
 func Adopted(name, program, kubelet string) []byte {
 	places := strings.NewReplacer("/usr/bin/kubelet-switch", program, "/usr/bin/kubelet", kubelet)
 	return []byte(places.Replace(string(File("adopted/" + name))))

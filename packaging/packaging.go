@@ -1,4 +1,5 @@
-// Package packaging holds the hook scripts, so that install and the RPM put the same bytes in place.
+// Package packaging embeds the hook scripts, the man page, the completions and the files for a node with one kubelet,
+// so that the install command and the packages write identical files.
 package packaging
 
 import "embed"

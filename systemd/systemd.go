@@ -1,4 +1,4 @@
-// Package systemd holds our own units, so that install and the RPM put the same bytes in place.
+// Package systemd embeds kubelet-switch's units, so that the install command and the RPM write identical files.
 package systemd
 
 import (

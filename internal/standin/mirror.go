@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// Mirror serves a folder with a stand-in kubelet of each version, laid out as dl.k8s.io is. The last of a minor
-// is its newest patch. The caller closes the server.
+// Mirror serves a folder with a stand-in kubelet of each version, laid out like dl.k8s.io. The last version given for
+// a minor counts as its newest patch. The caller closes the server.
 func Mirror(dir string, versions ...string) (*httptest.Server, error) {
 	var errs []error
 	for _, version := range versions {

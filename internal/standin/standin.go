@@ -17,7 +17,7 @@ import (
 	"strings"
 )
 
-// kubelet answers as a real one does to --version and in a rehearsal, and never starts.
+// kubelet is a script that responds like a real kubelet to --version and in a config rehearsal, and never starts.
 const kubelet = `#!/bin/sh
 # A stand-in for kubelet %[1]s.
 fail() { echo "E0101 00:00:00.000000       1 run.go:72] \"command failed\" err=\"$1\"" >&2; exit 1; }
@@ -52,12 +52,12 @@ func script(version string) string {
 	return fmt.Sprintf(kubelet, version, minor)
 }
 
-// Kubelet puts one in place, as a new file.
+// Kubelet writes a stand-in kubelet, as a new file.
 func Kubelet(root, file, version string) error {
 	return errors.Join(os.RemoveAll(filepath.Join(root, file)), write(root, file, script(version)))
 }
 
-// Kubelets installs a kubelet for each version, such as v1.19.4, beneath the shell loader. It selects the first.
+// Kubelets installs the shell loader, and a kubelet for each version, such as v1.19.4. It selects the first.
 func Kubelets(root string, versions ...string) error {
 	errs := []error{write(root, "/usr/bin/kubelet", shellLoader)}
 	for i, version := range versions {
@@ -78,7 +78,7 @@ clusters: [{name: standin, cluster: {server: %q, certificate-authority-data: %s}
 users: [{name: node, user: {token: standin}}]
 `
 
-// Join starts an API server of a version, and gives the tree what kubeadm join would. The caller closes the server.
+// Join starts an API server of a version, and writes the files that kubeadm join would. The caller closes the server.
 func Join(root, version string) (*httptest.Server, error) {
 	routes := http.NewServeMux()
 	server := httptest.NewUnstartedServer(routes)

@@ -1,5 +1,5 @@
-// Package fleet_test holds the Plans to system-upgrade-controller's own types,
-// and to the settings that make a rollout safe.
+// Package fleet_test checks the Plans against system-upgrade-controller's own types, and for the
+// settings that make a rollout safe.
 package fleet_test
 
 import (
@@ -115,7 +115,7 @@ func TestDrainLosesNothing(t *testing.T) {
 		if drain.Force || drain.DisableEviction {
 			t.Error("the drain overrides unmanaged pods or disruption budgets")
 		}
-		// The controller takes an unset value for true.
+		// The controller treats an unset value as true.
 		if drain.DeleteEmptydirData == nil || *drain.DeleteEmptydirData {
 			t.Error("the drain deletes emptyDir data")
 		}
@@ -132,7 +132,7 @@ func TestASwitchIsNotInterrupted(t *testing.T) {
 		if spec.Drain.Timeout == nil || spec.JobActiveDeadlineSecs == nil {
 			t.Fatal("want a drain timeout and a deadline")
 		}
-		// The controller takes a bare number for nanoseconds.
+		// The controller reads a bare number as nanoseconds.
 		drain, err := time.ParseDuration(spec.Drain.Timeout.StrVal)
 		if err != nil {
 			t.Fatal(err)

@@ -117,7 +117,7 @@ func newArchive(index v1.ImageIndex, tag name.Tag) (archive []byte, err error) {
 	return pack(files)
 }
 
-// A file has no owner or time, which would differ from build to build.
+// file is an archive entry. It has no owner or time, since those would differ from build to build.
 type file struct {
 	path    string
 	mode    int64

@@ -83,7 +83,7 @@ func unpack(t *testing.T, archive io.Reader) fstest.MapFS {
 func TestArchiveReadsBack(t *testing.T) {
 	enterBuildDir(t)
 	must(t, os.CopyFS("layout", unpack(t, bytes.NewReader(build(t, "amd64=amd64", "arm64=arm64")))))
-	// Without this file containerd takes the archive for Docker's format.
+	// Without this file, containerd treats the archive as Docker's format.
 	_, err := os.Stat(filepath.Join("layout", "oci-layout"))
 	must(t, err)
 
