@@ -9,10 +9,10 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 )
 
-// plainWord needs no quotes of its own, for systemd or for a shell.
+// plainWord matches a word that needs no quotes, for systemd or for a shell.
 var plainWord = regexp.MustCompile(`^[\w=:/.,@+%\[\]-]+$`)
 
-// withSetting adds a setting to a variable: where it can, before the first of those that followed it.
+// withSetting adds a setting to a variable, if possible before the first of the settings that originally followed it.
 func withSetting(data []byte, name string, s setting, followers settings) ([]byte, bool) {
 	if !plainWord.MatchString(s.text) {
 		return nil, false
@@ -63,14 +63,14 @@ func withWord(data []byte, v launch.Variable, at int, word string) []byte {
 	return splice(data, at, at, word+" ")
 }
 
-// withoutSetting takes the first occurrence of a setting out of a variable. A flag goes with its last entry.
+// withoutSetting removes the first occurrence of a setting from a variable. Removing a list's last entry removes the flag.
 func withoutSetting(data []byte, name, id string) ([]byte, bool) {
 	found := settingsOf(launch.Variables(data)[name])
 	i := found.index(id)
 	var candidates [][]byte
 	switch s := found[i]; {
 	case s.entry != nil:
-		// Byte by byte, so that any quotes among them stay.
+		// Delete byte by byte, so that any quotes inside the entry stay.
 		result := bytes.Clone(data)
 		for _, offset := range slices.Backward(s.entry) {
 			result = slices.Delete(result, offset, offset+1)
@@ -82,7 +82,7 @@ func withoutSetting(data []byte, name, id string) ([]byte, bool) {
 	return firstProved(candidates, gives(data, name, slices.Delete(found, i, i+1).values()))
 }
 
-// cuts returns the ways to cut out data[start:end] with whole pairs of the quotes beside it, the smallest first.
+// cuts returns the ways to remove data[start:end] together with balanced quotes around it, the smallest first.
 func cuts(data []byte, start, end int) [][]byte {
 	const quoting = `"'\`
 	first := len(bytes.TrimRight(data[:start], quoting))

@@ -12,14 +12,14 @@ import (
 // AsideSuffix ends the name of a checkpoint that was set aside.
 const AsideSuffix = ".set-aside"
 
-// DeviceCheckpoint is the one that lies in a subfolder.
+// DeviceCheckpoint is the device manager's checkpoint, the only one in a subfolder.
 const DeviceCheckpoint = "device-plugins/kubelet_internal_checkpoint"
 
-// ErrLeftOut means that a checkpoint can't be read, and is left to the kubelet. The others were read.
+// ErrLeftOut means that a checkpoint can't be read, and is not saved. The other checkpoints were read.
 var ErrLeftOut = errors.New("it is left out")
 
-// Checkpoints reads the state files in a kubelet's root folder. They are found by their form, not from
-// a list, so that those of a later kubelet are kept too.
+// Checkpoints reads the state files in a kubelet's root folder. It finds them by their name's suffix, not from a fixed
+// list, so that the checkpoints of future kubelets are saved too.
 func (d Disk) Checkpoints(dir string) (found map[string][]byte, err error) {
 	names, err := d.Roots.List(dir)
 	if err != nil {
@@ -45,7 +45,7 @@ func (d Disk) StageCheckpoint(file string, data []byte) error {
 	return d.stage(file, undoSuffix, data, 0o600)
 }
 
-// PutCheckpoint makes a checkpoint hold data, or with nil sets it aside. No kubelet may be running.
+// PutCheckpoint writes a checkpoint, or renames it with AsideSuffix if data is nil. No kubelet may be running.
 func (d Disk) PutCheckpoint(file string, data []byte) error {
 	now, err := d.Read(file)
 	if err != nil || Same(now, data) {

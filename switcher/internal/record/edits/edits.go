@@ -1,5 +1,6 @@
-// Package edits makes a switch's changes on disk, and takes them back. Both contents of a file are
-// staged beside it first, so that neither step needs free space, and each can be done twice.
+// Package edits applies a switch's file changes and reverts them, keeping any edits that someone else made meanwhile. The
+// new and the old content are staged beside a file first, so that neither step needs free space and each can safely be
+// repeated. The package also saves and restores the kubelet's checkpoints.
 package edits
 
 import (
@@ -18,13 +19,13 @@ import (
 	"kubelet-switch/switcher/internal/record/state"
 )
 
-// The endings of staged files. None is .conf, which a kubelet would read from its drop-in folder.
+// The suffixes of staged files. None ends in .conf, which a kubelet would read from its drop-in folder.
 const (
 	newSuffix  = ".kubelet-switch-new"
 	undoSuffix = ".kubelet-switch-undo"
 )
 
-// Disk is a node's tree.
+// Disk reads and writes the files under a node's roots.
 type Disk struct{ Roots paths.Roots }
 
 // Read returns nil for a file that does not exist.
@@ -36,7 +37,7 @@ func (d Disk) Read(path string) ([]byte, error) {
 	return data, err
 }
 
-// Same tells an empty file from none.
+// Same reports whether two file contents are equal. An empty file differs from a missing one, which is nil.
 func Same(a, b []byte) bool { return (a == nil) == (b == nil) && bytes.Equal(a, b) }
 
 func (d Disk) locate(path, suffix string) (target, staged string, err error) {
@@ -52,7 +53,7 @@ func (d Disk) stage(path, suffix string, data []byte, mode fs.FileMode) error {
 	return atomicfile.Stage(staged, target, data, mode)
 }
 
-// put makes path hold data: by the staged copy if that is whole, else by a new one.
+// put writes data to path. It renames the staged copy if that is intact, and otherwise stages a new one first.
 func (d Disk) put(path, suffix string, data []byte, mode fs.FileMode) error {
 	target, staged, err := d.locate(path, suffix)
 	if err != nil {
@@ -70,7 +71,7 @@ func (d Disk) put(path, suffix string, data []byte, mode fs.FileMode) error {
 	return atomicfile.Commit(staged, target)
 }
 
-// Stage fails, with nothing changed, on a full or read-only disk.
+// Stage writes the new and the undo content beside the file. On a full or read-only disk it fails, with nothing changed.
 func (d Disk) Stage(c state.Change) error {
 	if c.Aside != "" {
 		if err := d.Write(c.Aside, c.Before, 0o600); err != nil {
@@ -85,7 +86,7 @@ func (d Disk) Stage(c state.Change) error {
 
 func modeOf(c state.Change) fs.FileMode { return cmp.Or(c.Mode, 0o644) }
 
-// Apply refuses a file that is no longer the one that was checked.
+// Apply writes the new content. It refuses if the file was edited after it was checked.
 func (d Disk) Apply(c state.Change) error {
 	now, err := d.Read(c.Path)
 	if err != nil || Same(now, c.After) {
@@ -94,13 +95,13 @@ func (d Disk) Apply(c state.Change) error {
 	if !Same(now, c.Before) {
 		return fmt.Errorf("%s was edited after it was checked", c.Path)
 	}
-	if c.After == nil { // a link that was left would still be read
+	if c.After == nil { // remove a symlink itself, since a dangling one would still be read
 		return d.Remove(c.Path)
 	}
 	return d.put(c.Path, newSuffix, c.After, modeOf(c))
 }
 
-// Revert takes our change out, and leaves anyone else's. left has a sentence for each part of ours that stays.
+// Revert reverts the change, and keeps anyone else's edits. left has a sentence for each part that it could not revert.
 func (d Disk) Revert(c state.Change) (left []string, err error) {
 	now, err := d.Read(c.Path)
 	switch {
@@ -122,18 +123,18 @@ func (d Disk) Revert(c state.Change) (left []string, err error) {
 func (d Disk) Discard(path string) {
 	for _, suffix := range []string{newSuffix, undoSuffix} {
 		if _, staged, err := d.locate(path, suffix); err == nil {
-			_ = atomicfile.Remove(staged) // the next switch writes over a leftover
+			_ = atomicfile.Remove(staged) // the next switch overwrites a leftover
 		}
 	}
 }
 
-// Staged reports whether a change still waits beside its file. Making it uses the staged copy up.
+// Staged reports whether a change is staged but not yet applied. Apply renames the staged copy away.
 func (d Disk) Staged(c state.Change) bool {
 	_, staged, err := d.locate(c.Path, newSuffix)
 	return err == nil && paths.Host.Exists(staged)
 }
 
-// Sweep removes whatever is staged in the folder of a file, where no record tells what that is.
+// Sweep removes every staged file in the folder of the given file. It is for leftovers that no record lists.
 func (d Disk) Sweep(beside string) {
 	target, err := d.Roots.Resolve(beside)
 	if err != nil {

@@ -21,7 +21,7 @@ func content(s string) []byte {
 	return []byte(s)
 }
 
-// revertAll takes it for an error if something is left.
+// revertAll is Revert, but fails if any part of the change is not reverted.
 func (d Disk) revertAll(c state.Change) error {
 	left, err := d.Revert(c)
 	if left != nil {

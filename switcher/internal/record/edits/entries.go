@@ -10,9 +10,9 @@ import (
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 )
 
-// The methods here work on a folder's entry itself, and follow no symlink at the end of a path.
+// The methods here work on the directory entry itself: they don't follow a symlink at the end of a path.
 
-// Entry describes an entry.
+// Entry returns information about a file, like os.Lstat.
 func (d Disk) Entry(file string) (fs.FileInfo, error) {
 	entry, err := d.Roots.Entry(file)
 	if err != nil {
@@ -21,13 +21,13 @@ func (d Disk) Entry(file string) (fs.FileInfo, error) {
 	return os.Lstat(entry)
 }
 
-// Has is true of a dangling symlink too.
+// Has reports whether a file exists. A dangling symlink counts.
 func (d Disk) Has(file string) bool {
 	_, err := d.Entry(file)
 	return err == nil
 }
 
-// LinkTarget is empty for anything but a symlink.
+// LinkTarget returns a symlink's target, or "" for any other file.
 func (d Disk) LinkTarget(file string) string {
 	entry, _ := d.Roots.Entry(file)
 	target, _ := os.Readlink(entry)
@@ -58,7 +58,7 @@ func (d Disk) Remove(file string) error {
 	return atomicfile.Remove(entry)
 }
 
-// Copy copies a file with its mode, or a symlink as it is written.
+// Copy copies a file with its mode. A symlink is copied as a symlink.
 func (d Disk) Copy(from, to string) error {
 	put, err := d.load(from)
 	if err != nil {
@@ -67,7 +67,7 @@ func (d Disk) Copy(from, to string) error {
 	return put(to)
 }
 
-// Keep returns a function that makes an entry what it is now, also if there is none.
+// Keep returns a function that restores a file to its current state. If there is no file now, the function removes it.
 func (d Disk) Keep(file string) (restore func() error, err error) {
 	if !d.Has(file) {
 		return func() error { return d.Remove(file) }, nil
@@ -97,7 +97,7 @@ func (d Disk) ReadWhole(file string) ([]byte, error) {
 	return os.ReadFile(resolved)
 }
 
-// SHA256 takes a path on this machine. It is empty for a file that can't be read.
+// SHA256 returns a file's checksum, or "" if it can't be read. The path is on this machine, not under Roots.
 func SHA256(file string) string {
 	f, err := os.Open(file)
 	if err != nil {

@@ -22,7 +22,7 @@ func hasGates(data []byte) bool {
 	return ok
 }
 
-// config is the meaning of a kubelet configuration.
+// config is a parsed kubelet configuration.
 type config struct {
 	Gates map[string]bool `yaml:"featureGates"`
 	Rest  map[string]any  `yaml:",inline"`
@@ -65,7 +65,7 @@ func (f *file) revertGates(undo, after []byte) {
 	}
 }
 
-// restoreGate puts a gate back or takes it out, if the result differs by that alone.
+// restoreGate restores or removes one feature gate. It succeeds only if nothing else in the configuration changes.
 func (f *file) restoreGate(name string, want config) bool {
 	before, _ := readConfig(f.data)
 	gates := map[string]bool{}

@@ -29,7 +29,7 @@ type model map[string]string
 
 // format is a kind of file.
 type format struct {
-	ours, theirs []string // the keys that we may edit, and further ones
+	ours, theirs []string // the keys that a switch may edit, and keys that only others edit
 	write        func(*rapid.T, model) []byte
 	read         func(*rapid.T, []byte) model
 }
@@ -41,7 +41,7 @@ func drawValue(t *rapid.T, key string) string {
 	return fmt.Sprint(rapid.Bool().Draw(t, key))
 }
 
-// names returns those under a prefix, in any order.
+// names returns the keys under a prefix, without the prefix and in random order.
 func (m model) names(t *rapid.T, prefix string) []string {
 	var names []string
 	for _, key := range slices.Sorted(maps.Keys(m)) {
@@ -114,7 +114,7 @@ var environment = format{
 					value, words = words[0], words[1:]
 				}
 				if word != "feature-gates" && word != "node-labels" {
-					m[name+"/flag/"+word] += value // one that is there twice shows
+					m[name+"/flag/"+word] += value // appended, so that a duplicate flag is noticed
 					continue
 				}
 				for entry := range strings.SplitSeq(value, ",") {
@@ -178,7 +178,7 @@ var configuration = format{
 	},
 }
 
-// placeIsGone reports whether the other editor took away the flag or field that key belongs in.
+// placeIsGone reports whether the other editor removed the flag or field that key belongs in.
 func placeIsGone(key string, after, current model, data []byte) bool {
 	place := key[:strings.LastIndex(key, "/")+1]
 	if place == "featureGates/" {
@@ -243,7 +243,7 @@ func TestWhateverAnotherEditorDoes(t *testing.T) {
 	}
 }
 
-// An editor who breaks the file makes it no worse for us: what parsed still parses.
+// Whatever bytes another editor writes, a file that parsed before Revert still parses after it.
 func TestAnyBytesFromAnotherEditor(t *testing.T) {
 	pieces := []string{"", `"`, "'", `\`, "\n", "\r", " ", "\t", ",", "=", ":", "#", "{", "}", "-", "“", "&a ", "*a", "---\n", "\xff", "\u2028"}
 	rapid.Check(t, func(t *rapid.T) {

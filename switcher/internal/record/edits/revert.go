@@ -9,15 +9,15 @@ import (
 
 const bom = "\ufeff"
 
-// Why something is left as it is.
+// The reasons why part of a change is not reverted.
 const (
 	changed  = "someone has changed it since"
 	gone     = "its place in the file is gone"
 	unproved = "the file can't be edited safely"
 )
 
-// Revert returns current without the edit that made after out of undo, and a sentence for each part of
-// that edit that stays. Applied to its own result, it changes nothing.
+// Revert returns current without the edit that turned undo into after, and a sentence for each part of that edit that it
+// could not revert. Applied to its own result, it changes nothing.
 //
 // It is for a file that someone else has changed since. It reverts by meaning (this selection, this flag, this gate),
 // and checks each step by reading the result again. What the other editor has changed too is left alone. It does no I/O.
@@ -36,7 +36,7 @@ func Revert(path string, undo, after, current []byte) (result []byte, left []str
 		f.revertSelection(undo, after)
 		f.revertPin(undo, after)
 	}
-	// One step may have made another provable, which must not wait for a second call.
+	// One step may have made another safe, so repeat now: a second call must change nothing.
 	if f.left != nil && !bytes.Equal(f.data, current) {
 		return Revert(path, undo, after, f.data)
 	}
@@ -54,7 +54,7 @@ func (f *file) leave(what, why string) {
 	f.left = append(f.left, "the change to "+what+" in "+f.path+" was not reverted: "+why)
 }
 
-// firstProved returns the first candidate that passes the proof. A nil one is skipped.
+// firstProved returns the first candidate that evidence accepts. Nil candidates are skipped.
 func firstProved(candidates [][]byte, evidence func([]byte) bool) ([]byte, bool) {
 	for _, candidate := range candidates {
 		if candidate != nil && evidence(candidate) {

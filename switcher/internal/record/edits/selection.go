@@ -10,7 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// selected is zero for a file that selects no kubelet.
+// selected returns the minor version that a file selects, or zero if it selects none.
 func selected(data []byte) version.Minor {
 	minor, err := sysconfig.Selected(data, sysconfig.NoEnv)
 	if err != nil {
@@ -28,7 +28,7 @@ func (f *file) revertSelection(undo, after []byte) {
 		f.leave(sysconfig.Key, changed)
 		return
 	}
-	// The old line is better than its value: it may take the version from the unit's environment.
+	// Prefer the old line to its value, because the line may take the version from the unit's environment.
 	old := lineOnlyIn(undo, after)
 	candidates := [][]byte{replaceLine(f.data, regexp.QuoteMeta(lineOnlyIn(after, undo)), old)}
 	if want.IsZero() {
@@ -47,7 +47,7 @@ func (f *file) revertSelection(undo, after []byte) {
 	f.data = result
 }
 
-// revertPin leaves the pin of a selection that someone else has made.
+// revertPin reverts the pin, unless someone else has changed the pin or the selection.
 func (f *file) revertPin(undo, after []byte) {
 	want, ours, now := sysconfig.Pin(undo), sysconfig.Pin(after), sysconfig.Pin(f.data)
 	if want == ours || now == want {
@@ -79,8 +79,7 @@ func lineOnlyIn(a, b []byte) string {
 	return ""
 }
 
-// replaceLine puts text in place of the last line that matches; an empty text removes the line.
-// It is nil if none matches.
+// replaceLine replaces the last matching line with text, or removes it if text is empty. It returns nil if none matches.
 func replaceLine(data []byte, pattern, text string) []byte {
 	line, err := regexp.Compile(`(?m)^` + bom + `?(` + pattern + `)\r?(?:\n|\z)`)
 	if err != nil || pattern == "" {

@@ -8,9 +8,9 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 )
 
-// setting is one thing that a variable tells the kubelet: a flag, or one entry of a flag that is a list.
+// setting is one kubelet setting in a variable: a flag, or one entry of a flag that is a list.
 type setting struct {
-	// id names it to a person, and is the same however it is spelt: "--v", or "Foo in --feature-gates".
+	// id names the setting in messages, and is the same however it is written: "--v", or "Foo in --feature-gates".
 	id, value string
 	// list is the flag that it is an entry of, if any.
 	list string
@@ -49,7 +49,7 @@ func settingsOf(v launch.Variable) settings {
 		}
 		all = append(all, s)
 	}
-	// A stray word is kept too, so that no proof can overlook one.
+	// A word that belongs to no flag is kept too, so that comparing settings notices it.
 	for i, a := range v.Args {
 		if !inFlag[i] {
 			all = append(all, setting{id: strconv.Quote(a.Text)})
@@ -80,7 +80,7 @@ func entriesOf(f launch.Flag, offsets []int) settings {
 	return entries
 }
 
-// values returns the meaning of the settings: each one's values, of which the last counts.
+// values returns each setting's values by id, in order. The last value takes effect.
 func (all settings) values() map[string][]string {
 	values := map[string][]string{}
 	for _, s := range all {
@@ -107,7 +107,7 @@ func (all settings) firstIn(list string) int {
 	return slices.IndexFunc(all, func(s setting) bool { return s.list == list })
 }
 
-// lostItsFlag reports whether id is an entry of a flag that we left standing, and that is no longer found.
+// lostItsFlag reports whether id is an entry of a list flag that the switch kept, and that someone has since removed.
 func (all settings) lostItsFlag(id string, written, found settings) bool {
 	i := all.index(id)
 	return i >= 0 && all[i].list != "" && written.firstIn(all[i].list) >= 0 && found.firstIn(all[i].list) < 0

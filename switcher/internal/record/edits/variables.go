@@ -13,7 +13,7 @@ import (
 // variables are those of an environment file, by name.
 type variables = map[string]launch.Variable
 
-// edit is what we did to an environment file.
+// edit is the switch's change to an environment file.
 type edit struct {
 	undo, after         variables
 	undoData, afterData []byte
@@ -39,7 +39,7 @@ func (f *file) revertVariable(name string, e edit) {
 		f.leave(name, gone)
 		return
 	}
-	// Typographic quotes don't group words, so such a value has no flags to compare: it goes back whole.
+	// Typographic quotes don't group words, so such a value has no flags to compare, and is restored as a whole.
 	if typographic(want.Value) != typographic(ours.Value) {
 		if now.Value != ours.Value {
 			f.leave("the punctuation of "+name, changed)
@@ -73,7 +73,7 @@ func (f *file) revertVariable(name string, e edit) {
 	}
 }
 
-// typographic returns the punctuation of a value that a fix makes plain.
+// typographic returns the typographic punctuation in a value, which --fix replaces with ASCII.
 func typographic(value string) string {
 	return strings.Map(func(r rune) rune {
 		if strings.ContainsRune("“”„‟‘’\u00a0–—−‐‑", r) {
@@ -83,7 +83,7 @@ func typographic(value string) string {
 	}, value)
 }
 
-// setElsewhere reports whether someone has since given a setting in another variable, which ours could override.
+// setElsewhere reports whether someone has since put a setting in another variable, which restoring it could override.
 func (e edit) setElsewhere(id, name string, current variables) bool {
 	for other, v := range current {
 		if other == name {
@@ -109,7 +109,7 @@ func (f *file) restoreValue(name string, e edit) bool {
 	return true
 }
 
-// restoreSetting gives one setting its wanted values, all or none.
+// restoreSetting restores all values of one setting, or changes nothing.
 func (f *file) restoreSetting(name, id string, wanted settings) bool {
 	data, ok := f.data, true
 	for ok && settingsOf(launch.Variables(data)[name]).index(id) >= 0 {
@@ -126,8 +126,7 @@ func (f *file) restoreSetting(name, id string, wanted settings) bool {
 	return ok
 }
 
-// onlyChanged returns a variable of the result, and whether all else reads as it did before, to systemd
-// and to the loader.
+// onlyChanged returns the named variable of result, and whether systemd and the loader read the rest as they did before.
 func onlyChanged(name string, before, result []byte) (launch.Variable, bool) {
 	old, now := launch.Variables(before), launch.Variables(result)
 	v, exists := now[name]
@@ -143,7 +142,7 @@ func sameExcept(name string, a, b variables) bool {
 	})
 }
 
-// gives returns a proof that a result differs from data only in that a variable has these values.
+// gives returns a check that a result differs from data only in that the named variable has these values.
 func gives(data []byte, name string, values map[string][]string) func([]byte) bool {
 	return func(result []byte) bool {
 		v, ok := onlyChanged(name, data, result)

@@ -37,7 +37,7 @@ func lineEnd(data []byte) string {
 	return "\n"
 }
 
-// withGate writes a gate as the first of featureGates, in the style of what is there. It may be nil, or wrong.
+// withGate inserts a gate at the start of featureGates, in the file's own style. The caller must validate the result.
 func withGate(data []byte, name string, on bool) []byte {
 	f, _ := field(data, gatesField)
 	if f.Key.Style&yaml.DoubleQuotedStyle != 0 {

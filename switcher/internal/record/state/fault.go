@@ -6,7 +6,7 @@ type Fault int
 const (
 	// TargetFault is the target kubelet or its configuration. It is also the value while nothing has failed.
 	TargetFault Fault = iota
-	// OutsideFault is an interruption, a missing runtime or another's action. It is not held against the target.
+	// OutsideFault is an interruption, a missing runtime or someone else's action. The target is not blamed for it.
 	OutsideFault
 	// DiskFault is a file that could not be written, before anything had changed.
 	DiskFault
@@ -30,7 +30,7 @@ const (
 	FallbackNotice
 )
 
-// Notice is for a switch that has ended. A nil record has none.
+// Notice returns the notice for a switch that has ended. A nil record has none.
 func (r *Record) Notice() Notice {
 	switch {
 	case r == nil:

@@ -2,8 +2,8 @@ package state
 
 import "encoding/json"
 
-// Stored is the phase as state.json and status name it. Format 1 has no phase for Restoring: a record that is
-// undoing and has LastGoodChanges is restoring.
+// Stored returns the phase as state.json and status name it. Format 1 has no phase for Restoring, so that is stored as
+// Undoing with LastGoodChanges set.
 func (p Phase) Stored() Phase {
 	if p == Restoring {
 		return Undoing

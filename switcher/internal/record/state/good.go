@@ -14,13 +14,13 @@ import (
 )
 
 const (
-	// A file of its own, since an older release would drop a field of state.json that it doesn't know.
+	// goodFile is separate from state.json, because an older release would drop a field that it doesn't know.
 	goodFile = paths.State + "/last-good.json"
 	// maxGood is enough for the running minor, and for a rollback of a rollback.
 	maxGood = 3
 )
 
-// Good is the last good configuration of one minor: the files that it started with, and ran well on.
+// Good is the last good configuration of one minor version: the files that it started with, and was healthy with.
 type Good struct {
 	Minor version.Minor `json:"minor"`
 	// Time is when these files were first seen to be good.
@@ -29,18 +29,18 @@ type Good struct {
 	Files  map[string]File `json:"files"`
 }
 
-// File is a copy of one.
+// File is a copy of a file.
 type File struct {
 	Data []byte      `json:"data"`
 	Mode fs.FileMode `json:"mode"`
 }
 
-// Member tells one life of a node in a cluster from another.
+// Member identifies a node's membership in a cluster. It changes when the node is reset or joins another cluster.
 type Member struct {
 	// Kubeconfig is empty for a kubelet with no cluster. Cluster is a digest of the cluster that it names.
 	Kubeconfig string `json:"kubeconfig"`
 	Cluster    string `json:"cluster"`
-	// Dir is the kubelet's folder. Pods tells its folder of pods from one that was made anew, as after a reset.
+	// Dir is the kubelet's root folder. Pods identifies its pods folder, and changes if that is recreated, as after a reset.
 	Dir  string `json:"dir"`
 	Pods string `json:"pods"`
 }
@@ -72,7 +72,7 @@ func (s Store) Good() ([]Good, error) {
 	return d.Good, err
 }
 
-// KeepGood takes the place of the one of the same minor, and of all from another life of the node.
+// KeepGood saves a last good configuration. It replaces the one for the same minor, and all with a different Member.
 func (s Store) KeepGood(g Good) error {
 	d, err := s.readGood()
 	if d.Format > Format {

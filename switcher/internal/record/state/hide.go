@@ -15,7 +15,7 @@ func (e Entry) Hidden(hide func(string) string) Entry {
 	return e
 }
 
-// Hide takes the credentials out of all that is shown of a record. The copies of files keep theirs.
+// Hide removes credentials from every part of a record that is shown. The saved file contents are not changed.
 func (r *Record) Hide(hide func(string) string) {
 	r.Entry, r.Findings = r.Hidden(hide), finding.Hide(r.Findings, hide)
 	for i, w := range r.Wordings {

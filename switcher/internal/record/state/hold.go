@@ -10,7 +10,7 @@ import (
 
 const holdFile = paths.Run + "/hold"
 
-// HoldLoader has the loader wait until release is called, or this process ends. A stop alone does not keep
+// HoldLoader makes the loader wait until release is called, or this process ends. Stopping the unit is not enough to keep
 // the kubelet down: under Upholds=, systemd starts it again at once. The caller holds the lock.
 func (s Store) HoldLoader() (release func(), err error) {
 	path, err := s.Roots.Resolve(holdFile)
@@ -22,7 +22,7 @@ func (s Store) HoldLoader() (release func(), err error) {
 		return nil, err
 	}
 	release = func() {
-		_ = os.Remove(path) // one that stays holds nobody
+		_ = os.Remove(path) // a leftover file blocks nothing once it is unlocked
 		_ = unix.Flock(int(f.Fd()), unix.LOCK_UN)
 		f.Close()
 	}
@@ -33,7 +33,7 @@ func (s Store) HoldLoader() (release func(), err error) {
 	return release, nil
 }
 
-// AwaitRelease is the loader's side of HoldLoader.
+// AwaitRelease blocks the loader while HoldLoader is in effect.
 func (s Store) AwaitRelease() {
 	if f, err := os.Open(s.Roots.Data + holdFile); err == nil {
 		_ = unix.Flock(int(f.Fd()), unix.LOCK_SH) // the kubelet must start, whatever happens

@@ -15,10 +15,10 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// The lock lies in /run, so a full /var doesn't keep an undo from it. The kernel frees it with its holder.
+// lockFile is in /run, so that a full /var can't block an undo. The kernel releases the lock when its holder exits.
 const lockFile = paths.Run + "/lock"
 
-// transactionLock is held by whoever watches a package transaction. systemd tells when it is closed.
+// transactionLock is held by the process that watches a package transaction. A systemd path unit fires when it is closed.
 const transactionLock = paths.Run + "/transaction"
 
 // LockedError means that another process is switching.
@@ -28,12 +28,12 @@ func (e *LockedError) Error() string {
 	return "another switch is in progress: " + cmp.Or(e.Holder, "it has just started")
 }
 
-// Lock takes the one lock, and leaves word of who holds it. With wait, it waits until ctx ends.
+// Lock takes the node's lock, and writes the holder's name into it. With wait, it keeps trying until ctx ends.
 func (s Store) Lock(ctx context.Context, holder string, wait bool) (unlock func(), err error) {
 	return s.lock(ctx, lockFile, holder, wait)
 }
 
-// LockTransaction waits until ctx ends. It keeps no switch out.
+// LockTransaction takes the package transaction lock, and keeps trying until ctx ends. That lock blocks no switch.
 func (s Store) LockTransaction(ctx context.Context) (unlock func(), err error) {
 	return s.lock(ctx, transactionLock, "a package transaction", true)
 }
@@ -49,7 +49,7 @@ func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock
 	if err != nil {
 		return nil, err
 	}
-	// Only root may open it: any reader could hold a lock against us.
+	// Only root may open the file, because any reader could lock it and block every switch.
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock
 			break
 		}
 		if errors.Is(err, unix.EAGAIN) {
-			time.Sleep(50 * time.Millisecond) // also lets the holder sign
+			time.Sleep(50 * time.Millisecond) // also gives the holder time to write its name
 			if wait && ctx.Err() == nil {
 				continue
 			}
@@ -70,10 +70,10 @@ func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock
 		return nil, err
 	}
 	_ = f.Truncate(0)
-	_, _ = f.WriteAt([]byte(holder), 0) // a courtesy, which a full /run must not make a failure
+	_, _ = f.WriteAt([]byte(holder), 0) // only informative, so a full /run is not a failure
 	return func() {
 		_ = f.Truncate(0)
-		// Closing alone would leave it with a child that has been forked and has not yet run its program.
+		// Closing alone would leave the lock held by a child that has been forked and has not yet called exec.
 		_ = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 		_ = f.Close()
 	}, nil

@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 )
 
-// Container is one that ran before a switch.
+// Container is a container that ran before a switch.
 type Container struct {
 	ID string `json:"id"`
 	// Name is namespace/pod/container.
@@ -43,7 +43,7 @@ type Amounts struct {
 	To   string `json:"to"`
 }
 
-// Effects says what else a switch did, a phrase for each kind.
+// Effects describes a switch's side effects, such as evicted pods and restored files, in short phrases.
 func (e Entry) Effects() []string {
 	var effects []string
 	if len(e.Evicted) > 0 {

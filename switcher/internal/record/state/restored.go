@@ -7,10 +7,10 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Restored is a file that was made what it was in the last good configuration.
+// Restored is a file that was restored from the last good configuration.
 type Restored struct {
 	File string `json:"file"`
-	// Kept is where its content from before is, if it had any.
+	// Kept is the path where the edited file was saved. It is empty if the file was missing.
 	Kept string `json:"kept,omitempty"`
 }
 
@@ -21,10 +21,10 @@ func (r Restored) String() string {
 	return "the last good " + r.File + " was restored; your edited file is saved as " + r.Kept
 }
 
-// Restored is what the history says of a change to a last good file.
+// Restored returns the history's description of a change that restores a last good file.
 func (c Change) Restored() Restored { return Restored{c.Path, c.Aside} }
 
-// RestoredFinding is the finding for it.
+// RestoredFinding returns the warning that the change restored a last good file.
 func (c Change) RestoredFinding(kubelet version.Minor) finding.Finding {
 	return finding.Config.Warning(fmt.Sprintf("kubelet %s could not run with the edited files, so %s", kubelet, c.Restored())).
 		At(finding.Source{File: c.Path}).WithHint("to try again: correct the file, and run kubelet-switch restart")

@@ -17,7 +17,7 @@ type Start struct {
 	Files      map[string]File `json:"files"`
 }
 
-// NoteStart takes the place of the last one. If it fails, what the kubelet started with is not known.
+// NoteStart saves the files that the kubelet started with, replacing the previous start. If that fails, they stay unknown.
 func (s Store) NoteStart(start Start) {
 	start.Format = Format
 	if data, err := json.Marshal(start); err == nil {
@@ -25,7 +25,7 @@ func (s Store) NoteStart(start Start) {
 	}
 }
 
-// Start returns that of an invocation. It has no files if it was not noted.
+// Start returns the saved start of an invocation, or the zero Start if none was saved.
 func (s Store) Start(invocation string) Start {
 	var start Start
 	data, _ := s.read(startFile)

@@ -1,5 +1,6 @@
-// Package state keeps what must outlive a process and a boot: the switch under way, the last proven
-// selection, and the history. A later release opens all of it; an earlier one refuses what it can't.
+// Package state stores what must survive a crash or a reboot: the switch in progress, the last verified kubelet, the last
+// good configurations and the history. It also defines the node's lock and the state transitions. A later release reads
+// all stored files; an earlier one refuses a format that it doesn't know.
 package state
 
 import (
@@ -17,38 +18,38 @@ const Format = 1
 // State is state.json.
 type State struct {
 	Format int `json:"format"`
-	// Current is the switch under way.
+	// Current is the switch in progress.
 	Current *Record `json:"current,omitempty"`
-	// Last is the last switch that got past its checks, and has ended.
+	// Last is the last switch that passed its checks and has ended.
 	Last *Record `json:"last,omitempty"`
 	// Reversible is the last successful switch, which rollback reverses.
 	Reversible *Record  `json:"reversible,omitempty"`
 	Verified   Verified `json:"proven,omitzero"`
 	// Failures are the switches that were undone, by target.
 	Failures map[version.Minor]Failure `json:"failures,omitempty"`
-	// Cordoned means that a cordon of ours may still stand.
+	// Cordoned means that the node may still be cordoned by kubelet-switch.
 	Cordoned bool `json:"cordoned,omitempty"`
-	// Snapshot is the newest OS snapshot on which a kubelet has run, or none was meant to.
+	// Snapshot is the newest OS snapshot on which a kubelet has run, or on which none was meant to run.
 	Snapshot uint64 `json:"snapshot,omitempty"`
 }
 
 // NeedsRepair reports whether the last switch failed, and its undo too.
 func (st *State) NeedsRepair() bool { return st.Last != nil && st.Last.Outcome == Failed }
 
-// Verified is the last kubelet that was seen to run well.
+// Verified is the last kubelet that was verified as healthy.
 type Verified struct {
 	Minor   version.Minor `json:"minor"`
 	Version string        `json:"version"`
 }
 
-// Failure is why a target was undone, and a digest of its binary, arguments and configuration then.
+// Failure records why a switch was undone, with a digest of the target's binary, arguments and configuration at the time.
 type Failure struct {
 	Fingerprint string    `json:"fingerprint"`
 	Time        time.Time `json:"time"`
 	Reason      string    `json:"reason"`
 }
 
-// Entry is a switch as the history tells it.
+// Entry is a switch as the history records it.
 type Entry struct {
 	ID      string        `json:"id"`
 	Time    time.Time     `json:"time"`
@@ -62,14 +63,14 @@ type Entry struct {
 	// FromPin and Pin are the full versions of From and To, if those are stored builds.
 	FromPin string `json:"fromPin,omitempty"`
 	Pin     string `json:"pin,omitempty"`
-	// Cause says why nobody was asked: what was wrong with the selected kubelet.
+	// Cause is set for an automatic switch, and says what was wrong with the selected kubelet.
 	Cause string `json:"cause,omitempty"`
 	// Fixes are what --fix changed, and Evicted the pods that the drain removed.
 	Fixes   []string `json:"fixes,omitempty"`
 	Evicted []string `json:"evicted,omitempty"`
-	// Restored are the files that were taken back to the last good configuration.
+	// Restored are the files that were restored from the last good configuration.
 	Restored []Restored `json:"restored,omitempty"`
-	// Pods is nil if no kubelet was restarted, or the runtime could not tell.
+	// Pods is nil if no kubelet was restarted, or if the runtime could not be queried.
 	Pods *Pods `json:"pods,omitempty"`
 	// Allocatable holds the Node's resources that changed.
 	Allocatable map[string]Amounts `json:"allocatable,omitempty"`
@@ -79,53 +80,53 @@ type Entry struct {
 func (e Entry) Origin() version.Build { return version.Build{Minor: e.From, Pin: e.FromPin} }
 func (e Entry) Target() version.Build { return version.Build{Minor: e.To, Pin: e.Pin} }
 
-// Record is a switch, with all that it takes to finish or undo it after a crash.
+// Record is a switch, with everything that is needed to finish or undo it after a crash.
 type Record struct {
 	Entry
 	Phase    Phase             `json:"phase"`
 	Findings []finding.Finding `json:"findings"`
-	// PublicError and PublicCause are Error and Cause in words that may leave the node: see finding.Finding.Public.
+	// PublicError and PublicCause are the forms of Error and Cause that are safe to publish: see finding.Finding.Public.
 	PublicError string `json:"publicError,omitempty"`
 	PublicCause string `json:"publicCause,omitempty"`
-	// Wordings are for those of Findings that tell of a change.
+	// Wordings hold the planned and the past-tense form of each finding that describes a change.
 	Wordings []Wording `json:"wordings,omitempty"`
 	Changes  []Change  `json:"changes"`
-	// Unwritten are the paths of the changes that had not been made when the switch turned round.
+	// Unwritten are the paths of the changes that had not been applied when the undo began.
 	Unwritten []string `json:"unwritten,omitempty"`
-	// LastGoodChanges gives the old kubelet its last good files. It is set once the undo has come to that.
+	// LastGoodChanges restore the previous kubelet's last good configuration. They are set once the undo needs them.
 	LastGoodChanges []Change `json:"lastResort,omitempty"`
-	// Edited means that the kubelet which ran before had started with other settings than the target gets.
+	// Edited means that the target gets different settings from those that the previous kubelet started with.
 	Edited bool `json:"edited,omitempty"`
-	// Back is the kubelet that an undo goes to.
+	// Back and BackPin are the rollback target: the kubelet that an undo starts.
 	Back    version.Minor `json:"back,omitzero"`
 	BackPin string        `json:"backPin,omitempty"`
-	// FromVersion names the copy that a rollback takes if From's package is gone.
+	// FromVersion names the stored copy that a rollback uses if From's package was removed.
 	FromVersion string `json:"fromVersion,omitempty"`
 	// Fix means that --fix was given.
 	Fix bool `json:"fix,omitempty"`
 	// Fixed means that Changes hold more than the selection.
 	Fixed bool `json:"fixed,omitempty"`
-	// Kubeconfig is the credential for the drain, and for telling the cluster.
+	// Kubeconfig is the credential for the drain, and for reporting to the cluster.
 	Kubeconfig string `json:"kubeconfig,omitempty"`
 
 	// Restart is false if the switch only selects.
 	Restart bool `json:"restart"`
-	// Started means that the boot, not we, started the target.
+	// Started means that the boot started the target, so the switch did not have to.
 	Started bool          `json:"started,omitempty"`
 	Timeout time.Duration `json:"timeout"`
 	Soak    time.Duration `json:"soak,omitempty"`
 	Drain   *Drain        `json:"drain,omitempty"`
 	Expect  Expect        `json:"expect"`
-	// Version is the target's; Fingerprint is as in Failure.
+	// Version is the target's full version. Fingerprint is the digest that Failure describes.
 	Version     string `json:"version"`
 	Fingerprint string `json:"fingerprint,omitempty"`
 
 	Checkpoints Checkpoints `json:"checkpoints,omitzero"`
 
-	// Original is the unit's invocation before the switch, and Failed that of the target that failed.
+	// Original is the unit's systemd invocation id before the switch. Failed is the one in which the target failed.
 	Original string `json:"original,omitempty"`
 	Failed   string `json:"failed,omitempty"`
-	// Boot is the boot in which the switch began.
+	// Boot is the id of the boot in which the switch began.
 	Boot    string `json:"boot,omitempty"`
 	Resumes int    `json:"resumes,omitempty"`
 	// Fault says what made the switch fail, if it did.
@@ -145,11 +146,11 @@ func (r *Record) RollbackTarget() version.Build {
 
 // Drain says which pods may be evicted.
 type Drain struct {
-	Unmanaged bool `json:"unmanaged"` // those with no controller too
-	LocalData bool `json:"localData"` // those with an emptyDir too
+	Unmanaged bool `json:"unmanaged"` // also evict pods with no controller
+	LocalData bool `json:"localData"` // also evict pods with an emptyDir
 	// Server is the oldest API server, if that is known.
 	Server version.Minor `json:"server"`
-	// Spare is the UID of the pod that has asked for the switch.
+	// Spare is the UID of the pod that requested the switch, which is not evicted.
 	Spare string `json:"spare,omitempty"`
 }
 
@@ -158,11 +159,11 @@ type Change struct {
 	Path   string `json:"path"`
 	Before []byte `json:"before"`
 	After  []byte `json:"after"`
-	// Undo is Before, but selects the kubelet that was running: what the file said may be the very fault.
+	// Undo is like Before, but selects the kubelet that was running, because the selection in Before may be the fault.
 	Undo []byte `json:"undo"`
-	// Aside is where Before is kept for good, if it is another's edit that the change takes back.
+	// Aside is where Before is saved permanently, if the change reverts someone else's edit.
 	Aside string `json:"aside,omitempty"`
-	// Mode is for a file that the change makes. Zero means 0644.
+	// Mode is used if the change creates the file. Zero means 0644.
 	Mode fs.FileMode `json:"mode,omitempty"`
 }
 
@@ -170,50 +171,50 @@ type Change struct {
 // older can't start.
 type Checkpoints struct {
 	Dir string `json:"dir"`
-	// Saved is what they held before the switch, and Workload a digest of the pods and configuration then.
+	// Saved is their content before the switch, and Workload is a digest of the pods and configuration at that time.
 	Saved    map[string][]byte `json:"saved,omitempty"`
 	Workload string            `json:"workload,omitempty"`
-	// Replace is what the target gets in their place; nil sets one aside.
+	// Replace holds the checkpoints to write before the target starts. A nil content sets that checkpoint aside.
 	Replace map[string][]byte `json:"replace,omitempty"`
-	// SetAside allows setting aside one that the target dies on.
+	// SetAside allows setting aside a checkpoint that the target fails on.
 	SetAside bool `json:"setAside,omitempty"`
 }
 
-// Fit reports whether Saved still tells the truth, given a digest of the pods and configuration now.
+// Fit reports whether Saved is still valid, given a digest of the current pods and configuration.
 func (c Checkpoints) Fit(workload string) bool { return workload != "" && workload == c.Workload }
 
-// Expect is what a kubelet must show, beyond staying up.
+// Expect lists the conditions that a kubelet must meet, besides staying up.
 type Expect struct {
 	Healthz string `json:"healthz,omitempty"` // a URL
 	// Kubeconfig is set if the Node must show the kubelet's version.
 	Kubeconfig string `json:"kubeconfig,omitempty"`
 	Ready      bool   `json:"ready,omitempty"`
-	// Heartbeat is the Node's from before the switch, which proves nothing.
+	// Heartbeat is the Node's heartbeat from before the switch. Only a different one can come from the new kubelet.
 	Heartbeat time.Time `json:"heartbeat,omitzero"`
 	Socket    string    `json:"socket,omitempty"`
-	// StaticContainers must run, by the word of the runtime at Socket.
+	// StaticContainers must be running, according to the runtime at Socket.
 	StaticContainers []string `json:"staticContainers,omitempty"`
-	// Containers are all that ran before the restart. It is nil if that is not known.
+	// Containers are all the containers that ran before the restart. It is nil if they are not known.
 	Containers []Container `json:"containers,omitzero"`
-	// Replaced are the pods that are expected to restart, so an old container of theirs proves nothing at first.
+	// Replaced are the pods that are expected to restart, so their old containers don't count as kept at first.
 	Replaced []string `json:"replaced,omitempty"`
-	// Foreseen are the containers that the target stopped in its full rehearsal, and whether it starts each again.
+	// Foreseen are the containers that the target stopped in its full rehearsal, and whether it restarted each one.
 	Foreseen map[string]bool `json:"foreseen,omitempty"`
-	// Allocatable is the Node's from before the switch.
+	// Allocatable is the Node's allocatable resources before the switch.
 	Allocatable map[string]string `json:"allocatable,omitempty"`
-	// NodeUnknown means that the Node could not be read before, so a kubelet may pass without it.
+	// NodeUnknown means that the Node could not be read before the switch, so a kubelet may pass without it.
 	NodeUnknown bool `json:"nodeUnknown,omitempty"`
 }
 
-// Conclude ends the switch under way, and keeps what it has taught.
+// Conclude moves the current switch to Last, and updates Verified, Reversible and Failures from its outcome.
 func (st *State) Conclude() {
 	r := st.Current
 	st.Current, st.Last = nil, r
-	r.Expect.Containers, r.Expect.Replaced, r.Expect.Foreseen = nil, nil, nil // large, and of no more use
+	r.Expect.Containers, r.Expect.Replaced, r.Expect.Foreseen = nil, nil, nil // large, and no longer needed
 	if r.Runs.Version != "" && (r.Outcome == Switched || r.Outcome == RolledBack) {
 		st.Verified = r.Runs
 	}
-	// The boot only tries a selection that was made before, unless it has found a patch update.
+	// A boot only confirms the selection of an earlier switch, unless it has found a patch update.
 	earlier := st.Reversible
 	confirms := r.Started && earlier != nil && earlier.To == r.To && (r.From != r.To || r.Origin() == r.Target() || earlier.Version == r.Version)
 	switch r.Outcome {
@@ -229,7 +230,7 @@ func (st *State) Conclude() {
 		if confirms {
 			st.Reversible = nil
 		}
-		// The first reason is the one to keep: later ones may be its consequences.
+		// Keep the first reason, because later failures may be its consequences.
 		if r.Fault != OutsideFault && r.Fingerprint != "" && st.Failures[r.To].Fingerprint != r.Fingerprint {
 			if st.Failures == nil {
 				st.Failures = map[version.Minor]Failure{}

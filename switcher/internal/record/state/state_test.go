@@ -16,13 +16,13 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// The sample stands for the nodes that have it on disk: a new format gets a new sample.
+// The sample represents files that exist on real nodes, so a new format gets a new sample.
 func TestFormat1LosesNothing(t *testing.T) {
 	sample, s := Store{paths.Under("testdata/format-1")}, Store{testtree.New(t, nil)}
 	st, err := sample.Load()
 	testtree.Must(t, err)
 	testtree.Must(t, s.Save(st))
-	var want, got any // JSON of no fixed shape, so that a renamed field shows
+	var want, got any // untyped, so that a renamed field is noticed
 	testtree.Must(t, json.Unmarshal([]byte(testtree.Read(t, sample.Roots, stateFile)), &want))
 	testtree.Must(t, json.Unmarshal([]byte(testtree.Read(t, s.Roots, stateFile)), &got))
 	if !reflect.DeepEqual(got, want) {

@@ -22,12 +22,12 @@ const (
 
 	// Past maxHistory bytes the older half is dropped, which leaves some hundreds of switches.
 	maxHistory = 256 << 10
-	// reserveSize is given back when the disk fills, so that an undo can still be recorded.
+	// reserveSize is the space that is freed when the disk fills, so that an undo can still be recorded.
 	reserveSize = 512 << 10
 )
 
-// Store is the state folder of a tree. Writing to it takes the lock.
-// Only root may read it: it holds copies of the kubelet's configuration, and the kubelet's errors.
+// Store is a node's state folder. A writer must hold the lock. Only root may read the folder, because it holds copies of
+// the kubelet's configuration and the kubelet's errors.
 type Store struct{ Roots paths.Roots }
 
 func (s Store) read(file string) ([]byte, error) {
@@ -42,16 +42,16 @@ func (s Store) read(file string) ([]byte, error) {
 	return data, err
 }
 
-// ErrDamaged means that state.json is not JSON, or not ours.
+// ErrDamaged means that a state file is not valid JSON, or not in kubelet-switch's format.
 var ErrDamaged = errors.New("is damaged")
 
-// Load returns an empty State with any error.
+// Load reads state.json. On any error it also returns an empty State, never nil.
 func (s Store) Load() (*State, error) {
 	data, err := s.read(stateFile)
 	if data == nil || err != nil {
 		return &State{}, err
 	}
-	// The format alone first: the rest of a later one need not parse.
+	// Parse the format number first, because the rest of a later format may not parse.
 	var header struct{ Format int }
 	_ = json.Unmarshal(data, &header)
 	var st State
@@ -67,13 +67,13 @@ func (s Store) Load() (*State, error) {
 	return &st, nil
 }
 
-// Peek is Load for those who only look, and so do without what they may not or can't read.
+// Peek is Load for read-only callers. It returns an empty State if the file can't be read.
 func (s Store) Peek() *State {
 	st, _ := s.Load()
 	return st
 }
 
-// SetAside keeps a damaged state.json under another name, which it returns.
+// SetAside renames a damaged state.json, and returns the new name.
 func (s Store) SetAside() (string, error) {
 	path, err := s.Roots.Resolve(stateFile)
 	if err != nil {
@@ -98,11 +98,11 @@ func (s Store) Reserve() error {
 		return err
 	}
 	filler := make([]byte, reserveSize)
-	_, _ = rand.Read(filler) // never fails; zeros would take no room where files are compressed
+	_, _ = rand.Read(filler) // never fails; zeros would take no space on a compressing file system
 	return atomicfile.Write(path, filler, 0o600)
 }
 
-// write tries again with the reserve if the disk is full.
+// write calls do. If the disk is full, it deletes the reserve file and tries again.
 func (s Store) write(file string, do func(path string) error) error {
 	path, err := s.Roots.Resolve(file)
 	if err != nil {
@@ -121,7 +121,7 @@ type historyLine struct {
 	Entry
 }
 
-// History returns the switches, the oldest first. A torn line loses only itself.
+// History returns the switches, the oldest first. A partly written line is skipped.
 func (s Store) History() ([]Entry, error) {
 	data, err := s.read(historyFile)
 	var all []Entry
@@ -135,7 +135,7 @@ func (s Store) History() ([]Entry, error) {
 	}
 	entries := make([]Entry, 0, len(last))
 	for i, e := range all {
-		// A crash can make a switch end twice. The last word counts.
+		// After a crash a switch may be recorded twice. The last entry counts.
 		if last[e.ID] == i {
 			entries = append(entries, e)
 		}

@@ -52,8 +52,8 @@ type Update string
 
 const (
 	UpdateEnded      Update = "ended"      // the package manager is done, and the selection was held meanwhile
-	UpdateReselected Update = "reselected" // a package changed the selection in spite of that, and it was reverted
-	UpdateReplaced   Update = "replaced"   // the selected kubelet was removed, and a switch to its copy or another has begun
+	UpdateReselected Update = "reselected" // a package changed the selection despite the hold, and that was reverted
+	UpdateReplaced   Update = "replaced"   // the selected kubelet was removed; a switch to its copy or another has begun
 	UpdateNoKubelet  Update = "no-kubelet" // it was removed, and no other passes the checks and runs
 	UpdateFollowed   Update = "followed"   // the policy follow has begun a switch
 	UpdateUnchanged  Update = "unchanged"
@@ -65,8 +65,8 @@ type Transitions[S ~string] struct {
 	Next map[S][]S
 }
 
-// Switches has a switch's phases and its outcomes. After a kill or a power cut, a switch resumes in its saved phase.
-// Each phase can lead to Failed, which is how a switch ends that was interrupted too many times.
+// Switches lists a switch's phases and outcomes. After a kill or a power cut, a switch resumes in its saved phase. Each
+// phase can lead to Failed, the outcome of a switch that was interrupted too many times.
 var Switches = Transitions[Phase]{"switch", map[Phase][]Phase{
 	Checking:  {Prepared, Phase(Unchanged), Phase(Refused)},
 	Prepared:  {Drained, Undoing, Phase(Refused), Phase(Failed)},
@@ -77,7 +77,7 @@ var Switches = Transitions[Phase]{"switch", map[Phase][]Phase{
 	Restoring: {Phase(RolledBack), Phase(Switched), Phase(Failed)},
 }}
 
-// Boots has the states of a boot. Nothing of them is saved: after a power cut the next boot starts over.
+// Boots lists the states of a boot. They are not saved: after a power cut the next boot starts over.
 var Boots = Transitions[Boot]{"boot", map[Boot][]Boot{
 	BootWaiting:     {BootResuming},
 	BootResuming:    {BootChecking},
@@ -113,7 +113,7 @@ type Tracker[S ~string] struct {
 	log         *slog.Logger
 }
 
-// Track begins in a state.
+// Track returns a Tracker that starts in the state first.
 func (t Transitions[S]) Track(log *slog.Logger, first S) *Tracker[S] {
 	return &Tracker[S]{first, t, log}
 }

@@ -6,13 +6,13 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 )
 
-// Wording is one finding before and after the change that it tells of.
+// Wording holds the two forms of a finding that describes a change: before the change, and after it.
 type Wording struct {
 	Planned finding.Finding `json:"planned"`
 	Done    finding.Finding `json:"done"`
 }
 
-// FinalFindings returns the findings, in the past tense if the switch's changes stand.
+// FinalFindings returns the findings, in the past tense if the switch's changes were kept.
 func (r *Record) FinalFindings() []finding.Finding {
 	if r.Outcome != Switched && r.Outcome != Selected {
 		return r.Findings
