@@ -1,5 +1,5 @@
-// Package fetch puts kubelets into the store, and takes them out. Nothing is run before its checksum is
-// right, and then first in the sandbox. A failure leaves the store as it was.
+// Package fetch adds kubelets to the store, from a mirror, a URL or a file, and removes them. No download is run before
+// its checksum matches, and its first run is in the sandbox. A failure leaves the store unchanged.
 package fetch
 
 import (
@@ -24,7 +24,7 @@ type Stored struct {
 	Minor    version.Minor     `json:"minor"`
 	Version  string            `json:"version"`
 	Path     string            `json:"path"`
-	// SHA256 is that of the source, if that was read.
+	// SHA256 is the checksum of the source, if the source was read.
 	SHA256 string `json:"sha256,omitempty"`
 }
 
@@ -32,17 +32,17 @@ func stored(pin string, changed bool) Stored {
 	return Stored{OK: true, Changed: changed, Findings: []finding.Finding{}, Minor: version.Pinned(pin).Minor, Version: pin, Path: binaries.StorePath(pin)}
 }
 
-// Fetcher serves one node.
+// Fetcher adds and removes the kubelets in one node's store.
 type Fetcher struct {
 	*engine.Engine
 	Client Downloader
-	// Mirror has the layout of dl.k8s.io. SHA256 is all that a source may be, if it is set.
+	// Mirror has the layout of dl.k8s.io. SHA256, if set, is the only checksum that a source may have.
 	Mirror, SHA256 string
-	// Ask runs a kubelet for the first time.
+	// Ask gets the version of a newly fetched kubelet, which is its first run.
 	Ask binaries.Asker
 }
 
-// Add takes a version, a URL or a file.
+// Add stores the kubelet that text names: a version, a URL or a file.
 func (s Fetcher) Add(ctx context.Context, text string) (Stored, error) {
 	from, err := s.locate(ctx, text)
 	if err != nil {
@@ -69,7 +69,7 @@ func (s Fetcher) Add(ctx context.Context, text string) (Stored, error) {
 	return done, err
 }
 
-// examine makes a program of what was fetched, and returns its version.
+// examine turns the fetched file into a runnable kubelet, and returns its version.
 func (s Fetcher) examine(ctx context.Context, from source, in *binaries.Incoming) (string, error) {
 	if err := s.unpack(in); err != nil {
 		return "", fmt.Errorf("%s: %w", from, err)
@@ -94,7 +94,7 @@ func (s Fetcher) examine(ctx context.Context, from source, in *binaries.Incoming
 	return reported, nil
 }
 
-// commit puts a kubelet in its place, unless the same is there. Either way it then counts as asked for.
+// commit moves a kubelet into the store, unless the same build is there. Either way it is marked as explicitly added.
 func (s Fetcher) commit(ctx context.Context, pin string, in *binaries.Incoming) (Stored, error) {
 	unlock, err := s.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{Version: pin}, "add"), true)
 	if err != nil {
@@ -116,7 +116,7 @@ func (s Fetcher) commit(ctx context.Context, pin string, in *binaries.Incoming) 
 	return stored(pin, !usable), s.Observer.Store().Claim(pin)
 }
 
-// inStore takes one that is only slow to answer for usable.
+// inStore looks up a stored kubelet. One that is only slow to report its version counts as usable.
 func (s Fetcher) inStore(ctx context.Context, pin string) (k binaries.Kubelet, usable bool) {
 	all, _ := s.Observer.Store().List() // Begin reports what is wrong with the store
 	k, ok := all.Get(version.Pinned(pin))
@@ -129,7 +129,7 @@ func (s Fetcher) inStore(ctx context.Context, pin string) (k binaries.Kubelet, u
 	return one[0], one[0].Problem == "" || one[0].Silent
 }
 
-// Provide adds the target of a goal, if the node has none that works.
+// Provide adds the target of a goal, unless the node already has a working copy of it.
 func (s Fetcher) Provide(ctx context.Context, g plan.Goal) error {
 	n, err := s.Observer.Node(s.Store.Peek())
 	if err != nil || g.Rollback || n.Control.Refusal.ID != "" {
@@ -155,7 +155,7 @@ func (s Fetcher) Provide(ctx context.Context, g plan.Goal) error {
 	return err
 }
 
-// CheckSum holds the target of a goal to SHA256, wherever that kubelet has come from.
+// CheckSum checks the target of a goal against SHA256, wherever that kubelet came from.
 func (s Fetcher) CheckSum(ctx context.Context, g plan.Goal) error {
 	if s.SHA256 == "" {
 		return nil

@@ -26,7 +26,7 @@ const attempts = 4
 var (
 	// ErrNotFound means that the server has no such file.
 	ErrNotFound = errors.New("the server has no such file")
-	// ErrWebPage is how some servers say the same.
+	// ErrWebPage means that the server sent a web page, which some do instead of a 404.
 	ErrWebPage  = errors.New("it is a web page, not the file: check the address")
 	ErrTooLarge = errors.New("it is larger than 1 GiB")
 	errInsecure = errors.New("the server redirects from https to http")
@@ -35,14 +35,14 @@ var (
 // Downloader fetches files over HTTP, through the proxy that the environment names. It streams, retries after a
 // temporary failure, and never mistakes a web page for the file.
 type Downloader struct {
-	// Patience is for how long a server may send nothing.
+	// Patience is how long a server may stay silent before the attempt fails.
 	Patience time.Duration
-	// Pause is the wait before the second try. It doubles.
+	// Pause is the wait before the second attempt. It doubles after each one.
 	Pause    time.Duration
 	Progress func(step string)
 }
 
-// Text returns the first word of a small file.
+// Text downloads a small file, and returns its first word.
 func (c Downloader) Text(ctx context.Context, address string) (word string, err error) {
 	err = c.get(ctx, address, func(body io.Reader, _ int64) error {
 		data, err := io.ReadAll(io.LimitReader(body, 4096))
@@ -57,7 +57,7 @@ func (c Downloader) Text(ctx context.Context, address string) (word string, err 
 	return word, err
 }
 
-// File fills a file, and returns its SHA-256.
+// File downloads a file to the destination, and returns its SHA-256.
 func (c Downloader) File(ctx context.Context, address string, to Destination) (sum string, err error) {
 	err = c.get(ctx, address, func(body io.Reader, size int64) (err error) {
 		sum, err = Copy(to, &meter{Reader: body, size: size, name: path.Base(ShownURL(address)), progress: c.Progress}, size)
@@ -66,14 +66,14 @@ func (c Downloader) File(ctx context.Context, address string, to Destination) (s
 	return sum, err
 }
 
-// Destination is a file that may be unable to take more.
+// Destination is a file with limited space.
 type Destination interface {
 	io.WriterAt
 	Truncate(size int64) error
 	Fits(size int64) error
 }
 
-// asking asks before each write, since a size may be unknown or untrue, and others write to the same disk.
+// asking checks the free space before each write: the size may be unknown or wrong, and others write to the same disk.
 type asking struct{ Destination }
 
 func (a asking) WriteAt(data []byte, offset int64) (int, error) {
@@ -83,7 +83,7 @@ func (a asking) WriteAt(data []byte, offset int64) (int, error) {
 	return a.Destination.WriteAt(data, offset)
 }
 
-// Copy fills a file from its start, and returns the SHA-256 of what it wrote. size is negative if it is not known.
+// Copy overwrites the destination, and returns the SHA-256 of what it wrote. size is negative if it is not known.
 func Copy(to Destination, from io.Reader, size int64) (string, error) {
 	if size > MaxSize {
 		return "", ErrTooLarge
@@ -102,7 +102,7 @@ func Copy(to Destination, from io.Reader, size int64) (string, error) {
 	return hex.EncodeToString(hash.Sum(nil)), err
 }
 
-// IsWebPage judges by a file's first bytes.
+// IsWebPage reports whether a file's first bytes look like HTML.
 func IsWebPage(start []byte) bool {
 	return strings.HasPrefix(strings.TrimSpace(strings.TrimPrefix(string(start), "\ufeff")), "<")
 }
@@ -194,7 +194,7 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// watched tells of each sign of life.
+// watched calls alive on each read.
 type watched struct {
 	io.Reader
 	alive func()

@@ -22,7 +22,7 @@ const content = "the whole of a kubelet"
 
 func whole(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte(content)) }
 
-// cut sends more than the whole has, so that a second try must begin with an empty file.
+// cut breaks off after sending more than the real content, so that a retry must begin with an empty file.
 func cut(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Length", "1000")
 	_, _ = w.Write([]byte(content + content))
@@ -82,7 +82,7 @@ func TestNoRedirectOutOfTLS(t *testing.T) {
 	}
 }
 
-// limited is a file that may grow to some size.
+// limited is a file with a maximum size.
 type limited struct {
 	*os.File
 	most int64

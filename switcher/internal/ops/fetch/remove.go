@@ -13,7 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Remove takes a kubelet out of the store, unless it runs, is selected, or is the way back.
+// Remove deletes a kubelet from the store, unless it is running, is selected, or is the rollback target.
 func (s Fetcher) Remove(ctx context.Context, asked string) (Stored, error) {
 	unlock, err := s.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{Version: asked}, "remove"), false)
 	if err != nil {

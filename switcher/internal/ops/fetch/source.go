@@ -22,7 +22,7 @@ const officialMirror = "https://dl.k8s.io"
 // source is a file on this machine, or a URL.
 type source struct {
 	file, url string
-	// pin is the version that it must be, if one was asked for.
+	// pin is the version that the kubelet must report, if one was requested.
 	pin string
 }
 
@@ -40,7 +40,7 @@ func IsSum(text string) bool {
 	return matched
 }
 
-// locate takes 1.34 for a version even if there is such a file, and kubelet1.34 only if there is none.
+// locate resolves text to a source. "1.34" is always a version; "kubelet1.34" is one only if there is no such file.
 func (s Fetcher) locate(ctx context.Context, text string) (source, error) {
 	inTree, _ := s.Observer.Roots.Resolve(text)
 	if _, err := version.Parse(text); err != nil {
@@ -73,7 +73,7 @@ func (s Fetcher) locate(ctx context.Context, text string) (source, error) {
 	return source{url: releases + pin + "/bin/linux/" + runtime.GOARCH + "/kubelet", pin: pin}, nil
 }
 
-// fetch fills a file with a source, and returns its checksum if that is the wanted one.
+// fetch downloads or copies a source, and returns its checksum. It fails if that is not the expected one.
 func (s Fetcher) fetch(ctx context.Context, from source, to *binaries.Incoming) (sum string, err error) {
 	want, whose := s.SHA256, "--sha256 says"
 	if want == "" && from.url != "" {
@@ -98,7 +98,7 @@ func (s Fetcher) fetch(ctx context.Context, from source, to *binaries.Incoming) 
 	return sum, nil
 }
 
-// published returns the checksum that lies beside a file.
+// published downloads the checksum from the .sha256 file next to the address.
 func (s Fetcher) published(ctx context.Context, address string) (string, error) {
 	beside, query, hasQuery := strings.Cut(address, "?")
 	beside += ".sha256"

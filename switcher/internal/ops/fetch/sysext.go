@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ImageHead is how many of a file's first bytes Type needs.
+// ImageHead is how many of a file's first bytes ImageType needs.
 const ImageHead = 1028
 
-// ImageType returns squashfs or erofs, and nothing for any other file.
+// ImageType returns "squashfs" or "erofs", or "" for any other file.
 func ImageType(head []byte) string {
 	switch {
 	case bytes.HasPrefix(head, []byte("hsqs")):
@@ -49,7 +49,7 @@ func KubeletInImage(image *os.File, fsType string) (*os.File, error) {
 	return nil, fmt.Errorf("the %s image has no usr/bin/kubelet", fsType)
 }
 
-// attach returns a loop device that frees itself.
+// attach returns a loop device for the image, which detaches automatically when it is no longer used.
 func attach(image *os.File) (*os.File, error) {
 	control, err := os.Open("/dev/loop-control")
 	if err != nil {
@@ -71,7 +71,7 @@ func attach(image *os.File) (*os.File, error) {
 			return device, nil
 		}
 		device.Close()
-		if !errors.Is(err, unix.EBUSY) || tries == 0 { // busy means that another has just taken it
+		if !errors.Is(err, unix.EBUSY) || tries == 0 { // EBUSY means that another process has just taken the device
 			return nil, err
 		}
 	}

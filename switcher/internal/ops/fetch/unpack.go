@@ -14,11 +14,11 @@ import (
 
 func head(f *os.File) []byte {
 	data := make([]byte, 16<<10)
-	n, _ := f.ReadAt(data, 0) // a short file is judged as it is
+	n, _ := f.ReadAt(data, 0) // a short file gives a shorter head
 	return data[:n]
 }
 
-// unpack leaves a program for this machine in the incoming file, which may hold a system extension.
+// unpack extracts the kubelet if the incoming file is a system extension, and checks that this machine can run it.
 func (s Fetcher) unpack(in *binaries.Incoming) error {
 	if fsType := ImageType(head(in.File)); fsType != "" {
 		s.Progress("copying the kubelet out of the " + fsType + " image")

@@ -1,5 +1,6 @@
-// Package fleet says which nodes of a cluster are ready for a kubelet, and why the others are not, by what
-// they have published on their Nodes. It only reads, and believes nothing that doesn't parse.
+// Package fleet reports which nodes of a cluster are ready for a kubelet version, and why the others are not, from the
+// verdicts that they published on their Nodes. It defines that annotation, only reads the cluster, and trusts no
+// annotation that doesn't parse.
 package fleet
 
 import (
@@ -15,7 +16,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Cluster is what is read.
+// Cluster is the API server that a report is read from.
 type Cluster interface {
 	Server(context.Context) (version.Server, error)
 	Nodes(ctx context.Context, selector string, each func(apiserver.ListedNode)) error
@@ -25,7 +26,7 @@ type Cluster interface {
 type Report struct {
 	Target     string           `json:"target"`
 	APIServers []version.Server `json:"apiServers"`
-	// OK means that there are nodes, and that each is ready or there already.
+	// OK means that there are nodes, and that each is ready for the target or already runs it.
 	OK     bool          `json:"ok"`
 	Counts map[State]int `json:"counts"`
 	// Causes say why nodes are not ready, the commonest first. A node may have several.
@@ -37,17 +38,18 @@ type Report struct {
 // Cause is one reason, and the nodes that have it.
 type Cause struct {
 	State State `json:"state"`
-	// ID is that of a finding, if the state is not-ready.
+	// ID is the finding's id, if the state is not-ready.
 	ID      finding.ID `json:"id,omitempty"`
 	Message string     `json:"message"`
 	Nodes   []string   `json:"nodes"`
 }
 
-// ErrNoTarget means that none was named, and none can be told.
+// ErrNoTarget means that no target was given, and none can be determined.
 var ErrNoTarget = errors.New("name the kubelet that the nodes are to be ready for, as in: kubelet-switch fleet 1.34")
 
-// Read lists the nodes that a label selector matches. With no target it takes the one that most nodes were checked
-// for and are not on, else the API server's minor. servers stand for the API servers, if there are any.
+// Read reports on the nodes that a label selector matches. The default target is the version that most nodes were checked
+// for and don't run yet, or else the API server's minor. servers, if set, are used instead of querying the API server for
+// its version.
 func Read(ctx context.Context, c Cluster, selector, target string, servers []version.Server) (Report, error) {
 	r := Report{Target: target, APIServers: append([]version.Server{}, servers...), Counts: map[State]int{}, Nodes: []Node{}, Findings: []finding.Finding{}}
 	if err := c.Nodes(ctx, selector, func(n apiserver.ListedNode) { r.Nodes = append(r.Nodes, nodeOf(n)) }); err != nil {

@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// State is how a node stands to the target.
+// State says whether a node is ready for the target.
 type State string
 
 const (
@@ -20,21 +20,21 @@ const (
 	NeverChecked State = "never-checked"
 )
 
-// States are in the order in which they are told.
+// States lists all states, in the order in which they are reported.
 var States = []State{There, Ready, NotReady, Stale, NeverChecked}
 
-// Node is one of the cluster's.
+// Node is the report on one node of the cluster.
 type Node struct {
 	Name string `json:"name"`
 	// Kubelet is the version that the Node shows.
 	Kubelet string `json:"kubelet"`
-	// Skew is of that kubelet: ok, too-old, too-new or unknown. Behind is by how many minors, and nil if unknown.
+	// Skew is that kubelet's version skew: ok, too-old, too-new or unknown. Behind is in minor versions, and nil if unknown.
 	Skew   version.Verdict `json:"skew"`
 	Behind *int            `json:"behind"`
 	State  State           `json:"state"`
-	// Reason is the first cause of a state that is not good.
+	// Reason is the first cause, if the node is neither ready nor already on the target.
 	Reason string `json:"reason"`
-	// Verdict is the last that it has published, for whichever target.
+	// Verdict is the last one that the node published, for any target.
 	Verdict *Verdict `json:"verdict"`
 	// These are empty for a node that has never run kubelet-switch.
 	Selected    string `json:"selected"`
@@ -44,7 +44,7 @@ type Node struct {
 	setup string
 	// unready is the status of the Ready condition, if that is not True.
 	unready string
-	// unreadable says why Verdict is nil though there is one.
+	// unreadable says why Verdict is nil although the annotation exists.
 	unreadable error
 }
 
@@ -70,7 +70,7 @@ func nodeOf(listed apiserver.ListedNode) Node {
 	return n
 }
 
-// satisfies reports whether a version is the wanted one, as far as that is spelt out.
+// satisfies reports whether a version matches the wanted one. The patch is compared only if want has one.
 func satisfies(reported string, want version.Version) bool {
 	v, err := version.Parse(reported)
 	return err == nil && v.Minor == want.Minor && (!want.HasPatch || v == want)
@@ -88,7 +88,7 @@ func (n *Node) judgeSkew(servers []version.Server) {
 	}
 }
 
-// judge sets the state, and returns why it is not a good one.
+// judge sets the node's state, and returns the reasons why it is not ready.
 func (n *Node) judge(want version.Version, target string) (causes []Finding) {
 	because := func(message string) []Finding { return []Finding{{Message: message}} }
 	switch v := n.Verdict; {

@@ -12,7 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// The annotations, less their prefix.
+// The annotation keys, without their prefix.
 const (
 	VerdictKey = "verdict"
 	// SetupKey holds a digest of the node's kubelets and their settings, as they are now.
@@ -21,7 +21,7 @@ const (
 
 const (
 	format = 1
-	// MaxVerdictSize bounds a verdict. Every kubelet, scheduler and controller is sent each Node.
+	// MaxVerdictSize keeps a verdict small, because each Node is sent to kubelets, schedulers and controllers.
 	MaxVerdictSize = 2048
 	maxFindings    = 6
 	maxMessage     = 200
@@ -31,7 +31,7 @@ const (
 // untrusted text until ParseVerdict has accepted it.
 type Verdict struct {
 	Format int `json:"format"`
-	// Target is a minor, or a full version if the kubelet is known by one.
+	// Target is a minor version, or a full version if the kubelet is identified by one.
 	Target string    `json:"target"`
 	Time   time.Time `json:"time"`
 	Ready  bool      `json:"ready"`
@@ -40,21 +40,21 @@ type Verdict struct {
 	More     int       `json:"more,omitempty"`
 	// Pods is nil without a full rehearsal.
 	Pods *Pods `json:"pods"`
-	// Kubelet and Setup are what it was made for: the version that the Node showed, and the digest of SetupKey.
+	// Kubelet and Setup are what was checked: the version that the Node showed, and the digest in SetupKey.
 	Kubelet string `json:"kubelet"`
 	Setup   string `json:"setup"`
-	// APIVersion is the oldest API server, if that was given and not asked.
+	// APIVersion is the oldest API server version, if the versions were given with --api-version and not queried.
 	APIVersion version.Minor `json:"apiVersion,omitzero"`
 }
 
-// Finding is one in its public words.
+// Finding is a finding with only the text that is safe to publish.
 type Finding struct {
 	ID       finding.ID       `json:"id"`
 	Severity finding.Severity `json:"severity"`
 	Message  string           `json:"message"`
 }
 
-// Pods counts those that a switch would disturb.
+// Pods counts the pods that a switch would disturb.
 type Pods struct {
 	Restarted int `json:"restarted"`
 	Rejected  int `json:"rejected"`

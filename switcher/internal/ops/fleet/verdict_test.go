@@ -20,7 +20,7 @@ func TestVerdictIsBounded(t *testing.T) {
 	}
 }
 
-// Later releases must read this one.
+// Later releases must still read this format.
 func TestFormat1(t *testing.T) {
 	v, err := ParseVerdict(`{"format":1,"target":"1.35","time":"2026-12-01T10:00:00Z","ready":true,"findings":[{"id":"pod-restart","severity":"warning","message":"m"}],
 		"pods":{"restarted":2,"rejected":0},"kubelet":"v1.34.3","setup":"0123","apiVersion":"1.35","unknown":1}`)

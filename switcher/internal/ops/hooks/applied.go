@@ -17,11 +17,11 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// remounted is made by systemd-tmpfiles, which is all that runs when a snapshot goes live with no boot.
+// remounted is created by systemd-tmpfiles, the only thing that runs when a snapshot is applied without a reboot.
 const remounted = paths.Run + "/remounted"
 
-// Applied does for a snapshot that has gone live with no boot what Boot does for one that is booted. It does
-// nothing if the snapshot has had its verdict.
+// Applied verifies a snapshot that was applied without a reboot, as Boot does for a booted one. It does nothing if the
+// snapshot already has a verdict.
 func (g Runner) Applied(ctx context.Context) error {
 	if err := g.Observer.Disk().Remove(remounted); err != nil {
 		return err
@@ -35,7 +35,7 @@ func (g Runner) Applied(ctx context.Context) error {
 	if judged == live {
 		return nil
 	}
-	// With no verdict at all we were installed in this boot, and only a newer snapshot is known to be another.
+	// With no verdict at all, kubelet-switch was installed during this boot, so only a newer snapshot counts as applied.
 	if g.Policy == policy.Off || judged == 0 && (known == 0 || live <= known) {
 		g.giveVerdict(verdict{Snapshot: live})
 		return nil
@@ -59,7 +59,7 @@ func (g Runner) Applied(ctx context.Context) error {
 	return err
 }
 
-// verifyApplied starts what a boot would have, but with the checks first: a kubelet still runs.
+// verifyApplied starts the kubelet that a boot would start, but runs the checks first, because a kubelet is still running.
 func (g Runner) verifyApplied(ctx context.Context, st *state.State) error {
 	n, err := g.Observer.Node(st)
 	if err != nil || n.Idle() {
@@ -83,7 +83,7 @@ func (g Runner) verifyApplied(ctx context.Context, st *state.State) error {
 	return g.fallBack(ctx, n, running, finding.Start.Error(result.Reason).Publicly("the switch to the snapshot's kubelet "+n.Selected.String()+" ended as "+string(result.Outcome)), "apply")
 }
 
-// verifyRunning restarts the kubelet only as the policy says. Otherwise it checks what the next start would run.
+// verifyRunning restarts an updated kubelet if the policy is follow. Otherwise it only checks what the next start would run.
 func (g Runner) verifyRunning(ctx context.Context, n facts.Node) error {
 	if n.Unit.Process.Replaced && g.Policy == policy.Follow {
 		outcome, err := g.switching(ctx, "apply")(version.Build{Minor: n.Selected}, g.Options, finding.Finding{})
@@ -98,7 +98,7 @@ func (g Runner) verifyRunning(ctx context.Context, n facts.Node) error {
 	return err
 }
 
-// stayOn keeps the next restart from starting a kubelet that was refused.
+// stayOn selects the running kubelet again, so that the next restart does not start one that was refused.
 func (g Runner) stayOn(running version.Minor) error {
 	if err := g.write(running); err != nil {
 		return errors.Join(ErrNoKubelet, err)

@@ -18,14 +18,14 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// Boot ends a switch that a power cut left, verifies a selection that is not the proven one, and falls
-// back if the kubelet can't run. It tries once, and an absent API server is no failure.
+// Boot finishes a switch that a power cut interrupted, verifies the selected kubelet if it is not the verified one, and
+// falls back if the kubelet can't run. It tries once, and an unreachable API server is not a failure.
 func (g Runner) Boot(ctx context.Context) error {
 	if err := g.Systemd.Present(); err != nil {
 		return err
 	}
 	boot := state.Boots.Track(g.Observer.Log, state.BootWaiting)
-	// Without the lock: an operator may have to repair what is missing.
+	// Wait without the lock, because an operator may need it to repair what is missing.
 	wasLate := g.awaitRuntime(ctx)
 	unlock, err := g.Lock(ctx, engine.NewJob(g.Options, plan.Goal{}, "boot"), true)
 	if err != nil {
@@ -47,7 +47,7 @@ func (g Runner) Boot(ctx context.Context) error {
 		boot.Enter(state.BootNoKubelet)
 	}
 	g.giveVerdict(verdictOn(booted, st, err))
-	// A snapshot that fails stays new: it may be booted again before the OS is rolled back.
+	// A snapshot that fails still counts as new, because it may be booted again before the OS is rolled back.
 	if err == nil && booted > st.Snapshot {
 		st.Snapshot = booted
 		_ = g.Store.Save(st)
@@ -117,7 +117,7 @@ func (g Runner) verifyBoot(ctx context.Context, boot *state.Tracker[state.Boot],
 	return fallBack(finding.Start.Error(r.Error).Publicly(r.PublicError))
 }
 
-// unusable says why the selected kubelet can't even be started, or nothing.
+// unusable says why the selected kubelet can't be started at all, or returns the zero Finding.
 func unusable(n facts.Node) finding.Finding {
 	if n.Selected.IsZero() {
 		return n.Unselected
@@ -133,8 +133,8 @@ func unusable(n facts.Node) finding.Finding {
 	return finding.Binary.Error(name + " " + selected.Problem).Publicly(name + " can't be run")
 }
 
-// stays reports whether the proven kubelet can be left as the boot has started it. On other files than its
-// last good ones it must prove itself again.
+// stays reports whether the verified kubelet can be left as the boot started it. If the OS snapshot is new or its files
+// differ from the last good ones, it must be healthy.
 func (g Runner) stays(ctx context.Context, n facts.Node, newSnapshot bool) bool {
 	g.Observer.ReadGood(&n)
 	edited := plan.LastGoodChanges(n) != nil
@@ -153,7 +153,7 @@ func (g Runner) isHealthy(ctx context.Context, n facts.Node) bool {
 	return err == nil
 }
 
-// fallBack switches to the kubelet that is nearest to the proven one. why says what is wrong with the selected.
+// fallBack switches to the kubelet that is nearest to the verified one. why says what is wrong with the selected kubelet.
 func (g Runner) fallBack(ctx context.Context, n facts.Node, verified version.Minor, why finding.Finding, trigger string) error {
 	anchor := cmp.Or(verified, n.Selected)
 	if anchor.IsZero() {

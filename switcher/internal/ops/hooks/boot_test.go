@@ -20,7 +20,7 @@ type machine = testnode.Machine
 
 var dies = testnode.Kubelet{Life: 4 * time.Second}
 
-// verified runs a test on a node that has 1.33 on record as proven.
+// verified runs a test on a node where 1.33 is recorded as verified.
 func verified(t *testing.T, name string, test func(*machine)) {
 	t.Run(name, func(t *testing.T) {
 		testnode.Run(t, func(m *machine) {

@@ -19,11 +19,11 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// holdFile is there from the beginning of a package transaction until its end has been seen to, across a
-// power cut too. While it is, systemd calls Hold before each start of the kubelet.
+// holdFile exists from the start of a package transaction until its end has been handled, even across a power cut. While
+// it exists, systemd calls Hold before each start of the kubelet.
 const holdFile = paths.Transaction
 
-// hold is the node as the transaction found it.
+// hold is the node's state at the start of the transaction.
 type hold struct {
 	policy.Transaction
 	Overwriters distro.Overwriters
@@ -37,7 +37,7 @@ func (g Runner) readHold() (h hold, ok bool) {
 
 func (g Runner) writeHold(h hold) {
 	if h.Policy == policy.Off || h.Before.Selected.IsZero() {
-		_ = g.Observer.Disk().Remove(holdFile) // if it stays, it holds off only a package's selection
+		_ = g.Observer.Disk().Remove(holdFile) // a leftover file only reverts a package's selection
 		return
 	}
 	data, err := json.Marshal(h)
@@ -49,8 +49,8 @@ func (g Runner) writeHold(h hold) {
 	}
 }
 
-// Hold puts back a selection that a package has overwritten, before any loader reads it. It runs no
-// kubelet, and waits for nothing: a switch may be waiting for this very start.
+// Hold restores a selection that a package has overwritten, before any loader reads it. It runs no kubelet and waits for
+// nothing, because a switch may be waiting for this start.
 func (g Runner) Hold(ctx context.Context) error {
 	h, ok := g.readHold()
 	if !ok {
@@ -60,8 +60,8 @@ func (g Runner) Hold(ctx context.Context) error {
 	return err
 }
 
-// reselect returns the transaction as it stands afterwards. If nobody has watched it to its end, an operator
-// may have been at the file since, and only what a package writes is taken back.
+// reselect restores an overwritten selection, and returns the updated transaction. If no process watched the transaction
+// to its end, an operator may have edited the file since, so only a package's write is reverted.
 func (g Runner) reselect(ctx context.Context, h hold, watched bool) (policy.Transaction, error) {
 	st, t := g.Store.Peek(), h.Transaction
 	t.Before.Selected, t.LastSwitch = chosen(t, st), lastSwitch(st)
@@ -84,7 +84,7 @@ func (g Runner) reselect(ctx context.Context, h hold, watched bool) (policy.Tran
 	return t, nil
 }
 
-// recordReselection leaves the history alone while a switch has it.
+// recordReselection reports a restored selection. It skips the history if a switch holds the lock.
 func (g Runner) recordReselection(ctx context.Context, selected version.Minor) {
 	j := engine.NewJob(g.Options, plan.Goal{}, "update")
 	r := &state.Record{Entry: state.Entry{
@@ -98,7 +98,7 @@ func (g Runner) recordReselection(ctx context.Context, selected version.Minor) {
 	}
 }
 
-// chosen is the operator's selection: the one from before the transaction, or that of a switch in the middle of it.
+// chosen returns the operator's selection: the one from before the transaction, or the one of a switch during it.
 func chosen(t policy.Transaction, st *state.State) version.Minor {
 	selected := t.Before.Selected
 	if st.Last != nil && st.Last.ID != t.LastSwitch {
@@ -130,20 +130,20 @@ func lastSwitch(st *state.State) string {
 	return st.Last.ID
 }
 
-// HoldFromScript holds the selection from within a package script, where no plugin does: under plain rpm, or
-// as we are installed ourselves. EndAbandoned ends it.
+// HoldFromScript holds the selection from a package script when no plugin does: under plain rpm, or while kubelet-switch
+// itself is being installed. EndAbandoned ends the hold.
 func (g Runner) HoldFromScript(ctx context.Context) {
 	if g.Store.InTransaction() {
 		return
 	}
 	u := g.BeginUpdate(ctx)
 	defer u.release()
-	// The package is unpacked already, and has yet to write.
+	// The package is already unpacked, but has not written the selection yet.
 	u.found.Overwriters = nil
 	g.writeHold(u.found)
 }
 
-// EndAbandoned ends a transaction whose plugin is gone, as the plugin would have.
+// EndAbandoned finishes a transaction that no plugin is watching, as the plugin would have done.
 func (g Runner) EndAbandoned(ctx context.Context) error {
 	if !g.Observer.Disk().Has(holdFile) {
 		return nil

@@ -1,5 +1,5 @@
-// Package hooks is what runs with nobody there: at boot, after a package update, and on a new OS snapshot.
-// It changes the minor only if the operator chose follow, or the selected kubelet can't run.
+// Package hooks keeps a node's kubelet working when no operator is present: at boot, around a package update, and on a
+// new OS snapshot. It changes the minor version only if the policy is follow, or the selected kubelet can't run.
 package hooks
 
 import (
@@ -22,19 +22,19 @@ import (
 // ErrNoKubelet means that no kubelet could be brought up.
 var ErrNoKubelet = errors.New("no kubelet runs")
 
-// Runner looks after the running system, or one of its snapshots.
+// Runner runs the hooks for the running system, or for one of its snapshots.
 type Runner struct {
 	*engine.Engine
 	Reporter status.Reporter
 	Policy   policy.Policy
-	// Options are those of each switch that it makes.
+	// Options apply to each switch that a hook makes.
 	Options engine.Options
 }
 
 // attempt tries one switch. cause is set if it moves the node off a kubelet that can't run.
 type attempt func(target version.Build, o engine.Options, cause finding.Finding) (state.Outcome, error)
 
-// switching makes real switches. The caller holds the lock.
+// switching returns an attempt that makes a real switch. The caller holds the lock.
 func (g Runner) switching(ctx context.Context, trigger string) attempt {
 	return func(target version.Build, o engine.Options, cause finding.Finding) (state.Outcome, error) {
 		j := engine.NewJob(o, goalOf(target, o), trigger)
@@ -44,15 +44,15 @@ func (g Runner) switching(ctx context.Context, trigger string) attempt {
 	}
 }
 
-// goalOf keeps a selection that is put back, which is the only one that is forced, from moving to another patch.
+// goalOf returns the goal for a target. Only a restored selection is forced, and it must not move to another patch.
 func goalOf(target version.Build, o engine.Options) plan.Goal {
 	return plan.Goal{Version: target.String(), AsWritten: o.Force && target.Pin == ""}
 }
 
-// look reads the files and the unit, for a decision that needs no record.
+// look observes the node's files and unit without loading the saved state.
 func (g Runner) look() (facts.Node, error) { return g.Observer.Node(&state.State{}) }
 
-// write puts a minor back, with the pin that the file has for it, and does nothing else.
+// write selects a minor version, with the pin that the file has for it, and does nothing else.
 func (g Runner) write(target version.Minor) error {
 	n, err := g.look()
 	if err != nil {
@@ -65,14 +65,14 @@ func (g Runner) overwriters() distro.Overwriters {
 	return g.Observer.Layout.Overwriters(g.Observer.Roots)
 }
 
-// postNotice has the journal and the notice at login say what status says.
+// postNotice writes the findings of status to the login notice and the journal.
 func (g Runner) postNotice(ctx context.Context) {
 	for _, f := range g.Reporter.PostNotice(ctx) {
 		g.Reporter.Log(f.Severity == finding.Error, f.Summary()+"; "+cmp.Or(f.Hint, "see: kubelet-switch status"))
 	}
 }
 
-// follow moves to the newest kubelet that passes, else restarts on a patch update of the running one.
+// follow switches to the newest kubelet that passes the checks, or else to a patch update of the running one.
 func (g Runner) follow(try attempt) error {
 	n, err := g.look()
 	if err != nil || n.Selected.IsZero() || !n.Joined {

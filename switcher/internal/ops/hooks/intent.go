@@ -11,18 +11,18 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// intentFile lies in the snapshot, so that one which continues it knows the same. In /etc it could be
-// merged into the running system.
+// intentFile is inside the snapshot, so that a snapshot which continues this one inherits it. It is not in /etc, which
+// could be merged into the running system.
 const intentFile = "/usr/lib/kubelet-switch/snapshot.json"
 
 // intent is what a snapshot is meant to select.
 type intent struct {
 	Selected version.Minor `json:"selected"`
-	// Chosen means that an operator has selected it there.
+	// Chosen means that an operator made this selection in the snapshot.
 	Chosen bool `json:"chosen,omitempty"`
-	// Overwriters are those whose writes have been seen to.
+	// Overwriters are the packages whose writes to the selection have already been handled.
 	Overwriters distro.Overwriters `json:"overwriters"`
-	// Time tells a new record from one that came with the copy of the running system.
+	// Time distinguishes a new record from one that was copied from the running system.
 	Time time.Time `json:"time"`
 }
 
@@ -33,7 +33,7 @@ func (g Runner) liveSelection() version.Minor {
 	return selected.Minor
 }
 
-// lastIntent is what we last saw in this snapshot. If we saw nothing, it is still the running system's.
+// lastIntent returns the intent last recorded in this snapshot, or else the running system's selection.
 func (g Runner) lastIntent() (last intent) {
 	own, _ := g.Observer.Roots.Read(intentFile)
 	inherited, _ := g.liveRoots().Read(intentFile)
@@ -43,7 +43,8 @@ func (g Runner) lastIntent() (last intent) {
 	return intent{Selected: g.liveSelection(), Overwriters: g.Observer.Layout.Overwriters(g.liveRoots())}
 }
 
-// intent takes each change since then for an operator's, unless a package that has come since writes just that.
+// intent returns the current intent. A changed selection counts as the operator's, unless a newly installed package
+// writes exactly that selection.
 func (g Runner) intent() intent {
 	i, overwriters := g.lastIntent(), g.overwriters()
 	selected, _ := g.Observer.Selected()
@@ -54,7 +55,7 @@ func (g Runner) intent() intent {
 	return i
 }
 
-// noteIntent leaves a snapshot untouched of which there is nothing new to say.
+// noteIntent records the intent in the snapshot. If nothing has changed, it writes nothing.
 func (g Runner) noteIntent(selected version.Minor, chosen bool) error {
 	i, last := intent{selected, chosen, g.overwriters(), time.Now()}, g.lastIntent()
 	if i.Selected == last.Selected && i.Chosen == last.Chosen && maps.Equal(i.Overwriters, last.Overwriters) {

@@ -13,7 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
-// commit is a transaction that the package manager's plugin sees.
+// commit runs a transaction that the package manager's plugin sees.
 func (s snapshot) commit(changes ...testtree.Files) {
 	found := s.BeginUpdateInSnapshot()
 	s.change(changes...)

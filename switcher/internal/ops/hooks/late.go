@@ -10,7 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/facts"
 )
 
-// snapshotPatience is how long a new OS snapshot may lack the runtime or the network before it is held to be the cause.
+// snapshotPatience is how long the runtime or the network may be missing before a new OS snapshot is blamed for it.
 const snapshotPatience = 10 * time.Minute
 
 // awaitRuntime returns once the kubelet has its container runtime and its network, however long that takes: no
@@ -28,7 +28,7 @@ func (g Runner) awaitRuntime(ctx context.Context) (wasLate bool) {
 		if missing.What == "" || overdue && g.Observer.Misconfigured(ctx) {
 			return wasLate
 		}
-		// A kubelet serves healthz for a moment before it exits for lack of its address, so one answer proves nothing.
+		// A kubelet serves healthz for a moment before it exits for lack of its address, so one answer is not enough.
 		if !g.answers(ctx, n) {
 			lastSilent, wasLate = time.Now(), true
 		} else if time.Since(lastSilent) > service.StableAfter {
@@ -47,15 +47,15 @@ func (g Runner) awaitRuntime(ctx context.Context) (wasLate bool) {
 	return wasLate
 }
 
-// answers reports whether a kubelet has come so far that it misses nothing.
+// answers reports whether the kubelet is stable and serves healthz, which shows that it has all that it needs.
 func (g Runner) answers(ctx context.Context, n facts.Node) bool {
 	healthz := n.Launch.Healthz()
 	return n.Unit.Process.Stable && healthz != "" && g.Observer.Host.Healthz(ctx, healthz) == nil
 }
 
-// restartEarlyKubelet replaces a process that started too early and is about to exit, or has already.
+// restartEarlyKubelet restarts a kubelet that started before its runtime or network, and has exited or is about to.
 func (g Runner) restartEarlyKubelet(ctx context.Context) {
 	if n, err := g.look(); err == nil && !n.Idle() && !n.Unit.Starting && !g.answers(ctx, n) {
-		_ = g.Restart() // the verification sees what came of it
+		_ = g.Restart() // the verification that follows detects a failure
 	}
 }

@@ -19,7 +19,7 @@ import (
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
-// withCopy runs a test on a node that has our loader, and a copy of the running 1.33 in the store.
+// withCopy runs a test on a node that has kubelet-switch's loader, and a copy of the running 1.33 in the store.
 func withCopy(t *testing.T, name string, test func(*machine)) {
 	verified(t, name, func(m *machine) {
 		runInstall(m)
@@ -70,7 +70,7 @@ func TestRemovedPackageMovesNothing(t *testing.T) {
 }
 
 func TestReplacementSparesThePods(t *testing.T) {
-	// replace removes the running kubelet beneath the shell loader, where no copy can be started.
+	// replace removes the running kubelet on a node with the shell loader, which can't start a stored copy.
 	replace := func(m *machine, rejecting ...string) {
 		m.AddPod(testnode.Pod{Name: "web"})
 		m.RunFully = func(_ context.Context, spec full.Spec) (judge.Outcome, error) {

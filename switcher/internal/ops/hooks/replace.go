@@ -15,7 +15,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// replaceGone sees to it that a kubelet can start, if a transaction has removed the selected one, which was this.
+// replaceGone selects a replacement if a transaction has removed the selected kubelet. was is the removed one.
 func (g Runner) replaceGone(ctx context.Context, r policy.Reaction, was version.Minor, try attempt) error {
 	if !r.Gone {
 		return nil
@@ -49,7 +49,8 @@ func (g Runner) replace(ctx context.Context, gone version.Minor, candidates []ve
 	for _, c := range g.rank(ctx, n, gone, withStored(n, gone, candidates), o, blind) {
 		o := o
 		if c.harm.Lost > 0 && !n.Down() {
-			// The running kubelet keeps the pods alive, so it is left running. The next start needs one that is there.
+			// Leave the running kubelet running, since it keeps the pods alive. Only select an
+			// installed one for the next start.
 			o.NoRestart, o.Ignore = true, slices.Concat(o.Ignore, harmToPods)
 		}
 		if done, err := succeeded(try(version.Build{Minor: c.minor}, o, cause)); done || err != nil {
@@ -63,7 +64,7 @@ func succeeded(outcome state.Outcome, err error) (bool, error) {
 	return err == nil && (outcome == state.Switched || outcome == state.Selected || outcome == state.Unchanged), err
 }
 
-// unchecked are the options for selecting what the node has been running: no check stands in the way of that.
+// unchecked returns the options for selecting the kubelet that the node has been running, which no check may block.
 func (g Runner) unchecked(runs bool) engine.Options {
 	o := g.Options
 	o.Force, o.Drain, o.Fix, o.Soak, o.NoRestart = true, false, false, 0, runs
@@ -71,7 +72,8 @@ func (g Runner) unchecked(runs bool) engine.Options {
 	return o
 }
 
-// stillStartable returns the running kubelet, or with none running the store's copy of the last verified one.
+// stillStartable returns the running kubelet or, if none runs, the stored copy of the last verified one. The bool reports
+// whether the loader can start it.
 func stillStartable(n facts.Node, gone version.Minor) (version.Build, bool) {
 	same := n.RollbackTarget()
 	if n.RunsBuild(same) && !same.IsZero() {
@@ -80,7 +82,7 @@ func stillStartable(n facts.Node, gone version.Minor) (version.Build, bool) {
 	return same, n.Running().IsZero() && n.Control.Pins && same.Minor == gone && same.Pin != ""
 }
 
-// withStored adds the store's kubelets to those that may replace one. Another build of the same minor comes first.
+// withStored adds the store's kubelets to the candidates. Another build of the same minor comes first.
 func withStored(n facts.Node, gone version.Minor, candidates []version.Minor) []version.Minor {
 	for _, m := range policy.Nearest(gone, n.Kubelets.Minors()) {
 		if !slices.Contains(candidates, m) {
@@ -93,7 +95,7 @@ func withStored(n facts.Node, gone version.Minor, candidates []version.Minor) []
 	return candidates
 }
 
-// harmToPods are the ids of the errors that let a kubelet run.
+// harmToPods are the ids of the errors that harm pods, but don't stop a kubelet from running.
 var harmToPods = []string{string(finding.PodRejected), string(finding.PodRestart), string(finding.NewPod)}
 
 type candidate struct {
@@ -101,8 +103,8 @@ type candidate struct {
 	harm  plan.Harm
 }
 
-// rank rehearses the candidates until one harms no pod, and puts the least harmful first. If no API server has said
-// which kubelets it allows, the older ones go before all others: those can't be too new.
+// rank rehearses the candidates until one harms no pod, and puts the least harmful first. If the API servers' versions
+// are unknown, older kubelets come before all others, because they can't be too new.
 func (g Runner) rank(ctx context.Context, n facts.Node, gone version.Minor, minors []version.Minor, o engine.Options, blind bool) []candidate {
 	risk := func(m version.Minor) int {
 		if blind && gone.Before(m) {
@@ -114,7 +116,7 @@ func (g Runner) rank(ctx context.Context, n facts.Node, gone version.Minor, mino
 	o.Ignore = slices.Concat(o.Ignore, harmToPods)
 	var passed, others []candidate
 	for _, m := range minors {
-		// One with no rival needs no rank, unless a running kubelet is to be spared.
+		// A single candidate needs no rehearsal here, unless its harm decides whether to leave a running kubelet alone.
 		settled := len(minors) == 1 && n.Down() || slices.ContainsFunc(passed, func(c candidate) bool { return c.harm == plan.Harm{} })
 		if !settled {
 			if _, p, err := g.Plan(ctx, n.State, plan.Goal{Version: m.String()}, engine.Rules(o)); err == nil && p.OK {

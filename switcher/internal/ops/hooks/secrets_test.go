@@ -12,7 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/testing/testnode"
 )
 
-// What leaves the node holds no value at all, so it holds none that only its owner knows for a secret.
+// Published text holds no setting's value at all, so it can't leak a secret that kubelet-switch doesn't recognise.
 func TestNoValueLeavesTheNode(t *testing.T) {
 	const known, unknown = "KNOWN-" + testnode.Fatal, "UNKNOWN-" + testnode.Fatal
 	for value, args := range map[string]string{known: "--manifest-url-header=X:" + known, unknown: "--provider-id=" + unknown} {

@@ -19,7 +19,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// SnapshotUpdate is a package transaction in a snapshot, as it found that.
+// SnapshotUpdate is the state of a snapshot at the start of a package transaction in it.
 type SnapshotUpdate struct {
 	before policy.Disk
 	chosen bool
@@ -37,14 +37,14 @@ func (g Runner) EndUpdateInSnapshot(ctx context.Context, u SnapshotUpdate) error
 	return g.reactInSnapshot(ctx, u)
 }
 
-// FinalizeSnapshot applies the policy to this snapshot as it is closed, by how it differs from the running system.
+// FinalizeSnapshot applies the policy to a snapshot that is being closed, based on how it differs from the running system.
 func (g Runner) FinalizeSnapshot(ctx context.Context, live Runner, veto bool) error {
 	before, after, meant := live.packaged(), g.packaged(), g.intent()
 	u := SnapshotUpdate{before: before}
 	if after.Has(meant.Selected) || !after.Has(before.Selected) {
 		u.before.Selected, u.chosen = meant.Selected, meant.Chosen
 	}
-	// Only a package that came or went unseen has disabled the unit. Otherwise that is meant.
+	// A disabled unit is intentional, unless a package was installed or removed without the plugin seeing it.
 	u.before.Enabled = before.Enabled && !maps.Equal(g.lastIntent().Overwriters, meant.Overwriters)
 	err := g.reactInSnapshot(ctx, u)
 	var vetoed error
@@ -53,18 +53,18 @@ func (g Runner) FinalizeSnapshot(ctx context.Context, live Runner, veto bool) er
 		vetoed = g.veto(ctx, g.packaged())
 	}
 	live.reportVeto(ctx, vetoed)
-	return cmp.Or(vetoed, err) // what would become of a node on a vetoed snapshot is only for the journal
+	return cmp.Or(vetoed, err) // a veto takes precedence; the other error is already in the journal
 }
 
-// reactInSnapshot writes only to the snapshot, and restarts nothing: /var belongs to the running system, and
-// the boot unit verifies. What takes no time comes first, so that the rest may be cut short.
+// reactInSnapshot applies the policy. It writes only to the snapshot and restarts nothing: /var belongs to the running
+// system, and the boot unit verifies later. The quick steps come first, in case the rest is interrupted.
 func (g Runner) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
 	if g.Policy == policy.Off {
 		return nil
 	}
 	was := u.before.Selected
 	var errs []error
-	// Even one that is gone: the boot then checks a replacement, and starts none unchecked.
+	// Restore the selection even if its kubelet is gone: the boot then checks a replacement before it starts one.
 	if selected, _ := g.Observer.Selected(); !was.IsZero() && selected != was {
 		errs = append(errs, g.selectedInSnapshot(was, u.chosen, g.write(was)))
 	} else {
@@ -85,7 +85,7 @@ func (g Runner) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
 	return err
 }
 
-// selecting checks and selects, in place of a switch.
+// selecting returns an attempt that only checks and selects, instead of making a switch.
 func (g Runner) selecting(ctx context.Context) attempt {
 	return func(target version.Build, o engine.Options, _ finding.Finding) (state.Outcome, error) {
 		build, why, err := g.judge(ctx, goalOf(target, o), o)
@@ -106,7 +106,7 @@ func (g Runner) refusal(ctx context.Context, target version.Minor, o engine.Opti
 	return why, err
 }
 
-// judge is refusal for any goal, with the build that it leads to.
+// judge is like refusal, but takes any goal and also returns the build that it resolves to.
 func (g Runner) judge(ctx context.Context, goal plan.Goal, o engine.Options) (version.Build, finding.Finding, error) {
 	o.Drain, o.Fix = false, false
 	_, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(o))
@@ -114,7 +114,7 @@ func (g Runner) judge(ctx context.Context, goal plan.Goal, o engine.Options) (ve
 	return version.Build{Minor: p.Target, Pin: p.Pin}, first, err
 }
 
-// selectedInSnapshot tells of a selection, unless writing it has failed.
+// selectedInSnapshot logs a selection and records it as the intent, unless err says that writing it failed.
 func (g Runner) selectedInSnapshot(target version.Minor, chosen bool, err error) error {
 	if err != nil {
 		return err
@@ -123,15 +123,15 @@ func (g Runner) selectedInSnapshot(target version.Minor, chosen bool, err error)
 	return g.noteIntent(target, chosen)
 }
 
-// UseInSnapshot checks and selects for an operator, whose choice then stands. The running system hears nothing
-// of it: the snapshot may yet be thrown away.
+// UseInSnapshot checks and selects a kubelet for an operator, and later updates keep that choice. Nothing is recorded on
+// the running system, because the snapshot may still be discarded.
 func (g Runner) UseInSnapshot(ctx context.Context, goal plan.Goal) (engine.Result, error) {
 	_, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(g.Options))
 	if err != nil {
 		return engine.Result{}, err
 	}
 	result := engine.Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}
-	result.Pods = nil // a result tells what happened to them, not what would
+	result.Pods = nil // a result reports what happened to the pods, not a prediction
 	if first, refused := finding.FirstError(p.Findings); refused {
 		result.Outcome, result.Reason = state.Refused, string(first.ID)+": "+first.Summary()
 		return result, nil

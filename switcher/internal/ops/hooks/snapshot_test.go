@@ -19,7 +19,7 @@ const (
 	gone      = ""
 )
 
-// common is what the package of a minor's loader does.
+// common returns the files that a minor version's loader package writes.
 func common(minor string) testtree.Files {
 	return testtree.Files{templates + "-kubernetes" + minor: "KUBELET_VER=" + minor + "\n", testtree.Sysconfig: "KUBELET_VER=" + minor + "\n"}
 }
@@ -33,7 +33,7 @@ var (
 	onlyTooNew = testtree.Files{testtree.Loader + "1.32": gone, testtree.Loader + "1.33": gone, testtree.Loader + "1.34": gone}
 )
 
-// snapshot is one that is being made.
+// snapshot is an OS snapshot that is being built.
 type snapshot struct {
 	hooks.Runner
 	m *machine

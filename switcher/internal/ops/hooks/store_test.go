@@ -23,7 +23,7 @@ func runInstall(m *machine) {
 	m.Equal(fmt.Sprint(err, done.OK, m.Started), "<nil> true []")
 }
 
-// withLoader runs a test on an openSUSE node that has our loader, and only 1.33.
+// withLoader runs a test on an openSUSE node that has kubelet-switch's loader, and only 1.33.
 func withLoader(t *testing.T, name string, test func(*machine)) {
 	verified(t, name, func(m *machine) {
 		removes("1.32", "1.34", "1.35")(m)

@@ -12,8 +12,8 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// SystemUpdate applies the policy if the distribution has changed its one kubelet since the last look, by
-// whatever tool. It doesn't wait for that, and returns a line for the tool's output.
+// SystemUpdate applies the policy if any tool has changed the distribution's single kubelet since the last call. It
+// doesn't wait for the switch, and returns a line for the tool's output.
 func (g Runner) SystemUpdate(ctx context.Context) (string, error) {
 	if g.Policy == policy.Off || g.Observer.Layout.Watchers() == nil {
 		return "", nil
@@ -39,7 +39,7 @@ func (g Runner) SystemUpdate(ctx context.Context) (string, error) {
 	return fmt.Sprintf("kubelet-switch: %s is now %s. %s. See: kubelet-switch status", n.Layout.Path(n.Selected), now, next), g.HandOver(ctx, t)
 }
 
-// distributed returns the minors that the distribution has brought.
+// distributed returns the minor versions that the distribution has installed.
 func distributed(n facts.Node) []version.Minor {
 	return slices.DeleteFunc(slices.Clone(n.Kubelets), func(k binaries.Kubelet) bool { return k.Source == binaries.FromStore }).Minors()
 }

@@ -29,18 +29,18 @@ type Update struct {
 
 // BeginUpdate notes what is installed and selected. It runs no kubelet, and asks neither systemd nor the cluster.
 func (g Runner) BeginUpdate(ctx context.Context) *Update {
-	const patience = 10 * time.Second // for EndAbandoned, and well within what the package manager waits
+	const patience = 10 * time.Second // time for EndAbandoned to finish, well within the package manager's timeout
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	u := &Update{runner: g, release: func() {}}
-	// Without the lock the hold counts as abandoned, which still keeps a package's selection out.
+	// Without the lock the hold counts as abandoned, which still reverts a package's selection.
 	if release, err := g.Store.LockTransaction(limited); err == nil {
 		u.release = release
 	}
 	disk := g.Observer.Disk()
 	_ = disk.Remove(paths.Unguarded)
 	t := policy.Transaction{Before: g.packaged(), Active: units.Active(disk, launch.UnitName), LastSwitch: lastSwitch(g.Store.Peek())}
-	// One that was never ended becomes part of this one.
+	// An earlier transaction that never ended becomes part of this one.
 	if earlier, ok := g.readHold(); ok {
 		var err error
 		if t, err = g.reselect(ctx, earlier, false); err != nil {
@@ -53,7 +53,8 @@ func (g Runner) BeginUpdate(ctx context.Context) *Update {
 	return u
 }
 
-// End puts the selection back, and returns what is left to look into, if anything. It is as cheap as BeginUpdate.
+// End restores the selection and returns the transaction. concerns reports whether the policy must be applied to it. End
+// is as cheap as BeginUpdate.
 func (u *Update) End(ctx context.Context) (t policy.Transaction, concerns bool, err error) {
 	g := u.runner
 	g.awaitInstaller(ctx)
@@ -64,7 +65,7 @@ func (u *Update) End(ctx context.Context) (t policy.Transaction, concerns bool, 
 
 // Close ends the hold.
 func (u *Update) Close() {
-	_ = u.runner.Observer.Disk().Remove(holdFile) // one that stays counts as abandoned
+	_ = u.runner.Observer.Disk().Remove(holdFile) // a leftover file counts as an abandoned hold
 	u.release()
 }
 
@@ -105,7 +106,7 @@ func (g Runner) react(ctx context.Context, j engine.Job) error {
 	t.Before.Selected = chosen(t, st)
 	r := policy.React(t.Policy, t.Before, g.packaged())
 	update := state.Updates.Track(g.Observer.Log, state.UpdateEnded)
-	// try makes switches, and enters a state once one has passed its checks.
+	// try returns an attempt that enters the state next once a switch has passed its checks.
 	try := func(next state.Update) attempt {
 		return func(target version.Build, o engine.Options, cause finding.Finding) (state.Outcome, error) {
 			outcome, err := g.switching(ctx, "update")(target, o, cause)
@@ -116,7 +117,7 @@ func (g Runner) react(ctx context.Context, j engine.Job) error {
 		}
 	}
 	if r.Gone {
-		_ = g.KeepRollbackTarget(ctx, st) // CleanUp tells of a copy that can't be kept
+		_ = g.KeepRollbackTarget(ctx, st) // CleanUp reports a copy that can't be made
 	}
 	var errs []error
 	if r.Enable {
@@ -143,7 +144,7 @@ func (g Runner) react(ctx context.Context, j engine.Job) error {
 	return errors.Join(errs...)
 }
 
-// restore is for where the hold has failed: the selection is still a package's, or its kubelet was started.
+// restore switches back if the hold has failed: a package's selection is still in place, or its kubelet was started.
 func (g Runner) restore(r policy.Reaction, t policy.Transaction, try attempt) error {
 	n, err := g.look()
 	if err != nil {
@@ -157,14 +158,14 @@ func (g Runner) restore(r policy.Reaction, t policy.Transaction, try attempt) er
 	return err
 }
 
-// packaged reads all that a package can change. It leaves devices out, since each snapshot has its own.
+// packaged reads all that a package can change. It leaves out device numbers, since each snapshot has its own.
 func (g Runner) packaged() policy.Disk {
 	o := g.Observer
 	d := policy.Disk{Kubelets: map[version.Minor]binaries.FileID{}, Enabled: units.Enabled(o.Disk(), launch.UnitName)}
 	kubelets, _, _ := o.Kubelets()
 	selection, _ := o.Disk().Read(o.Layout.SelectionFile())
 	for _, k := range kubelets {
-		// Of the store, only the pinned build stands for its minor.
+		// Of the kubelets in the store, only the pinned build represents its minor version.
 		_, taken := d.Kubelets[k.Minor]
 		if k.Source != binaries.FromStore || !taken && k.Build() == distro.Pin(selection) && o.Control().Pins {
 			k.ID.Device = 0
@@ -179,7 +180,7 @@ func (g Runner) packaged() policy.Disk {
 	return d
 }
 
-// UpdateHint is what to say in the package manager's output when a kubelet is installed. It may be empty.
+// UpdateHint returns a line for the package manager's output when a kubelet is installed. It may be empty.
 func (g Runner) UpdateHint() string {
 	d := g.packaged()
 	if g.Policy == policy.Off || d.Selected.IsZero() {

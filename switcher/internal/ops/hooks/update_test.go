@@ -17,7 +17,7 @@ func installs(minor string, patch int) func(*machine) {
 	return func(m *machine) { m.Install(minor, patch) }
 }
 
-// update is a transaction, and all that follows it.
+// update runs a package transaction, and waits until the policy has been applied.
 func update(m *machine, p policy.Policy, c changes) {
 	g := m.Guard(p)
 	u := g.BeginUpdate(m.T.Context())

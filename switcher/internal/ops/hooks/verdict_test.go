@@ -13,7 +13,7 @@ func staysOnThisOS(m *machine) string {
 	return fmt.Sprint(m.Guard(policy.Notify).BootVerdict(m.T.Context()) == nil)
 }
 
-// boot returns whether health-checker lets it pass.
+// boot reboots the machine, and returns whether health-checker accepts the boot.
 func boot(m *machine) string {
 	m.Reboot()
 	_ = m.Guard(policy.Notify).Boot(m.T.Context())
@@ -48,7 +48,7 @@ func TestVerdictStandsUntilAKubeletHasRun(t *testing.T) {
 	})
 }
 
-// A soft reboot keeps /run, and health-checker starts beside the boot unit.
+// A soft reboot keeps /run, and health-checker starts in parallel with the boot unit.
 func TestVerdictIsNotFromBeforeASoftReboot(t *testing.T) {
 	verified(t, "into a broken snapshot", func(m *machine) {
 		m.Equal(boot(m), "true")

@@ -14,11 +14,11 @@ import (
 	"kubelet-switch/switcher/internal/preflight/plan"
 )
 
-// ErrVeto means that nobody should reboot into a snapshot. It comes only if the settings ask for it.
+// ErrVeto means that the node must not reboot into a snapshot. It is returned only if the settings enable the veto.
 var ErrVeto = errors.New("the new snapshot has no usable kubelet")
 
-// lenient are the options that ask only whether a kubelet can run. What can't be judged counts as passing, and
-// so does a kubelet that runs but harms a pod.
+// lenient returns options that check only whether a kubelet can run. A check with no answer passes, and so does a kubelet
+// that runs but harms a pod.
 func (g Runner) lenient() engine.Options {
 	o := g.Options
 	o.Ignore = append([]string{string(finding.APIUnreachable), string(finding.Rehearsal)}, harmToPods...)
@@ -56,8 +56,8 @@ func (v vetoError) describe(word func(finding.Finding) string) string {
 	return fmt.Sprintf("%v: %s", ErrVeto, cmp.Or(strings.Join(reasons, "; "), "none is installed"))
 }
 
-// reportVeto has the running system speak of a veto, since transactional-update takes one for "no change".
-// With none it takes the last one back.
+// reportVeto reports a veto on the running system, because transactional-update shows a veto only as "no change". If err
+// is not a veto, it clears the previous one.
 func (g Runner) reportVeto(ctx context.Context, err error) {
 	veto, vetoed := errors.AsType[vetoError](err)
 	if !vetoed {
@@ -66,7 +66,7 @@ func (g Runner) reportVeto(ctx context.Context, err error) {
 	}
 	j := engine.NewJob(g.Options, plan.Goal{}, "update")
 	g.Reporter.Veto(ctx, j.ID, veto.Error(), veto.describe(finding.Finding.Public))
-	// Whoever else holds the lock sends the Event as they end.
+	// If another process holds the lock, it sends the Event when it finishes.
 	if unlock, err := g.Lock(ctx, j, false); err == nil {
 		defer unlock()
 		g.CleanUp(ctx, g.Store.Peek())

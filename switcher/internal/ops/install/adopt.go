@@ -11,8 +11,8 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// keepOwn stores the kubelet that a unit starts by itself, and returns it. That is the running one, if an
-// update has put another in its place: the update was never checked.
+// keepOwn stores the kubelet that the unit starts without a loader, and returns its build. If an update has replaced that
+// binary, it stores the running one instead, because the update was never checked.
 func (w *work) keepOwn(ctx context.Context, e *engine.Engine, n facts.Node) version.Build {
 	k := n.System
 	if p := n.Unit.Process; n.Unit.State == service.Running && p.Pin != "" && p.Pin != k.Pin {

@@ -1,5 +1,5 @@
-// Package install puts the binary, the loader, the hooks and the units in place without a package, and
-// takes them out again. It never restarts the kubelet, and can be run twice.
+// Package install installs the binary, the loader, the hooks and the units without a package, and uninstalls them. It
+// never restarts the kubelet, and both operations can safely be repeated.
 package install
 
 import (
@@ -34,7 +34,7 @@ type Installation struct {
 	Paths []string `json:"paths"`
 }
 
-// work is the steps that are still to do.
+// work holds the steps that are still to be done.
 type work struct {
 	disk     edits.Disk
 	steps    []distro.Step
@@ -63,7 +63,7 @@ func (w *work) remove(file string) {
 	}
 }
 
-// do takes all steps or none: if one fails, those before it are taken back.
+// do runs all steps or none: if one fails, the earlier ones are reverted.
 func (w *work) do(e *engine.Engine) (Installation, error) {
 	done := Installation{OK: finding.OK(w.findings), Findings: finding.Hide(append([]finding.Finding{}, w.findings...), e.Observer.Hide), Paths: []string{}}
 	if !done.OK || len(w.steps) == 0 {
@@ -94,7 +94,7 @@ func revertEdit(undo []func() error, cause error) error {
 	return fmt.Errorf("%w; nothing was changed", cause)
 }
 
-// warn reports what systemd would not do once the files are in place. That is no reason to say that they are not.
+// warn reports a systemd error as a warning, because the files are in place anyway.
 func (i *Installation) warn(err error, hint string) {
 	if err != nil {
 		i.Findings = append(i.Findings, finding.Config.Warning("systemd has not loaded the change: "+err.Error()).WithHint(hint))
@@ -109,7 +109,7 @@ func selection(n facts.Node) distro.Selection {
 	return s
 }
 
-// Install refuses a loader that would start another kubelet than the old one does.
+// Install installs kubelet-switch. It refuses if the new loader would start a different kubelet than the old one.
 func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
 	unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "install"), false)
 	if err != nil {
@@ -143,7 +143,7 @@ func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
 	return done, nil
 }
 
-// noteWhatRuns gives the first update something to compare with, and to go back to.
+// noteWhatRuns records and stores the running kubelet, so that the first update has a baseline and a rollback target.
 func noteWhatRuns(ctx context.Context, e *engine.Engine, st *state.State) []finding.Finding {
 	n, err := e.Observer.Node(st)
 	if err != nil {
@@ -160,7 +160,7 @@ func noteWhatRuns(ctx context.Context, e *engine.Engine, st *state.State) []find
 	return e.KeepRollbackTarget(ctx, st)
 }
 
-// putPrograms returns where the units find this program.
+// putPrograms adds the steps that install the binary, the loader and the hooks. It returns the binary's path for the units.
 func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n facts.Node) string {
 	o, bin := e.Observer, path.Dir(paths.Program)
 	byPackage := o.Layout.Command(distro.InstallOnReadOnly, n.Selected)
@@ -209,7 +209,7 @@ func (w *work) putUnits(program string) {
 	}
 }
 
-// Uninstall takes out only what no package owns. The binary, the settings, the history and the store stay.
+// Uninstall removes only what no package owns. The binary, the settings, the history and the store stay.
 func Uninstall(ctx context.Context, e *engine.Engine) (Installation, error) {
 	unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "uninstall"), false)
 	if err != nil {

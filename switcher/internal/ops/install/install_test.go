@@ -14,7 +14,7 @@ import (
 
 type machine = testnode.Machine
 
-// An error means exit 1, which says that nothing was changed.
+// An error leads to exit code 1, which promises that nothing was changed.
 func TestInstallThatFailsLeavesNothing(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		loader := m.Read(testtree.Loader)

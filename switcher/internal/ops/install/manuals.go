@@ -12,7 +12,7 @@ const (
 	bashCompletion = "bash-completion/completions/kubelet-switch"
 )
 
-// manuals are the man page and the completions: each one's place below a share folder, and its name in packaging.
+// manuals lists the man page and the completions, each as its path under a share folder and its name in packaging.
 var manuals = [][2]string{
 	{"man/man8/kubelet-switch.8", "kubelet-switch.8"},
 	{bashCompletion, "completions/kubelet-switch.bash"},
@@ -20,7 +20,7 @@ var manuals = [][2]string{
 	{"fish/vendor_completions.d/kubelet-switch.fish", "completions/kubelet-switch.fish"},
 }
 
-// putManuals does without them where a package has brought them, or /usr is not ours to write in.
+// putManuals installs the manuals, unless a package provides them, the program is outside /usr, or /usr is read-only.
 func (w *work) putManuals(program string) {
 	if !strings.HasPrefix(program, "/usr/") || w.disk.Has(path.Join("/usr/share", bashCompletion)) || w.disk.Roots.ReadOnly(localShare) {
 		return

@@ -1,5 +1,5 @@
-// Package status tells people how a node stands and what became of a switch: in list and status, the
-// journal, Events and annotations, the notice at login, and metrics. A failure to tell fails no switch.
+// Package status reports the state of a node and the outcome of a switch: in list and status, the journal, Events and
+// annotations, the login notice, and metrics. A failure to report never fails a switch.
 package status
 
 import (
@@ -14,13 +14,13 @@ import (
 	"kubelet-switch/switcher/internal/sys/apiserver"
 )
 
-// Reporter speaks for the running system.
+// Reporter reports on the running system.
 type Reporter struct {
 	Observer *facts.Observer
 	Journal  func(warning bool, message string, fields map[string]string)
 }
 
-// Silent speaks for a tree, of which nobody needs to hear.
+// Silent is a reporter that does nothing, for a file tree that is not the running system.
 type Silent struct{}
 
 func (Silent) Log(bool, string)             {}
@@ -51,7 +51,8 @@ func describe(e state.Entry) (message string, bad bool) {
 	return Printable(strings.Join(append([]string{message}, e.Effects()...), "; ")), failed || e.Cause != "" || e.Pods != nil && len(e.Pods.Rejected) > 0
 }
 
-// public is a switch as the cluster may hear of it. It takes each field by name, so that a new one stays on the node.
+// public returns the part of a record that is safe to publish. It copies each field by name, so that a
+// new field is private by default.
 func public(r *state.Record) state.Entry {
 	e := state.Entry{
 		User: r.User, Trigger: r.Trigger, From: r.From, FromPin: r.FromPin, To: r.To, Pin: r.Pin, Outcome: r.Outcome,
@@ -69,7 +70,7 @@ func public(r *state.Record) state.Entry {
 	return e
 }
 
-// Announce tells the journal of a switch that has ended, or was refused, and leaves an Event for Publish.
+// Announce logs a switch that has ended or was refused, and queues an Event for Publish.
 func (rep Reporter) Announce(r *state.Record) {
 	ignored := make([]string, len(r.Ignored))
 	for i, id := range r.Ignored {

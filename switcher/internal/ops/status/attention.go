@@ -36,7 +36,7 @@ func unjudged(n facts.Node) []finding.Finding {
 	return found
 }
 
-// serversWereGiven is true if the API servers' versions were given. The real ones may forbid what those allow.
+// serversWereGiven reports whether the API server versions came from --api-version. The real servers may be stricter.
 func serversWereGiven(n facts.Node) bool {
 	return len(n.Cluster.Servers) > 0 && n.Cluster.Servers[0].Address == ""
 }
@@ -50,7 +50,7 @@ func forbidden(n facts.Node, m version.Minor) bool {
 	return verdict != version.OK
 }
 
-// remedy names the kubelet to move to, if the API servers have said that one is allowed.
+// remedy returns the command that switches to the newest kubelet that the real API servers allow, or "".
 func remedy(n facts.Node) string {
 	for _, k := range slices.Backward(n.Kubelets) {
 		if k.Problem == "" && len(n.Cluster.Servers) > 0 && !serversWereGiven(n) && !forbidden(n, k.Minor) {
@@ -60,7 +60,7 @@ func remedy(n facts.Node) string {
 	return ""
 }
 
-// missing says why the selected kubelet can't run. The loader does not take the system's in place of its copy.
+// missing says why the selected kubelet can't run. The loader never uses the distribution's binary if its copy is missing.
 func missing(n facts.Node) []finding.Finding {
 	n.Kubelets = slices.DeleteFunc(slices.Clone(n.Kubelets), func(k binaries.Kubelet) bool { return k.Aside && k.Build() == n.Selection() })
 	return plan.Installed(n, n.Selection())
@@ -100,7 +100,7 @@ func newerFindings(n facts.Node) []finding.Finding {
 		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and allowed, and %s is selected", allowed, n.Selected)).Plain().
 			WithHint("to move: kubelet-switch use "+allowed.String()))
 	}
-	// Of those beyond, the next is the one that an operator waits for.
+	// Of the newer kubelets that are not allowed yet, report only the next one: the operator is waiting for that.
 	for _, k := range n.Kubelets {
 		if k.Problem == "" && k.Offered() && cmp.Or(allowed, n.Selected).Before(k.Minor) && n.Joined {
 			reason := "its version skew is not known, because no API server answered"
@@ -113,7 +113,7 @@ func newerFindings(n facts.Node) []finding.Finding {
 	return found
 }
 
-// lastSwitchFindings are what the last switch left for a person to look at. idle means that no switch holds the lock.
+// lastSwitchFindings returns what needs attention after the last switch. idle means that no switch holds the lock.
 func lastSwitchFindings(n facts.Node, idle bool) []finding.Finding {
 	var found []finding.Finding
 	last := n.State.Last
@@ -143,7 +143,7 @@ func lastSwitchFindings(n facts.Node, idle bool) []finding.Finding {
 	return found
 }
 
-// unreadable says why nothing is known of past switches. Without root that is as it should be.
+// unreadable says why past switches are not known. A permission error is expected without root, and is not reported.
 func unreadable(err error) []finding.Finding {
 	if err == nil || errors.Is(err, fs.ErrPermission) {
 		return nil

@@ -23,7 +23,7 @@ type Listing struct {
 	Latest version.Minor `json:"latest"`
 	// Findings say why no kubelet is selected, or why the skew is not known.
 	Findings []finding.Finding `json:"findings"`
-	// HowToGet is the command that installs a kubelet on this node. It is empty if that is not what the node lacks.
+	// HowToGet is the command that installs a kubelet on this node. It is empty if a missing kubelet is not the problem.
 	HowToGet string `json:"-"`
 }
 
@@ -41,7 +41,7 @@ type Kubelet struct {
 	Reason string `json:"reason"`
 }
 
-// List works without the API server, and without root.
+// List returns the installed kubelets. It works without the API server, and without root.
 func List(ctx context.Context, o *facts.Observer, servers []version.Server) (Listing, error) {
 	n, err := lookOver(ctx, o, &state.State{}, facts.Questions{Servers: servers})
 	if err != nil {
@@ -84,7 +84,7 @@ func List(ctx context.Context, o *facts.Observer, servers []version.Server) (Lis
 	return l, nil
 }
 
-// unasked says once why versions are not known.
+// unasked returns at most one finding that says why kubelets' versions are not known.
 func unasked(n facts.Node) []finding.Finding {
 	for _, k := range n.Kubelets {
 		if k.Unasked != "" && k.Version == "" {
@@ -94,7 +94,7 @@ func unasked(n facts.Node) []finding.Finding {
 	return nil
 }
 
-// repeats is true of a kubelet that another row stands for: of a copy and its original, one is enough.
+// repeats reports whether another row already shows this kubelet. A stored copy and its original need only one row.
 func repeats(n facts.Node, k binaries.Kubelet) bool {
 	stored, _ := n.Kubelets.Get(k.Build())
 	packaged, _ := n.Kubelets.Get(version.Build{Minor: k.Minor})
@@ -108,7 +108,7 @@ func repeats(n facts.Node, k binaries.Kubelet) bool {
 	return mereCopy && k.Twin(packaged) && k.Build() != n.Selection() && k.Build() != n.CurrentBuild()
 }
 
-// lookOver observes the node with the version of every kubelet, and the cluster.
+// lookOver observes the node and the cluster, and gets the version of every kubelet.
 func lookOver(ctx context.Context, o *facts.Observer, st *state.State, q facts.Questions) (facts.Node, error) {
 	n, err := o.Node(st)
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// PostNotice has the message at login say what status says, and returns that.
+// PostNotice writes the current findings of status to the login notice, and returns them.
 func (rep Reporter) PostNotice(ctx context.Context) []finding.Finding {
 	r, err := Read(ctx, rep.Observer, nil)
 	if err != nil {
@@ -18,17 +18,17 @@ func (rep Reporter) PostNotice(ctx context.Context) []finding.Finding {
 	return rep.WriteNotice(r)
 }
 
-// HasNotice reports whether there is a message at login.
+// HasNotice reports whether there is a login notice.
 func (rep Reporter) HasNotice() bool { return rep.Observer.Roots.Exists(paths.Notice) }
 
-// ReviseNotice keeps a message that is there true, and posts no new one.
+// ReviseNotice updates or removes an existing login notice. It never creates one.
 func (rep Reporter) ReviseNotice(ctx context.Context) {
 	if rep.HasNotice() {
 		rep.PostNotice(ctx)
 	}
 }
 
-// WriteNotice returns the findings that are worth a message at login.
+// WriteNotice writes the report's important findings to the login notice, and returns them. With none it removes the notice.
 func (rep Reporter) WriteNotice(r Report) (said []finding.Finding) {
 	var text strings.Builder
 	for _, f := range r.Findings {
@@ -44,7 +44,7 @@ func (rep Reporter) WriteNotice(r Report) (said []finding.Finding) {
 			fmt.Fprintf(&text, "  %s\n", Printable(f.Hint))
 		}
 	}
-	// Without root these fail, and the timer does it later.
+	// Without root these writes fail, and the timer updates the notice later.
 	disk := rep.Observer.Disk()
 	old, _ := disk.Read(paths.Notice)
 	if said == nil {

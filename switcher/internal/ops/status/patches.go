@@ -11,7 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// oldPatch keeps a node from staying on an old patch in silence: no update changes a selection from the store.
+// oldPatch reports a newer patch of the selected kubelet, because no update changes a selection from the store.
 func oldPatch(n facts.Node) []finding.Finding {
 	selected, ok := n.Kubelets.Find(n.Selected)
 	if !ok || selected.Version == "" {
@@ -39,7 +39,7 @@ func onCopy(n facts.Node) bool {
 	return selected.Kept && !packaged && n.Layout.Path(n.Selected) != n.System.Path
 }
 
-// controlFindings tell how to begin, or what the distribution has changed since.
+// controlFindings says how to set up kubelet-switch on this node, or what the distribution has changed since the setup.
 func controlFindings(n facts.Node) []finding.Finding {
 	found := plan.Begin(n)
 	if n.Control.Stale.ID != "" {

@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 )
 
-// Printable escapes all that could move a terminal's cursor, or reorder its text.
+// Printable escapes every character that could move a terminal's cursor, or reorder its text.
 func Printable(text string) string {
 	var out strings.Builder
 	for text != "" {

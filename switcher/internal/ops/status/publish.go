@@ -16,7 +16,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// eventQueue holds a file for each Event that the cluster has yet to take.
+// eventQueue holds a file for each Event that has not been sent yet.
 const eventQueue = paths.Run + "/events"
 
 func (rep Reporter) queue(e apiserver.Event) {
@@ -31,8 +31,8 @@ func (rep Reporter) queue(e apiserver.Event) {
 	}
 }
 
-// Publish has the Node say what is selected and installed, and sends the Events that wait. It is false
-// if that is worth trying again.
+// Publish annotates the Node with what is selected and installed, and sends the queued Events. It
+// returns false if that should be retried.
 func (rep Reporter) Publish() (done bool) {
 	o := rep.Observer
 	n, err := o.Node(&state.State{})
@@ -55,16 +55,16 @@ func (rep Reporter) Publish() (done bool) {
 		var event apiserver.Event
 		if data, _ := o.Roots.Read(path.Join(eventQueue, name)); json.Unmarshal(data, &event) == nil {
 			err := client.SendEvent(context.Background(), event)
-			if apiserver.Status(err) != http.StatusConflict && !rep.final(err) { // a conflict means that it has this one
+			if apiserver.Status(err) != http.StatusConflict && !rep.final(err) { // a conflict means that the Event exists
 				return false
 			}
 		}
-		_ = o.Disk().Remove(path.Join(eventQueue, name)) // one that is sent twice makes one Event
+		_ = o.Disk().Remove(path.Join(eventQueue, name)) // sending it again creates no duplicate
 	}
 	return true
 }
 
-// final logs a failure. It is false if another try may go better.
+// final logs an error, if there is one. It returns false if a retry may succeed.
 func (rep Reporter) final(err error) bool {
 	if err != nil {
 		rep.Log(true, "the Event or annotation was not sent: "+err.Error())

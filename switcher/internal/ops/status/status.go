@@ -16,9 +16,9 @@ import (
 // Report is the state of a node.
 type Report struct {
 	Selected version.Minor `json:"selected"`
-	// Pin is the selected kubelet's full version, if that is no package of its minor.
+	// Pin is the selected kubelet's full version, if it is a specific build and not the package of its minor.
 	Pin string `json:"pin,omitempty"`
-	// Running is nil when unknown, and the zero kubever.Minor when no kubelet runs well.
+	// Running is nil when unknown, and the zero version.Minor when the unit is stopped or failing.
 	Running *version.Minor `json:"running"`
 	// Reported is the version that the Node shows.
 	Reported   string           `json:"reported"`
@@ -30,17 +30,17 @@ type Report struct {
 	Waiting  bool         `json:"waiting"`
 	Last     *state.Entry `json:"lastSwitch"`
 	UnderWay *UnderWay    `json:"underWay"`
-	// Vetoed means that the last OS update was failed; nil when unknown.
+	// Vetoed means that the last OS update was vetoed; nil when unknown.
 	Vetoed *bool `json:"vetoed"`
 	// Differences are the settings that have changed since the last good configuration.
 	Differences []launch.Difference `json:"differences,omitempty"`
-	// OK is false if the selected kubelet is missing, outside the skew, not what runs, unstable, or could not start again.
+	// OK is false if the selected kubelet is missing, outside the skew, not running, unstable, or could not start again.
 	OK       bool              `json:"ok"`
 	Findings []finding.Finding `json:"findings"`
 
-	// doubtful means that what runs is an old binary, or keeps dying.
+	// doubtful means that the running kubelet is an old binary, or keeps exiting.
 	doubtful bool
-	// annotations are ours on the Node. It is nil if that was not read.
+	// annotations are kubelet-switch's annotations on the Node, or nil if the Node was not read.
 	annotations map[string]string
 }
 
@@ -50,12 +50,13 @@ type UnderWay struct {
 	Phase string `json:"phase"`
 }
 
-// SelectedRuns is false too after a patch update of the running kubelet, and for one that keeps dying.
+// SelectedRuns reports whether the selected kubelet is running. It is false if an update has replaced the running binary,
+// or if the kubelet keeps exiting.
 func (r Report) SelectedRuns() bool {
 	return r.Running != nil && !r.Selected.IsZero() && *r.Running == r.Selected && !r.doubtful
 }
 
-// Read says what needs attention. servers stand for the API servers, if there are any.
+// Read reports the node's state and what needs attention. servers, if set, are used instead of querying the API servers.
 func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Report, error) {
 	store := state.Store{Roots: o.Roots}
 	st, stateErr := store.Load()

@@ -10,7 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/facts"
 )
 
-// unitFindings says why the selected kubelet is not what runs, or does not run well.
+// unitFindings says why the selected kubelet is not running, or is not healthy.
 func unitFindings(n facts.Node, systemd facts.Systemd) []finding.Finding {
 	if !n.Joined || n.Unit.State == service.Unknown {
 		return nil
@@ -25,7 +25,7 @@ func unitFindings(n facts.Node, systemd facts.Systemd) []finding.Finding {
 	var f finding.Finding
 	process, deaths := n.Unit.Process, recentDeaths(n, systemd)
 	switch {
-	case n.Unit.State == service.Failing && !n.Selected.IsZero() && !n.Kubelets.Usable(n.Selected): // that is a finding already
+	case n.Unit.State == service.Failing && !n.Selected.IsZero() && !n.Kubelets.Usable(n.Selected): // already reported
 		return nil
 	case n.Unit.State == service.Failing:
 		f = dying(n, finding.Binary.Error("the kubelet is crash-looping").Plain(), lastError(n, systemd, deaths))
@@ -59,7 +59,7 @@ func dying(n facts.Node, f finding.Finding, said string) finding.Finding {
 	return f.WithHint("see why: kubelet-switch check, and journalctl -u kubelet")
 }
 
-// recentDeaths are the last few since the unit was started by hand.
+// recentDeaths returns the kubelet's last few exits since the unit was last started explicitly.
 func recentDeaths(n facts.Node, systemd facts.Systemd) []service.Death {
 	const most = 6
 	if n.Unit.Restarts == 0 {
@@ -68,7 +68,7 @@ func recentDeaths(n facts.Node, systemd facts.Systemd) []service.Death {
 	return systemd.Deaths(min(n.Unit.Restarts, most))
 }
 
-// lastError is that of the last process that has died, which is not the one that runs now.
+// lastError returns the last error of the most recent process that exited, not of the one that runs now.
 func lastError(n facts.Node, systemd facts.Systemd, deaths []service.Death) string {
 	if n.Unit.Exit != "" {
 		return systemd.LastError(n.Unit.Invocation, "")
@@ -79,7 +79,8 @@ func lastError(n facts.Node, systemd facts.Systemd, deaths []service.Death) stri
 	return systemd.LastError(deaths[len(deaths)-1].Invocation, "")
 }
 
-// unstable is true of a kubelet that has died twice in half an hour, until it has clearly outlived those lives.
+// unstable reports whether a kubelet has exited twice within half an hour, and has not yet run three
+// times as long as the longest of those runs.
 func unstable(n facts.Node, deaths []service.Death) bool {
 	const rare, factor, guess = 30 * time.Minute, 3, time.Minute
 	if n.Unit.Restarts < 2 {

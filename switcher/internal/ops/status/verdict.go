@@ -17,15 +17,15 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// setup is a digest of all on the node that a verdict rests on: the kubelets, and what they are started with.
+// setup returns a digest of what a verdict depends on: the node's kubelets and their settings.
 func setup(n facts.Node) string {
 	var kubelets []string
 	for _, k := range n.Kubelets {
-		if !k.Kept { // our own copies come and go
+		if !k.Kept { // automatic copies are added and removed all the time
 			kubelets = append(kubelets, fmt.Sprint(k.Path, k.ID.Size, k.Modified.Unix()))
 		}
 	}
-	slices.Sort(kubelets) // their order goes by which have told their version
+	slices.Sort(kubelets) // the original order depends on which versions are known
 	settings := slices.Concat(launch.Texts(n.Launch.Args), n.Launch.Environ())
 	for _, c := range n.Launch.Configs {
 		settings = append(settings, string(c.Data))
@@ -37,8 +37,8 @@ func setup(n facts.Node) string {
 	return launch.Launch{}.Digest(append(kubelets, n.Selection().String(), secrets.Hide(strings.Join(settings, "\n"))))[:enough]
 }
 
-// PublishVerdict writes the verdict of a check on the Node. n is the node as that check saw it, and target
-// what it was asked for.
+// PublishVerdict writes the verdict of a check on the Node. n is the node as the check saw it, and
+// target is the requested version.
 func (rep Reporter) PublishVerdict(ctx context.Context, n facts.Node, v plan.Verdict, target string) error {
 	o := rep.Observer
 	kubeconfig := o.Credential(n.Launch, n.Joined)
@@ -78,7 +78,7 @@ func (rep Reporter) PublishVerdict(ctx context.Context, n facts.Node, v plan.Ver
 	return client.Annotate(ctx, annotations)
 }
 
-// Refresh brings the annotations up to date, if the Node that a report saw has others.
+// Refresh updates the Node's annotations, if those that the report saw are out of date.
 func (rep Reporter) Refresh(r Report) {
 	if r.annotations == nil {
 		return

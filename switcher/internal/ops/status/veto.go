@@ -13,7 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
-// vetoFile is there from a veto until an OS update passes.
+// vetoFile exists from a veto until an OS update passes.
 const vetoFile = paths.State + "/veto.json"
 
 type veto struct {
@@ -22,7 +22,7 @@ type veto struct {
 	Public string    `json:"public,omitempty"`
 }
 
-// Veto tells of an OS update that was failed, and leaves an Event for Publish.
+// Veto logs and records a vetoed OS update, and queues an Event for Publish.
 func (rep Reporter) Veto(ctx context.Context, id, reason, public string) {
 	const lead = "an OS update was vetoed, since "
 	rep.Log(true, lead+reason)
@@ -37,10 +37,10 @@ func (rep Reporter) Veto(ctx context.Context, id, reason, public string) {
 	rep.PostNotice(ctx)
 }
 
-// HasVeto reports whether the last OS update was failed.
+// HasVeto reports whether the last OS update was vetoed.
 func (rep Reporter) HasVeto() bool { return rep.Observer.Disk().Has(vetoFile) }
 
-// LiftVeto tells that an OS update has passed.
+// LiftVeto clears the last veto, after an OS update has passed.
 func (rep Reporter) LiftVeto(ctx context.Context) {
 	if !rep.HasVeto() {
 		return
@@ -51,7 +51,7 @@ func (rep Reporter) LiftVeto(ctx context.Context) {
 	rep.ReviseNotice(ctx)
 }
 
-// vetoed is nil for those who may not know.
+// vetoed reports whether the last OS update was vetoed. The result is nil if the caller may not read the veto file.
 func vetoed(roots paths.Roots) (*bool, []finding.Finding) {
 	data, err := roots.Read(vetoFile)
 	if errors.Is(err, fs.ErrPermission) {
