@@ -88,7 +88,7 @@ func TestSkewCasesThroughMain(t *testing.T) {
 	}
 }
 
-// If two acted at once, both would start from the same kubelet, and the history would not be a chain.
+// If two switches ran at once, both would start from the same kubelet, and the history would not be a chain.
 func TestTwentyAtOnce(t *testing.T) {
 	root := t.TempDir()
 	must(t, standin.Kubelets(root, "v1.32.3", "v1.33.4", "v1.34.3"))

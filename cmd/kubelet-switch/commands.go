@@ -13,7 +13,7 @@ import (
 	"kubelet-switch/switcher"
 )
 
-// command is one verb. It takes from least to most arguments.
+// command is one subcommand. least and most limit the number of its arguments.
 type command struct {
 	name, args, usage string
 	least, most       int
@@ -180,7 +180,7 @@ func (cmd command) run(c *cli.Context, out *output) (int, error) {
 			return 0, err
 		}
 	}
-	// The first Ctrl-C asks for an undo. A second only stops the waiting for it.
+	// The first Ctrl-C asks for an undo. A second one exits without waiting for the undo.
 	if cmd.switches || cmd.fetches {
 		var stop context.CancelFunc
 		ctx, stop = signal.NotifyContext(ctx, os.Interrupt)
@@ -209,7 +209,7 @@ func status(ctx context.Context, c *call) (int, error) {
 	report, err := switcher.Status(ctx, c.options)
 	if err == nil && c.out.format == prometheusFormat {
 		c.out.endProgress()
-		c.out.write(switcher.Metrics(report)) // the state is in the numbers, so it is no failure
+		c.out.write(switcher.Metrics(report)) // the metrics carry the node's state, so the exit code is always 0
 		return exitOK, nil
 	}
 	return refusedUnless(report.OK), show(c.out, report, err, c.out.report)
@@ -244,15 +244,15 @@ func restart(ctx context.Context, c *call) (int, error) {
 	return exitOf[result.Outcome], showDone(c.out, result, err, c.out.restarted)
 }
 
-// exitOf holds the outcomes that are not exit 0.
+// exitOf maps outcomes to exit codes. Any other outcome exits 0.
 var exitOf = map[switcher.Outcome]int{switcher.Refused: exitRefused, switcher.RolledBack: exitUndone, switcher.Failed: exitNeedsRepair}
 
 func (c *call) switched(result switcher.Result, err error) (int, error) {
 	return exitOf[result.Outcome], showDone(c.out, result, err, c.out.result)
 }
 
-// showDone is show for a verb that changes the node. Exit 1 would say that nothing changed, so its result
-// counts even if it can't be printed.
+// showDone is show for a command that changes the node. It ignores a failure to print the result, because exit code 1
+// would claim that nothing changed.
 func showDone[T any](o *output, result T, err error, text func(T)) error {
 	err = show(o, result, err, text)
 	o.err = nil

@@ -45,7 +45,7 @@ func switchFlags() []cli.Flag {
 	}
 }
 
-// fetchFlags begins with the one that add itself has no need of.
+// fetchFlags returns the download flags. The first is --add, which the add command leaves out.
 func fetchFlags() []cli.Flag {
 	return []cli.Flag{
 		toggle("add", "download the target first, if it is missing"),
@@ -83,11 +83,11 @@ func allFlags() []cli.Flag {
 	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), commonFlags(), fleetFlags())
 }
 
-// commandLine is the arguments, sorted. The library stops reading flags at the first other word, and so
-// would take `use 1.34 --dry-run` for a real switch.
+// commandLine is the arguments, split into flags and other words. The library stops reading flags at the first other
+// word, and so would treat `use 1.34 --dry-run` as a real switch.
 type commandLine struct {
 	words, flags []string
-	// format is known even of a line that is wrong, so that the error can come in it.
+	// format is set even for an invalid command line, so that the error is printed in the requested format.
 	format string
 	err    error
 }
@@ -114,7 +114,7 @@ func sortArgs(args []string) commandLine {
 			line.flags = append(line.flags, args[i])
 			continue
 		}
-		// A forgotten value must not swallow a --dry-run, nor an empty --root mean the running system.
+		// A flag with a forgotten value must not consume --dry-run, and an empty --root must not mean the running system.
 		if !hasValue && i+1 < len(args) && !strings.HasPrefix(args[i+1], "--") {
 			i, value = i+1, args[i+1]
 		}
@@ -202,7 +202,7 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		o.Soak = flags.Duration("soak")
 	}
 	o.Force, o.Unattended, o.Fix = toggle("force", c.settings.Force), flags.Bool("unattended"), toggle("fix", c.settings.Fix)
-	// A setting gives way to a flag that it can't go with.
+	// A flag overrides a setting that conflicts with it.
 	o.NoRestart = toggle("no-restart", c.settings.NoRestart && !flags.Bool("drain") && cmd.name != "restart")
 	o.Drain = toggle("drain", c.settings.Drain && !o.NoRestart && o.Root == "")
 	o.Publish = cmd.name == "check" && toggle("publish", c.settings.Publish && o.Root == "")

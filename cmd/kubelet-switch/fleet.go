@@ -15,7 +15,7 @@ import (
 // pluginName is the file that kubectl runs for `kubectl kubelet-switch`.
 const pluginName = "kubectl-kubelet_switch"
 
-// asPlugin makes a command line of the plugin's. It is fleet and nothing else, so it can't switch a workstation.
+// asPlugin turns the kubectl plugin's arguments into a fleet command, so that the plugin can never switch a workstation.
 func asPlugin(args []string) []string {
 	if words := sortArgs(args).words; len(words) > 0 && words[0] == "fleet" {
 		return args
@@ -52,7 +52,7 @@ func count(n int, thing string) string {
 	return fmt.Sprintf("%d %ss", n, thing)
 }
 
-// fleet prints the answer last, where a long table leaves it in sight.
+// fleet prints the summary last, so that it stays visible after a long table.
 func (o *output) fleet(r switcher.FleetReport) {
 	o.findings(r.Findings)
 	if len(r.Nodes) == 0 {
@@ -68,7 +68,7 @@ func (o *output) fleet(r switcher.FleetReport) {
 	}
 	o.table(rows)
 	o.line("")
-	// Causes that name a pod differ from node to node.
+	// Limit the output: causes that name a pod differ from node to node, so there can be many.
 	const mostCauses, mostNames = 20, 5
 	for _, c := range r.Causes[:min(len(r.Causes), mostCauses)] {
 		names := strings.Join(c.Nodes[:min(len(c.Nodes), mostNames)], ", ")

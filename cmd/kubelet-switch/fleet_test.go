@@ -29,8 +29,9 @@ type standInNode struct {
 	} `json:"status"`
 }
 
-// cluster VERSION FILE is join with Nodes. Each line of the file has a name, a kubelet and a verdict; the first
-// is the tree's own. A name may end in =False or =Unknown, for its Ready condition. It lists two at a time, and takes a label selector for the beginning of a name.
+// cluster VERSION FILE is like join, but also serves Nodes. Each line of the file has a name, a kubelet version and a
+// verdict; the first line is the tree's own node. A name may end in =False or =Unknown, for its Ready condition. The
+// server lists two Nodes per page, and treats a label selector as a name prefix.
 func cluster(ts *testscript.TestScript, _ bool, args []string) {
 	var mu sync.Mutex
 	var nodes []standInNode

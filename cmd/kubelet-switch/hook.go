@@ -14,7 +14,7 @@ import (
 const (
 	// replyLimit is below the 30 s that libzypp gives a plugin.
 	replyLimit = 25 * time.Second
-	// abortLimit is for an rpm that goes on after zypper was killed.
+	// abortLimit is how long to wait for an rpm that keeps running after zypper was killed.
 	abortLimit = time.Hour
 )
 
@@ -26,7 +26,7 @@ func hook(ctx context.Context, c *call) (int, error) {
 	case name == "tukit":
 		return tukitHook(ctx, c, args)
 	case name == "health-checker" && len(args) == 1 && args[0] == "stop":
-		return exitOK, nil // the kubelet keeps no state that a rollback would need stopped
+		return exitOK, nil // nothing needs to be stopped before an OS rollback
 	case name == "health-checker" && len(args) == 1 && args[0] == "check":
 		return c.objection(switcher.BootVerdict(ctx), exitRefused), nil
 	case name == "boot" && len(args) == 0:
@@ -67,7 +67,7 @@ func (c *call) kubeletOrNone(err error) (int, error) {
 	return exitOK, err
 }
 
-// objection prints a verdict against the node, if there is one.
+// objection prints err and returns code, or returns exitOK if err is nil.
 func (c *call) objection(err error, code int) int {
 	if err == nil {
 		return exitOK
@@ -82,7 +82,7 @@ func zyppHook(ctx context.Context, c *call) (int, error) {
 	if unguarded != nil {
 		c.out.warn(unguarded.Error())
 	}
-	// What ends zypper must not end this too: the end of the input follows.
+	// A signal that ends zypper must not end this process. It finishes when its input is closed.
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGHUP, syscall.SIGPIPE)
 	var update *switcher.Update
 	begin := func() {
@@ -105,7 +105,7 @@ func zyppHook(ctx context.Context, c *call) (int, error) {
 	return exitOK, nil
 }
 
-// inTime stops waiting at the limit, even for work that doesn't mind its context.
+// inTime runs do, and stops waiting at the limit even if do ignores its context.
 func inTime(ctx context.Context, limit time.Duration, do func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

@@ -9,7 +9,7 @@ import (
 	"kubelet-switch/switcher"
 )
 
-// version is the release. The Makefile reads it from here, and a test keeps the RPM spec and the Plans in step.
+// version is the release. The Makefile reads it from here, and a test checks that the RPM spec and the Plans match it.
 const version = "0.1.0"
 
 // The exit codes are a contract with scripts.
@@ -39,7 +39,7 @@ func dispatch(args []string) int {
 	return run(args[min(1, len(args)):])
 }
 
-// load returns only if it could not become the kubelet.
+// load replaces this process with the selected kubelet. It returns only on failure.
 func load(args []string) int {
 	failure := switcher.Load(os.Getenv(switcher.SettingsPrefix+"ROOT"), args)
 	fmt.Fprintf(os.Stderr, "kubelet: %s\n  installed: %s\n  hint: %s\n", switcher.Printable(failure.Cause), failure.Installed, failure.Remedy)

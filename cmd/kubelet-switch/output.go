@@ -28,7 +28,7 @@ type output struct {
 	stdout io.Writer
 	format string
 	colour bool
-	err    error // the first that writing the result gave
+	err    error // the first error from writing the result
 	// early is what was printed before the switch, so that its result does not repeat it.
 	early switcher.Verdict
 
@@ -65,7 +65,7 @@ func show[T any](o *output, result T, err error, text func(T)) error {
 	return nil
 }
 
-// escapeJSON escapes the control characters that JSON allows, and a terminal obeys.
+// escapeJSON escapes the control characters that JSON allows but a terminal would interpret.
 func escapeJSON(document string) string {
 	var out strings.Builder
 	for _, r := range document {

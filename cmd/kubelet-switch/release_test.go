@@ -36,7 +36,7 @@ func TestVersionIsInStep(t *testing.T) {
 	}
 }
 
-// The completions and the man page are written by hand, so they could fall behind.
+// The completions and the man page are not generated, so they could become outdated.
 func TestEveryCommandAndFlagIsDescribed(t *testing.T) {
 	for _, file := range []string{
 		"packaging/kubelet-switch.8", "docs/reference.md",
@@ -56,7 +56,7 @@ func TestEveryCommandAndFlagIsDescribed(t *testing.T) {
 	}
 }
 
-// These are the exit codes, commands and flags of release 2a77093. The scripts show 0 to 3 and 127 through main.
+// These are the exit codes, commands and flags of release 2a77093. The script tests cover exit codes 0 to 3 and 127.
 func TestReleasedCommandLine(t *testing.T) {
 	for outcome, want := range map[switcher.Outcome]int{"switched": 0, "unchanged": 0, "selected": 0, "refused": 3, "rolled-back": 4, "failed": 5} {
 		if exitOf[outcome] != want {

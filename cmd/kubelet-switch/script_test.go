@@ -54,7 +54,7 @@ func TestScripts(t *testing.T) {
 	})
 }
 
-// join VERSION starts an API server. With a second word, it is down.
+// join VERSION starts an API server. With a second argument, the server is down.
 func join(ts *testscript.TestScript, _ bool, args []string) {
 	server, err := standin.Join(ts.MkAbs("."), args[0])
 	ts.Defer(server.Close)
@@ -63,7 +63,7 @@ func join(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// mirror VERSION... serves those from the folder mirror, at $MIRROR.
+// mirror VERSION... serves those versions from the folder mirror, at $MIRROR.
 func mirror(ts *testscript.TestScript, _ bool, versions []string) {
 	server, err := standin.Mirror(ts.MkAbs("mirror"), versions...)
 	ts.Defer(server.Close)
@@ -85,7 +85,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// json PATH=VALUE... looks into stdout, which must be one document. A string's quotes are left out.
+// json PATH=VALUE... checks values in stdout, which must be one JSON document. Strings are given without quotes.
 func jsonHas(ts *testscript.TestScript, _ bool, args []string) {
 	for _, arg := range args {
 		path, want, _ := strings.Cut(arg, "=")

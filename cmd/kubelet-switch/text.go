@@ -75,7 +75,7 @@ func (o *output) listing(l switcher.Listing) {
 	o.findings(l.Findings)
 	switch {
 	case l.Latest.IsZero():
-	case l.APIServers[0].Address == "": // the real ones may forbid it
+	case l.APIServers[0].Address == "": // the versions were given, and the real API servers may not allow it
 		o.line("%s is installed, and would be allowed.", l.Latest)
 	default:
 		o.line("%s is installed and allowed. To move: kubelet-switch use %[1]s", l.Latest)
@@ -84,7 +84,7 @@ func (o *output) listing(l switcher.Listing) {
 
 func orNone(m switcher.Minor) string { return cmp.Or(m.String(), "none") }
 
-// build names a kubelet as exactly as it was chosen.
+// build returns a kubelet's full version if it is pinned, or else its minor version.
 func build(m switcher.Minor, pin string) string {
 	return cmp.Or(strings.TrimPrefix(pin, "v"), orNone(m))
 }
@@ -217,7 +217,7 @@ func (o *output) result(r switcher.Result) {
 			return early.Summary() == f.Summary() && early.Severity == f.Severity
 		})
 	}))
-	// Each evicted pod is named: its owner must know.
+	// Name every evicted pod, because its owner needs to know.
 	for _, pod := range r.Evicted {
 		o.line("evicted: %s", pod)
 	}

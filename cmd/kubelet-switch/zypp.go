@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// maxFrame is far above the step list of a whole distribution's upgrade.
+// maxFrame is far larger than the step list of a full distribution upgrade.
 const maxFrame = 16 << 20
 
 var errBadFrame = errors.New("bad frame from libzypp")
@@ -41,9 +41,9 @@ func serve(in io.Reader, out io.Writer, begin, end func()) error {
 	}
 }
 
-// readFrame returns a frame's command, and passes over the rest: the disk tells more than the step list.
-// A frame is a command line, header lines, an empty line, a body and a NUL. From libzypp 17.34.2 a header
-// gives the body's length, and the body may hold NULs. Escapes in headers leave the framing alone.
+// readFrame returns a frame's command and skips the rest, because the disk shows more than the step list does. A frame is
+// a command line, header lines, an empty line, a body and a NUL. From libzypp 17.34.2 a header gives the body's length,
+// and the body may hold NULs. Escapes in headers don't affect the framing.
 func readFrame(r *bufio.Reader) (command string, err error) {
 	size, length := 0, 0
 	for {
@@ -75,7 +75,7 @@ func readFrame(r *bufio.Reader) (command string, err error) {
 	}
 }
 
-// readLine keeps only the start of a long line. ended means that a NUL came first.
+// readLine reads a line, and truncates a long one. ended means that a NUL came before the newline.
 func readLine(r *bufio.Reader, size *int) (line string, ended bool, err error) {
 	const longest = 256
 	for text := []byte{}; ; *size++ {
