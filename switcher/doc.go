@@ -1,10 +1,10 @@
-// Package switcher holds the verbs of kubelet-switch, and their results. A switch never loses a node:
-// it is refused beforehand with the cause, or it works, or it is undone. Nothing here prints or exits.
+// Package switcher implements the commands (verbs) of kubelet-switch as a library. A switch never loses a node: it is
+// refused beforehand with the cause, or it succeeds, or it is undone. Nothing here prints or exits.
 //
 // # Entry points
 //
-// The verbs start the calling program again, and have systemd and the package manager do so. A program
-// that embeds this package must serve each way in which it is started:
+// The verbs run the calling program again, directly or through systemd and the package manager. A program that embeds
+// this package must handle each of these invocations:
 //
 //	Started as                  Call                        Needed by
 //	(always, first in main)     Reenter                     every verb, for the sandbox
@@ -24,6 +24,6 @@
 //	hook rpm                    UpdateHint                  the RPM
 //	hook rpm hold               HoldFromScript              the RPM
 //
-// In a container with HostVariable set, it calls EnterHost before any verb. To work in the shell of a new OS
-// snapshot, it calls EnterSnapshot before a verb that has no Root.
+// In a container with HostVariable set, the program must call EnterHost before any verb. To work in the shell of a new OS
+// snapshot, it must call EnterSnapshot before a verb that has no Root.
 package switcher

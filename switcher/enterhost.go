@@ -15,7 +15,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/sandbox/child"
 )
 
-// HostVariable names the folder where a container has the host's root.
+// HostVariable is the environment variable that names the folder where a container has mounted the host's root.
 const HostVariable = SettingsPrefix + "HOST"
 
 // EnterHost starts this program again in the namespaces of the host whose root is mounted at dir.
@@ -40,9 +40,9 @@ func enterHost(dir string) error {
 	return execIn([]string{namespaces + "/uts", namespaces + "/ipc", namespaces + "/net", namespaces + "/cgroup", namespaces + "/mnt"}, append(env, child.SystemPath))
 }
 
-// execIn starts this program again in other namespaces. That of mounts also sets the root.
+// execIn starts this program again in other namespaces. Entering a mount namespace also changes the root.
 func execIn(namespaces, env []string) error {
-	// Everything is opened first: after the move, these paths are gone.
+	// Open everything first, because these paths are gone after the mount namespace changes.
 	var fds []int
 	for _, file := range append([]string{"/proc/self/exe"}, namespaces...) {
 		fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -51,7 +51,7 @@ func execIn(namespaces, env []string) error {
 		}
 		fds = append(fds, fd)
 	}
-	// Only a thread that shares no working folder may change its mount namespace. It then runs the program.
+	// Only a thread that has unshared CLONE_FS may change its mount namespace. The same thread then runs the program.
 	runtime.LockOSThread()
 	if err := unix.Unshare(unix.CLONE_FS); err != nil {
 		return err

@@ -10,14 +10,14 @@ import (
 	"kubelet-switch/switcher"
 )
 
-// The least that a program needs for a switch: the sandbox, the worker, and the boot after a power cut.
+// This is the minimum that a program needs for a switch: the sandbox, the worker, and the boot after a power cut.
 func Example() {
 	if err := switcher.Reenter(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 	ctx, args := context.Background(), os.Args[1:]
-	settings, _ := switcher.ReadSettings("") // what is valid in them will do
+	settings, _ := switcher.ReadSettings("") // on an error, the valid settings are still returned
 	var err error
 	switch {
 	case len(args) == 3 && slices.Equal(args[:2], []string{"hook", "worker"}):

@@ -18,26 +18,26 @@ import (
 type (
 	// FleetReport is the state of a cluster's nodes.
 	FleetReport = fleet.Report
-	// FleetNode is one of them.
+	// FleetNode is the report on one node.
 	FleetNode = fleet.Node
-	// FleetState is how it stands to the target.
+	// FleetState says whether a node is ready for the target.
 	FleetState = fleet.State
 )
 
-// FleetStates returns them all, in the order in which they are told.
+// FleetStates returns all states, in the order in which they are reported.
 func FleetStates() []FleetState { return append([]FleetState{}, fleet.States...) }
 
-// FleetOptions are as kubectl's. The zero value reads all nodes of the current context.
+// FleetOptions mean the same as kubectl's flags. The zero value reads all nodes of the current context.
 type FleetOptions struct {
 	Kubeconfig, Context, Selector string
-	// APIVersions stand for the API servers, which are then not asked for their version.
+	// APIVersions are used as the API servers' versions. The servers are then not queried for them.
 	APIVersions []string
 	// Timeout bounds each request. Zero means two minutes.
 	Timeout time.Duration
 }
 
-// Fleet says which nodes are ready for a version, by what they have published. It needs only to list Nodes.
-// With no version it takes the one that most were checked for, else the API server's minor.
+// Fleet reports which nodes are ready for a version, from their published verdicts. It only needs permission to list
+// Nodes. The default version is the one that most nodes were checked for, or else the API server's minor.
 func Fleet(ctx context.Context, o FleetOptions, version string) (FleetReport, error) {
 	servers, err := validate(Options{APIVersions: o.APIVersions})
 	if err != nil {

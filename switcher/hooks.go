@@ -19,12 +19,12 @@ import (
 var (
 	// ErrNoKubelet means that no kubelet could be brought up.
 	ErrNoKubelet = hooks.ErrNoKubelet
-	// ErrVeto means that nobody should reboot into a snapshot. It comes only if the settings ask for it.
+	// ErrVeto means that the node must not reboot into a snapshot. It is returned only if the settings enable the veto.
 	ErrVeto = hooks.ErrVeto
 )
 
-// Reenter becomes the rehearsed kubelet if this process was started for that, and returns nil if it was
-// not. An error must be printed as it is, and end the process.
+// Reenter replaces this process with the rehearsed kubelet if it was started for that, and otherwise returns nil. On an
+// error, the caller must print it unchanged and exit.
 func Reenter() error {
 	if len(os.Args) > 0 && os.Args[0] == sandbox.Name {
 		return sandbox.Enter()
@@ -35,10 +35,10 @@ func Reenter() error {
 	return nil
 }
 
-// Work is the worker of one job. Cancelling ctx asks for an undo. It is started again if it is killed.
+// Work runs one job as its worker. Cancelling ctx asks for an undo. systemd restarts a worker that is killed.
 func Work(ctx context.Context, id string) error {
 	if id == engine.RetryID {
-		s, _ := ReadSettings("") // what is valid in them will do
+		s, _ := ReadSettings("") // on an error, the valid settings are still returned
 		e, release, err := open(s.unattended(nil))
 		if err != nil {
 			return err
@@ -59,8 +59,8 @@ func Work(ctx context.Context, id string) error {
 	})
 }
 
-// Boot ends a switch that a power cut left, verifies a selection that is not the proven one, and falls
-// back if the kubelet can't run. It tries once, and an absent API server is no failure.
+// Boot finishes a switch that a power cut interrupted, verifies the selected kubelet if it is not the verified one, and
+// falls back if the kubelet can't run. It tries once, and an unreachable API server is not a failure.
 func Boot(ctx context.Context, s Settings, progress func(string)) error {
 	g := unitRunner(s, progress)
 	release := connect(g.Engine)
@@ -68,15 +68,15 @@ func Boot(ctx context.Context, s Settings, progress func(string)) error {
 	return g.Boot(ctx)
 }
 
-// unitRunner is for a hook that runs as a systemd unit, whose stderr is the journal.
+// unitRunner returns the runner for a hook that runs as a systemd unit, whose stderr is the journal.
 func unitRunner(s Settings, progress func(string)) hooks.Runner {
 	o := s.unattended(progress)
 	o.Log = os.Stderr
 	return runnerOf(o, s.OnUpdate, "/")
 }
 
-// BootVerdict waits for Boot. It fails on each boot of a new snapshot until a kubelet has run on it, if one
-// ran before.
+// BootVerdict waits for Boot, and returns an error if the OS should be rolled back: a kubelet ran on an earlier snapshot,
+// and none has run on this new one yet.
 func BootVerdict(ctx context.Context) error {
 	g := runnerOf(Options{}, policy.Off, "/")
 	release := connect(g.Engine)
@@ -125,17 +125,17 @@ func UpdatedSnapshot() (string, error) {
 	return dir, err
 }
 
-// Hold puts back a selection that a package has overwritten. systemd calls it before it starts the kubelet.
+// Hold restores a selection that a package has overwritten. systemd calls it before it starts the kubelet.
 func Hold(ctx context.Context) error { return runnerOf(Options{}, policy.Off, "/").Hold(ctx) }
 
-// HoldFromScript holds the selection from a package's script, if no BeginUpdate does. Settle ends that.
+// HoldFromScript holds the selection from a package script, unless BeginUpdate already does. Settle ends the hold.
 func HoldFromScript(ctx context.Context, s Settings) {
 	if service.Booted() && isLive(Options{}) {
 		runnerOf(Options{}, s.OnUpdate, "/").HoldFromScript(ctx)
 	}
 }
 
-// Settle ends a package transaction that nobody watches, and judges a snapshot that has gone live with no boot.
+// Settle finishes a package transaction that no plugin is watching, and verifies a snapshot applied without a reboot.
 func Settle(ctx context.Context, s Settings, progress func(string)) error {
 	g := unitRunner(s, progress)
 	release := connect(g.Engine)
@@ -143,11 +143,11 @@ func Settle(ctx context.Context, s Settings, progress func(string)) error {
 	return errors.Join(g.EndAbandoned(ctx), g.Applied(ctx))
 }
 
-// UpdateHint is what to say in the package manager's output when a kubelet is installed. It may be empty.
+// UpdateHint returns a line for the package manager's output when a kubelet is installed. It may be empty.
 func UpdateHint(s Settings) string { return runnerOf(Options{}, s.OnUpdate, "/").UpdateHint() }
 
-// FinalizeSnapshot applies the policy to a snapshot that is about to be closed, by how it differs from
-// the running system.
+// FinalizeSnapshot applies the policy to a snapshot that is about to be closed, based on how it
+// differs from the running system.
 func FinalizeSnapshot(ctx context.Context, s Settings, dir string) error {
 	live := runnerOf(s.unattended(nil), s.OnUpdate, "/")
 	release := connect(live.Engine)
@@ -155,10 +155,10 @@ func FinalizeSnapshot(ctx context.Context, s Settings, dir string) error {
 	return runnerOf(s.unattended(nil), s.OnUpdate, dir).FinalizeSnapshot(ctx, live, s.Veto)
 }
 
-// WriteMetrics replaces a file for node_exporter, which never sees half of it.
+// WriteMetrics replaces a metrics file atomically, so that node_exporter never reads a partial one.
 func WriteMetrics(file string, text []byte) error { return atomicfile.Write(file, text, 0o644) }
 
-// Annotate brings the Node's annotations up to date, if those that Status saw are not. A failure goes to the journal.
+// Annotate updates the Node's annotations, if those that Status saw are out of date. A failure goes to the journal.
 func Annotate(o Options, r Report) {
 	if o.Root == "" {
 		reporter(offline(o, paths.Host)).Refresh(r)

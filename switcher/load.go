@@ -12,7 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// LoadError is why the loader could not become a kubelet.
+// LoadError says why the loader could not start a kubelet.
 type LoadError struct {
 	Cause     string
 	Installed string
@@ -21,7 +21,7 @@ type LoadError struct {
 	Missing bool
 }
 
-// Load becomes the selected kubelet, with the same arguments and environment. It returns only if it can't.
+// Load replaces this process with the selected kubelet, keeping the arguments and environment. It returns only on failure.
 func Load(root string, args []string) LoadError {
 	roots, err := rootsOf(root)
 	if err != nil {
@@ -35,7 +35,7 @@ func Load(root string, args []string) LoadError {
 		name := distro.PathOf(l, selected)
 		program, err := roots.Resolve(name)
 		if err == nil {
-			// The name tells which kubelet runs to those who may not look at the process's file.
+			// argv[0] shows which kubelet runs, for users who may not read /proc/PID/exe.
 			err = syscall.Exec(program, append([]string{name}, args...), os.Environ())
 		}
 		failure.Cause = fmt.Sprintf("%s selects %s, and %s can't be run: %v", l.SelectionFile(), selected, name, err)

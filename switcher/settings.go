@@ -20,7 +20,7 @@ import (
 // SettingsPrefix begins each key of the settings file, and each environment variable.
 const SettingsPrefix = "KUBELET_SWITCH_"
 
-// Settings are the settings file, with the environment over it.
+// Settings come from the settings file. Environment variables override them.
 type Settings struct {
 	OnUpdate   policy.Policy
 	Veto       bool
@@ -31,22 +31,22 @@ type Settings struct {
 	Drain      bool
 	Fix        bool
 	NoRestart  bool
-	// Add and Mirror are for a person's check and use. No hook downloads anything.
+	// Add and Mirror apply only to check and use. No hook downloads anything.
 	Add     bool
 	Mirror  string
 	Publish bool
-	// Force comes only from the environment, and no hook heeds it.
+	// Force comes only from the environment, and hooks ignore it.
 	Force bool
 	// Warnings name the lines that have no effect.
 	Warnings []string
 }
 
-// unattended returns the options of a hook. NoRestart is a person's habit, and would keep a hook from a repair.
+// unattended returns the options of a hook. It leaves out NoRestart, which would stop a hook from repairing the node.
 func (s Settings) unattended(progress func(string)) Options {
 	return Options{Kubeconfig: s.Kubeconfig, Timeout: s.Timeout, Soak: s.Soak, Rehearsal: s.Rehearsal, Drain: s.Drain, Fix: s.Fix, Unattended: true, Progress: progress}
 }
 
-// ReadSettings returns all that is valid even with an error, so that a hook can go on.
+// ReadSettings returns the valid settings even with an error, so that a hook can continue.
 func ReadSettings(root string) (Settings, error) {
 	s := Settings{OnUpdate: policy.Notify}
 	roots, err := rootsOf(root)
@@ -97,7 +97,7 @@ func ReadSettings(root string) (Settings, error) {
 
 var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "SOAK", "REHEARSAL", "DRAIN", "FIX", "NO_RESTART", "ADD", "MIRROR", "PUBLISH"}
 
-// set leaves a setting as it is if the value is empty or wrong.
+// set changes one setting, unless the value is empty or invalid.
 func (s *Settings) set(name, value string) error {
 	if value = strings.TrimSpace(value); value == "" {
 		return nil

@@ -28,7 +28,7 @@ func EnterSnapshot() error {
 	return fmt.Errorf("this is a new OS snapshot, from which the node's configuration and credential can't be reached: %w", err)
 }
 
-// openSnapshot is none outside a transaction.
+// openSnapshot returns the folder of the snapshot that is being built, or "" outside a transaction.
 func openSnapshot() (string, error) {
 	dir, err := distro.OpenSnapshot()
 	if err != nil {

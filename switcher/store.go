@@ -27,7 +27,7 @@ func supplyOf(e *engine.Engine, o Options) fetch.Fetcher {
 	return s
 }
 
-// Add puts a kubelet into the store. source is a version, or the file or URL of a kubelet or a system extension.
+// Add adds a kubelet to the store. source is a version, or the file or URL of a kubelet or a system extension.
 func Add(ctx context.Context, o Options, source string) (Stored, error) {
 	return on(o, func(e *engine.Engine) (Stored, error) {
 		done, err := supplyOf(e, o).Add(ctx, source)
@@ -35,7 +35,7 @@ func Add(ctx context.Context, o Options, source string) (Stored, error) {
 	})
 }
 
-// provide is the options Add and SHA256. It runs in the caller's process, which alone has the caller's proxy variables.
+// provide applies the options Add and SHA256. It runs in the caller's process, because a worker lacks its proxy variables.
 func provide(ctx context.Context, e *engine.Engine, o Options, g plan.Goal) error {
 	s := supplyOf(e, o)
 	if o.Add {
@@ -53,7 +53,7 @@ func notAdded(err error) error {
 	return fmt.Errorf("%w; nothing was added", err)
 }
 
-// Remove takes a kubelet out of the store. It refuses one that runs, is selected, or is the way back.
+// Remove deletes a kubelet from the store. It refuses one that is running, is selected, or is the rollback target.
 func Remove(ctx context.Context, o Options, version string) (Stored, error) {
 	g := plan.Goal{Version: version}
 	if named, err := g.Named(); err != nil || named.Minor.IsZero() {
@@ -62,8 +62,8 @@ func Remove(ctx context.Context, o Options, version string) (Stored, error) {
 	return on(o, func(e *engine.Engine) (Stored, error) { return supplyOf(e, o).Remove(ctx, g.Text()) })
 }
 
-// SystemUpdate applies the update policy if apt, dnf or a system extension has changed the node's one kubelet.
-// It doesn't wait for a switch, and returns a line for the package manager's output, which may be empty.
+// SystemUpdate applies the update policy if apt, dnf or a system extension has changed the node's single kubelet. It
+// doesn't wait for a switch, and returns a line for the package manager's output, which may be empty.
 func SystemUpdate(ctx context.Context, s Settings) (string, error) {
 	g := runnerOf(s.unattended(nil), s.OnUpdate, "/")
 	release := connect(g.Engine)

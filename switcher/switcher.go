@@ -29,17 +29,17 @@ type (
 	Report = status.Report
 	// UnderWay is a switch that has not ended.
 	UnderWay = status.UnderWay
-	// Verdict is all that the checks say of a switch, and what it would do.
+	// Verdict holds the results of a switch's checks, and what the switch would do.
 	Verdict = plan.Verdict
-	// Result is how a switch went.
+	// Result describes how a switch ended.
 	Result = engine.Result
-	// Entry is a switch as the history tells it.
+	// Entry is a switch as the history records it.
 	Entry = state.Entry
 	// Pods says what a switch does to the running pods.
 	Pods = state.Pods
 	// Difference is a setting that has changed since the last good configuration.
 	Difference = launch.Difference
-	// Restored is a file that was taken back to that configuration.
+	// Restored is a file that was restored from the last good configuration.
 	Restored = state.Restored
 	// Amounts are a resource's quantity before and after a switch.
 	Amounts = state.Amounts
@@ -47,7 +47,7 @@ type (
 	Outcome = state.Outcome
 	// Installation is what Install or Uninstall did.
 	Installation = install.Installation
-	// Error is why a verb could not run. Nothing has changed.
+	// Error says why a verb could not run. Nothing has changed.
 	Error = engine.Error
 )
 
@@ -61,14 +61,14 @@ const (
 	Failed     = state.Failed
 )
 
-// AsError gives any error of this package its id.
+// AsError converts any error of this package to an Error with the matching ID, and hides credentials in its message.
 func AsError(err error) *Error {
 	e := engine.AsError(err)
 	return &Error{ID: e.ID, Message: secret.Hide(e.Message)}
 }
 
-// Printable escapes all that could move a terminal's cursor, or reorder its text. Results hold text from
-// files, kubelets and the cluster as it came, so it must pass through here on its way to a person.
+// Printable escapes every character that could move a terminal's cursor, or reorder its text. Results hold raw text from
+// files, kubelets and the cluster, so pass it through Printable before showing it.
 func Printable(text string) string { return status.Printable(text) }
 
 // Metrics is a report in Prometheus's text format.

@@ -44,12 +44,12 @@ func (e hiddenError) Error() string { return e.text }
 
 func (e hiddenError) Unwrap() error { return e.cause }
 
-// List works without the API server, and without root.
+// List returns the installed kubelets. It works without the API server, and without root.
 func List(ctx context.Context, o Options) (Listing, error) {
 	return on(o, func(e *engine.Engine) (Listing, error) { return status.List(ctx, e.Observer, e.Servers) })
 }
 
-// Status says what needs attention. It takes away a login notice that is no longer true.
+// Status reports the node's state and what needs attention. It updates or removes an outdated login notice.
 func Status(ctx context.Context, o Options) (Report, error) {
 	return on(o, func(e *engine.Engine) (Report, error) {
 		r, err := status.Read(ctx, e.Observer, e.Servers)
@@ -68,23 +68,23 @@ func History(o Options) ([]Entry, error) {
 	}
 	e := offline(o, roots)
 	entries, err := e.Store.History()
-	for i, entry := range entries { // an earlier release stored them as they came
+	for i, entry := range entries { // an earlier release stored them without hiding credentials
 		entries[i] = entry.Hidden(e.Observer.Hide)
 	}
 	return entries, err
 }
 
-// Check is Use without the change. With no version it checks the selected kubelet.
+// Check runs the checks of Use without switching. With no version it checks the selected kubelet.
 func Check(ctx context.Context, o Options, version string) (Verdict, error) {
 	return check(ctx, o, plan.Goal{Version: version})
 }
 
-// CheckRollback is Rollback without the change.
+// CheckRollback runs the checks of Rollback without switching.
 func CheckRollback(ctx context.Context, o Options) (Verdict, error) {
 	return check(ctx, o, plan.Goal{Rollback: true})
 }
 
-// CheckRestart is Restart without the change.
+// CheckRestart runs the checks of Restart without restarting.
 func CheckRestart(ctx context.Context, o Options) (Verdict, error) {
 	return check(ctx, o, plan.Goal{Restart: true})
 }
@@ -98,9 +98,9 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 		if addErr != nil && !o.Publish {
 			return Verdict{}, addErr
 		}
-		// With the servers' versions given, only a drain is worth asking the cluster for.
+		// If the API server versions are given, query the cluster only for a drain.
 		e.Workload = e.Workload && (o.Drain || e.Servers == nil)
-		// Use would set a damaged state aside, and has the permission. It could not get past any other error.
+		// Use runs as root and sets a damaged state aside, so those two errors would not stop it. Any other error would.
 		st, err := e.Store.Load()
 		if err != nil && !errors.Is(err, state.ErrDamaged) && !errors.Is(err, fs.ErrPermission) {
 			return Verdict{}, err
@@ -110,14 +110,15 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 		if err != nil || !o.Publish {
 			return p.Verdict, err
 		}
-		if addErr != nil { // the fleet must hear of that too
+		if addErr != nil { // publish this failure too, so that fleet shows it
 			p.OK, p.Findings = false, slices.Insert(p.Findings, 0, finding.NotInstalled.Error("the target could not be added: "+e.Observer.Hide(addErr.Error())).Publicly("the target could not be added"))
 		}
 		return published(p.Verdict, reporter(e).PublishVerdict(ctx, n, p.Verdict, plan.Published(g, p)))
 	})
 }
 
-// published lets a refusal stand, since it says more than the failure to publish it.
+// published adds the result of publishing to a verdict. If publishing a refusal fails, that is only a warning, because
+// the refusal matters more.
 func published(v Verdict, err error) (Verdict, error) {
 	v.Published = err == nil
 	if err == nil {
@@ -145,13 +146,13 @@ func Rollback(ctx context.Context, o Options) (Result, error) {
 	return request(ctx, engine.NewJob(o, plan.Goal{Rollback: true}, plan.RollbackTrigger))
 }
 
-// Restart is a switch to the selected kubelet, with the configuration that is now on disk. If that fails,
-// the kubelet gets its last good one.
+// Restart is a switch to the selected kubelet, with the configuration that is now on disk. If that fails, the last good
+// configuration is restored.
 func Restart(ctx context.Context, o Options) (Result, error) {
 	return request(ctx, engine.NewJob(o, plan.Goal{Restart: true}, "restart"))
 }
 
-// request hands a job to a worker wherever there is a systemd to run one.
+// request runs a job, in a worker if there is a systemd to run one.
 func request(ctx context.Context, j engine.Job) (Result, error) {
 	if _, err := j.Goal.Named(); err != nil {
 		return Result{}, usage("%v", err)
@@ -181,8 +182,8 @@ func Install(ctx context.Context, o Options) (Installation, error) {
 	return on(o, func(e *engine.Engine) (Installation, error) { return install.Install(ctx, e) })
 }
 
-// Uninstall brings the old loader back, and takes out the units and hooks that no package owns.
-// The binary, the settings, the history and the store stay.
+// Uninstall restores the original loader, and removes the units and hooks that no package owns. The binary, the settings,
+// the history and the store stay.
 func Uninstall(ctx context.Context, o Options) (Installation, error) {
 	return on(o, func(e *engine.Engine) (Installation, error) { return install.Uninstall(ctx, e) })
 }

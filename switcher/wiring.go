@@ -33,8 +33,8 @@ import (
 
 // This file alone knows whether a node is the running system, a tree or a snapshot.
 
-// open returns the engine of the tree that the options name, else of the snapshot that is being made, else of
-// the running system.
+// open returns an engine for the tree in o.Root, or else for the snapshot that is being built, or else
+// for the running system.
 func open(o Options) (e *engine.Engine, release func(), err error) {
 	servers, err := validate(o)
 	if err != nil {
@@ -59,7 +59,7 @@ func open(o Options) (e *engine.Engine, release func(), err error) {
 
 func isLive(o Options) bool { return o.Root == "" && !distro.InTransaction() }
 
-// offline returns the engine of files from which nothing runs. Making it costs no time.
+// offline returns an engine that is connected to neither systemd nor the running system. It is cheap to create.
 func offline(o Options, roots paths.Roots) *engine.Engine {
 	absent := service.Absent{Why: errors.New("this is not the running system")}
 	if roots.System != roots.Data {
@@ -94,7 +94,7 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 	return e
 }
 
-// liveLimits are those of this machine's own kubelet. The kubelets of a tree or a snapshot run beside it too.
+// liveLimits returns the limits of this machine's own kubelet. They also apply to rehearsals for a tree or a snapshot.
 func liveLimits() headroom.Limits {
 	if !service.Booted() {
 		return headroom.Limits{}
@@ -105,7 +105,7 @@ func liveLimits() headroom.Limits {
 	return e.Observer.Limits(context.Background())
 }
 
-// connect gives an engine the running system.
+// connect connects an engine to the running system.
 func connect(e *engine.Engine) (release func()) {
 	e.Observer.Host, e.Report, e.Workload = facts.Live{Layout: e.Observer.Layout}, reporter(e), true
 	systemd, err := service.Connect()
@@ -121,7 +121,7 @@ func reporter(e *engine.Engine) status.Reporter {
 	return status.Reporter{Observer: e.Observer, Journal: service.Log}
 }
 
-// runnerOf returns the guard of the system whose /usr and /etc lie under dir. It is not yet connected.
+// runnerOf returns the hook runner for the system whose /usr and /etc are under dir. It is not yet connected.
 func runnerOf(o Options, p policy.Policy, dir string) hooks.Runner {
 	e := offline(o, paths.Roots{System: dir, Data: "/"})
 	return hooks.Runner{Engine: e, Reporter: reporter(e), Policy: p, Options: o}
@@ -142,7 +142,7 @@ func rootsOf(dir string) (paths.Roots, error) {
 	return paths.Under(root), err
 }
 
-// validate returns the API servers that the options name.
+// validate checks the options, and returns the API servers that they name.
 func validate(o Options) ([]Server, error) {
 	for _, id := range o.Ignore {
 		if !slices.Contains(finding.IDs, finding.ID(id)) {
