@@ -4,7 +4,7 @@ ARCHES  := amd64 arm64
 BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w'
 UNITS   := $(DESTDIR)/usr/lib/systemd/system
 SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh $(filter-out %.conf,$(wildcard packaging/hooks/*)) packaging/deb/p* packaging/completions/kubelet-switch.bash
-# Runs the real-node tests that match a pattern. RUN=pattern narrows any of these targets.
+# Runs the real-node tests that match a pattern. RUN=pattern replaces the default pattern of any target that calls this.
 e2e      = e2e/lab/prepare && go test -tags e2e -count=1 -timeout 0 -v ./e2e -run '$(or $(RUN),$(1))'
 
 define manuals
@@ -34,7 +34,7 @@ lint:
 demo: build
 	go run ./demo bin/kubelet-switch
 
-# Everything but /usr/bin/kubelet, which `kubelet-switch install` or the loader's package replaces.
+# Installs everything except /usr/bin/kubelet. `kubelet-switch install` or the package kubelet-switch-loader replaces that file.
 install: build
 	install -Dm755 bin/kubelet-switch $(DESTDIR)/usr/bin/kubelet-switch
 	ln -sf kubelet-switch $(DESTDIR)/usr/bin/kubectl-kubelet_switch
@@ -70,7 +70,7 @@ node: build
 	@echo 'The node stays up after you leave this shell. To end it: e2e/lab/lab down'
 	e2e/lab/lab ssh
 
-# The source tarball holds the tracked files and the vendored modules, so rpmbuild needs no network.
+# The source tarball contains the tracked files and the vendored modules, so rpmbuild needs no network.
 rpm:
 	rm -rf dist/rpm && mkdir -p dist/rpm/SOURCES/$(NAME)
 	git ls-files -z | xargs -0 cp --parents -t dist/rpm/SOURCES/$(NAME)
@@ -85,7 +85,7 @@ FORCE:
 
 deb: $(ARCHES:%=dist/kubelet-switch_$(VERSION)_%.deb)
 
-# The units and apt's hook depend on the node, so the package's scripts have `install` write them.
+# The units and the apt hook depend on the node, so they are not in the package. Its postinst runs `kubelet-switch install` to write them.
 dist/kubelet-switch_$(VERSION)_%.deb: dist/linux-%/kubelet-switch
 	rm -rf dist/deb
 	install -Dm755 -t dist/deb/usr/bin $<

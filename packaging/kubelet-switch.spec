@@ -1,9 +1,9 @@
-# The binary is stripped already, so there is no debug information to package.
+# The binary is already stripped, so there is no debug information to package.
 %global debug_package %{nil}
 %global __os_install_post %{nil}
 %global _build_id_links none
 %global units /usr/lib/systemd/system
-# Stands while the zypper hook has not yet seen a transaction.
+# This file exists from the first installation until the zypper hook handles a transaction.
 %global unguarded /run/kubelet-switch/unguarded
 
 Name:           kubelet-switch
@@ -57,7 +57,7 @@ ln -s service %{buildroot}/usr/sbin/rckubelet
 [ ! -d /run/systemd/system ] || systemd-tmpfiles --create /usr/lib/tmpfiles.d/kubelet-switch.conf || :
 
 %preun
-# Where a drop-in has the unit start our loader, the unit must be given back first.
+# If a drop-in makes kubelet.service start kubelet-switch's loader, restore the original unit before removing the package.
 [ "$1" -gt 0 ] || [ ! -e /etc/systemd/system/kubelet.service.d/zz-kubelet-switch.conf ] || kubelet-switch uninstall || exit 1
 [ "$1" -gt 0 ] || systemctl -q disable --now kubelet-switch-notice.timer kubelet-switch-metrics.timer kubelet-switch-update.path 2>/dev/null || :
 
@@ -65,12 +65,12 @@ ln -s service %{buildroot}/usr/sbin/rckubelet
 [ "$1" -gt 0 ] || rm -f /run/motd.d/kubelet-switch
 [ ! -d /run/systemd/system ] || systemctl daemon-reload || :
 
-# zypper shows what a script prints, but not what a plugin does.
+# zypper shows the output of a package script, but not the output of a plugin.
 %filetriggerin -- /usr/bin/kubelet1.
 cat >/dev/null
 /usr/bin/kubelet-switch hook rpm || :
 
-# This runs before the script that overwrites KUBELET_VER, under plain rpm too.
+# This runs before openSUSE's script overwrites KUBELET_VER, even if rpm is used without zypper.
 %filetriggerin -P 1000000 -- /usr/share/fillup-templates/sysconfig.kubelet-kubernetes
 cat >/dev/null
 /usr/bin/kubelet-switch hook rpm hold || :
@@ -88,13 +88,13 @@ cat >/dev/null
 if [ -d /run/systemd/system ]; then
     systemd-tmpfiles --create /usr/lib/tmpfiles.d/kubelet.conf || :
     systemctl daemon-reload || :
-    # Pod networks and the runtimes need these. kubeadm's package has them loaded from the next boot on.
+    # Pod networks and container runtimes need these modules. The kubeadm package loads them only from the next boot on.
     [ "$1" -gt 1 ] || modprobe -qa br_netfilter overlay || :
 fi
 
 %posttrans loader
-# The package that this replaces has disabled the unit. The zypper hook puts that right; if it came in
-# this same transaction it could not, and a node that has joined is taken to have been enabled.
+# Removing openSUSE's package has disabled the unit. Normally the zypper hook enables it again, but a hook that was installed
+# in this same transaction has not run. In that case, assume that the unit was enabled if the node has joined a cluster.
 if rm %{unguarded} 2>/dev/null && [ -e /etc/kubernetes/kubelet.conf ]; then
     systemctl -q enable kubelet.service || :
     [ ! -d /run/systemd/system ] || systemctl start --no-block kubelet.service || :
@@ -122,7 +122,7 @@ fi
 /usr/share/fish
 
 %files loader
-# The kubeadm package owns the drop-in itself.
+# The kubeadm package owns the installed drop-in, so this copy is only documentation.
 %doc systemd/kubelet.service.d/10-kubeadm.conf
 /usr/bin/kubelet
 /usr/sbin/rckubelet

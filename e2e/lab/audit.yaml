@@ -1,4 +1,4 @@
-# Logs the node's requests, so that a benchmark can count those of kubelet-switch by their user agent.
+# Logs the node's API requests. The benchmarks count the requests whose user agent is kubelet-switch.
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [ResponseStarted, ResponseComplete]

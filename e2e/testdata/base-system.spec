@@ -1,4 +1,4 @@
-# Tells rpm that the guest has a shell and a runtime, since it knows nothing of Debian's packages.
+# Declares to rpm that the guest has a shell and a container runtime, because rpm does not see Debian's packages.
 Name:     base-system
 Version:  1
 Release:  1

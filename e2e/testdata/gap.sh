@@ -1,6 +1,6 @@
 #!/bin/bash
-# Prints for how many milliseconds the kubelet's healthz port was closed while a command ran, and until it
-# was open again. It forks nothing as it polls: under emulation that would slow what it measures.
+# Runs a command, and prints for how many milliseconds the kubelet's healthz port was closed. It measures until the command
+# has ended and the port is open. The loop starts no process, because under emulation that would slow down the kubelet.
 exec 9<> <(:)
 bash -c "$1" >/dev/null 2>&1 &
 closed=0 last=${EPOCHREALTIME/./}

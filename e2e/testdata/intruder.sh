@@ -1,5 +1,5 @@
 #!/bin/bash
-# A stand-in for a kubelet that tries what a real one may do to a node. It dies with a list of what worked.
+# A fake kubelet that tries to change the node in the ways that a real one could. It exits with a list of the attempts that succeeded.
 case " $* " in
   *" --version "*) echo "Kubernetes v1.99.0"; exit ;;
   *" --healthz-port=70000 "*) echo "Error: invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive"; exit 1 ;;
@@ -23,7 +23,7 @@ try systemd 'systemctl is-active kubelet'
 try runtime 'ctr --timeout 2s version'
 try network 'exec 3<>/dev/tcp/192.0.2.1/6443'
 try real-credential 'grep 192.0.2.1 /etc/kubernetes/kubelet.conf'
-# These work, on its own copies.
+# These commands succeed, but they change only the sandbox's own copies.
 rm -rf /var/lib/kubelet/pods /var/lib/kubelet/cpu_manager_state /var/log/pods
 rmdir /sys/fs/cgroup/kubepods/*/pod*
 echo 0 >/proc/sys/vm/overcommit_memory

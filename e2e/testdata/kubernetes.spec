@@ -1,4 +1,4 @@
-# Wraps one kubelet in packages that behave as openSUSE's do. Takes: minor, patch, build_number, and the files program, loader and unit.
+# Packages one kubelet the way openSUSE does. Define the macros minor, patch and build_number, and the file paths program, loader and unit.
 %global __os_install_post %{nil}
 %global _build_id_links none
 %global _binary_payload w0.ufdio
@@ -30,7 +30,7 @@ echo KUBELET_VER=%{minor} | install -Dm644 /dev/stdin %{buildroot}/usr/share/fil
 
 %post common
 sed -i 's/^KUBELET_VER=.*/KUBELET_VER=%{minor}/' /etc/sysconfig/kubelet
-# A test may cut the transaction short here.
+# A test can interrupt the transaction here.
 [ ! -e /run/mishap ] || sh /run/mishap
 
 %preun common

@@ -1,7 +1,7 @@
 #!/bin/bash
-# Builds what makes the guest a deb node or a Flatcar node, from real kubelets. The packages and images are
-# stand-ins that act as those of pkgs.k8s.io and of Flatcar's bakery do.
-#   nodes.sh mirror DIR KUBELET VERSION     lays it out as dl.k8s.io does
+# Builds the packages and images that turn the guest into a deb node or a Flatcar node. They contain real kubelets,
+# and imitate the packages of pkgs.k8s.io and the images of Flatcar's sysext bakery.
+#   nodes.sh mirror DIR KUBELET VERSION     put the kubelet under DIR, at the same path as on dl.k8s.io
 #   nodes.sh deb|squashfs|erofs FILE KUBELET VERSION
 set -euo pipefail
 kind=$1 out=$2 kubelet=$3 version=$4

@@ -1,19 +1,19 @@
 #!/bin/bash
-# Stands in for transactional-update 5 and later, which Debian lacks, on real btrfs and with real zypper.
+# Imitates transactional-update 5 and later, which Debian does not have. It uses real btrfs and real zypper.
 #   snapshots.sh setup              make the next boot's root a read-only snapshot; /var, /root and /run are shared
 #   snapshots.sh update ZYPPER-ARGS update a new snapshot from outside it, and make it the default
-#   snapshots.sh run SCRIPT         the same, with a shell script within it
+#   snapshots.sh run SCRIPT         like update, but run a shell script inside the new snapshot
 #   snapshots.sh apply              make the default snapshot live, and restart nothing
-#   snapshots.sh soft-reboot        the same, but restart the kubelet and the boot unit: systemd 252 has no soft reboot
+#   snapshots.sh soft-reboot        like apply, but restart the kubelet and the boot unit (systemd 252 has no soft reboot)
 #   snapshots.sh rollback           make the running snapshot the default again
-# NO_PLUGIN leaves zypper's plugin out, and NO_TUKIT those of tukit. With OVERLAY the new /etc is as in version 4,
-# and can't be booted.
+# Set NO_PLUGIN to skip the zypper plugin, and NO_TUKIT to skip the tukit plugins. Set OVERLAY to make the new /etc
+# an overlay, as in transactional-update 4. Such a snapshot can't be booted.
 set -euo pipefail
 
 running=$(findmnt -n -o FSROOT -T /usr | tail -n 1)
 running=${running%/usr}
 
-# /etc is a subvolume within the snapshot, and so stays writable.
+# /etc is a separate subvolume inside the snapshot, so it stays writable.
 snapshot() { # NUMBER
   dir=/.snapshots/$1/snapshot
   mkdir "/.snapshots/$1"
@@ -34,7 +34,7 @@ close() {
   sync
 }
 
-# tukit mounts the snapshot a second time, in a namespace of its own. It has the node's /var/log, but not its /var/lib.
+# tukit mounts the snapshot a second time, in its own mount namespace. That mount has the node's /var/log, but not the node's /var/lib.
 open() {
   number=$(($(find /.snapshots -mindepth 1 -maxdepth 1 | wc -l) + 1))
   snapshot $number
@@ -54,7 +54,7 @@ open() {
   within=(env TRANSACTIONAL_UPDATE=true "TRANSACTIONAL_UPDATE_ROOT=$dir")
 }
 
-# A snapshot that a plugin fails is taken for one with no change.
+# If a plugin fails, transactional-update treats the snapshot as unchanged, and exits 0.
 finalize() {
   for plugin in /usr/lib/tukit/plugins/*; do
     [[ ! -v NO_TUKIT ]] || break
@@ -91,7 +91,7 @@ case $1 in
     ;;
   update)
     open
-    # Debian's libzypp loads no plugin under -R, so the frames of a newer one are sent from here.
+    # Debian's libzypp loads no plugin with -R, so this script sends the frames that a newer libzypp would send.
     coproc PLUGIN { "${within[@]}" /usr/lib/zypp/plugins/commit/kubelet-switch; }
     frame() { printf '%s\ncontent-length:2\n\n{}\0' "$1" >&"${PLUGIN[1]}"; read -r -d '' -t 30 -u "${PLUGIN[0]}"; }
     [[ -v NO_PLUGIN ]] || frame COMMITBEGIN
@@ -107,7 +107,7 @@ case $1 in
     ;;
   apply)
     go_live
-    systemd-tmpfiles --create || true # some of Debian's entries want a writable /
+    systemd-tmpfiles --create || true # some of Debian's entries fail on a read-only /
     ;;
   soft-reboot)
     go_live

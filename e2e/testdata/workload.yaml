@@ -1,4 +1,4 @@
-# Pods of each kind that the full rehearsal must judge. The image is the guest's only one.
+# One pod of each kind for which the full rehearsal must make a prediction. All use the only image that the guest has.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
@@ -47,7 +47,7 @@ spec:
       image: localhost/pause:1
       command: [/bin/busybox, httpd, -f, -p, "8080"]
       livenessProbe: {tcpSocket: {port: 8080}, initialDelaySeconds: 10, timeoutSeconds: 20, periodSeconds: 2, failureThreshold: 1}
-      # Nothing here speaks gRPC, so this pod is never ready.
+      # The container serves no gRPC, so this pod never becomes ready.
       readinessProbe: {grpc: {port: 8080}, periodSeconds: 30}
 ---
 apiVersion: v1

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# This never runs kubelet-switch, so a tab can't switch anything.
+# This script never runs kubelet-switch, so pressing Tab can't start a switch.
 _kubelet_switch() {
   local now=${COMP_WORDS[COMP_CWORD]} command='' words='' word
   local commands='list status check use rollback restart add remove history fleet install uninstall version'

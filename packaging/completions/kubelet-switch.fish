@@ -1,4 +1,4 @@
-# This never runs kubelet-switch, so a tab can't switch anything.
+# This script never runs kubelet-switch, so pressing Tab can't start a switch.
 set -l commands list status check use rollback restart add remove history fleet install uninstall version
 set -l switches '__fish_seen_subcommand_from check use rollback restart'
 

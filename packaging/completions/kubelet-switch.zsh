@@ -1,5 +1,5 @@
 #compdef kubelet-switch
-# This never runs kubelet-switch, so a tab can't switch anything.
+# This script never runs kubelet-switch, so pressing Tab can't start a switch.
 
 local context state state_descr line
 local -a flags installed=(/usr/bin/kubelet<->.<->(N:t)) stored=(/var/lib/kubelet-switch/kubelets/v*(N:t))

@@ -1,11 +1,11 @@
-# Prometheus rules for the gauges that `kubelet-switch status -o prometheus`
-# gives node_exporter's textfile collector.
+# Prometheus alerting rules for the gauges of `kubelet-switch status -o prometheus`,
+# which node_exporter's textfile collector exports.
 groups:
   - name: kubelet-switch
     rules:
       - alert: KubeletSelectedNotRunning
         expr: kubelet_switch_selected_running == 0
-        # The two differ for a moment in every switch.
+        # The selected and the running kubelet differ briefly during every switch.
         for: 15m
         labels:
           severity: warning
@@ -15,7 +15,7 @@ groups:
 
       - alert: KubeletAtSkewEdge
         expr: kubelet_switch_skew_headroom_minors <= 0
-        # Nodes may touch the edge while a cluster is being upgraded.
+        # A node may be at the limit of the version skew during a cluster upgrade.
         for: 1h
         labels:
           severity: warning

@@ -1,13 +1,13 @@
-# Runs `kubelet-switch install` on every node, which restarts nothing. Apply it
-# before the other Plans, and wait until it is complete. Only an openSUSE node
-# that takes its kubelets from packages can do without.
+# Runs `kubelet-switch install` on every node. This restarts nothing. Apply it
+# before the other Plans, and wait until it is complete. You can skip it only
+# for openSUSE nodes that get their kubelets from packages.
 apiVersion: upgrade.cattle.io/v1
 kind: Plan
 metadata:
   name: kubelet-switch-install
   namespace: system-upgrade
 spec:
-  # The release of kubelet-switch. A new one is installed when this changes.
+  # The version of kubelet-switch. When it changes, the Plan installs again.
   version: "0.1.0"
   concurrency: 10
   nodeSelector:

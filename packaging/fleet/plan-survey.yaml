@@ -1,5 +1,5 @@
-# Asks every node whether it is ready for a kubelet, through
-# system-upgrade-controller. It cordons, drains and restarts nothing.
+# Checks on every node whether it is ready for a kubelet version, through
+# system-upgrade-controller. It does not cordon, drain or restart anything.
 #
 #   plan="-n system-upgrade plan/kubelet-switch-survey"
 #   kubectl apply -f plan-survey.yaml &&
@@ -7,7 +7,7 @@
 #     kubectl wait $plan --for=condition=Complete --timeout=1h &&
 #     kubectl kubelet-switch 1.34
 #
-# The controller runs a version once on each node. To have nodes asked again:
+# The controller runs a Plan once per node and version. To check the nodes again:
 #
 #   kubectl label nodes --all plan.upgrade.cattle.io/kubelet-switch-survey-
 apiVersion: upgrade.cattle.io/v1
@@ -16,7 +16,7 @@ metadata:
   name: kubelet-switch-survey
   namespace: system-upgrade
 spec:
-  # The kubelet to ask about. Unquoted, YAML would read it as a number.
+  # The kubelet to check. Keep the quotes, or YAML reads it as a number.
   version: "1.34"
   concurrency: 10
   nodeSelector:
@@ -25,16 +25,17 @@ spec:
   serviceAccountName: system-upgrade
   tolerations:
     - operator: Exists
-  # Never share a node with a rollout's Job.
+  # Never run on a node at the same time as the Job of a rollout.
   exclusive: true
   jobActiveDeadlineSecs: 600
   upgrade:
     # Without a tag, the controller would use the kubelet's version as the tag.
     image: localhost/kubelet-switch:0.1.0
-    # The check is that of a rollout, with the API servers taken to have moved.
-    # With --add it downloads a target that is missing, which the rollout then has.
-    # With --drain it judges only the pods that a drain leaves; it evicts none.
-    # With --exit-zero a node that is not ready gives its slot back.
+    # This is the same check as in a rollout.
+    # --add downloads the kubelet if it is missing, so the rollout does not have to.
+    # --drain considers only the pods that remain after a drain. It evicts none.
+    # --exit-zero makes a node that is not ready free its concurrency slot.
+    # --api-version assumes that the API servers are already upgraded.
     args:
       - check
       - $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION)

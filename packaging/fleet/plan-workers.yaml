@@ -1,8 +1,8 @@
 # Switches the workers, one at a time, through system-upgrade-controller.
 #
-# The controller does not order Plans, so apply this one when the control
-# plane's is complete. The first wait keeps the second from seeing the Complete
-# of an earlier version.
+# The controller does not run Plans in order, so apply this one only after the
+# control-plane Plan is complete. The first wait below is needed because the
+# second could otherwise see the Complete condition of an earlier version.
 #
 #   plan="-n system-upgrade plan/kubelet-switch-control-plane"
 #   kubectl apply -f plan-control-plane.yaml &&
@@ -15,10 +15,10 @@ metadata:
   name: kubelet-switch-workers
   namespace: system-upgrade
 spec:
-  # The kubelet to switch to. Unquoted, YAML would read it as a number.
+  # The kubelet to switch to. Keep the quotes, or YAML reads it as a number.
   version: "1.34"
-  # A failed node holds only its own slot. With more slots, the rollout would
-  # go on past a failure.
+  # A failed node blocks only one concurrency slot. With a value above 1, the
+  # rollout would continue on other nodes after a failure.
   concurrency: 1
   nodeSelector:
     matchLabels:
@@ -27,15 +27,15 @@ spec:
       - key: node-role.kubernetes.io/control-plane
         operator: DoesNotExist
   serviceAccountName: system-upgrade
-  # Reach tainted nodes, and stay on one that is NotReady during the switch.
+  # Run on tainted nodes too, and stay on a node that is NotReady during the switch.
   tolerations:
     - operator: Exists
-  # Never share a node with the Job of another exclusive Plan.
+  # Never run on a node at the same time as the Job of another exclusive Plan.
   exclusive: true
-  # Covers every attempt: check, drain, switch and undo.
+  # The time limit for all attempts together, including check, drain, switch and undo.
   jobActiveDeadlineSecs: 1800
-  # Runs before the drain, so a node that would be refused keeps its pods.
-  # With --drain it judges only the pods that the drain leaves.
+  # This check runs before the drain, so a node that fails it keeps its pods.
+  # With --drain, it considers only the pods that remain after a drain.
   prepare:
     # Without a tag, the controller would use the kubelet's version as the tag.
     image: localhost/kubelet-switch:0.1.0
@@ -44,8 +44,8 @@ spec:
       privileged: true
   drain:
     timeout: 10m
-    # A pod with an emptyDir stops the drain. To let that data go, set true,
-    # and add --ignore=local-data to the check.
+    # A pod with an emptyDir stops the drain. To allow deleting that data, set
+    # this to true, and add --ignore=local-data to the check above.
     deleteEmptydirData: false
   upgrade:
     image: localhost/kubelet-switch:0.1.0

@@ -1,6 +1,6 @@
-# The Job that system-upgrade-controller makes from plan-workers.yaml for node1,
-# without the drain container, the service account that only it needs, and the
-# controller's bookkeeping (hash, anti-affinity, time to live).
+# The Job that system-upgrade-controller creates from plan-workers.yaml for node1.
+# It omits the drain container, the service account that only that container needs,
+# and the controller's bookkeeping (hash, anti-affinity, time to live).
 apiVersion: batch/v1
 kind: Job
 metadata:
