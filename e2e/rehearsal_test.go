@@ -14,8 +14,8 @@ import (
 
 const (
 	patient = " --timeout 5m"
-	// lastSwitchFindings prints the processes, units and cgroups of rehearsals.
-	lastSwitchFindings = `pgrep -a -x 'rehearsal|exe' || true; systemctl list-units --all --plain --no-legend 'kubelet-switch-rehearsal*'
+	// rehearsalLeftovers prints the processes, units and cgroups of rehearsals.
+	rehearsalLeftovers = `pgrep -a -x 'rehearsal|exe' || true; systemctl list-units --all --plain --no-legend 'kubelet-switch-rehearsal*'
 		find /sys/fs/cgroup -maxdepth 2 -name 'kubelet-switch-rehearsal*'`
 	hostPodSpec = `{hostNetwork: true, terminationGracePeriodSeconds: 1, containers: [{name: c, image: "localhost/pause:1"}]}`
 )
@@ -53,7 +53,7 @@ func rehearsesFully(n node) {
 	n.equal("its place", fmt.Sprint(f.File, ":", f.Line), config+":"+n.sh("wc -l <"+config))
 
 	n.onlyReads(asked)
-	n.equal("what is left", n.sh(lastSwitchFindings), "")
+	n.equal("what is left", n.sh(rehearsalLeftovers), "")
 	n.equal("the kubelet", n.pid(), pid)
 	undisturbed()
 }
@@ -176,7 +176,7 @@ func TestFullRehearsalChangesNothing(t *testing.T) {
 		}
 		n.Log(script)
 		n.try(script + "wait")
-		n.await("the sandbox to be gone", func() bool { return n.sh(lastSwitchFindings) == "" })
+		n.await("the sandbox to be gone", func() bool { return n.sh(rehearsalLeftovers) == "" })
 	}
 	n.lab("put", "testdata/intruder.sh", "/usr/bin/kubelet1.99")
 	n.finds(n.ks(3, "check 1.99 --api-version 1.99"+patient), "error", "start", "asked the runtime: yes; got through: nothing")

@@ -13,8 +13,8 @@ const badEdit = "containerLogMaxSize: 10MB"
 
 func (n node) maxPods() string { return n.get("node node1", "{.status.capacity.pods}") }
 
-// spoil makes a bad edit, and returns a function that fails unless the edit was reverted and the edited file saved.
-func (n node) spoil(comment string) (restored func(told string)) {
+// makeBadEdit makes a bad edit, and returns a function that fails unless the edit was reverted and the edited file saved.
+func (n node) makeBadEdit(comment string) (restored func(told string)) {
 	good, minor := n.sh("cat "+config), n.selected()
 	n.sh(appendConfig(badEdit+` # `+comment+`\n`) + "; sync")
 	edited := n.sh("cat " + config)
@@ -31,7 +31,7 @@ func (n node) spoil(comment string) (restored func(told string)) {
 func restartUndoesBadEdit(n node) {
 	n.start("1.33")
 	undisturbed := n.pod("bystander", podSpec)
-	restored, pid := n.spoil("forced"), n.pid()
+	restored, pid := n.makeBadEdit("forced"), n.pid()
 	n.finds(n.ks(3, "restart"), "error", "start", "10MB")
 	n.equal("the kubelet", n.pid(), pid)
 	d := n.ks(4, "restart --force")
@@ -54,7 +54,7 @@ func TestFullConfiguration(t *testing.T) {
 	})
 	n.run("a bad edit", restartUndoesBadEdit)
 	n.run("a power cut", func(n node) {
-		restored := n.spoil("cut short")
+		restored := n.makeBadEdit("cut short")
 		n.reach("restart --force --rehearsal config", "restarting")
 		n.powerCycle()
 		n.idle()
@@ -62,7 +62,7 @@ func TestFullConfiguration(t *testing.T) {
 		n.lastIs("restart 1.33 rolled-back")
 	})
 	n.run("a reboot", func(n node) {
-		restored := n.spoil("rebooted")
+		restored := n.makeBadEdit("rebooted")
 		n.powerCycle()
 		n.idle()
 		restored(n.sh("cat /run/motd.d/kubelet-switch"))

@@ -122,7 +122,7 @@ func staticCPUManager(n node) {
 	n.ks(0, "use 1.33")
 	// These kubelets share one checkpoint format, so a wrong checksum simulates a newer format.
 	n.sh(`kill -STOP ` + n.pid() + `; sed -i 's/"checksum":[0-9]*/"checksum":1/' ` + checkpoint + `; kill -CONT ` + n.pid())
-	n.finds(n.ks(0, "rollback"), "info", "checkpoint", "its own copy")
+	n.finds(n.ks(0, "rollback"), "info", "checkpoint", "its own saved copy")
 	n.on("1.34")
 	n.equal("the checkpoint", n.sh("cat "+checkpoint), pinned)
 	undisturbed()

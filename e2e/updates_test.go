@@ -130,7 +130,7 @@ func TestFullUpdates(t *testing.T) {
 	n.zypper("in kubelet-switch=0.1.0-1")
 	n.run("follow", follows)
 	n.run("a patch update", patchUpdate)
-	n.run("a package overwrites the selection", putsBack)
+	n.run("a package overwrites the selection", restoresSelection)
 	n.run("zypper is killed", outlivesZypper)
 	n.run("the power is cut", outlivesPowerCut)
 	n.run("nothing fails zypper", zypperGoesOn)
@@ -221,7 +221,7 @@ func (n node) holdEnds() {
 	n.idle()
 }
 
-func putsBack(n node) {
+func restoresSelection(n node) {
 	n.policy("notify")
 	holds(n, "zypper -n in kubernetes1.32-kubelet-common=1.32.3-2")
 	n.lastIs("update 1.33 selected")

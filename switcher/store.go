@@ -15,7 +15,7 @@ import (
 // Stored is what Add or Remove did.
 type Stored = fetch.Stored
 
-func supplyOf(e *engine.Engine, o Options) fetch.Fetcher {
+func fetcherOf(e *engine.Engine, o Options) fetch.Fetcher {
 	limit := engine.Rules(o).Timeout
 	s := fetch.Fetcher{
 		Engine: e, Client: fetch.Downloader{Patience: limit, Pause: time.Second, Progress: e.Progress},
@@ -30,14 +30,14 @@ func supplyOf(e *engine.Engine, o Options) fetch.Fetcher {
 // Add adds a kubelet to the store. source is a version, or the file or URL of a kubelet or a system extension.
 func Add(ctx context.Context, o Options, source string) (Stored, error) {
 	return on(o, func(e *engine.Engine) (Stored, error) {
-		done, err := supplyOf(e, o).Add(ctx, source)
+		done, err := fetcherOf(e, o).Add(ctx, source)
 		return done, notAdded(err)
 	})
 }
 
 // provide applies the options Add and SHA256. It runs in the caller's process, because a worker lacks its proxy variables.
 func provide(ctx context.Context, e *engine.Engine, o Options, g plan.Goal) error {
-	s := supplyOf(e, o)
+	s := fetcherOf(e, o)
 	if o.Add {
 		if err := s.Provide(ctx, g); err != nil {
 			return notAdded(err)
@@ -59,7 +59,7 @@ func Remove(ctx context.Context, o Options, version string) (Stored, error) {
 	if named, err := g.Named(); err != nil || named.Minor.IsZero() {
 		return Stored{}, usage("%q is not a version such as 1.34 or 1.34.3", version)
 	}
-	return on(o, func(e *engine.Engine) (Stored, error) { return supplyOf(e, o).Remove(ctx, g.Text()) })
+	return on(o, func(e *engine.Engine) (Stored, error) { return fetcherOf(e, o).Remove(ctx, g.Text()) })
 }
 
 // SystemUpdate applies the update policy if apt, dnf or a system extension has changed the node's single kubelet. It

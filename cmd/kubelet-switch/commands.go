@@ -50,7 +50,7 @@ func commands() []command {
 			{"rollback --dry-run", "see which kubelet and files would be restored"},
 			{"rollback --drain", "drain the node, and return to the previous kubelet"},
 		}},
-		{name: "add", args: "VERSION|FILE|URL", least: 1, most: 1, fetches: true, usage: "put a kubelet into the store: a release, a binary, or that of a system extension", do: add, examples: []example{
+		{name: "add", args: "VERSION|FILE|URL", least: 1, most: 1, fetches: true, usage: "put a kubelet into the store: a release, a binary, or the kubelet in a system extension", do: add, examples: []example{
 			{"add 1.34", "download the newest patch release of 1.34"},
 			{"add ./kubernetes-v1.34.3.raw", "take the kubelet from a system extension"},
 		}},
@@ -85,7 +85,7 @@ func commands() []command {
 	}
 }
 
-const description = `VERSION is 1.34, v1.34, kubelet1.34, 1.34.3 or latest. Flags may stand anywhere.
+const description = `VERSION is 1.34, v1.34, kubelet1.34, 1.34.3 or latest. Flags can go in any position.
 "kubelet-switch COMMAND --help" lists a command's flags, and "man kubelet-switch" has the rest.
 
 Exit codes: 0 done; 1 could not run; 2 usage; 3 refused; 4 failed and undone; 5 the undo failed too.`

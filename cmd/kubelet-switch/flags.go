@@ -210,7 +210,7 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		return usageError("--exit-zero goes with --publish")
 	}
 	if o.NoRestart && cmd.name == "restart" {
-		return usageError("restart does not go with --no-restart; to check without switching, add --dry-run")
+		return usageError("restart can't be combined with --no-restart; to check without switching, add --dry-run")
 	}
 	return nil
 }

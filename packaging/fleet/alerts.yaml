@@ -11,7 +11,7 @@ groups:
           severity: warning
         annotations:
           summary: The selected kubelet is not running on {{ $labels.instance }}.
-          description: The kubelet is down or keeps dying, or its next restart will change it. Run `kubelet-switch status` on the node.
+          description: The kubelet is down or keeps exiting, or its next restart will change it. Run `kubelet-switch status` on the node.
 
       - alert: KubeletAtSkewEdge
         expr: kubelet_switch_skew_headroom_minors <= 0

@@ -23,7 +23,7 @@ tests:
           - exp_labels: {instance: stuck, severity: warning}
             exp_annotations:
               summary: The selected kubelet is not running on stuck.
-              description: The kubelet is down or keeps dying, or its next restart will change it. Run `kubelet-switch status` on the node.
+              description: The kubelet is down or keeps exiting, or its next restart will change it. Run `kubelet-switch status` on the node.
       - alertname: KubeletSelectedNotRunning
         eval_time: 30m
         exp_alerts: []

@@ -35,7 +35,7 @@ type adopted struct {
 }
 
 func adopt(roots paths.Roots) adopted {
-	unit, _ := unitBeneath(roots) // Unit reports the error
+	unit, _ := unitWithoutDropIn(roots) // Unit reports the error
 	program := launch.Identify(roots, cmp.Or(unit.Program().Text, loader), loader)
 	resolved, _ := roots.Resolve(program.Path)
 	start := head(roots, program.Path)
@@ -65,13 +65,13 @@ func extraArguments(roots paths.Roots) string {
 	return sysconfigFile
 }
 
-func unitBeneath(roots paths.Roots) (launch.Unit, error) {
+func unitWithoutDropIn(roots paths.Roots) (launch.Unit, error) {
 	return launch.ReadUnit(withoutDropIn{roots}, loader, extraArguments(roots))
 }
 
 func (adopted) Unit(roots paths.Roots) (launch.Unit, error) {
 	unit, err := launch.ReadUnit(roots, loader, extraArguments(roots))
-	beneath, _ := unitBeneath(roots) // it reads a subset of the same files, so err covers it
+	beneath, _ := unitWithoutDropIn(roots) // it reads a subset of the same files, so err covers it
 	return unit.CopiedFrom(beneath), err
 }
 
@@ -126,7 +126,7 @@ func (l adopted) Kubelets(roots paths.Roots) (binaries.Kubelets, error) {
 }
 
 func (l adopted) Control(roots paths.Roots, program launch.Program) Control {
-	beneath, _ := unitBeneath(roots) // Unit reports the error
+	beneath, _ := unitWithoutDropIn(roots) // Unit reports the error
 	at := beneath.Program().Source
 	if program.Path == ownLoader && (program.Kind == launch.Loader || roots.Exists(dropIn)) {
 		return Control{Pins: true, Stale: l.stale(roots, beneath)}
@@ -143,7 +143,7 @@ func (l adopted) Control(roots paths.Roots, program launch.Program) Control {
 }
 
 func (l adopted) foreign() finding.Finding {
-	return finding.Sysconfig.Error(launch.UnitName + " starts " + l.program.Path + ", which is not a kubelet but a wrapper, or the tool of a container, so this unit can't be taken over").
+	return finding.Sysconfig.Error(launch.UnitName + " starts " + l.program.Path + ", which is not a kubelet but a wrapper, or a container tool, so this unit can't be taken over").
 		WithHint("have ExecStart start the kubelet's own binary, and then run: kubelet-switch install")
 }
 
@@ -158,7 +158,7 @@ func (l adopted) stale(roots paths.Roots, beneath launch.Unit) finding.Finding {
 		return finding.Finding{}
 	}
 	return finding.Config.Warning("the unit's own ExecStart has changed, and the kubelet still gets the old arguments, from " + dropIn).Plain().
-		At(beneath.Program().Source).WithHint("to follow it, run: kubelet-switch install, and then kubelet-switch check")
+		At(beneath.Program().Source).WithHint("to use the new arguments, run: kubelet-switch install, and then kubelet-switch check")
 }
 
 func fault(l Names, err error) finding.Finding {

@@ -95,7 +95,7 @@ func (l adopted) InstallLoader(_ context.Context, d edits.Disk, s Selection, _ b
 
 // execStart returns the ExecStart line for the drop-in, or a finding that says why none can be written.
 func (l adopted) execStart(roots paths.Roots) (string, finding.Finding) {
-	unit, err := unitBeneath(roots)
+	unit, err := unitWithoutDropIn(roots)
 	at := unit.Program().Source
 	line, copied := unit.StartedBy(ownLoader)
 	switch {
@@ -116,7 +116,7 @@ func (l adopted) execStart(roots paths.Roots) (string, finding.Finding) {
 
 func (l adopted) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found []finding.Finding) {
 	// Without a unit no kubelet starts, so removing the loader can't change the version.
-	unit, _ := unitBeneath(d.Roots)
+	unit, _ := unitWithoutDropIn(d.Roots)
 	if !s.Own && unit.Program().Source.File != "" && s.Usable {
 		if found := wouldChange(l, s); found != nil {
 			return nil, found
@@ -142,7 +142,7 @@ func wouldChange(l Names, s Selection) []finding.Finding {
 	case s.Build.Pin == "" || next.Version == s.Build.Pin:
 		return nil
 	case next.Version == "":
-		return []finding.Finding{finding.Binary.Error(fmt.Sprintf("kubelet %s is selected from the store, and without kubelet-switch's loader the unit would have no kubelet that runs", s.Build)).
+		return []finding.Finding{finding.Binary.Error(fmt.Sprintf("kubelet %s is selected from the store, and without kubelet-switch's loader the unit would have no working kubelet", s.Build)).
 			WithHint("first have the distribution install a kubelet as " + l.Path(s.Build.Minor) + ", and use it")}
 	}
 	return []finding.Finding{finding.Binary.Error(fmt.Sprintf("kubelet %s is selected, and without kubelet-switch's loader the unit would start %s, which is %s, unchecked", s.Build, next.Path, next.Version)).

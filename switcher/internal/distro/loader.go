@@ -20,12 +20,12 @@ import (
 // savedLoader is where openSUSE's own loader is saved, so that uninstall can restore it.
 const savedLoader = "/usr/lib/kubelet-switch/kubelet.orig"
 
-func loaderIsOurs(d edits.Disk) bool {
+func loaderInstalled(d edits.Disk) bool {
 	return path.Base(d.LinkTarget(loader)) == path.Base(paths.Program)
 }
 
 func (openSUSE) InstallLoader(ctx context.Context, d edits.Disk, s Selection, ask binaries.Asker) ([]Step, []finding.Finding) {
-	if loaderIsOurs(d) {
+	if loaderInstalled(d) {
 		return nil, nil
 	}
 	link := Step{loader, func() error { return d.Link(path.Base(paths.Program), loader) }}
@@ -59,7 +59,11 @@ func disagreement(ctx context.Context, d edits.Disk, s Selection, ask binaries.A
 		program, _ := d.Roots.Resolve(loader)
 		reported, err := ask(ctx, program)
 		if errors.Is(err, binaries.ErrNoAnswer) || errors.Is(err, headroom.ErrShort) {
-			return []finding.Finding{finding.Binary.Error(loader + " " + err.Error() + ", so the kubelet that it starts is not known").WithHint(binaries.BusyHint)}
+			hint := binaries.BusyHint
+			if errors.Is(err, headroom.ErrShort) {
+				hint = headroom.Hint
+			}
+			return []finding.Finding{finding.Binary.Error(loader + " " + err.Error() + ", so the kubelet that it starts is not known").WithHint(hint)}
 		}
 		v, _ := version.Parse(reported)
 		old = v.Minor.String()
@@ -73,11 +77,11 @@ func disagreement(ctx context.Context, d edits.Disk, s Selection, ask binaries.A
 		return nil
 	}
 	return []finding.Finding{finding.Sysconfig.Error(fmt.Sprintf("%s starts kubelet %s, and the new loader would start %s", loader, old, picks)).
-		At(finding.Source{File: sysconfigFile}).WithHint(fmt.Sprintf("see that %s%s is installed, and that the file says %s=%[2]s", loader, old, sysconfig.Key))}
+		At(finding.Source{File: sysconfigFile}).WithHint(fmt.Sprintf("make sure that %s%s is installed, and that the file says %s=%[2]s", loader, old, sysconfig.Key))}
 }
 
 func (l openSUSE) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found []finding.Finding) {
-	ours, saved := loaderIsOurs(d), d.Has(savedLoader)
+	ours, saved := loaderInstalled(d), d.Has(savedLoader)
 	if ours && !saved {
 		return nil, []finding.Finding{finding.Config.Error("there is no previous loader to restore, and without " + loader + " no kubelet starts").
 			WithHint("install openSUSE's in its place: zypper install " + kubeletPackage(s.Build.Minor) + "-common")}

@@ -176,5 +176,5 @@ func ToSetAside(drain, fix bool) string {
 	if !fix {
 		advice += " --fix"
 	}
-	return advice + ", and it is set aside once the pods are gone"
+	return advice + ", to move the file away after the drain"
 }

@@ -73,7 +73,7 @@ func (e *Engine) retryLater() {
 		err = e.Systemd.StartRetries([]string{program, "hook", "worker", RetryID})
 	}
 	if err != nil {
-		e.Progress("the cluster is not told until the next switch or boot: " + err.Error())
+		e.Progress("the Node is not updated until the next switch or boot: " + err.Error())
 	}
 }
 
@@ -88,7 +88,7 @@ func (e *Engine) Retry(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if _, err := client.Node(ctx); apiserver.MayPass(err) {
+		if _, err := client.Node(ctx); apiserver.Retryable(err) {
 			return nil
 		}
 	}

@@ -104,7 +104,7 @@ func (e *Engine) takeOver(ctx context.Context, j Job) (Result, error) {
 		return e.Use(ctx, j)
 	}
 	if r := e.ended(st, j.ID); r != nil {
-		return recalled(r)
+		return resultFromRecord(r)
 	}
 	result, err := e.unlessBegun(j, fmt.Errorf("the worker exited without a result; see: journalctl -u %s", workerUnit(j.ID)))
 	if err != nil {

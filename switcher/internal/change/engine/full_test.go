@@ -43,12 +43,12 @@ func checkFully(m *machine, version string, o options, run standIn) (plan.Plan, 
 
 func TestFullRehearsalIsTheDefault(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
-		e := fully(m, always(judge.Outcome{Death: "it was started"}))
+		e := fully(m, always(judge.Outcome{StartupError: "it was started"}))
 		for rehearsal, want := range map[string]string{"": "it was started", "config": `"rehearsal":"config"`, "full": "it was started"} {
 			_, p, _ := e.Plan(m.T.Context(), m.State(), plan.Goal{Version: "1.34"}, engine.Rules(options{Rehearsal: rehearsal}))
 			m.Says(testnode.JSON(m, p.Verdict), want)
 		}
-		_, told := checkFully(m, "1.35", options{}, always(judge.Outcome{Death: "it was started"}))
+		_, told := checkFully(m, "1.35", options{}, always(judge.Outcome{StartupError: "it was started"}))
 		m.Says(told, `"id":"skew"`, `"rehearsal":"config"`, "!it was started")
 		result, err := e.Use(m.T.Context(), testnode.Job("1.33", options{}))
 		if err != nil || result.Outcome != state.Unchanged {
@@ -60,7 +60,7 @@ func TestFullRehearsalIsTheDefault(t *testing.T) {
 func TestDeathInTheFullRehearsal(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.Write(paths.KubeletConfig, testnode.Config+"containerLogMaxSize: 10MB\n")
-		dies := always(judge.Outcome{Death: `failed to parse container log max size "10MB"`})
+		dies := always(judge.Outcome{StartupError: `failed to parse container log max size "10MB"`})
 		for _, version := range []string{"1.34", ""} {
 			_, told := checkFully(m, version, options{}, dies)
 			m.Says(told, `"ok":false`, `"id":"start"`, `config.yaml","line":3`, "1.33 can't start again either", `"pods":null`)
@@ -90,7 +90,7 @@ func TestKubeletFromBeforeCgroupV2(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.Install("1.18", 8)
 		m.Write("/etc/sysconfig/kubelet", "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=--container-runtime=remote\n")
-		e := fully(m, always(judge.Outcome{Death: "failed to get rootfs info"}))
+		e := fully(m, always(judge.Outcome{StartupError: "failed to get rootfs info"}))
 		e.Observer.Host = oldRuntime{m}
 		_, p, _ := e.Plan(m.T.Context(), m.State(), plan.Goal{Version: "1.18"}, engine.Rules(options{Ignore: []string{"skew"}}))
 		m.Says(testnode.JSON(m, p.Verdict), `"id":"cgroup","severity":"error"`, "can't run on cgroup v2")
@@ -119,7 +119,7 @@ func TestCheckpointIsFoundBeforehand(t *testing.T) {
 			if _, leftOut := spec.Checkpoints[file]; leftOut {
 				return judge.Outcome{}, nil
 			}
-			return judge.Outcome{Death: "failed to get checkpoint dra_manager_state: checkpoint is corrupted"}, nil
+			return judge.Outcome{StartupError: "failed to get checkpoint dra_manager_state: checkpoint is corrupted"}, nil
 		}
 		_, told := checkFully(m, "1.34", options{}, run)
 		m.Says(told, `"ok":false`, `"id":"checkpoint"`, "is corrupted", "add --drain --fix", `!"id":"start"`)
@@ -153,7 +153,7 @@ func TestWhatIsForeseenIsWaitedFor(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.AddPod(testnode.Pod{Name: "web", Grace: time.Second})
 		m.AddPod(testnode.Pod{Name: "misfit", Grace: time.Second})
-		m.Kubelets["1.34"] = testnode.Kubelet{Remakes: true, Rejects: "misfit", Late: time.Minute}
+		m.Kubelets["1.34"] = testnode.Kubelet{Recreates: true, Rejects: "misfit", Late: time.Minute}
 		e := fully(m, always(judge.Outcome{Pods: []judge.Pod{
 			{Name: "default/misfit", Fate: judge.Rejected}, {Name: "default/web", Fate: judge.Restarted, Containers: []judge.Container{{Name: "c"}}},
 		}}))
@@ -181,11 +181,11 @@ func TestHarmToPods(t *testing.T) {
 		"the same, in a repair":         {judge.Outcome{NewPod: "no resolv.conf"}, options{}, true, true, `"id":"new-pod"`},
 		"if only its binary is gone":    {judge.Outcome{NewPod: "no resolv.conf"}, options{}, false, false, `"id":"new-pod"`},
 		"a new pod that was not tried":  {judge.Outcome{NewPodUntried: true}, options{Unattended: true}, false, false, "did not show"},
-		"another name":                  {judge.Outcome{OtherNode: "node2"}, options{}, false, false, "would call itself node2"},
+		"another name":                  {judge.Outcome{OtherNode: "node2"}, options{}, false, false, "would use the node name node2"},
 		"a refused credential":          {judge.Outcome{Unauthorized: "401"}, options{}, false, false, `"id":"certificate"`},
 		"a port":                        {judge.Outcome{Taken: []judge.Taken{{Holder: "nginx"}}}, options{}, true, false, "nginx holds that port"},
-		"a doubt":                       {judge.Outcome{Doubt: "it was killed"}, options{}, false, true, `"rehearsal":"config"`},
-		"a doubt, unattended":           {judge.Outcome{Doubt: "it was killed"}, options{Unattended: true}, false, false, "it was killed"},
+		"a doubt":                       {judge.Outcome{Inconclusive: "it was killed"}, options{}, false, true, `"rehearsal":"config"`},
+		"a doubt, unattended":           {judge.Outcome{Inconclusive: "it was killed"}, options{Unattended: true}, false, false, "it was killed"},
 	} {
 		testnode.Run(t, func(m *machine) {
 			if c.repair || strings.HasSuffix(name, "binary is gone") {
@@ -203,7 +203,7 @@ func TestHarmToPods(t *testing.T) {
 
 func TestFallBackToTheConfigRehearsal(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
-		for cause, want := range map[error]string{full.ErrNotHere: `"ok":true`, full.ErrUnavailable: `"ok":false`} {
+		for cause, want := range map[error]string{full.ErrUnsupported: `"ok":true`, full.ErrUnavailable: `"ok":false`} {
 			_, told := checkFully(m, "1.34", options{Unattended: true}, func(full.Spec) (judge.Outcome, error) { return judge.Outcome{}, cause })
 			m.Says(told, want, "there was no full rehearsal", cause.Error(), `"rehearsal":"config"`, `"pods":null`)
 		}

@@ -43,8 +43,8 @@ func resultOf(v plan.Verdict, r *state.Record) (Result, error) {
 	return Result{Verdict: v, Outcome: r.Outcome, Reason: r.Error, Running: r.Runs.Version, Evicted: append([]string{}, r.Evicted...), Restored: r.Restored, Allocatable: r.Allocatable}, nil
 }
 
-// leftToTheBoot returns the result of a switch that a shutdown interrupted. Its files are already written or reverted.
-func leftToTheBoot(v plan.Verdict, r *state.Record) Result {
+// deferredToBoot returns the result of a switch that a shutdown interrupted. Its files are already written or reverted.
+func deferredToBoot(v plan.Verdict, r *state.Record) Result {
 	const why = "the system is shutting down, and the next boot finishes the switch"
 	sofar := *r
 	sofar.Outcome, sofar.Runs, v.NoRestart = state.Selected, state.Verified{}, why
@@ -73,7 +73,7 @@ func (e *Engine) unlessBegun(j Job, err error) (Result, error) {
 		return Result{}, err
 	}
 	r.Outcome, r.Error = state.Failed, "it was interrupted, and its progress is not known: "+err.Error()
-	return recalled(r)
+	return resultFromRecord(r)
 }
 
 // ended returns the record of a switch that has ended, or nil.
@@ -89,8 +89,8 @@ func (e *Engine) ended(st *state.State, id string) *state.Record {
 	return &state.Record{Entry: history[i], Findings: []finding.Finding{}}
 }
 
-// recalled builds the result of a switch that another process planned, from its record.
-func recalled(r *state.Record) (Result, error) {
+// resultFromRecord builds the result of a switch that another process planned, from its record.
+func resultFromRecord(r *state.Record) (Result, error) {
 	return resultOf(plan.Verdict{Target: r.To, From: r.From, Pin: r.Pin, FromPin: r.FromPin, Restart: r.Restart}, r)
 }
 

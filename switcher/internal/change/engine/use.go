@@ -76,7 +76,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	}
 	defer e.CleanUp(ctx, st)
 	if r := e.ended(st, j.ID); r != nil {
-		return recalled(r)
+		return resultFromRecord(r)
 	}
 
 	e.Progress("checking")
@@ -89,7 +89,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	}
 	n.Kubelets.Remember(e.Observer.Roots)
 	e.noteGood(n)
-	st.Cordoned = st.Cordoned || n.Cluster.Node != nil && n.Cluster.Node.CordonedByUs
+	st.Cordoned = st.Cordoned || n.Cluster.Node != nil && n.Cluster.Node.CordonedBySwitch
 	r := p.Record
 	p.Findings = finding.Waive(append(p.Findings, noCopy...), nil)
 	r.Findings = p.Findings
@@ -119,7 +119,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	e.markBegun(r)
 	err = e.Run(ctx, st, r)
 	if errors.Is(err, service.ErrShuttingDown) {
-		return leftToTheBoot(p.Verdict, r), nil
+		return deferredToBoot(p.Verdict, r), nil
 	}
 	if err != nil {
 		return Result{}, err

@@ -47,7 +47,7 @@ func TestEveryContainerRestartsAcross131(t *testing.T) {
 		m.Wait(60)
 		m.AddPod(testnode.Pod{Name: "web", Grace: grace})
 		m.AddPod(testnode.Pod{Name: "lost", Grace: grace, NoImage: true})
-		m.Kubelets["1.31"] = testnode.Kubelet{Remakes: true}
+		m.Kubelets["1.31"] = testnode.Kubelet{Recreates: true}
 		result := m.Use(m.T.Context(), "1.31", options{}, state.Switched)
 		m.Says(testnode.JSON(m, result), `"pods":{"kept":0,"restarted":["default/web"],"rejected":[],"unjudged":["default/lost"]}`)
 		m.Says(findings(result.Findings), "default/lost is down: ErrImageNeverPull", "every container restarts")

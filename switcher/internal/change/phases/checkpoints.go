@@ -98,8 +98,8 @@ func (s *Switch) needsOldCheckpoints(invocation string) bool {
 	f, blamed := s.blameCheckpoint(s.Kubelet.LastError(invocation))
 	if blamed {
 		s.oldCheckpoints = true
-		s.r.Findings = append(s.r.Findings, finding.Checkpoint.Warning("the old kubelet could not start on this checkpoint, and got its own back, though the pods have changed since").
-			At(f.Source).WithHint("restart the pods that came in mid-switch, if they have CPUs, memory or devices of their own"))
+		s.r.Findings = append(s.r.Findings, finding.Checkpoint.Warning("the old kubelet could not start on this checkpoint, so its saved checkpoint was restored, though the pods have changed since").
+			At(f.Source).WithHint("restart the pods that started during the switch, if they have CPUs, memory or devices of their own"))
 	}
 	return blamed
 }

@@ -101,7 +101,7 @@ type Switch struct {
 // error is service.ErrShuttingDown, which leaves the rest to the next boot.
 func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 	s.r = s.State.Current
-	s.adopt = s.r.Started || s.Resumed && s.startedWhole()
+	s.adopt = s.r.Started || s.Resumed && s.startedAfterAllWrites()
 	if s.Resumed {
 		s.resume()
 	}
@@ -126,8 +126,8 @@ func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 	return s.r, nil
 }
 
-// startedWhole is false if a boot may have started a kubelet when only some of the switch's files were written.
-func (s *Switch) startedWhole() bool {
+// startedAfterAllWrites is false if a boot may have started a kubelet when only some of the switch's files were written.
+func (s *Switch) startedAfterAllWrites() bool {
 	return s.r.Phase == state.Verifying || len(s.r.Changes)+len(s.r.Checkpoints.Replace) <= 1
 }
 
@@ -279,6 +279,6 @@ func (s *Switch) releaseCordon(ctx context.Context) {
 	if keep {
 		s.note(finding.StaysCordoned(s.Cluster.NodeName()))
 	} else if err != nil {
-		s.note(finding.Drain.Warning("the node may still be cordoned: " + err.Error()).WithHint("it is lifted once the API server answers; or run kubectl uncordon"))
+		s.note(finding.Drain.Warning("the node may still be cordoned: " + err.Error()).WithHint("it is uncordoned once the API server answers; or run kubectl uncordon"))
 	}
 }

@@ -17,7 +17,7 @@ func (s *Switch) startAndVerify(ctx context.Context) error {
 	r := s.r
 	want := verify.Want{
 		Minor: r.To, Pin: r.Pin, Not: r.Original, Expect: r.Expect, Timeout: r.Timeout, Soak: r.Soak,
-		APIMayBeAway: r.Started || r.Boot != s.Boot || r.Expect.NodeUnknown,
+		APIOptional: r.Started || r.Boot != s.Boot || r.Expect.NodeUnknown,
 	}
 	replaced := func() map[string][]byte { return r.Checkpoints.Replace }
 	err := s.startKubelet(ctx, want, replaced, func() error { return s.reach(state.Verifying) })

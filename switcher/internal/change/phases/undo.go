@@ -116,7 +116,7 @@ func (s *Switch) overruleSelection() {
 func (s *Switch) undo(ctx context.Context) error {
 	r := s.r
 	if gone := s.lostRollbackTarget(); !gone.IsZero() {
-		s.stay(ctx, fmt.Sprintf("there is no undo, since kubelet %s is no longer installed", gone))
+		s.stay(ctx, fmt.Sprintf("the switch can't be undone, since kubelet %s is no longer installed", gone))
 		return nil
 	}
 	s.Progress("undoing: " + r.Error)
@@ -170,7 +170,7 @@ func (s *Switch) lostRollbackTarget() version.Build {
 func (s *Switch) stay(ctx context.Context, why string) {
 	r := s.r
 	s.Progress(why)
-	want := verify.Want{Minor: r.To, Pin: r.Pin, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
+	want := verify.Want{Minor: r.To, Pin: r.Pin, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIOptional: true}
 	healthy := r.Fault == state.OutsideFault && s.Kubelet.Installed(r.Target()) && s.verify(ctx, want) == nil
 	s.tally(ctx)
 	if !healthy {
@@ -212,8 +212,8 @@ func (s *Switch) restore(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("there is no previous kubelet to start: %w", err)
 	}
-	want := verify.Want{Minor: back.Minor, Pin: back.Pin, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIMayBeAway: true}
-	want.Expect.Foreseen = nil // the prediction applies only to the target
+	want := verify.Want{Minor: back.Minor, Pin: back.Pin, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIOptional: true}
+	want.Expect.PredictedStops = nil // the prediction applies only to the target
 	return s.startKubelet(ctx, want, s.savedCheckpoints, func() error {
 		s.explain()
 		_ = s.Store.Save(s.State) // a power cut would lose the journal's last lines

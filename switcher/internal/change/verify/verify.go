@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// apiGrace is how long a kubelet must run before it passes without an API server, if Want.APIMayBeAway allows that.
+	// apiGrace is how long a kubelet must run before it passes without an API server, if Want.APIOptional allows that.
 	apiGrace = 30 * time.Second
 	// soakTolerance is the total time for which checks may fail during a soak.
 	soakTolerance = 30 * time.Second
@@ -35,8 +35,8 @@ type Want struct {
 	// Timeout is the total time for which checks may fail. Time spent only watching a healthy kubelet does not count.
 	Timeout time.Duration
 	Soak    time.Duration
-	// APIMayBeAway lets a kubelet pass on the node's local checks alone if the API server is unreachable.
-	APIMayBeAway bool
+	// APIOptional lets a kubelet pass on the node's local checks alone if the API server is unreachable.
+	APIOptional bool
 }
 
 func (w Want) Build() version.Build { return version.Build{Minor: w.Minor, Pin: w.Pin} }
@@ -107,7 +107,7 @@ func Kubelet(ctx context.Context, probes Probes, want Want) (Evidence, error) {
 			return evidence, err
 		}
 		if retry == retries {
-			return Evidence{}, v.notItsFault("could not be verified, since its container runtime or its network keeps going away")
+			return Evidence{}, v.outsideFailure("could not be verified, since its container runtime or its network is repeatedly unavailable")
 		}
 		if err := v.await(ctx, missing); err != nil {
 			return Evidence{}, err
@@ -139,7 +139,7 @@ func (v *verifier) attempt(ctx context.Context) (Evidence, error) {
 func (v *verifier) await(ctx context.Context, missing host.Missing) error {
 	for deadline := time.Now().Add(v.want.Timeout); missing.What != ""; missing = v.Missing(ctx) {
 		if time.Now().After(deadline) {
-			f := v.notItsFault(fmt.Sprintf("could not be verified, since %s was still missing after %s", missing.What, v.want.Timeout))
+			f := v.outsideFailure(fmt.Sprintf("could not be verified, since %s was still missing after %s", missing.What, v.want.Timeout))
 			f.Reason += " (" + missing.Why + ")"
 			return f
 		}
@@ -171,7 +171,7 @@ func (v *verifier) failure(what string) *Failure {
 	return &Failure{Invocation: v.status.Invocation, Reason: reason, Summary: reason}
 }
 
-func (v *verifier) notItsFault(what string) *Failure {
+func (v *verifier) outsideFailure(what string) *Failure {
 	f := v.failure(what)
 	f.Fault = state.OutsideFault
 	return f
@@ -206,11 +206,11 @@ func (v *verifier) find(ctx context.Context) (err error) {
 		case s.Starting:
 		case s.Invocation == v.want.Not || s.State == service.Stopped:
 			v.status.Invocation = ""
-			return v.notItsFault("was not started by systemd, or was stopped at once: see systemctl status kubelet")
+			return v.outsideFailure("was not started by systemd, or was stopped at once: see systemctl status kubelet")
 		case s.Process.PID == 0:
 			return v.failure("exited at startup (" + s.Exit + ")")
 		case !s.Process.Is(v.want.Build()):
-			return v.notItsFault("is not what the unit started: it runs another binary, of " + cmp.Or(s.Process.Build().String(), "an unknown version"))
+			return v.outsideFailure("is not what the unit started: it runs another binary, of " + cmp.Or(s.Process.Build().String(), "an unknown version"))
 		default:
 			return nil
 		}
@@ -235,7 +235,7 @@ func (v *verifier) watch(ctx context.Context, process service.Followed) (Evidenc
 		evidence := Evidence{Version: cmp.Or(v.Version, seen.node.Version, "v"+v.want.Minor.String()), Allocatable: changed(v.want.Expect.Allocatable, seen.node.Allocatable)}
 		if seen.cluster.away {
 			lastAway = now
-			if soaking || v.want.APIMayBeAway && process.Age() >= min(apiGrace, v.want.Timeout/2) {
+			if soaking || v.want.APIOptional && process.Age() >= min(apiGrace, v.want.Timeout/2) {
 				evidence.Unverified, seen.cluster = seen.cluster.String(), wait{}
 			}
 		}
@@ -315,7 +315,7 @@ func (v *verifier) ended(ctx context.Context, age time.Duration) error {
 			return err
 		case s.Starting && v.left > 0:
 		case s.State == service.Stopped:
-			return v.notItsFault(fmt.Sprintf("was stopped by someone else, %s after its start", age))
+			return v.outsideFailure(fmt.Sprintf("was stopped by someone else, %s after its start", age))
 		case s.Invocation != v.status.Invocation && s.State == service.Running && s.Restarts == 0 && v.left > 0:
 			return errRestarted
 		default:

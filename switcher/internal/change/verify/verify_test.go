@@ -128,7 +128,7 @@ func TestCluster(t *testing.T) {
 					}
 					return errors.New("refused")
 				}
-				want := Want{Minor: version.V1(34), Timeout: time.Minute, APIMayBeAway: c.mayBeAway, Expect: state.Expect{Ready: c.wantReady}}
+				want := Want{Minor: version.V1(34), Timeout: time.Minute, APIOptional: c.mayBeAway, Expect: state.Expect{Ready: c.wantReady}}
 				if c.sameOld {
 					want.Expect.Heartbeat = beat
 				}

@@ -98,13 +98,13 @@ func (w *workload) restarting(now time.Time, running map[string]cri.Container) (
 			w.firstMissed[before.Name] = now
 		}
 		// A busy kubelet may take minutes to do what the rehearsal predicted.
-		comesBack, foreseen := w.want.Expect.Foreseen[before.Name]
+		recreated, predictedStops := w.want.Expect.PredictedStops[before.Name]
 		switch {
-		case !runs && comesBack:
+		case !runs && recreated:
 			early = early || now.Sub(w.firstMissed[before.Name]) < w.want.Timeout
 		case !runs:
 			early = early || now.Sub(w.firstMissed[before.Name]) < w.margin
-		case foreseen && c.ID == before.ID:
+		case predictedStops && c.ID == before.ID:
 			early = early || now.Sub(w.healthySince) < min(c.Grace, w.want.Timeout)+w.want.Timeout
 		case slices.Contains(w.want.Expect.Replaced, path.Dir(before.Name)):
 			early = early || w.mayBeStopping(now, c)

@@ -117,14 +117,14 @@ func (s Store) folder() (string, error) {
 
 func (s Store) moveToOpt() error {
 	if !s.Roots.TakesPrograms(paths.OtherStore) {
-		return errors.New(paths.OtherStore + " is no such folder")
+		return errors.New(paths.OtherStore + " is read-only or noexec too")
 	}
 	link, err := s.Roots.Entry(paths.Store)
 	if err != nil {
 		return err
 	}
 	if s.Roots.Link(paths.Store) != "" {
-		return errors.New("it leads to " + s.Roots.Link(paths.Store))
+		return errors.New("it is already a symlink to " + s.Roots.Link(paths.Store))
 	}
 	if err := atomicfile.Remove(link); err != nil { // fails unless the folder is empty
 		return err

@@ -35,7 +35,7 @@ const (
 var ErrShort = errors.New("the node has too little headroom")
 
 // Hint is the advice that goes with ErrShort.
-const Hint = "free some of it, or drain the node first, and try again"
+const Hint = "free memory or disk space, or drain the node first, and try again"
 
 // Limits are the running kubelet's eviction settings. The zero value means that there is no kubelet that could evict a pod.
 type Limits struct {
@@ -107,7 +107,7 @@ func (r *Room) memory(l Limits, need int64) (int64, error) {
 	}
 	available, err := r.meter.Memory(l.Kubelet)
 	if err != nil {
-		return 0, fmt.Errorf("%w, as far as is known: %w", ErrShort, err)
+		return 0, fmt.Errorf("%w, or its free memory can't be measured: %w", ErrShort, err)
 	}
 	left, threshold := above(l, available, "memory.available")
 	if left-spareBytes < need {

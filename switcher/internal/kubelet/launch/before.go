@@ -9,9 +9,9 @@ import (
 // programDirs are where systemd looks for a program that is named without a path.
 var programDirs = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
 
-// MissingBefore returns the ExecStartPre programs that don't exist, and whose failure would stop the unit. It runs none
+// MissingExecStartPre returns the ExecStartPre programs that don't exist, and whose failure would stop the unit. It runs none
 // of them, because they may change the node.
-func (u Unit) MissingBefore(tree Tree) []Arg {
+func (u Unit) MissingExecStartPre(tree Tree) []Arg {
 	var missing []Arg
 	for _, word := range u.before {
 		program := strings.TrimLeft(word.Text, "@-:+!|")

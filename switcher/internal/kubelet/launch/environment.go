@@ -95,7 +95,7 @@ func (l *Launch) checkSize() {
 	}
 	if most > maxWord || total > maxCommand {
 		l.TooLong = true
-		l.problem(longest.Source, fmt.Sprintf("Linux starts no program with an argument or variable over %d KiB, or with over %d MiB of them together", (maxWord+1)>>10, maxCommand>>20),
+		l.problem(longest.Source, fmt.Sprintf("Linux can't start a program with an argument or variable over %d KiB, or with over %d MiB of them together", (maxWord+1)>>10, maxCommand>>20),
 			"shorten them; this is the longest")
 	}
 }

@@ -128,7 +128,7 @@ func (l *Launch) readConfig(tree Tree, file string, namedAt finding.Source, drop
 		l.problem(finding.Source{}, "no permission to read "+file, "run this as root")
 	case err != nil:
 		l.problem(namedAt, fmt.Sprintf("the kubelet's configuration %s can't be read: %v", file, err),
-			"restore it; `kubeadm upgrade node phase kubelet-config` writes kubeadm's again")
+			"restore it; `kubeadm upgrade node phase kubelet-config` recreates kubeadm's file")
 	default:
 		c := ParseConfig(file, data, dropIn)
 		if c.excess == nil {
@@ -163,7 +163,7 @@ func (l *Launch) readDropIn(tree Tree, name string, namedAt finding.Source) {
 func (l *Launch) readFolder(tree Tree, dir string, namedAt finding.Source) {
 	names, err := tree.List(dir)
 	if err != nil {
-		l.problem(namedAt, fmt.Sprintf("the kubelet's drop-in folder %s can't be read: %v", dir, err), "see that it is a folder, and run this as root")
+		l.problem(namedAt, fmt.Sprintf("the kubelet's drop-in folder %s can't be read: %v", dir, err), "make sure that it is a folder, and run this as root")
 	}
 	for _, name := range names {
 		l.readDropIn(tree, path.Join(dir, name), namedAt)

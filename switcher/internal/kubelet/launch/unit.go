@@ -165,7 +165,7 @@ func (u Unit) problems() []finding.Finding {
 		found = append(found, refusal(u.Commands[1].Words[0].Source, "it has more than one ExecStart", "put an empty ExecStart= before this one"))
 	}
 	if u.Oneshot() && (u.Restart.Text == "always" || u.Restart.Text == "on-success") {
-		found = append(found, refusal(u.Type.Source, "Type=oneshot does not go with Restart="+u.Restart.Text, "remove Type=oneshot"))
+		found = append(found, refusal(u.Type.Source, "Type=oneshot can't be combined with Restart="+u.Restart.Text, "remove Type=oneshot"))
 	}
 	return found
 }

@@ -89,7 +89,7 @@ func run(data []byte, env Env, tolerant bool) (*shell, error) {
 	case bytes.IndexByte(data, 0) >= 0:
 		return nil, &Error{Line: lineAt(data, bytes.IndexByte(data, 0)), Cause: "the file holds a NUL byte: save it as UTF-8, not UTF-16"}
 	case loneCR(data) >= 0:
-		return nil, &Error{Line: lineAt(data, loneCR(data)), Cause: "a carriage return stands without a line feed: save the file with Unix line ends"}
+		return nil, &Error{Line: lineAt(data, loneCR(data)), Cause: "a carriage return is not followed by a line feed: save the file with Unix line ends"}
 	case bytes.Count(data, []byte("("))+bytes.Count(data, []byte("{")) > maxNesting:
 		return nil, &Error{Cause: "the file has too many brackets to be a list of settings"}
 	}

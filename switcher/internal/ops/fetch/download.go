@@ -125,7 +125,7 @@ func (c Downloader) get(ctx context.Context, address string, read func(body io.R
 			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case !mayPass(err):
+		case !retryable(err):
 			return fmt.Errorf("%s: %w", ShownURL(address), err)
 		case attempt == attempts:
 			return fmt.Errorf("%s: %w, in each of %d tries", ShownURL(address), err, attempts)
@@ -144,7 +144,7 @@ func (s statusError) Error() string {
 	return fmt.Sprintf("the server answers %d %s", int(s), http.StatusText(int(s)))
 }
 
-func mayPass(err error) bool {
+func retryable(err error) bool {
 	if status, ok := errors.AsType[statusError](err); ok {
 		return status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout
 	}

@@ -103,7 +103,7 @@ func TestCopyStopsWhereTheHeadroomEnds(t *testing.T) {
 			t.Fatal(err)
 		}
 		_, err = Copy(limited{file, most}, strings.NewReader(strings.Repeat("x", size)), declared)
-		if info, _ := file.Stat(); !errors.Is(err, headroom.ErrShort) || mayPass(err) || info.Size() != writes {
+		if info, _ := file.Stat(); !errors.Is(err, headroom.ErrShort) || retryable(err) || info.Size() != writes {
 			t.Errorf("declared as %d: %v after %d bytes", declared, err, info.Size())
 		}
 		file.Close()

@@ -55,7 +55,7 @@ func named(all binaries.Kubelets, asked string) (pin string, why finding.Finding
 	case len(fitting) == 1:
 		return fitting[0], why
 	case len(fitting) > 1:
-		return "", finding.NotInstalled.Error(fmt.Sprintf("the store has several of %s: %s", asked, strings.Join(fitting, ", "))).WithHint("name one by its full version")
+		return "", finding.NotInstalled.Error(fmt.Sprintf("the store has several builds of %s: %s", asked, strings.Join(fitting, ", "))).WithHint("name one by its full version")
 	case installed:
 		return "", finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not in the store: %s is the distribution's", asked, other.Path)).WithHint("remove it with the tool that installed it")
 	}

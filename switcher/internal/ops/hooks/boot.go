@@ -149,7 +149,7 @@ func (g Runner) stays(ctx context.Context, n facts.Node, newSnapshot bool) bool 
 }
 
 func (g Runner) isHealthy(ctx context.Context, n facts.Node) bool {
-	_, err := g.Verify(ctx, verify.Want{Minor: n.Selected, Pin: n.Pin, Expect: plan.AtBoot(n), Timeout: g.timeout(), APIMayBeAway: true})
+	_, err := g.Verify(ctx, verify.Want{Minor: n.Selected, Pin: n.Pin, Expect: plan.AtBoot(n), Timeout: g.timeout(), APIOptional: true})
 	return err == nil
 }
 

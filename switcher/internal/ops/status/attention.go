@@ -134,11 +134,11 @@ func lastSwitchFindings(n facts.Node, idle bool) []finding.Finding {
 			WithHint("switch to the kubelet that you want; to keep this one: kubelet-switch use "+last.To.String()))
 	}
 	node := cmp.Or(n.Cluster.Node, &apiserver.NodeStatus{Cordoned: n.State.Cordoned})
-	marked := idle && n.State.Current == nil && node.CordonedByUs
+	marked := idle && n.State.Current == nil && node.CordonedBySwitch
 	if n.State.NeedsRepair() && node.Cordoned && (last.Drain != nil || marked) {
 		found = append(found, finding.StaysCordoned(node.Name))
 	} else if n.State.Cordoned || marked {
-		found = append(found, finding.Drain.Warning("the node may still be cordoned from a drain").Plain().WithHint("the next switch or boot lifts it, if no retry has by then; or run kubectl uncordon"))
+		found = append(found, finding.Drain.Warning("the node may still be cordoned from a drain").Plain().WithHint("it is uncordoned by the next retry, switch or boot; or run kubectl uncordon"))
 	}
 	return found
 }

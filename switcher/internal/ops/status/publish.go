@@ -69,7 +69,7 @@ func (rep Reporter) final(err error) bool {
 	if err != nil {
 		rep.Log(true, "the Event or annotation was not sent: "+err.Error())
 	}
-	return !apiserver.MayPass(err)
+	return !apiserver.Retryable(err)
 }
 
 func (rep Reporter) annotations(n facts.Node) map[string]string {

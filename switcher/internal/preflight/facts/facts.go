@@ -211,11 +211,11 @@ func (o *Observer) isOwn(pod string) bool {
 }
 
 // again retries a lookup whose failure may be temporary, so that a single failure does not leave a fact unknown.
-func again[T any](ctx context.Context, look func() (T, error), mayPass func(error) bool) (T, error) {
+func again[T any](ctx context.Context, look func() (T, error), retryable func(error) bool) (T, error) {
 	const attempts, pause = 3, time.Second / 2
 	for attempt := 1; ; attempt++ {
 		value, err := look()
-		if err == nil || attempt == attempts || ctx.Err() != nil || !mayPass(err) {
+		if err == nil || attempt == attempts || ctx.Err() != nil || !retryable(err) {
 			return value, err
 		}
 		time.Sleep(pause)

@@ -19,9 +19,9 @@ type FullRunner func(context.Context, full.Spec) (judge.Outcome, error)
 
 // Full is the result of a full rehearsal, and of the checks for faults that its sandbox hides.
 type Full struct {
-	// NotRun says why the kubelet was not started. NotHere means that this is expected on such a node.
-	NotRun  string
-	NotHere bool
+	// NotRun says why the kubelet was not started. Unsupported means that this is expected on such a node.
+	NotRun      string
+	Unsupported bool
 	// NoHeadroom means that the kubelet was not started, or was stopped, because the node is low on memory.
 	NoHeadroom bool
 	judge.Outcome
@@ -32,8 +32,8 @@ type Full struct {
 
 	// BadCredential says why the kubelet's own kubeconfig can't be used.
 	BadCredential string
-	// MissingBefore are the ExecStartPre programs that do not exist.
-	MissingBefore []launch.Arg
+	// MissingExecStartPre are the ExecStartPre programs that do not exist.
+	MissingExecStartPre []launch.Arg
 }
 
 // RehearseFully starts the target with the given checkpoints replaced; a nil value leaves that file out. If the
@@ -41,8 +41,8 @@ type Full struct {
 func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehearsed, checkpoints map[string][]byte) *Full {
 	o.Progress("rehearsing kubelet " + target.Build().String())
 	full := o.startFully(ctx, n, target, checkpoints)
-	full.MissingBefore = n.Definition.MissingBefore(o.Roots)
-	if full.Death == "" && full.NewPod == "" {
+	full.MissingExecStartPre = n.Definition.MissingExecStartPre(o.Roots)
+	if full.StartupError == "" && full.NewPod == "" {
 		return full
 	}
 	if !back.Rehearse {
@@ -51,14 +51,14 @@ func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehea
 	}
 	o.Progress("rehearsing kubelet " + back.Build().String())
 	current := o.startFully(ctx, n, back, nil)
-	full.CurrentToo = full.Death != "" && current.Death != "" || full.NewPod != "" && current.NewPod != ""
+	full.CurrentToo = full.StartupError != "" && current.StartupError != "" || full.NewPod != "" && current.NewPod != ""
 	return full
 }
 
 func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoints map[string][]byte) *Full {
 	socket, local := cri.Socket(r.Launch.Endpoint())
 	if !local || r.Launch.UsesDocker(r.Minor) {
-		return &Full{NotRun: "it needs a CRI runtime on a Unix socket", NotHere: true}
+		return &Full{NotRun: "it needs a CRI runtime on a Unix socket", Unsupported: true}
 	}
 	k, _ := n.Kubelets.Get(r.Build())
 	spec := full.Spec{Program: k.Resolved, Launch: r.Launch, Roots: o.Roots, Socket: socket, Limit: o.Limit, OwnPod: o.OwnPod, Checkpoints: map[string][]byte{}}
@@ -84,15 +84,15 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 		var err error
 		result.Outcome, err = o.RunFully(ctx, spec)
 		if err != nil {
-			result.NotRun, result.NotHere = err.Error(), errors.Is(err, full.ErrNotHere)
+			result.NotRun, result.Unsupported = err.Error(), errors.Is(err, full.ErrUnsupported)
 			result.NoHeadroom = errors.Is(err, headroom.ErrShort)
 			return result
 		}
-		file, named := judge.Checkpoint(result.Death, suspects)
+		file, named := judge.Checkpoint(result.StartupError, suspects)
 		if !named {
 			return result
 		}
-		result.BadCheckpoints[file], spec.Checkpoints[file] = result.Death, nil
+		result.BadCheckpoints[file], spec.Checkpoints[file] = result.StartupError, nil
 		delete(suspects, file)
 	}
 }
@@ -101,9 +101,9 @@ func (o *Observer) withoutCredential(l launch.Launch, err error) *Full {
 	bootstrap := l.Path("bootstrap-kubeconfig", "", "")
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return &Full{NotRun: "it needs root", NotHere: true}
+		return &Full{NotRun: "it needs root", Unsupported: true}
 	case bootstrap != "" && paths.Under(o.Roots.Data).Exists(bootstrap):
-		return &Full{NotRun: "the kubelet must first get a new credential: " + err.Error(), NotHere: true}
+		return &Full{NotRun: "the kubelet must first get a new credential: " + err.Error(), Unsupported: true}
 	}
 	return &Full{NotRun: err.Error(), BadCredential: err.Error()}
 }

@@ -8,20 +8,20 @@ import (
 // Planned returns the finding for a fix that is not yet written.
 func (f Fix) Planned() finding.Finding {
 	if f.Removed == "" {
-		return f.tell("would make the quotes and dashes plain")
+		return f.describe("would replace typographic quotes and dashes")
 	}
-	return f.tell("would remove it")
+	return f.describe("would remove it")
 }
 
 // Done returns the finding for a fix that was written.
 func (f Fix) Done() finding.Finding {
 	if f.Removed == "" {
-		return f.tell("made the quotes and dashes plain")
+		return f.describe("replaced typographic quotes and dashes")
 	}
-	return f.tell("removed it")
+	return f.describe("removed it")
 }
 
-func (f Fix) tell(what string) finding.Finding {
+func (f Fix) describe(what string) finding.Finding {
 	told := f.ID.Info(f.Message + "; --fix " + what).At(f.Source)
 	if f.kubeadms {
 		return told.As(finding.Warning).WithHint("kubeadm writes this file again from the ConfigMap kube-system/kubelet-config: remove it there too")
@@ -39,7 +39,7 @@ func (r Result) Remaining(command string) []finding.Finding {
 		switch {
 		case c.Severity != finding.Error:
 		case left && r.applied && c.File != "":
-			f.Hint += "; --fix left it, since " + why
+			f.Hint += "; --fix did not change it, since " + why
 		case left || r.applied:
 		case c.Kind == config.UnknownFlag:
 			f.Hint = "remove it, or run: " + command

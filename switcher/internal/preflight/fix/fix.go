@@ -34,7 +34,7 @@ type Fix struct {
 // String says what was done, and where.
 func (f Fix) String() string {
 	if f.Removed == "" {
-		return "made the quotes and dashes plain (" + f.Source.String() + ")"
+		return "replaced typographic quotes and dashes (" + f.Source.String() + ")"
 	}
 	return "removed " + f.Removed + " (" + f.Source.String() + ")"
 }

@@ -178,7 +178,7 @@ func TestGateInTheConfig(t *testing.T) {
 		"{\"featureGates\": {\n \"B\": true,\n \"On\": true\n}}":             "{\"featureGates\": {\n \"B\": true\n}}",
 		"featureGates:\n  On: false\n":                                       left,
 		"featureGates:\n  On: &on true\n  B: *on\n":                          left,
-		"{other: {On: true}, featureGates: {On: true}}":                      left,
+		"{other: {On: true}, featureGates: {On: true}}":                      "{other: {On: true}, featureGates: {}}",
 	} {
 		if got := fixed(t, paths.KubeletConfig, text, config.UnknownGate, "On"); got != want {
 			t.Errorf("%q:\n got %q\nwant %q", text, got, want)

@@ -70,7 +70,7 @@ func Installed(n facts.Node, want version.Build) []finding.Finding {
 	return nil
 }
 
-const beginHint = "to begin, run: kubelet-switch install; that restarts nothing"
+const beginHint = "to enable switching, run: kubelet-switch install; that restarts nothing"
 
 // Begin reports a unit that still starts the distribution's kubelet directly, without a loader.
 func Begin(n facts.Node) []finding.Finding {

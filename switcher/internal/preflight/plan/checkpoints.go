@@ -56,7 +56,7 @@ func (d *draft) planCheckpoints() {
 		case !d.checkpoints.SetAside:
 			d.add(f.WithHint(finding.ToSetAside(d.rules.Drain, d.rules.Fix)))
 		case d.NoRestart != "":
-			d.add(f.WithHint("--fix left it, since there is no restart: " + d.NoRestart))
+			d.add(f.WithHint("--fix did not change it, since there is no restart: " + d.NoRestart))
 		default:
 			d.replaceCheckpoint(f.File, nil)
 			f = f.As(finding.Warning)

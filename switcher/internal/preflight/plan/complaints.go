@@ -35,9 +35,9 @@ func fixes(r facts.Rehearsed) []string {
 	return all
 }
 
-// unsaid runs kubelet-switch's own checks of a start. It drops a fault that disappears without the rejected settings,
+// unreportedFaults runs kubelet-switch's own checks of a start. It drops a fault that disappears without the rejected settings,
 // since the kubelet has already reported that one.
-func unsaid(n facts.Node, r facts.Rehearsed) []finding.Finding {
+func unreportedFaults(n facts.Node, r facts.Rehearsed) []finding.Finding {
 	stays := map[finding.Finding]bool{}
 	for _, f := range Start(n, r.Minor, r.Said.Accepted) {
 		stays[f] = true
@@ -64,7 +64,7 @@ func (d *draft) faultsOfTheRollbackTarget() []finding.Finding {
 			refuses[fault{f.ID, f.Source}] = true
 		}
 	}
-	return slices.DeleteFunc(append(complaints(d.back), unsaid(d.node, d.back)...), func(f finding.Finding) bool { return refuses[fault{f.ID, f.Source}] })
+	return slices.DeleteFunc(append(complaints(d.back), unreportedFaults(d.node, d.back)...), func(f finding.Finding) bool { return refuses[fault{f.ID, f.Source}] })
 }
 
 // refuseUnverified turns warnings about unknown facts into errors in an unattended run, where nobody can review them.
@@ -84,7 +84,7 @@ func (d *draft) refuseUnverified() {
 func NextStart(n facts.Node, r facts.Rehearsed) []finding.Finding {
 	unit, _ := Unit(n)
 	var found []finding.Finding
-	for _, f := range slices.Concat(unit, complaints(r), unsaid(n, r), StaleCheckpoints(n, r.Launch)) {
+	for _, f := range slices.Concat(unit, complaints(r), unreportedFaults(n, r), StaleCheckpoints(n, r.Launch)) {
 		if f.Severity == finding.Error {
 			const lead = "the kubelet could not start again: "
 			f.Message = lead + f.Message

@@ -44,7 +44,7 @@ func (d *draft) expect() state.Expect {
 		e.Kubeconfig, e.NodeUnknown = n.Cluster.Kubeconfig, true
 	}
 	e.Socket, _ = cri.Socket(d.target.Launch.Endpoint())
-	e.Containers, e.Foreseen = Listed(n.Containers), d.foreseen()
+	e.Containers, e.PredictedStops = Listed(n.Containers), d.predictedStops()
 	for _, c := range n.Containers {
 		// A new container may be crash-looping. A creation time in the future means that the clock was set back.
 		if c.Static && n.Now.Sub(c.Created).Abs() >= service.StableAfter {

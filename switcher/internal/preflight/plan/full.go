@@ -31,13 +31,13 @@ var cgroupV2Since = version.V1(19)
 // known to fail, if the switch is refused anyway, or if the switch has nothing to do.
 func WantsFull(n facts.Node, rules Rules, target facts.Rehearsed, p Plan) bool {
 	matters := p.Changed || !rules.Acts
-	return rules.Rehearsal == FullRehearsal && target.Rehearse && !target.Said.Skipped && p.OK && matters && finding.OK(append(complaints(target), unsaid(n, target)...))
+	return rules.Rehearsal == FullRehearsal && target.Rehearse && !target.Said.Skipped && p.OK && matters && finding.OK(append(complaints(target), unreportedFaults(n, target)...))
 }
 
 // predicted reports whether the full rehearsal got far enough to predict what happens to the pods.
 func (d *draft) predicted() bool {
 	full := d.target.Full
-	return full != nil && full.NotRun+full.Death+full.Doubt+full.OtherNode == ""
+	return full != nil && full.NotRun+full.StartupError+full.Inconclusive+full.OtherNode == ""
 }
 
 // addFull adds what the full rehearsal found.
@@ -53,15 +53,15 @@ func (d *draft) addFull() {
 	notRun := "there was no full rehearsal, so only the configuration was checked: " + full.NotRun
 	switch {
 	case full.BadCredential != "":
-	case full.NotHere:
+	case full.Unsupported:
 		d.add(finding.Rehearsal.Info(notRun))
 	case full.NoHeadroom:
 		d.add(finding.Rehearsal.Warning(notRun).Publicly("there was no full rehearsal, since the node has too little memory above its eviction threshold").
 			WithHint(headroom.Hint + "; or add --rehearsal config"))
 	case full.NotRun != "":
 		d.add(finding.Rehearsal.Warning(notRun).WithHint("fix the cause, or add --rehearsal config"))
-	case full.Doubt != "":
-		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal of kubelet %s was inconclusive: %s", d.Target, log.Short(full.Doubt))).
+	case full.Inconclusive != "":
+		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal of kubelet %s was inconclusive: %s", d.Target, log.Short(full.Inconclusive))).
 			WithHint("try again with a longer --timeout, or add --rehearsal config"))
 	default:
 		d.Rehearsal = FullRehearsal
@@ -74,25 +74,25 @@ func (d *draft) addFull() {
 
 func (d *draft) addStart(full *facts.Full) {
 	if full.OtherNode != "" {
-		d.add(finding.Start.Error(fmt.Sprintf("kubelet %s would call itself %s, and its credential is for another Node", d.Target, full.OtherNode)).
+		d.add(finding.Start.Error(fmt.Sprintf("kubelet %s would use the node name %s, and its credential is for another Node", d.Target, full.OtherNode)).
 			At(d.target.Said.OnDisk(d.target.Launch.Get("hostname-override", "").Source)).WithHint("give the host its old name again, or set --hostname-override to that"))
 	}
-	if full.Death == "" {
+	if full.StartupError == "" {
 		return
 	}
-	message := fmt.Sprintf("kubelet %s fails at startup: %s", d.Target, log.Short(full.Death))
+	message := fmt.Sprintf("kubelet %s fails at startup: %s", d.Target, log.Short(full.StartupError))
 	if full.CurrentToo {
-		message += d.thereAlready()
+		message += d.currentFailsToo()
 	}
-	f := judge.Subject(full.Death).Error(message).Publicly(fmt.Sprintf("kubelet %s fails at startup", d.Target)).At(d.blame(full.Death)).WithHint("correct the setting that the error names")
+	f := judge.Subject(full.StartupError).Error(message).Publicly(fmt.Sprintf("kubelet %s fails at startup", d.Target)).At(d.blame(full.StartupError)).WithHint("correct the setting that the error names")
 	if d.Target.Before(cgroupV2Since) { // the kubelet's own error doesn't name this cause
-		f = finding.Cgroup.Error(fmt.Sprintf("kubelet %s can't run on cgroup v2, which this node uses: %s", d.Target, log.Short(full.Death))).
+		f = finding.Cgroup.Error(fmt.Sprintf("kubelet %s can't run on cgroup v2, which this node uses: %s", d.Target, log.Short(full.StartupError))).
 			WithHint("choose " + cgroupV2Since.String() + " or newer, or boot with systemd.unified_cgroup_hierarchy=0")
 	}
 	d.add(f)
 }
 
-func (d *draft) thereAlready() string {
+func (d *draft) currentFailsToo() string {
 	return fmt.Sprintf("; the current kubelet %s can't start again either, so this node would not survive a reboot", d.back.Build())
 }
 
@@ -105,13 +105,13 @@ func (d *draft) markOldFaults() {
 	if !current.Rehearse || !d.node.RunsBuild(current.Build()) {
 		return
 	}
-	old := append(complaints(current), unsaid(d.node, current)...)
+	old := append(complaints(current), unreportedFaults(d.node, current)...)
 	for i, f := range d.Findings {
 		same := func(o finding.Finding) bool {
 			return o.Severity == finding.Error && o.ID == f.ID && o.Source == f.Source
 		}
 		if f.Severity == finding.Error && !slices.Contains(d.rules.Waived, f.ID) && slices.ContainsFunc(old, same) {
-			d.Findings[i].Message += d.thereAlready()
+			d.Findings[i].Message += d.currentFailsToo()
 		}
 	}
 }
@@ -130,7 +130,7 @@ func (d *draft) addHidden(full *facts.Full) {
 		}
 		d.add(f)
 	}
-	for _, program := range full.MissingBefore {
+	for _, program := range full.MissingExecStartPre {
 		d.add(finding.Start.Error("systemd can't start any kubelet: ExecStartPre names " + program.Text + ", which is not there").
 			At(program.Source).WithHint("install it, or remove the line and run systemctl daemon-reload"))
 	}

@@ -15,8 +15,8 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// ofTheFiles are the ids of the faults that restoring other files could fix.
-var ofTheFiles = []finding.ID{finding.Flag, finding.FeatureGate, finding.Config, finding.Label, finding.Reserved, finding.Cgroup, finding.Start}
+// fileFaults are the ids of the faults that restoring other files could fix.
+var fileFaults = []finding.ID{finding.Flag, finding.FeatureGate, finding.Config, finding.Label, finding.Reserved, finding.Cgroup, finding.Start}
 
 // LastGoodChanges returns the changes that restore the selected kubelet's last good files, or else the node's newest
 // last good files. It returns none if those are already in place.
@@ -54,7 +54,7 @@ func restoringLastGood(n facts.Node, good facts.Good) []state.Change {
 // RejectsFiles reports whether a plan has a fault, ignored or not, that restoring other files could fix.
 func RejectsFiles(p Plan) bool {
 	return slices.ContainsFunc(p.Findings, func(f finding.Finding) bool {
-		return (f.Severity == finding.Error || f.Ignored) && slices.Contains(ofTheFiles, f.ID)
+		return (f.Severity == finding.Error || f.Ignored) && slices.Contains(fileFaults, f.ID)
 	})
 }
 

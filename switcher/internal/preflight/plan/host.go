@@ -97,7 +97,7 @@ func runtime(n facts.Node, k version.Minor, l launch.Launch) []finding.Finding {
 	}
 	if !slices.ContainsFunc(speaks, func(api string) bool { return slices.Contains(r.APIs, api) }) {
 		return []finding.Finding{finding.Runtime.Error(fmt.Sprintf("kubelet %s needs CRI %s, which the runtime at %s does not serve", k, strings.Join(speaks, " or "), r.Socket)).
-			WithHint("install a runtime that fits this kubelet, and see that its CRI plugin is on")}
+			WithHint("install a runtime that fits this kubelet, and make sure that its CRI plugin is on")}
 	}
 	driver := l.Get("cgroup-driver", "cgroupDriver")
 	if r.Driver != "" && r.Driver != driver.Or("cgroupfs") && (!r.ReportsDriver || k.Before(driverFromRuntimeSince)) {

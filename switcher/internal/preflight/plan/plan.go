@@ -157,7 +157,7 @@ func (d *draft) checkStart() {
 	if !n.Joined {
 		return
 	}
-	d.add(unsaid(n, d.target)...)
+	d.add(unreportedFaults(n, d.target)...)
 	d.add(crioMinor(n, d.Target)...)
 	d.add(Labels(n, d.target.Said.DroppedLabels())...)
 	if !d.Changed {

@@ -41,7 +41,7 @@ func (d *draft) addPods(full *facts.Full) {
 			d.Pods.Rejected = append(d.Pods.Rejected, pod.Name)
 			d.addHarm(finding.PodRejected.Error(fmt.Sprintf("kubelet %s would reject the pod %s: %s", d.Target, pod.Name, log.Short(pod.Why))).
 				Publicly(fmt.Sprintf("kubelet %s would reject the pod %s", d.Target, pod.Name)).
-				At(finding.Source{File: pod.Manifest}).WithHint("make the pod fit, or move it away first; to lose it, add --ignore pod-rejected"))
+				At(finding.Source{File: pod.Manifest}).WithHint("make the pod fit, or move it away first; to accept the loss, add --ignore pod-rejected"))
 		default:
 			d.Pods.Unjudged = append(d.Pods.Unjudged, pod.Name)
 			doubts = append(doubts, pod.Name+" ("+log.Short(pod.Why)+")")
@@ -109,12 +109,12 @@ func (d *draft) addShrinks(shrinks []judge.Shrink) {
 		parts = append(parts, fmt.Sprintf("%s from %s to %s", s.Resource, s.From, s.To))
 	}
 	if len(parts) > 0 {
-		d.add(finding.Allocatable.Warning("the Node's allocatable would shrink: " + strings.Join(parts, ", ")).Plain().WithHint("see that the pods' requests still fit"))
+		d.add(finding.Allocatable.Warning("the Node's allocatable would shrink: " + strings.Join(parts, ", ")).Plain().WithHint("make sure that the pods' requests still fit"))
 	}
 }
 
-// foreseen returns the containers that the target is predicted to stop, and whether it restarts each.
-func (d *draft) foreseen() map[string]bool {
+// predictedStops returns the containers that the target is predicted to stop, and whether it restarts each.
+func (d *draft) predictedStops() map[string]bool {
 	if d.Pods == nil {
 		return nil
 	}

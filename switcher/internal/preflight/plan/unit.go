@@ -28,13 +28,13 @@ func Unit(n facts.Node) (found []finding.Finding, rehearsable bool) {
 		hint = "put a loader there: kubelet-switch install"
 	}
 	// A tree may be an unfinished image, which gets its loader and its shell later.
-	inTheMaking := n.Program.Kind == launch.Missing && n.Unit.State == service.Unknown
+	unfinishedImage := n.Program.Kind == launch.Missing && n.Unit.State == service.Unknown
 	switch {
-	case n.Program.Kind == launch.Loader, inTheMaking && program == loader && at.File == "":
+	case n.Program.Kind == launch.Loader, unfinishedImage && program == loader && at.File == "":
 		return found, true
-	case inTheMaking && program == loader:
+	case unfinishedImage && program == loader:
 		return append(found, finding.Config.Warning(starts+", which is not there yet").At(at).WithHint(hint)), true
-	case n.Program.Kind == launch.Wrapper, inTheMaking && slices.Contains([]string{"sh", "bash", "env"}, path.Base(program)):
+	case n.Program.Kind == launch.Wrapper, unfinishedImage && slices.Contains([]string{"sh", "bash", "env"}, path.Base(program)):
 		return append(found, finding.Rehearsal.Warning(starts+", so the kubelet's arguments can't be determined").At(at).WithHint(hint)), false
 	case n.Program.Kind == launch.Missing:
 		return append(found, finding.Config.Error(starts+", which is not there, or can't be run").At(at).WithHint(hint)), path.Base(program) == path.Base(loader)

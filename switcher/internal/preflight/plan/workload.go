@@ -42,10 +42,10 @@ func Drain(n facts.Node) []finding.Finding {
 	}
 	var found []finding.Finding
 	if names, count := pods(n, func(p apiserver.Pod) bool { return p.Evictable() && p.Controller == "" }); count > 0 {
-		found = append(found, finding.UnmanagedPod.Error("no controller would recreate these pods after the drain: "+names).Plain().WithHint("to lose them, add --ignore unmanaged-pod"))
+		found = append(found, finding.UnmanagedPod.Error("no controller would recreate these pods after the drain: "+names).Plain().WithHint("to accept the loss, add --ignore unmanaged-pod"))
 	}
 	if names, count := pods(n, func(p apiserver.Pod) bool { return p.Evictable() && p.EmptyDir }); count > 0 {
-		found = append(found, finding.LocalData.Error("the drain would delete the emptyDir data of these pods: "+names).Plain().WithHint("to lose it, add --ignore local-data"))
+		found = append(found, finding.LocalData.Error("the drain would delete the emptyDir data of these pods: "+names).Plain().WithHint("to accept the loss, add --ignore local-data"))
 	}
 	return found
 }

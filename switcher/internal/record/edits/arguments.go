@@ -37,7 +37,7 @@ func withSetting(data []byte, name string, s setting, followers settings) ([]byt
 	candidates = append(candidates, withWord(data, v, valueStart(data, v), word))
 	values := found.values()
 	values[s.id] = slices.Insert(values[s.id], 0, s.value)
-	return firstProved(candidates, gives(data, name, values))
+	return firstValid(candidates, gives(data, name, values))
 }
 
 // valueStart returns the offset at which a value begins, inside its quotes.
@@ -79,7 +79,7 @@ func withoutSetting(data []byte, name, id string) ([]byte, bool) {
 	case s.flag != nil:
 		candidates = cuts(data, s.flag[0], s.flag[len(s.flag)-1]+1)
 	}
-	return firstProved(candidates, gives(data, name, slices.Delete(found, i, i+1).values()))
+	return firstValid(candidates, gives(data, name, slices.Delete(found, i, i+1).values()))
 }
 
 // cuts returns the ways to remove data[start:end] together with balanced quotes around it, the smallest first.

@@ -44,7 +44,7 @@ func (f *file) revertGates(undo, after []byte) {
 	want, wantOK := readConfig(undo)
 	ours, oursOK := readConfig(after)
 	if !wantOK || !oursOK {
-		f.leave(gatesField, unproved)
+		f.leave(gatesField, unsafeEdit)
 		return
 	}
 	now, readable := readConfig(f.data)
@@ -53,14 +53,14 @@ func (f *file) revertGates(undo, after []byte) {
 		switch {
 		case want.sameGate(name, ours):
 		case !readable:
-			f.leave(what, unproved)
+			f.leave(what, unsafeEdit)
 		case want.sameGate(name, now):
 		case !ours.sameGate(name, now):
 			f.leave(what, changed)
 		case !hasGates(f.data):
 			f.leave(what, gone)
 		case !f.restoreGate(name, want):
-			f.leave(what, unproved)
+			f.leave(what, unsafeEdit)
 		}
 	}
 }

@@ -11,9 +11,9 @@ const bom = "\ufeff"
 
 // The reasons why part of a change is not reverted.
 const (
-	changed  = "someone has changed it since"
-	gone     = "its place in the file is gone"
-	unproved = "the file can't be edited safely"
+	changed    = "someone has changed it since"
+	gone       = "the flag or field that held it was removed"
+	unsafeEdit = "the file can't be edited safely"
 )
 
 // Revert returns current without the edit that turned undo into after, and a sentence for each part of that edit that it
@@ -54,8 +54,8 @@ func (f *file) leave(what, why string) {
 	f.left = append(f.left, "the change to "+what+" in "+f.path+" was not reverted: "+why)
 }
 
-// firstProved returns the first candidate that evidence accepts. Nil candidates are skipped.
-func firstProved(candidates [][]byte, evidence func([]byte) bool) ([]byte, bool) {
+// firstValid returns the first candidate that evidence accepts. Nil candidates are skipped.
+func firstValid(candidates [][]byte, evidence func([]byte) bool) ([]byte, bool) {
 	for _, candidate := range candidates {
 		if candidate != nil && evidence(candidate) {
 			return candidate, true

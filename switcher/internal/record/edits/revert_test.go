@@ -70,7 +70,7 @@ func TestFlags(t *testing.T) {
 		{"set anew", undo, after, `A="--a --old y"`, same, "--old of A in /f was not reverted: " + changed},
 		{"set in another variable", undo, after, "B=--old=y\n" + after, same, changed},
 		{"no variable", undo, after, "# " + after, same, gone},
-		{"a word that needs quotes", `A='--old=$(x)'`, `A=''`, `A="--c"`, same, unproved},
+		{"a word that needs quotes", `A='--old=$(x)'`, `A=''`, `A="--c"`, same, unsafeEdit},
 		{"a flag with its last entry", `A="--node-labels=k= --a"`, `A="--a"`, `A="--c --a"`, `A="--c --node-labels=k= --a"`, ""},
 		{"put back by a rollback", after, undo, `A="--c --old 'x' --b"`, `A="--c --b"`, ""},
 		{"put back, in quotes", after, undo, `A="--c \"--old=x\""`, `A="--c"`, ""},
@@ -106,7 +106,7 @@ func TestGates(t *testing.T) {
 		{"no last line end", with, without, "featureGates:", "featureGates:\n  G: true", ""},
 		{"the last in JSON", without, with, `{"featureGates": {"I": true, "G": true}}`, `{"featureGates": {"I": true}}`, ""},
 		{"set anew", with, without, "featureGates: {G: false}", same, changed},
-		{"shared with another field", with, without, "featureGates: &g {H: true}\nx: *g\n", same, unproved},
-		{"not YAML", with, without, "featureGates: [", same, unproved},
+		{"shared with another field", with, without, "featureGates: &g {H: true}\nx: *g\n", same, unsafeEdit},
+		{"not YAML", with, without, "featureGates: [", same, unsafeEdit},
 	}...))
 }

@@ -37,11 +37,11 @@ func (f *file) revertSelection(undo, after []byte) {
 		candidates = append(candidates, set)
 	}
 	variables := launch.Variables(f.data)
-	result, ok := firstProved(candidates, func(data []byte) bool {
+	result, ok := firstValid(candidates, func(data []byte) bool {
 		return selected(data) == want && sameExcept(sysconfig.Key, variables, launch.Variables(data))
 	})
 	if !ok {
-		f.leave(sysconfig.Key, unproved)
+		f.leave(sysconfig.Key, unsafeEdit)
 		return
 	}
 	f.data = result
@@ -59,7 +59,7 @@ func (f *file) revertPin(undo, after []byte) {
 	}
 	result, err := sysconfig.SetPin(f.data, want.Pin)
 	if err != nil || !sameExcept(sysconfig.PinKey, launch.Variables(f.data), launch.Variables(result)) {
-		f.leave(sysconfig.PinKey, unproved)
+		f.leave(sysconfig.PinKey, unsafeEdit)
 		return
 	}
 	f.data = result

@@ -44,7 +44,7 @@ func (f *file) revertVariable(name string, e edit) {
 		if now.Value != ours.Value {
 			f.leave("the punctuation of "+name, changed)
 		} else if !f.restoreValue(name, e) {
-			f.leave("the punctuation of "+name, unproved)
+			f.leave("the punctuation of "+name, unsafeEdit)
 		}
 		return
 	}
@@ -68,7 +68,7 @@ func (f *file) revertVariable(name string, e edit) {
 	}
 	for _, id := range open {
 		if !f.restoreSetting(name, id, wanted) {
-			f.leave(id+" of "+name, unproved)
+			f.leave(id+" of "+name, unsafeEdit)
 		}
 	}
 }

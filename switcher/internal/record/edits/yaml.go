@@ -5,23 +5,11 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"unicode/utf8"
+
+	"kubelet-switch/switcher/internal/kubelet/launch"
 
 	"go.yaml.in/yaml/v3"
 )
-
-// offset returns where a node begins. The parser counts columns in characters, and not the byte order mark.
-func offset(data []byte, n *yaml.Node) int {
-	rest := bytes.TrimPrefix(data, []byte(bom))
-	for range n.Line - 1 {
-		_, rest, _ = bytes.Cut(rest, []byte("\n"))
-	}
-	for range n.Column - 1 {
-		_, size := utf8.DecodeRune(rest)
-		rest = rest[size:]
-	}
-	return len(data) - len(rest)
-}
 
 // lineAround returns the bounds of the line that holds an offset, with its line end.
 func lineAround(data []byte, at int) (start, end int) {
@@ -44,13 +32,13 @@ func withGate(data []byte, name string, on bool) []byte {
 		name = strconv.Quote(name)
 	}
 	entry := fmt.Sprintf("%s: %t", name, on)
-	at := offset(data, f.Value)
+	at := launch.Offset(data, f.Value)
 	switch {
 	case f.Value.Style&yaml.FlowStyle != 0 && len(f.Value.Content) == 0:
 		brace := at + bytes.IndexByte(data[at:], '{') + 1
 		return splice(data, brace, brace, entry)
 	case f.Value.Style&yaml.FlowStyle != 0:
-		first := offset(data, f.Value.Content[0])
+		first := launch.Offset(data, f.Value.Content[0])
 		start, _ := lineAround(data, first)
 		if indent := data[start:first]; len(bytes.TrimSpace(indent)) == 0 {
 			return splice(data, first, first, entry+","+lineEnd(data)+string(indent))
@@ -64,7 +52,7 @@ func withGate(data []byte, name string, on bool) []byte {
 		indent = f.Value.Content[0].Column - 1
 	}
 	line := strings.Repeat(" ", indent) + entry
-	_, end := lineAround(data, offset(data, f.Key))
+	_, end := lineAround(data, launch.Offset(data, f.Key))
 	if data[end-1] != '\n' {
 		return splice(data, end, end, lineEnd(data)+line)
 	}

@@ -5,17 +5,19 @@ type Fault int
 
 const (
 	// TargetFault is the target kubelet or its configuration. It is also the value while nothing has failed.
-	TargetFault Fault = iota
+	TargetFault Fault = 0
 	// OutsideFault is an interruption, a missing runtime or someone else's action. The target is not blamed for it.
-	OutsideFault
+	OutsideFault Fault = 1 << 0
 	// DiskFault is a file that could not be written, before anything had changed.
-	DiskFault
+	DiskFault Fault = 1 << 1
 	// PermissionFault is a DiskFault for lack of permission.
-	PermissionFault
+	PermissionFault = DiskFault | deniedBit
+
+	deniedBit Fault = 1 << 2
 )
 
 // CouldNotBegin reports whether the switch ended on a write error before it changed anything.
-func (f Fault) CouldNotBegin() bool { return f == DiskFault || f == PermissionFault }
+func (f Fault) CouldNotBegin() bool { return f&DiskFault != 0 }
 
 // Notice is what status must say about the last switch.
 type Notice int

@@ -24,7 +24,7 @@ type storedRecord struct {
 
 func (r Record) MarshalJSON() ([]byte, error) {
 	r.Phase = r.Phase.Stored()
-	return json.Marshal(storedRecord{recordFields(r), r.Fault == OutsideFault, r.Fault.CouldNotBegin(), r.Fault == PermissionFault})
+	return json.Marshal(storedRecord{recordFields(r), r.Fault&OutsideFault != 0, r.Fault&DiskFault != 0, r.Fault&deniedBit != 0})
 }
 
 func (r *Record) UnmarshalJSON(data []byte) error {
@@ -33,13 +33,10 @@ func (r *Record) UnmarshalJSON(data []byte) error {
 		return err
 	}
 	*r = Record(stored.recordFields)
-	switch {
-	case stored.Denied:
-		r.Fault = PermissionFault
-	case stored.Aborted:
-		r.Fault = DiskFault
-	case stored.Blameless:
-		r.Fault = OutsideFault
+	for bit, set := range map[Fault]bool{OutsideFault: stored.Blameless, DiskFault: stored.Aborted, deniedBit: stored.Denied} {
+		if set {
+			r.Fault |= bit
+		}
 	}
 	if r.Phase == Undoing && r.LastGoodChanges != nil {
 		r.Phase = Restoring

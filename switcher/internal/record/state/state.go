@@ -198,8 +198,8 @@ type Expect struct {
 	Containers []Container `json:"containers,omitzero"`
 	// Replaced are the pods that are expected to restart, so their old containers don't count as kept at first.
 	Replaced []string `json:"replaced,omitempty"`
-	// Foreseen are the containers that the target stopped in its full rehearsal, and whether it restarted each one.
-	Foreseen map[string]bool `json:"foreseen,omitempty"`
+	// PredictedStops are the containers that the target stopped in its full rehearsal, and whether it restarted each one.
+	PredictedStops map[string]bool `json:"foreseen,omitempty"`
 	// Allocatable is the Node's allocatable resources before the switch.
 	Allocatable map[string]string `json:"allocatable,omitempty"`
 	// NodeUnknown means that the Node could not be read before the switch, so a kubelet may pass without it.
@@ -210,7 +210,7 @@ type Expect struct {
 func (st *State) Conclude() {
 	r := st.Current
 	st.Current, st.Last = nil, r
-	r.Expect.Containers, r.Expect.Replaced, r.Expect.Foreseen = nil, nil, nil // large, and no longer needed
+	r.Expect.Containers, r.Expect.Replaced, r.Expect.PredictedStops = nil, nil, nil // large, and no longer needed
 	if r.Runs.Version != "" && (r.Outcome == Switched || r.Outcome == RolledBack) {
 		st.Verified = r.Runs
 	}

@@ -328,7 +328,7 @@ func TestNodeHasAllocatableAndOurMark(t *testing.T) {
 	for annotation, ours := range map[string]bool{cordonMark: true, "other": false} {
 		body := `{"metadata":{"annotations":{"` + annotation + `":"true"}},"spec":{"unschedulable":true},"status":{"allocatable":{"cpu":"1900m"}}}`
 		n, err := inMemory(routes{"/api/v1/nodes/a": reply(200, body)}).Node(t.Context())
-		if err != nil || n.CordonedByUs != ours || n.Allocatable["cpu"] != "1900m" {
+		if err != nil || n.CordonedBySwitch != ours || n.Allocatable["cpu"] != "1900m" {
 			t.Errorf("%s: %+v, %v", annotation, n, err)
 		}
 	}
@@ -366,7 +366,7 @@ func TestProxyAndCertificateFaultsAreKnownByType(t *testing.T) {
 	_, err = anonymous.Node(t.Context())
 	says(t, err, "rejected the node's client certificate")
 
-	says(t, proxied.transportError(&net.DNSError{Name: "proxyconnect.test", Err: "no such host"}), "can't be asked")
+	says(t, proxied.transportError(&net.DNSError{Name: "proxyconnect.test", Err: "no such host"}), "could not be queried")
 }
 
 func TestAnnotateTouchesOnlyItsAnnotations(t *testing.T) {

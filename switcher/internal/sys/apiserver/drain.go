@@ -87,13 +87,13 @@ func (d *drainer) round(ctx context.Context) error {
 		case !p.Evictable() || p.UID == d.options.Spare && p.UID != "":
 			continue
 		case p.Terminating || d.accepted[p.UID]:
-			why, blocked = terminating, blocked || p.comesBack()
+			why, blocked = terminating, blocked || p.recreated()
 		// A pod matches one of the next two cases only if it appeared after the preflight checks.
 		case !p.Finished && p.Controller == "" && !d.options.Unmanaged:
 			why, blocked = "it has no controller", true
 		case !p.Finished && p.EmptyDir && !d.options.LocalData:
 			why, blocked = "it has emptyDir data", true
-		case p.comesBack():
+		case p.recreated():
 			why, _ = d.evict(ctx, p)
 			blocked = true
 		default:

@@ -65,7 +65,7 @@ func (c *Client) transportError(err error) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		e.Cause = fmt.Sprintf("did not answer in %s", cmp.Or(c.limit, Limit))
 	default:
-		e.Cause = "can't be asked: " + err.Error()
+		e.Cause = "could not be queried: " + err.Error()
 		e.broken = isBroken(err)
 	}
 	return e
@@ -94,8 +94,8 @@ func (c *Client) statusError(response *http.Response) error {
 	return e
 }
 
-// MayPass reports whether a failed request is worth retrying later: the server was unreachable, busy or failing.
-func MayPass(err error) bool {
+// Retryable reports whether a failed request is worth retrying later: the server was unreachable, busy or failing.
+func Retryable(err error) bool {
 	status := Status(err)
 	return err != nil && (status == 0 || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError)
 }

@@ -49,14 +49,14 @@ type NodeStatus struct {
 	Allocatable map[string]string
 	Name        string
 	Cordoned    bool
-	// CordonedByUs is true while the Node has the annotation that Cordon sets and Uncordon removes.
-	CordonedByUs bool
+	// CordonedBySwitch is true while the Node has the annotation that Cordon sets and Uncordon removes.
+	CordonedBySwitch bool
 	// Annotations holds kubelet-switch's annotations, without Prefix.
 	Annotations map[string]string
 }
 
 func (o nodeObject) node() NodeStatus {
-	n := NodeStatus{Version: o.Status.NodeInfo.KubeletVersion, Allocatable: o.Status.Allocatable, CordonedByUs: o.Metadata.Annotations[cordonMark] != nil}
+	n := NodeStatus{Version: o.Status.NodeInfo.KubeletVersion, Allocatable: o.Status.Allocatable, CordonedBySwitch: o.Metadata.Annotations[cordonMark] != nil}
 	n.Name, n.Cordoned = o.Metadata.Name, o.Spec.Unschedulable
 	n.Annotations = map[string]string{}
 	for key, value := range o.Metadata.Annotations {

@@ -37,8 +37,8 @@ func (p Pod) String() string { return p.Namespace + "/" + p.Name }
 // Evictable is false for the pods that a drain skips: mirror pods and DaemonSet pods.
 func (p Pod) Evictable() bool { return !p.Mirror && p.Controller != "DaemonSet" }
 
-// comesBack is true if a controller recreates the pod, and its eviction loses no data.
-func (p Pod) comesBack() bool { return p.Controller != "" && !p.EmptyDir }
+// recreated is true if a controller recreates the pod, and its eviction loses no data.
+func (p Pod) recreated() bool { return p.Controller != "" && !p.EmptyDir }
 
 type containerStatus struct {
 	State struct {

@@ -15,8 +15,8 @@ const User = 65521
 var (
 	// ErrFullUnavailable means that the program was not started.
 	ErrFullUnavailable = errors.New("the sandbox can't be set up")
-	// ErrFullNotHere is wrapped together with ErrFullUnavailable if the machine doesn't meet the sandbox's requirements.
-	ErrFullNotHere = errors.New("it needs root and cgroup v2")
+	// ErrFullUnsupported is wrapped together with ErrFullUnavailable if the machine doesn't meet the sandbox's requirements.
+	ErrFullUnsupported = errors.New("it needs root and cgroup v2")
 )
 
 // FullSpec says what to run, and what it sees besides the node's read-only files. /run and /tmp are always private.

@@ -93,11 +93,11 @@ func (s *Full) start(ctx context.Context, systemd Systemd, spec FullSpec, output
 	return err
 }
 
-// FullPossible returns ErrFullNotHere if StartFull is certain to fail on this machine. It doesn't try to build a sandbox.
+// FullPossible returns ErrFullUnsupported if StartFull is certain to fail on this machine. It doesn't try to build a sandbox.
 func FullPossible() error {
 	var fs unix.Statfs_t
 	if os.Geteuid() != 0 || unix.Statfs(paths.Cgroups, &fs) != nil || fs.Type != unix.CGROUP2_SUPER_MAGIC {
-		return ErrFullNotHere
+		return ErrFullUnsupported
 	}
 	return nil
 }
@@ -153,7 +153,7 @@ func (s *Full) receive(most int) (r report, files []*os.File, err error) {
 	data, control := make([]byte, maxReport), make([]byte, unix.CmsgSpace(4*most))
 	size, controlSize, _, _, err := s.reports.ReadMsgUnix(data, control)
 	if err != nil || size == 0 {
-		return r, nil, errors.New("its first process has ended")
+		return r, nil, errors.New("the sandbox's init process exited")
 	}
 	messages, err := unix.ParseSocketControlMessage(control[:controlSize])
 	if err != nil {

@@ -38,7 +38,7 @@ const built = Name + " is built\n"
 const namespaces = syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC | syscall.CLONE_NEWUTS
 
 // ErrUnavailable means that the program was not started.
-var ErrUnavailable = errors.New("no sandbox can be made here")
+var ErrUnavailable = errors.New("a sandbox can't be created on this machine")
 
 // Spec is what to run.
 type Spec struct {

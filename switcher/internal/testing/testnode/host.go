@@ -48,7 +48,7 @@ func (m *Machine) create(pod *Pod) {
 func (m *Machine) syncPods(p *process, k Kubelet) {
 	for _, pod := range m.Pods {
 		pod.rejected = pod.rejected || pod.Name == k.Rejects
-		remade := pod.madeBy != p.minor.String() && (pod.Static || k.Remakes)
+		remade := pod.madeBy != p.minor.String() && (pod.Static || k.Recreates)
 		if pod.container != "" && !pod.rejected && !remade {
 			continue
 		}

@@ -29,8 +29,8 @@ type Kubelet struct {
 	// Lacks is a flag that it rejects.
 	Lacks      string
 	NeverReady bool
-	// Remakes means that it recreates the containers that another minor created. Every kubelet does so for static pods.
-	Remakes bool
+	// Recreates means that it recreates the containers that another minor created. Every kubelet does so for static pods.
+	Recreates bool
 	// Late is how long it waits before it syncs its pods.
 	Late time.Duration
 	// Rejects is the name of a pod that it rejects.

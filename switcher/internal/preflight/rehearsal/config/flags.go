@@ -54,7 +54,7 @@ func (r *reader) badValue(m []string) bool {
 
 func (r *reader) strayWord(m []string) bool {
 	f := finding.Flag.Error(fmt.Sprintf("%s takes only flags, and %q is not a flag", r.name, m[1])).
-		WithHint("write --flag=value with plain dashes and quotes; systemd takes a comment after an assignment for arguments")
+		WithHint("write --flag=value with plain dashes and quotes; systemd treats a comment after an assignment as arguments")
 	i := slices.IndexFunc(r.left.Args, func(a launch.Arg) bool { return strings.Join(strings.Fields(a.Text), " ") == m[1] })
 	if i >= 0 {
 		f = f.At(r.left.Args[i].Source)
@@ -71,7 +71,7 @@ func (r *reader) strayWord(m []string) bool {
 
 func (r *reader) unknownGate(m []string) bool {
 	f := naming(finding.FeatureGate.Error(r.name+" has no feature gate "+m[1]), m[1]).
-		WithHint("see in the release notes whether the feature is now always on, or gone; then remove the gate")
+		WithHint("check in the release notes whether the feature is now always on, or gone; then remove the gate")
 	return r.dropGate(Cause{f, UnknownGate, m[1]})
 }
 

@@ -11,7 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/log"
 )
 
-const unproven = "its arguments and configuration are not verified; a switch that fails is undone"
+const unverifiedHint = "its arguments and configuration are not verified; a switch that fails is undone"
 
 // reader turns one kubelet's output into causes, run after run.
 type reader struct {
@@ -88,7 +88,7 @@ func (r *reader) read(output string) (again bool) {
 	case cause.Level == log.Fatal || len(entries) > 0 && entries[len(entries)-1].Level == log.Error:
 		r.report(finding.Start.Error(r.name + " fails at startup: " + cause.Text).WithHint("correct the setting that the error names; if it names none of your settings, reinstall this kubelet"))
 	case !r.flagsOnly || !strings.Contains("\n"+output, "\nKubernetes v"):
-		r.report(finding.Rehearsal.Warning(fmt.Sprintf("what %s said in the rehearsal is not understood: %q", r.name, log.Short(cause.Text))).WithHint(unproven))
+		r.report(finding.Rehearsal.Warning(fmt.Sprintf("the rehearsal output of %s is not understood: %q", r.name, log.Short(cause.Text))).WithHint(unverifiedHint))
 	}
 	return false
 }

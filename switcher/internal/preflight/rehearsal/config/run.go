@@ -100,7 +100,7 @@ func (s Stage) Rehearse(ctx context.Context, k binaries.Kubelet, l launch.Launch
 			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s did not finish the rehearsal in %s", r.name, s.Limit)).WithHint("on a busy node, raise --timeout"))
 			return r.outcome()
 		case err != nil:
-			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s did not finish the rehearsal: %v", r.name, err)).WithHint(unproven))
+			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s did not finish the rehearsal: %v", r.name, err)).WithHint(unverifiedHint))
 			return r.outcome()
 		case !r.read(output):
 			return r.outcome()

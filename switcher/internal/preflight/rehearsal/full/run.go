@@ -31,8 +31,8 @@ const (
 var (
 	// ErrUnavailable means that the kubelet was not started.
 	ErrUnavailable = sandbox.ErrFullUnavailable
-	// ErrNotHere accompanies ErrUnavailable on a node that does not support a full rehearsal.
-	ErrNotHere = sandbox.ErrFullNotHere
+	// ErrUnsupported accompanies ErrUnavailable on a node that does not support a full rehearsal.
+	ErrUnsupported = sandbox.ErrFullUnsupported
 )
 
 // Spec is one rehearsal.
@@ -164,7 +164,7 @@ func (r *rehearsal) watch(ctx context.Context) {
 			r.record.End = judge.Stopped
 		case <-tick.C:
 			outcome, pending := r.judge()
-			starting := outcome.Doubt != ""
+			starting := outcome.Inconclusive != ""
 			if starting {
 				patience = max(minPatience, time.Since(began))
 			}
@@ -197,11 +197,11 @@ func (r *rehearsal) conclude(ctx context.Context) (judge.Outcome, error) {
 	var err error
 	r.record.After, err = cri.RunningPods(ctx, r.Socket)
 	if err != nil {
-		return judge.Outcome{Doubt: "the runtime stopped answering: " + err.Error()}, ctx.Err()
+		return judge.Outcome{Inconclusive: "the runtime stopped answering: " + err.Error()}, ctx.Err()
 	}
 	outcome, _ := r.judge()
 	if err := r.findMissingImages(ctx, outcome.Pods); err != nil {
-		return judge.Outcome{Doubt: "the runtime can't list its images: " + err.Error()}, ctx.Err()
+		return judge.Outcome{Inconclusive: "the runtime can't list its images: " + err.Error()}, ctx.Err()
 	}
 	return outcome, nil
 }

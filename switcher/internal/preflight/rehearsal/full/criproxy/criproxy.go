@@ -29,9 +29,9 @@ var reading = []string{
 	"ImageService/ListImages", "ImageService/ImageStatus", "ImageService/ImageFsInfo",
 }
 
-// pretended calls get an empty response, which means success, so that the kubelet continues with its next call. For
+// faked calls get an empty response, which means success, so that the kubelet continues with its next call. For
 // an exec probe it means exit code 0.
-var pretended = []string{
+var faked = []string{
 	"RuntimeService/StopContainer", "RuntimeService/StopPodSandbox", "RuntimeService/ExecSync", "RuntimeService/UpdateRuntimeConfig",
 }
 
@@ -94,7 +94,7 @@ func (p *Proxy) answer(r *http.Request, runtime *http.Client) cri.Reply {
 		return pass(r.Context(), runtime, api, method, request)
 	}
 	p.record(method, request)
-	if slices.Contains(pretended, method) {
+	if slices.Contains(faked, method) {
 		return cri.Reply{Frames: cri.Frame(nil), Status: cri.StatusOK}
 	}
 	return refused

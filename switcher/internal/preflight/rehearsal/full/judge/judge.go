@@ -45,10 +45,10 @@ type Record struct {
 
 // Outcome is what a kubelet would do to the node. With Death, Doubt or OtherNode, nothing is known of the pods.
 type Outcome struct {
-	// Death is the error that the kubelet exits with at startup.
-	Death string
-	// Doubt says why it can't be determined whether the kubelet starts.
-	Doubt string
+	// StartupError is the error that the kubelet exits with at startup.
+	StartupError string
+	// Inconclusive says why it can't be determined whether the kubelet starts.
+	Inconclusive string
 	// OtherNode is the Node name that the kubelet uses for itself, if that is not this node's name.
 	OtherNode string
 	// NewPod says why a new pod could not start.
@@ -84,9 +84,9 @@ func Judge(r Record) (o Outcome, pending int) {
 	case r.End == Exited:
 		return died(r.Log.lastError()), 0
 	case r.End == Killed:
-		return Outcome{Doubt: "it was killed, perhaps for lack of memory"}, 0
+		return Outcome{Inconclusive: "it was killed, perhaps for lack of memory"}, 0
 	case !r.Log.Started:
-		return Outcome{Doubt: strings.TrimSuffix("it did not finish starting in time: "+r.Log.lastError(), ": ")}, 1
+		return Outcome{Inconclusive: strings.TrimSuffix("it did not finish starting in time: "+r.Log.lastError(), ": ")}, 1
 	case r.Cluster != nil && r.Cluster.NodeName != "" && r.Cluster.NodeName != r.NodeName:
 		return Outcome{OtherNode: r.Cluster.NodeName}, 0
 	}
@@ -120,12 +120,12 @@ func Judge(r Record) (o Outcome, pending int) {
 
 func died(said string) Outcome {
 	if fromSandbox(said) {
-		return Outcome{Doubt: "it ended with an error that the sandbox may have caused: " + log.Short(said)}
+		return Outcome{Inconclusive: "it ended with an error that the sandbox may have caused: " + log.Short(said)}
 	}
 	if said == "" {
-		return Outcome{Death: "it exits without an error message"}
+		return Outcome{StartupError: "it exits without an error message"}
 	}
-	return Outcome{Death: said}
+	return Outcome{StartupError: said}
 }
 
 func (r Record) newPod() (fault string, known bool) {

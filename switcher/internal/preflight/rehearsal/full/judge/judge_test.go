@@ -165,7 +165,7 @@ func TestEnds(t *testing.T) {
 		for _, line := range c.lines {
 			r.Log.Add(line)
 		}
-		if o, _ := Judge(r); o.Death != c.death || !strings.Contains(o.Doubt, c.doubt) || (o.Doubt == "") != (c.doubt == "") {
+		if o, _ := Judge(r); o.StartupError != c.death || !strings.Contains(o.Inconclusive, c.doubt) || (o.Inconclusive == "") != (c.doubt == "") {
 			t.Errorf("%s: %+v", name, o)
 		}
 	}
