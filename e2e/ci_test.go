@@ -29,6 +29,7 @@ func TestCINode(t *testing.T) {
 	n.run("the worker is killed", func(n node) { n.round(killWorker, diesLater, "restarting", 0) })
 	n.run("the power is cut", func(n node) { n.round(cutPower, diesLater, "restarting", 0) })
 	n.run("a restart on a bad edit", restartUndoesBadEdit)
+	n.run("a rejection is refused, or else undone", rejectionIsRefusedOrUndone)
 	n.run("a drain", drains)
 	n.run("a removed flag is fixed", fixesRemovedFlag)
 	n.run("swap, both ways", hostFaults["swap"].bothWays)

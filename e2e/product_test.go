@@ -23,16 +23,17 @@ func bootInstalled(t *testing.T) node {
 
 func (n node) copyProduct() { n.lab("put", product, "/usr/local/bin/") }
 
-func (n node) buildBroken() string {
-	program := filepath.Join(n.TempDir(), "broken")
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", program, "./broken")
+// build compiles one of the programs below this folder.
+func (n node) build(name string) string {
+	program := filepath.Join(n.TempDir(), name)
+	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", program, "./"+name)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	n.must(build)
 	return program
 }
 
 func (n node) breakKubelets() {
-	n.lab("put", n.buildBroken(), "/root/broken")
+	n.lab("put", n.build("broken"), "/root/broken")
 	n.sh("for v in " + diesOnStart + " " + diesLater + "; do cp --remove-destination /root/broken /usr/bin/kubelet$v; done; sync")
 }
 

@@ -49,7 +49,7 @@ func repository(n node, full bool) string {
 	}
 	if ours("1"); full {
 		ours("2")
-		kubelet("1.33", "99", "1", n.buildBroken())
+		kubelet("1.33", "99", "1", n.build("broken"))
 	}
 	n.must(exec.Command("rpmbuild", "--quiet", "-bb", "--define", "_topdir "+n.TempDir(), "--define", "_rpmdir "+dir, "testdata/base-system.spec"))
 	n.must(exec.Command("createrepo_c", "-q", dir))

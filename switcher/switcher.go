@@ -37,6 +37,8 @@ type (
 	Entry = state.Entry
 	// Pods says what a switch does to the running pods.
 	Pods = state.Pods
+	// Harmed is a pod that a switch has harmed, or would harm.
+	Harmed = state.Harmed
 	// Difference is a setting that has changed since the last good configuration.
 	Difference = launch.Difference
 	// Restored is a file that was restored from the last good configuration.

@@ -178,12 +178,19 @@ func (o *output) prediction(v switcher.Verdict) {
 	case v.OK && v.Rehearsal == "config":
 		o.line("Only its configuration was rehearsed.")
 	case p == nil:
-	case len(p.Restarted)+len(p.Rejected)+len(p.Unjudged) > 0:
+	case len(p.Restarted)+len(p.Rejected)+len(p.Unjudged)+len(p.Harmed) > 0:
 		o.line("pods, as rehearsed: %s", p)
+		o.harmed("would be harmed", p.Harmed)
 	case p.Kept == 1:
 		o.line("The one pod keeps running.")
 	case p.Kept > 1:
 		o.line("All %d pods keep running.", p.Kept)
+	}
+}
+
+func (o *output) harmed(lead string, pods []switcher.Harmed) {
+	for _, pod := range pods {
+		o.line("%s: %s", lead, pod)
 	}
 }
 
@@ -221,7 +228,13 @@ func (o *output) result(r switcher.Result) {
 	for _, pod := range r.Evicted {
 		o.line("evicted: %s", pod)
 	}
-	for _, effect := range (switcher.Entry{Pods: r.Pods, Allocatable: r.Allocatable}).Effects() {
+	var pods switcher.Pods
+	if r.Pods != nil {
+		pods = *r.Pods
+	}
+	o.harmed("harmed", pods.Harmed)
+	pods.Harmed = nil
+	for _, effect := range (switcher.Entry{Pods: &pods, Allocatable: r.Allocatable}).Effects() {
 		o.line("%s", effect)
 	}
 	from, target := build(r.From, r.FromPin), build(r.Target, r.Pin)
@@ -272,7 +285,7 @@ func howItRuns(r switcher.Result) string {
 	switch {
 	case slices.ContainsFunc(r.Findings, func(f switcher.Finding) bool { return f.ID == "unverified" || f.ID == "api-unreachable" && f.Ignored }):
 		return "runs, but is not fully verified"
-	case r.Pods != nil && len(r.Pods.Rejected)+len(r.Pods.Unjudged) > 0:
+	case r.Pods != nil && len(r.Pods.Rejected)+len(r.Pods.Unjudged)+len(r.Pods.Harmed) > 0:
 		return "runs, but not every pod does"
 	}
 	return "is healthy"

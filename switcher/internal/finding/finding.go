@@ -42,6 +42,7 @@ const (
 	PodRestart      ID = "pod-restart"
 	NewPod          ID = "new-pod"
 	Allocatable     ID = "allocatable"
+	Eviction        ID = "eviction"
 	Veto            ID = "veto"
 )
 
@@ -49,7 +50,7 @@ const (
 var IDs = []ID{
 	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
 	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
-	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable, Veto,
+	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable, Eviction, Veto,
 }
 
 // Ignorable reports whether an error may be ignored. It is false where continuing is impossible, not just risky.

@@ -59,5 +59,6 @@ var meanings = map[ID]string{
 	PodRestart:      "the kubelet would restart containers",
 	NewPod:          "the kubelet could not start a new pod",
 	Allocatable:     "the Node's allocatable would shrink",
+	Eviction:        "the kubelet would evict pods",
 	Veto:            "the last OS update was vetoed",
 }

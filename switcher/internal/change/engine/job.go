@@ -60,7 +60,7 @@ func Rules(o Options) plan.Rules {
 	rules := plan.Rules{NoRestart: o.NoRestart, Drain: o.Drain, Fix: o.Fix, Unattended: o.Unattended, Timeout: cmp.Or(o.Timeout, phases.DefaultTimeout), Soak: o.Soak}
 	rules.Rehearsal = cmp.Or(plan.Rehearsal(o.Rehearsal), plan.FullRehearsal)
 	for _, id := range o.Ignore {
-		rules.Waived = append(rules.Waived, finding.ID(id))
+		rules.Waived, rules.Named = append(rules.Waived, finding.ID(id)), append(rules.Named, finding.ID(id))
 	}
 	for _, id := range finding.IDs {
 		if o.Force && !id.LosesData() {

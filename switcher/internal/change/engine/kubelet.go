@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"path"
-	"strings"
 
 	"kubelet-switch/switcher/internal/change/verify"
-	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/preflight/plan"
@@ -87,60 +85,6 @@ func (k kubelet) Installed(b version.Build) bool {
 	return kubelets.Has(b)
 }
 
-func (k kubelet) Containers(ctx context.Context, e state.Expect) ([]state.Container, error) {
-	containers, err := k.Observer.Containers(ctx, e.Socket)
-	return plan.Listed(containers), err
-}
-
-func (k kubelet) Tally(ctx context.Context, e state.Expect) (*state.Pods, []finding.Finding) {
-	if e.Containers == nil {
-		return nil, nil
-	}
-	var after []cri.Container
-	var pods []apiserver.Pod
-	if len(e.Containers) > 0 {
-		var err error
-		if after, err = k.Observer.Containers(ctx, e.Socket); err != nil {
-			return nil, []finding.Finding{finding.Unverified.Warning("the state of the pods is not known: " + err.Error())}
-		}
-		pods, err = k.pods(ctx, e)
-		if err != nil {
-			tally, _ := verify.Tally(e.Containers, after, nil)
-			return &tally, []finding.Finding{finding.Unverified.Warning("a rejected pod may still be counted as kept: " + err.Error())}
-		}
-	}
-	tally, found := verify.Tally(e.Containers, after, pods)
-	return &tally, found
-}
-
-// pods returns the node's pods, or nil if the switch does not use the cluster.
-func (k kubelet) pods(ctx context.Context, e state.Expect) ([]apiserver.Pod, error) {
-	if e.Kubeconfig == "" {
-		return nil, nil
-	}
-	client, err := cluster{k.Engine, e.Kubeconfig}.client()
-	if err != nil {
-		return nil, err
-	}
-	return client.Pods(ctx)
-}
-
-// whyDown explains why a pod is down, from both its status and the kubelet's log. The pod may be the API server itself,
-// and its status may show only the back-off that follows the fault.
-func (k kubelet) whyDown(ctx context.Context, e state.Expect, pod, invocation string) string {
-	var reasons []string
-	pods, _ := k.pods(ctx, e)
-	for _, p := range pods {
-		if p.String() == pod && verify.Why(p) != "" {
-			reasons = append(reasons, verify.Why(p))
-		}
-	}
-	if logged := k.Observer.LastError(invocation, path.Base(pod)); logged != "" {
-		reasons = append(reasons, "the kubelet's last error on it: "+logged)
-	}
-	return strings.Join(reasons, "; ")
-}
-
 // Verify waits until the wanted kubelet has passed or failed verification.
 func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Evidence, error) {
 	o, k := e.Observer, kubelet{e}
@@ -154,9 +98,10 @@ func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Evidence,
 		Misconfigured: o.Misconfigured, Restart: k.Restart,
 		Status: k.Status, Follow: o.Host.Follow, Healthz: o.Host.Healthz, Version: binary[0].Version, Progress: e.Progress,
 		Containers: func(ctx context.Context) ([]cri.Container, error) { return o.Host.Containers(ctx, want.Expect.Socket) },
-		WhyDown: func(ctx context.Context, pod, invocation string) string {
-			return k.whyDown(ctx, want.Expect, pod, invocation)
-		},
+		WhyDown:    func(pod, invocation string) string { return o.LastError(invocation, path.Base(pod)) },
+		FollowLog:  o.Systemd.FollowLog, Handshake: o.Host.Handshake,
+		AwaitHousekeeping: func(ctx context.Context) error { return k.awaitHousekeeping(ctx, l.KubeletDir()) },
+		ManifestRemoved:   func(pod string) bool { return o.ManifestRemoved(l, want.Expect.Manifests, pod) },
 	}
 	if want.Expect.Kubeconfig != "" {
 		probes.Lease = func(ctx context.Context) (string, error) {
@@ -165,6 +110,13 @@ func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Evidence,
 				return "", err
 			}
 			return client.LeaseRenewal(ctx)
+		}
+		probes.WatchPods = func(ctx context.Context, seen func([]apiserver.Pod)) error {
+			client, err := o.Client(l, want.Expect.Kubeconfig)
+			if err != nil {
+				return err
+			}
+			return client.WatchPods(ctx, seen)
 		}
 		probes.Watch = func(ctx context.Context, seen func(apiserver.NodeStatus)) error {
 			client, err := o.Client(l, want.Expect.Kubeconfig)

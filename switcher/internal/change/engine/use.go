@@ -147,6 +147,9 @@ func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules p
 	}
 	e.Observer.Ask(ctx, &n, facts.Questions{Versions: plan.Involved(n, g), Servers: e.Servers, Node: e.Workload, Pods: e.Workload, Host: true})
 	e.Observer.ReadGood(&n)
+	if rules.Acts {
+		e.Observer.AskTLS(ctx, &n)
+	}
 	choice := plan.Choose(n, rules, g)
 	p := e.rehearse(ctx, &n, rules, choice)
 	if onLastGood, differs := plan.WithLastGood(n, choice); differs && plan.RejectsFiles(p) {
@@ -171,7 +174,7 @@ func (e *Engine) rehearse(ctx context.Context, n *facts.Node, rules plan.Rules, 
 	target, back := e.Observer.Rehearse(ctx, n, choice.Target, choice.Back)
 	p := plan.Switch(*n, rules, choice, target, back)
 	if e.Observer.RunFully != nil && plan.WantsFull(*n, rules, target, p) {
-		target.Full = e.Observer.RehearseFully(ctx, *n, target, back, p.Record.Checkpoints.Replace)
+		target.Full = e.Observer.RehearseFully(ctx, *n, target, back, p.Record.Checkpoints.Replace, plan.Drained(*n, p))
 		p = plan.Switch(*n, rules, choice, target, back)
 	}
 	return p

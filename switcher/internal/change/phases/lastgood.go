@@ -17,7 +17,8 @@ import (
 // the last good configuration.
 func (s *Switch) startPrevious(ctx context.Context) error {
 	r := s.r
-	if r.Phase == state.Undoing && s.failedAlready() {
+	// Edits that may have harmed the pods get no second chance: under the previous kubelet they would harm more.
+	if r.Phase == state.Undoing && (s.failedAlready() || r.Harmful && r.Edited) {
 		r.LastGoodChanges = s.Kubelet.LastGood()
 	}
 	if r.LastGoodChanges == nil {

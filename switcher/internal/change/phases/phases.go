@@ -54,9 +54,8 @@ type Kubelet interface {
 	Restart() error
 	Installed(version.Build) bool
 	Verify(context.Context, verify.Want) (verify.Evidence, error)
-	// Containers lists the running containers. Tally compares them with those from before the switch.
-	Containers(context.Context, state.Expect) ([]state.Container, error)
-	Tally(context.Context, state.Expect) (*state.Pods, []finding.Finding)
+	// Refresh lists the containers and the pods again. It keeps a list that it can't renew.
+	Refresh(context.Context, state.Expect) state.Expect
 	LastError(invocation string) string
 	// LastGood returns the changes that restore the selected kubelet's last good configuration, or nil.
 	LastGood() []state.Change
@@ -95,6 +94,8 @@ type Switch struct {
 	adopt bool
 	// oldCheckpoints makes the undo restore the saved checkpoints, even though the pods have changed.
 	oldCheckpoints bool
+	// podFindings are those of the latest verification.
+	podFindings []finding.Finding
 }
 
 // Advance runs the switch until it has an outcome, and returns its record. Cancelling ctx asks for an undo. The only
@@ -223,12 +224,7 @@ func (s *Switch) prepare(ctx context.Context) error {
 	if err := s.saveCheckpoints(); err != nil {
 		return abort(err)
 	}
-	// The checks and the drain took time, so list the containers again. If that fails, keep the earlier list.
-	if r.Expect.Containers != nil {
-		if now, err := s.Kubelet.Containers(ctx, r.Expect); err == nil {
-			r.Expect.Containers = now
-		}
-	}
+	r.Expect = s.Kubelet.Refresh(ctx, r.Expect) // the checks and the drain took time
 	return s.reach(state.Drained)
 }
 
@@ -236,6 +232,9 @@ func (s *Switch) prepare(ctx context.Context) error {
 func (s *Switch) end(outcome state.Outcome) {
 	state.Switches.Log(s.Log, s.r.Phase, state.Phase(outcome))
 	s.r.Phase, s.r.Outcome = state.Ended, outcome
+	for _, f := range s.podFindings {
+		s.note(f)
+	}
 	if outcome != state.Switched && outcome != state.Selected {
 		s.r.Fixes = nil
 	} else {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/change/verify"
-	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/kubelet/sysconfig"
 	"kubelet-switch/switcher/internal/record/edits"
@@ -188,13 +187,9 @@ func (n *node) Installed(version.Build) bool { return true }
 
 func (n *node) Staged(c state.Change) bool { return n.disk.Staged(c) }
 
-func (n *node) Containers(context.Context, state.Expect) ([]state.Container, error) {
-	return ask(n, "Containers", func() ([]state.Container, error) { return []state.Container{}, nil })
-}
-
-func (n *node) Tally(context.Context, state.Expect) (*state.Pods, []finding.Finding) {
-	pods, _ := ask(n, "Tally", func() (*state.Pods, error) { return &state.Pods{}, nil })
-	return pods, nil
+func (n *node) Refresh(_ context.Context, e state.Expect) state.Expect {
+	_ = n.step("Refresh", func() error { return nil })
+	return e
 }
 
 func (n *node) Verify(ctx context.Context, want verify.Want) (verify.Evidence, error) {

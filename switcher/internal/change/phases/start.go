@@ -18,18 +18,18 @@ func (s *Switch) startAndVerify(ctx context.Context) error {
 	want := verify.Want{
 		Minor: r.To, Pin: r.Pin, Not: r.Original, Expect: r.Expect, Timeout: r.Timeout, Soak: r.Soak,
 		APIOptional: r.Started || r.Boot != s.Boot || r.Expect.NodeUnknown,
+		ReportHarm:  r.Boot != s.Boot, // after a power cut, every pod starts again whichever kubelet runs
 	}
 	replaced := func() map[string][]byte { return r.Checkpoints.Replace }
 	err := s.startKubelet(ctx, want, replaced, func() error { return s.reach(state.Verifying) })
 	failure, failed := errors.AsType[*verify.Failure](err)
 	if failed {
-		r.Failed, r.Explained = failure.Invocation, failure.Down != "" // a healthy kubelet has no last error to add
+		r.Failed, r.Explained, r.Harmful = failure.Invocation, failure.Explained, failure.Harmful
 	}
 	switch {
 	case (failed || err == nil) && !s.Kubelet.Installed(r.Target()):
 		return plainError("kubelet " + r.Target().String() + " was removed during the switch")
 	case err == nil:
-		s.tally(ctx)
 		if err := s.stillSelected(); err != nil {
 			return err
 		}
@@ -85,19 +85,16 @@ func (s *Switch) verify(ctx context.Context, want verify.Want) error {
 	r := s.r
 	evidence, err := s.Kubelet.Verify(ctx, want)
 	r.Runs, r.Allocatable = state.Verified{Minor: want.Minor, Version: evidence.Version}, evidence.Allocatable
+	s.podFindings = evidence.Findings
+	if r.Phase == state.Undoing || r.Phase == state.Restoring {
+		r.Pods = verify.AfterUndo(r.Pods, evidence.Pods)
+	} else {
+		r.Pods = evidence.Pods
+	}
 	if evidence.Unverified != "" {
 		s.note(finding.Unverified.Warning(fmt.Sprintf("kubelet %s is healthy by the checks on the node, but there was no answer from %s", want.Minor, evidence.Unverified)))
 	}
 	return err
-}
-
-// tally records what the restarts did to the pods.
-func (s *Switch) tally(ctx context.Context) {
-	pods, found := s.Kubelet.Tally(context.WithoutCancel(ctx), s.r.Expect)
-	s.r.Pods = pods
-	for _, f := range found {
-		s.note(f)
-	}
 }
 
 // note adds a finding. Only the first Unverified finding is kept, because one outage causes several.

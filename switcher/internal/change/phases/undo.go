@@ -130,7 +130,6 @@ func (s *Switch) undo(ctx context.Context) error {
 		if errors.Is(err, service.ErrShuttingDown) {
 			return err
 		}
-		s.tally(ctx)
 	}
 	s.explain()
 	failure, failed := errors.AsType[*verify.Failure](err)
@@ -172,7 +171,6 @@ func (s *Switch) stay(ctx context.Context, why string) {
 	s.Progress(why)
 	want := verify.Want{Minor: r.To, Pin: r.Pin, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIOptional: true}
 	healthy := r.Fault == state.OutsideFault && s.Kubelet.Installed(r.Target()) && s.verify(ctx, want) == nil
-	s.tally(ctx)
 	if !healthy {
 		r.Error += "; " + why
 		r.PublicError += "; " + why
@@ -212,7 +210,7 @@ func (s *Switch) restore(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("there is no previous kubelet to start: %w", err)
 	}
-	want := verify.Want{Minor: back.Minor, Pin: back.Pin, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIOptional: true}
+	want := verify.Want{Minor: back.Minor, Pin: back.Pin, Not: r.Failed, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIOptional: true, ReportHarm: true}
 	want.Expect.PredictedStops = nil // the prediction applies only to the target
 	return s.startKubelet(ctx, want, s.savedCheckpoints, func() error {
 		s.explain()

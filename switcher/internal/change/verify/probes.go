@@ -4,14 +4,19 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
 
+	"kubelet-switch/switcher/internal/kubelet/log"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/version"
 )
+
+// longestPause is the longest time between two attempts to watch.
+const longestPause = 5 * time.Second
 
 // wait is a condition that is not met yet. The zero value means that there is nothing to wait for.
 type wait struct {
@@ -20,6 +25,10 @@ type wait struct {
 	away bool
 	// down is the first static pod that doesn't run.
 	down string
+	// harm means that the kubelet is healthy, and only its pods or its TLS port are not.
+	harm bool
+	// explained means that why is the kubelet's own explanation.
+	explained bool
 }
 
 func (w wait) String() string {
@@ -36,8 +45,15 @@ type observation struct {
 	// posted means that this kubelet process was seen to update its Node status or its Lease.
 	posted bool
 	// containers is nil until the runtime has answered, and while runtimeErr is set.
-	containers []cri.Container
-	runtimeErr error
+	containers     []cri.Container
+	runtimeErr     error
+	tls, admission wait
+	// admitted means that the kubelet has admitted or rejected every pod, and has acted on that.
+	admitted bool
+	// pods are keyed by namespace/name. It is nil until the cluster has listed them, and podsErr may say why.
+	pods    map[string]apiserver.Pod
+	podsErr error
+	log     *log.Pods
 }
 
 // probing holds the probes that run for one kubelet process.
@@ -66,7 +82,7 @@ func (r *probing) stop() {
 }
 
 func (v *verifier) startProbes(ctx context.Context, process service.Followed) *probing {
-	r, expect := &probing{}, v.want.Expect
+	r, expect := &probing{seen: observation{log: &log.Pods{}}}, v.want.Expect
 	ctx, r.cancel = context.WithCancel(ctx)
 	probes := []func(){func() {
 		if v.Missing(ctx).What != "" && ctx.Err() == nil {
@@ -87,6 +103,20 @@ func (v *verifier) startProbes(ctx context.Context, process service.Followed) *p
 	if len(expect.StaticContainers)+len(expect.Containers) > 0 {
 		probes = append(probes, func() { v.probeRuntime(ctx, r) })
 	}
+	if len(expect.Containers) > 0 {
+		if expect.Admits {
+			r.seen.admission = wait{what: "it to admit the pods"}
+		}
+		invocation, podLog := v.status.Invocation, r.seen.log
+		probes = append(probes, func() { v.probeAdmission(ctx, r) }, func() { v.FollowLog(ctx, invocation, podLog.Add) })
+	}
+	if len(expect.Containers) > 0 && v.WatchPods != nil {
+		probes = append(probes, func() { v.probePods(ctx, r) })
+	}
+	if expect.TLS != "" {
+		r.seen.tls = wait{what: "its TLS port", harm: true}
+		probes = append(probes, func() { v.probeTLS(ctx, r) })
+	}
 	for _, probe := range probes {
 		r.wg.Go(probe)
 	}
@@ -103,6 +133,51 @@ func (v *verifier) probeHealthz(ctx context.Context, r *probing) {
 	}
 }
 
+// probeTLS ends after the first handshake that succeeds.
+func (v *verifier) probeTLS(ctx context.Context, r *probing) {
+	for ; ctx.Err() == nil; _ = pause(ctx, time.Second) {
+		err := v.Handshake(ctx, v.want.Expect.TLS)
+		if err == nil {
+			r.note(func(s *observation) { s.tls = wait{} })
+			return
+		}
+		r.note(func(s *observation) { s.tls.why = err.Error() })
+	}
+}
+
+// probeAdmission counts the kubelet's housekeeping passes, which come every two seconds. The first comes only after it has
+// admitted or rejected the pods of all sources, and begins to stop the rejected ones. They get two seconds to exit.
+func (v *verifier) probeAdmission(ctx context.Context, r *probing) {
+	const passes = 3
+	for range passes {
+		if v.AwaitHousekeeping(ctx) != nil { // as on a full disk: that is no fault of the kubelet's, and the pods stay unjudged
+			r.note(func(s *observation) { s.admission = wait{} })
+			return
+		}
+	}
+	r.note(func(s *observation) { s.admission, s.admitted = wait{}, true })
+}
+
+// probePods remembers each pod that has ended, since its controller may delete it at once.
+func (v *verifier) probePods(ctx context.Context, r *probing) {
+	ended := map[string]apiserver.Pod{}
+	for delay := time.Second / 2; ctx.Err() == nil; delay = min(2*delay, longestPause) {
+		err := v.WatchPods(ctx, func(all []apiserver.Pod) {
+			pods := map[string]apiserver.Pod{}
+			for _, p := range all {
+				pods[p.String()] = p
+				if p.Finished && !p.Terminating && !p.Mirror && p.UID == v.want.Expect.Pods[p.String()].UID {
+					ended[p.String()] = p
+				}
+			}
+			maps.Copy(pods, ended)
+			r.note(func(s *observation) { s.pods, s.podsErr = pods, nil })
+		})
+		r.note(func(s *observation) { s.podsErr = err })
+		_ = pause(ctx, delay)
+	}
+}
+
 func (v *verifier) probeRuntime(ctx context.Context, r *probing) {
 	for ; ctx.Err() == nil; _ = pause(ctx, time.Second) {
 		containers, err := v.Containers(ctx)
@@ -112,7 +187,6 @@ func (v *verifier) probeRuntime(ctx context.Context, r *probing) {
 
 // probeCluster watches the Node, and reconnects if the watch breaks: the API server may be one of this node's pods.
 func (v *verifier) probeCluster(ctx context.Context, r *probing) {
-	const longestPause = 5 * time.Second
 	var first *time.Time
 	for delay := time.Second / 2; ctx.Err() == nil; delay = min(2*delay, longestPause) {
 		err := v.Watch(ctx, func(n apiserver.NodeStatus) {
@@ -158,7 +232,7 @@ func (v *verifier) nodeWait(n apiserver.NodeStatus) wait {
 	case shown.Minor != v.want.Minor:
 		return wait{what: "the Node to show " + v.want.Minor.String(), why: "it shows " + n.Version}
 	case v.want.Expect.Ready && !n.Ready:
-		return wait{what: "the Node to be Ready", why: n.Message}
+		return wait{what: "the Node to be Ready", why: n.Message, explained: n.Message != ""}
 	}
 	return wait{}
 }

@@ -2,58 +2,85 @@ package verify
 
 import (
 	"cmp"
-	"maps"
-	"path"
 	"slices"
-	"strings"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/log"
 	"kubelet-switch/switcher/internal/record/state"
-	"kubelet-switch/switcher/internal/sys/apiserver"
-	"kubelet-switch/switcher/internal/sys/cri"
 )
 
-// Tally compares the containers before and after a switch by id. pods are the node's pods now, or nil if the cluster
-// can't be queried. The findings name the pods that the kubelet rejected or that are still down.
-func Tally(before []state.Container, after []cri.Container, pods []apiserver.Pod) (state.Pods, []finding.Finding) {
-	idOf := map[string]string{}
-	for _, c := range after {
-		idOf[c.Name] = c.ID
+// tally reports what became of each pod. It returns nil if the pods were not listed before the switch. settled means that
+// the pods have had their time, so one that is not Ready counts as harmed.
+func (w *workload) tally(seen observation, settled bool) (*state.Pods, []finding.Finding) {
+	if w.want.Expect.Containers == nil {
+		return nil, nil
 	}
-	type fate struct{ changed, missing bool }
-	fates := map[string]fate{}
-	for _, c := range before {
-		f := fates[path.Dir(c.Name)]
-		fates[path.Dir(c.Name)] = fate{f.changed || idOf[c.Name] != c.ID, f.missing || idOf[c.Name] == ""}
+	if len(w.pods) > 0 && seen.runtimeErr != nil {
+		return nil, []finding.Finding{finding.Unverified.Warning("the state of the pods is not known: " + seen.runtimeErr.Error())}
 	}
-	shown := map[string]apiserver.Pod{}
-	for _, p := range pods {
-		shown[p.String()] = p
-	}
-	tally := state.Pods{Restarted: []string{}, Rejected: []string{}, Unjudged: []string{}}
+	pods := state.NoPods()
 	var found []finding.Finding
-	for _, name := range slices.Sorted(maps.Keys(fates)) {
-		f, pod := fates[name], shown[name]
+	var notes []string
+	for _, p := range w.pods {
+		f := p.fate
+		if p.isHarmed(settled) {
+			pods.Harmed = append(pods.Harmed, p.harm())
+		}
 		switch {
-		case pod.Phase == "Failed" && pod.Reason != "":
-			tally.Rejected = append(tally.Rejected, name)
-			found = append(found, finding.Workload.Warning("the kubelet rejected the pod "+name+": "+Why(pod)))
-		case f.missing:
-			// The pod may have finished, or have been deleted.
-			tally.Unjudged = append(tally.Unjudged, name)
-			if pod.Waiting != "" && !pod.Mirror {
-				found = append(found, finding.Workload.Warning("the pod "+name+" is down: "+Why(pod)))
-			}
-		case f.changed:
-			tally.Restarted = append(tally.Restarted, name)
-		default:
-			tally.Kept++
+		case f.kind == kept:
+			pods.Kept++
+		case f.kind == restarted, f.kind == excused && w.runsAgain(p):
+			pods.Restarted = append(pods.Restarted, p.name)
+		case f.kind == rejected:
+			pods.Rejected = append(pods.Rejected, p.name)
+			found = append(found, finding.Workload.Warning("the kubelet rejected the pod "+p.name+": "+f.reason+": "+log.Short(f.message)))
+		case !p.isHarmed(settled):
+			pods.Unjudged = append(pods.Unjudged, p.name)
+		}
+		switch {
+		case f.kind == down && f.message != "" && !p.static:
+			found = append(found, finding.Workload.Warning("the pod "+p.name+" is down: "+log.Short(f.message)))
+		case f.kind == evicted && !p.before.Healthy:
+			found = append(found, finding.Workload.Warning("the kubelet evicted the pod "+p.name+": "+log.Short(f.message)))
+		case f.kind == excused, f.kind == unknown:
+			notes = append(notes, p.name+" ("+cmp.Or(f.message, "it was not observed")+")")
+		case f.kind == kept && seen.log.MountStillFails(p.uid):
+			found = append(found, finding.Workload.Warning("the pod "+p.name+" keeps running, but a volume of it can no longer be mounted: "+log.Short(seen.log.MountError(p.uid))).
+				WithHint("fix the cause before the pod next restarts; see: kubectl describe pod"))
 		}
 	}
-	return tally, found
+	if len(notes) > 0 {
+		found = append(found, finding.Workload.Info("these pods don't count for or against the switch: "+finding.Names(notes)))
+	}
+	if len(w.pods) > 0 && seen.pods == nil && seen.podsErr != nil {
+		found = append(found, finding.Unverified.Warning("the pods' statuses can't be read: "+seen.podsErr.Error()))
+	}
+	return pods, found
 }
 
-// Why returns the reason that a pod's status gives for not running.
-func Why(p apiserver.Pod) string {
-	return cmp.Or(p.Waiting, strings.Trim(p.Reason+": "+p.Message, ": "))
+// runsAgain reports whether all of a pod's containers run, and one of them is new.
+func (w *workload) runsAgain(p *pod) bool {
+	return !slices.ContainsFunc(p.containers, func(c *container) bool { return !c.downSince.IsZero() }) &&
+		slices.ContainsFunc(p.containers, func(c *container) bool { return len(c.ids) > 1 })
+}
+
+// AfterUndo combines what the target did to the pods with how they are after the undo. Either may be nil.
+func AfterUndo(target, undo *state.Pods) *state.Pods {
+	if undo == nil {
+		return target
+	}
+	var harmed []state.Harmed
+	if target != nil {
+		harmed = target.Harmed
+	}
+	pods := *undo
+	pods.Harmed = []state.Harmed{}
+	for _, h := range slices.Concat(harmed, undo.Harmed) {
+		samePod := func(other state.Harmed) bool { return other.Pod == h.Pod }
+		h.Recovered = new(!slices.ContainsFunc(undo.Harmed, samePod) && !slices.Contains(undo.Unjudged, h.Pod))
+		if !slices.ContainsFunc(pods.Harmed, samePod) {
+			pods.Harmed = append(pods.Harmed, h)
+		}
+	}
+	return &pods
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/apiserver"
@@ -37,6 +38,9 @@ type Want struct {
 	Soak    time.Duration
 	// APIOptional lets a kubelet pass on the node's local checks alone if the API server is unreachable.
 	APIOptional bool
+	// ReportHarm means that harm to ordinary pods, pressure and the TLS port are only reported. It is for a start that has
+	// no better alternative, such as an undo.
+	ReportHarm bool
 }
 
 func (w Want) Build() version.Build { return version.Build{Minor: w.Minor, Pin: w.Pin} }
@@ -48,6 +52,9 @@ type Evidence struct {
 	Unverified string
 	// Allocatable holds the Node's resources that have changed.
 	Allocatable map[string]state.Amounts
+	// Pods says what became of the pods, and Findings explain it. They are also set for a kubelet that ran and then failed.
+	Pods     *state.Pods
+	Findings []finding.Finding
 }
 
 // Failure is the error for a kubelet that failed verification.
@@ -59,6 +66,10 @@ type Failure struct {
 	Fault state.Fault
 	// Down names the static pod that is down and why, if the kubelet itself is healthy.
 	Down string
+	// Harmful means that the kubelet itself is healthy, and Reason says what it did to the pods or the Node.
+	Harmful bool
+	// Explained means that Reason has the cause, to which the kubelet's last error would add nothing.
+	Explained bool
 	// Summary is Reason without any text from a kubelet, the runtime or the cluster.
 	Summary string
 }
@@ -74,8 +85,17 @@ type Probes struct {
 	// Watch watches the Node. It is nil if the cluster must not be queried.
 	Watch      func(ctx context.Context, seen func(apiserver.NodeStatus)) error
 	Containers func(context.Context) ([]cri.Container, error)
-	// WhyDown says why a pod doesn't run, or returns "".
-	WhyDown func(ctx context.Context, pod, invocation string) string
+	// WatchPods is set if Watch is.
+	WatchPods func(ctx context.Context, seen func([]apiserver.Pod)) error
+	// FollowLog passes on the lines of a kubelet's log and of the runtime's, until ctx ends.
+	FollowLog func(ctx context.Context, invocation string, each func(line string))
+	// AwaitHousekeeping returns once the kubelet has next cleaned up its pods' folders.
+	AwaitHousekeeping func(context.Context) error
+	Handshake         func(ctx context.Context, address string) error
+	// ManifestRemoved reports whether a static pod no longer has a manifest.
+	ManifestRemoved func(pod string) bool
+	// WhyDown returns the kubelet's last error about a pod, or "".
+	WhyDown func(pod, invocation string) string
 	// Lease returns a text that changes with each renewal of the Node's Lease.
 	Lease func(context.Context) (string, error)
 	// Missing returns what the kubelet needs and the node lacks right now. Misconfigured reports whether the node has all
@@ -99,7 +119,7 @@ func Kubelet(ctx context.Context, probes Probes, want Want) (Evidence, error) {
 	for retry := 0; ; retry++ {
 		evidence, err := v.attempt(ctx)
 		failure, failed := errors.AsType[*Failure](err)
-		if !failed || failure.Fault == state.OutsideFault {
+		if !failed || failure.Fault == state.OutsideFault || failure.Harmful && !failure.TimedOut {
 			return evidence, err
 		}
 		missing := v.Missing(ctx)
@@ -219,90 +239,6 @@ func (v *verifier) find(ctx context.Context) (err error) {
 		}
 	}
 	return v.timedOut()
-}
-
-// watch evaluates one process ten times a second. Anything that could block runs in the probes' goroutines.
-func (v *verifier) watch(ctx context.Context, process service.Followed) (Evidence, error) {
-	started := time.Now().Add(-process.Age())
-	probes := v.startProbes(ctx, process)
-	defer probes.stop()
-	pods := newWorkload(v.want, started)
-	var lastAway time.Time
-	var soaking bool
-	for process.Alive() {
-		now, seen := time.Now(), probes.look()
-		seen.cluster = cmp.Or(seen.cluster, v.oldHeartbeat(seen))
-		evidence := Evidence{Version: cmp.Or(v.Version, seen.node.Version, "v"+v.want.Minor.String()), Allocatable: changed(v.want.Expect.Allocatable, seen.node.Allocatable)}
-		if seen.cluster.away {
-			lastAway = now
-			if soaking || v.want.APIOptional && process.Age() >= min(apiGrace, v.want.Timeout/2) {
-				evidence.Unverified, seen.cluster = seen.cluster.String(), wait{}
-			}
-		}
-		wrong, watching := pods.judge(now, seen, cmp.Or(seen.healthz, seen.cluster) == wait{})
-		// A static pod that is down may be why the API server is unreachable.
-		v.waiting = cmp.Or(seen.healthz, seen.cluster, wrong)
-		if seen.cluster.away {
-			v.waiting = cmp.Or(seen.healthz, wrong, seen.cluster)
-		}
-		if process.Age() < service.StableAfter {
-			watching = fmt.Sprintf("it to stay up for %s", service.StableAfter)
-		}
-
-		switch {
-		case v.waiting != wait{} && v.left <= 0 && v.waiting.down != "":
-			probes.stop() // the probes use the same connection as podsDown
-			return evidence, v.podsDown(ctx, soaking)
-		case v.waiting != wait{} && v.left <= 0:
-			f := v.expired(soaking)
-			// A kubelet needs some time to report once the API server is back.
-			if v.waiting == seen.cluster && now.Sub(lastAway) < apiGrace && (seen.cluster.away || lastAway.Sub(started) > apiGrace) {
-				f.Fault = state.OutsideFault
-			}
-			return Evidence{}, f
-		case v.waiting != wait{}:
-			v.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", v.want.Minor, v.waiting.what))
-			if err := v.spend(ctx, now); err != nil {
-				return Evidence{}, err
-			}
-			continue
-		case watching != "" && !soaking:
-			v.Progress(fmt.Sprintf("kubelet %s runs; waiting for %s", v.want.Minor, watching))
-		case !soaking:
-			soaking, v.soakBegan, v.left = true, cmp.Or(v.soakBegan, now), v.tolerance
-			v.startedEarly.Store(false)
-			continue
-		case now.Sub(v.soakBegan) < v.want.Soak:
-			v.Progress(fmt.Sprintf("kubelet %s is healthy; watching it for %s", v.want.Minor, v.want.Soak))
-		default:
-			return evidence, nil
-		}
-		if err := pause(ctx, service.Poll); err != nil {
-			return Evidence{}, err
-		}
-	}
-	age := process.Age().Round(service.Poll)
-	if soaking { // the next process gets as long to be verified as this one did
-		v.tolerance, v.left = v.left, v.want.Timeout
-		return Evidence{}, v.ended(ctx, age)
-	}
-	err := v.ended(ctx, age)
-	v.left -= age // otherwise restarts could go on for ever
-	return Evidence{}, err
-}
-
-func (v *verifier) expired(soaking bool) *Failure {
-	if soaking {
-		return v.stillWaiting(fmt.Sprintf("did not stay healthy for %s: waiting for ", v.want.Soak))
-	}
-	return v.timedOut()
-}
-
-func (v *verifier) podsDown(ctx context.Context, soaking bool) *Failure {
-	f := v.expired(soaking)
-	f.Down = "the static pod " + v.waiting.down + " is down: " + cmp.Or(v.WhyDown(ctx, v.waiting.down, f.Invocation), "see journalctl -u kubelet")
-	f.Reason += "; " + f.Down
-	return f
 }
 
 // ended asks systemd whether a process that is gone has died, or was stopped or restarted by someone else.

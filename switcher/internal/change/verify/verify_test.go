@@ -37,7 +37,7 @@ func running(minor int, replaced bool) service.Status {
 // node returns probes for a unit that goes through the statuses, and stays in the last.
 func node(statuses ...service.Status) Probes {
 	nothing := func(context.Context) host.Missing { return host.Missing{} }
-	return Probes{Healthz: host.Healthz, Missing: nothing, WhyDown: func(context.Context, string, string) string { return "" }, Version: "v1.34.3", Progress: func(string) {}, Status: func() (service.Status, error) {
+	return Probes{Healthz: host.Healthz, Missing: nothing, ManifestRemoved: func(string) bool { return false }, WhyDown: func(string, string) string { return "" }, Version: "v1.34.3", Progress: func(string) {}, Status: func() (service.Status, error) {
 		status := statuses[0]
 		statuses = statuses[min(1, len(statuses)-1):]
 		return status, nil

@@ -64,3 +64,20 @@ func (h Host) Filesystem(dir string) (Filesystem, error) {
 	}
 	return Filesystem{Amount{int64(fs.Bavail) * fs.Frsize, int64(fs.Blocks) * fs.Frsize}, Amount{int64(fs.Ffree), int64(fs.Files)}}, nil
 }
+
+// Signals measures the eviction signals for memory, disk and inodes. One that can't be measured is left out.
+func (r *Room) Signals(kubelet version.Minor, nodeFS, imageFS string) map[string]Amount {
+	signals := map[string]Amount{}
+	if r == nil {
+		return signals
+	}
+	if memory, err := r.meter.Memory(kubelet); err == nil {
+		signals["memory.available"] = memory
+	}
+	for name, dir := range map[string]string{"nodefs": nodeFS, "imagefs": imageFS} {
+		if fs, err := r.meter.Filesystem(dir); err == nil && dir != "" {
+			signals[name+".available"], signals[name+".inodesFree"] = fs.Bytes, fs.Inodes
+		}
+	}
+	return signals
+}

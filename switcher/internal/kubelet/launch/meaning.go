@@ -30,14 +30,34 @@ func (l Launch) Healthz() string {
 	if port == "0" {
 		return ""
 	}
-	address := l.Get("healthz-bind-address", "healthzBindAddress").Value
+	return "http://" + localAddress(l.Get("healthz-bind-address", "healthzBindAddress").Value, port) + "/healthz"
+}
+
+// TLSAddress returns where the kubelet serves logs and exec, or "" if that is turned off.
+func (l Launch) TLSAddress() string {
+	if !l.Get("enable-server", "enableServer").Bool(true) {
+		return ""
+	}
+	return localAddress(l.Get("address", "address").Value, l.Get("port", "port").Or("10250"))
+}
+
+// localAddress returns where to connect to a server on this node that is bound to an address.
+func localAddress(address, port string) string {
 	ip := net.ParseIP(address)
 	if ip == nil || ip.Equal(net.IPv4zero) {
 		address = "127.0.0.1"
 	} else if ip.IsUnspecified() {
 		address = "::1"
 	}
-	return "http://" + net.JoinHostPort(address, port) + "/healthz"
+	return net.JoinHostPort(address, port)
+}
+
+// Manifests returns the folder or the file with the static pods, or "".
+func (l Launch) Manifests() string { return l.Path("pod-manifest-path", "staticPodPath", "") }
+
+// HasManifestURL reports whether some static pods come from the network.
+func (l Launch) HasManifestURL() bool {
+	return l.Get("manifest-url", "staticPodURL").Value != ""
 }
 
 // ReservedCgroups returns the cgroups on which the kubelet must enforce a reservation.

@@ -2,7 +2,10 @@ package log
 
 import (
 	"encoding/json"
+	"regexp"
+	"slices"
 	"strings"
+	"sync"
 )
 
 // LastError returns the last of the most severe errors in a kubelet's log, or "". Info and warning lines are ignored. A
@@ -13,13 +16,23 @@ func LastError(log, about string) string {
 	keep := true
 	for line := range strings.Lines(log) {
 		if line[0] != '\t' && line[0] != ' ' { // an indented line continues the previous one
-			keep = !routine(line) && (about == "" || strings.Contains(line, about) && !strings.Contains(line, "BackOff"))
+			keep = !routine(line) && (about == "" && !aboutOnePod(line) || about != "" && strings.Contains(line, about) && !strings.Contains(line, "BackOff"))
 		}
 		if keep {
 			kept.WriteString(line)
 		}
 	}
-	return Short(Cause(Parse(kept.String())).Text)
+	return Short(patchBody().ReplaceAllString(Cause(Parse(kept.String())).Text, "$1"))
+}
+
+// patchBody is the JSON that a kubelet quotes before it says why a patch failed.
+var patchBody = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(failed to patch status) "\{.*\}"`) })
+
+// aboutOnePod is true for the errors that any kubelet logs about a failing pod. They never explain the kubelet's own failure.
+func aboutOnePod(line string) bool {
+	return slices.ContainsFunc([]string{"Error syncing pod", "status for pod", "ExecSync ", "ContainerStatus from runtime", "MountVolume."}, func(text string) bool {
+		return strings.Contains(line, text)
+	})
 }
 
 func routine(line string) bool {

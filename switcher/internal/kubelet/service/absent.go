@@ -1,6 +1,8 @@
 package service
 
 import (
+	"context"
+
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/launch"
 )
@@ -25,3 +27,5 @@ func (a Absent) StartWorker(string, []string) error { return a.Why }
 func (a Absent) Status(binaries.Kubelets) (Status, error) {
 	return Status{Unasked: a.Why.Error()}, nil
 }
+
+func (Absent) FollowLog(context.Context, string, func(string)) {}

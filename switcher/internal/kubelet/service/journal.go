@@ -1,8 +1,11 @@
 package service
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
+	"io"
+	"math"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -62,6 +65,29 @@ func (*Systemd) LastError(invocation, about string) string {
 		text = readLate(entries("--lines=1000", "_SYSTEMD_UNIT="+launch.UnitName, "+", "_PID=1", "UNIT="+launch.UnitName), invocation)
 	}
 	return log.LastError(text, about)
+}
+
+// FollowLog passes on the recent and the new lines of one invocation of the kubelet, and of containerd and CRI-O, until
+// ctx ends. Without journalctl it passes on nothing.
+func (*Systemd) FollowLog(ctx context.Context, invocation string, each func(line string)) {
+	program, err := exec.LookPath("journalctl")
+	if err != nil {
+		return
+	}
+	lines, stream := io.Pipe()
+	go func() {
+		args := []string{program, "--quiet", "--no-pager", "--follow", "--all", "--boot", "--lines=1000", "--output=cat",
+			"_SYSTEMD_INVOCATION_ID=" + invocation, "+", "_COMM=containerd", "_COMM=crio"}
+		_, err := child.Run(ctx, child.Spec{Path: program, Args: args, Env: []string{child.SystemPath}, Limit: math.MaxInt64, Stream: stream})
+		stream.CloseWithError(err)
+	}()
+	for reader := bufio.NewReader(lines); ; {
+		line, err := reader.ReadString('\n')
+		if err != nil {
+			return
+		}
+		each(strings.TrimSuffix(line, "\n"))
+	}
 }
 
 // readLate returns the lines of an invocation that exited before journald read its output, as happens on a busy node.

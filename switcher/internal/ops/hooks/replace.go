@@ -96,7 +96,7 @@ func withStored(n facts.Node, gone version.Minor, candidates []version.Minor) []
 }
 
 // harmToPods are the ids of the errors that harm pods, but don't stop a kubelet from running.
-var harmToPods = []string{string(finding.PodRejected), string(finding.PodRestart), string(finding.NewPod)}
+var harmToPods = []string{string(finding.PodRejected), string(finding.PodRestart), string(finding.NewPod), string(finding.Eviction)}
 
 type candidate struct {
 	minor version.Minor

@@ -48,7 +48,7 @@ func describe(e state.Entry) (message string, bad bool) {
 		message += "; this switch was automatic, because " + e.Cause
 	}
 	failed := e.Outcome != state.Switched && e.Outcome != state.Selected
-	return Printable(strings.Join(append([]string{message}, e.Effects()...), "; ")), failed || e.Cause != "" || e.Pods != nil && len(e.Pods.Rejected) > 0
+	return Printable(strings.Join(append([]string{message}, e.Effects()...), "; ")), failed || e.Cause != "" || e.Pods != nil && len(e.Pods.Rejected)+len(e.Pods.Harmed) > 0
 }
 
 // public returns the part of a record that is safe to publish. It copies each field by name, so that a
@@ -56,7 +56,7 @@ func describe(e state.Entry) (message string, bad bool) {
 func public(r *state.Record) state.Entry {
 	e := state.Entry{
 		User: r.User, Trigger: r.Trigger, From: r.From, FromPin: r.FromPin, To: r.To, Pin: r.Pin, Outcome: r.Outcome,
-		Error: r.PublicError, Cause: r.PublicCause, Evicted: r.Evicted, Pods: r.Pods, Allocatable: r.Allocatable,
+		Error: r.PublicError, Cause: r.PublicCause, Evicted: r.Evicted, Pods: r.Pods.Rewritten(state.Harmed.Public), Allocatable: r.Allocatable,
 	}
 	if len(r.Fixes) > 0 {
 		e.Fixes = append(e.Fixes, "--fix edited the kubelet's settings")

@@ -121,7 +121,7 @@ func lastSwitchFindings(n facts.Node, idle bool) []finding.Finding {
 	switch {
 	case notice == state.RestoreNotice:
 		for _, r := range last.Restored {
-			found = append(found, finding.Rollback.Warning(fmt.Sprintf("the kubelet could not run with the edited files at %s, so %s", last.Time.Format(time.RFC3339), r)).Plain().
+			found = append(found, finding.Rollback.Warning(fmt.Sprintf("the kubelet was not healthy with the edited files at %s, so %s", last.Time.Format(time.RFC3339), r)).Plain().
 				WithHint("see why: kubelet-switch history; to keep the restored configuration and clear this warning: kubelet-switch use "+n.Selection().String()))
 		}
 	case notice == state.FailureNotice:

@@ -37,14 +37,18 @@ func (o *Observer) Client(l launch.Launch, kubeconfig string) (*apiserver.Client
 	return o.client(l, kubeconfig)
 }
 
+func nodeName(l launch.Launch) string {
+	hostname, _ := os.Hostname()
+	return strings.ToLower(cmp.Or(strings.TrimSpace(l.Get("hostname-override", "").Value), hostname))
+}
+
 func (o *Observer) client(l launch.Launch, kubeconfig string) (*apiserver.Client, error) {
 	if c := o.clients[kubeconfig]; c != nil {
 		return c, nil
 	}
-	hostname, _ := os.Hostname()
 	access := apiserver.Access{
 		Roots: paths.Under(o.Roots.Data), Kubeconfig: kubeconfig, Plugins: !o.Tree, Env: l.LookupEnv, Transport: o.Transport,
-		NodeName: strings.ToLower(cmp.Or(strings.TrimSpace(l.Get("hostname-override", "").Value), hostname)),
+		NodeName: nodeName(l),
 	}
 	// The certificate of another kubeconfig doesn't name the node, but the kubelet's own may.
 	if own := l.Path("kubeconfig", "", paths.Kubeconfig); own != kubeconfig {

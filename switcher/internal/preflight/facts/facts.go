@@ -33,6 +33,7 @@ type Systemd interface {
 	Definition() (launch.Unit, error)
 	Status(binaries.Kubelets) (service.Status, error)
 	LastError(invocation, about string) string
+	FollowLog(ctx context.Context, invocation string, each func(line string))
 	Deaths(count int) []service.Death
 }
 
@@ -198,6 +199,7 @@ func (o *Observer) askHost(ctx context.Context, n *Node) {
 	} else {
 		n.ContainersUnknown = n.Launch.Endpoint() + " is not a Unix socket"
 	}
+	n.Signals = o.signals(ctx, *n)
 }
 
 // Containers lists the running containers, except those of OwnPod.
@@ -222,12 +224,15 @@ func again[T any](ctx context.Context, look func() (T, error), retryable func(er
 	}
 }
 
+// MarkerFolder is the name of the empty folder that a verification puts among those of the pods.
+const MarkerFolder = "kubelet-switch-marker"
+
 func (o *Observer) podFolders(l launch.Launch) []string {
 	pods, err := o.Roots.List(path.Join(l.KubeletDir(), "pods"))
 	if err != nil {
 		return nil
 	}
-	return append([]string{}, pods...)
+	return slices.DeleteFunc(append([]string{}, pods...), func(name string) bool { return name == MarkerFolder })
 }
 
 // Workload returns Node.Workload for the files as they are now.

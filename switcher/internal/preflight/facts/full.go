@@ -38,9 +38,9 @@ type Full struct {
 
 // RehearseFully starts the target with the given checkpoints replaced; a nil value leaves that file out. If the
 // target fails, it also starts the rollback target, to find out whether the node already has the fault.
-func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehearsed, checkpoints map[string][]byte) *Full {
+func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehearsed, checkpoints map[string][]byte, drained []string) *Full {
 	o.Progress("rehearsing kubelet " + target.Build().String())
-	full := o.startFully(ctx, n, target, checkpoints)
+	full := o.startFully(ctx, n, target, checkpoints, drained)
 	full.MissingExecStartPre = n.Definition.MissingExecStartPre(o.Roots)
 	if full.StartupError == "" && full.NewPod == "" {
 		return full
@@ -50,18 +50,18 @@ func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehea
 		return full
 	}
 	o.Progress("rehearsing kubelet " + back.Build().String())
-	current := o.startFully(ctx, n, back, nil)
+	current := o.startFully(ctx, n, back, nil, drained)
 	full.CurrentToo = full.StartupError != "" && current.StartupError != "" || full.NewPod != "" && current.NewPod != ""
 	return full
 }
 
-func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoints map[string][]byte) *Full {
+func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoints map[string][]byte, drained []string) *Full {
 	socket, local := cri.Socket(r.Launch.Endpoint())
 	if !local || r.Launch.UsesDocker(r.Minor) {
 		return &Full{NotRun: "it needs a CRI runtime on a Unix socket", Unsupported: true}
 	}
 	k, _ := n.Kubelets.Get(r.Build())
-	spec := full.Spec{Program: k.Resolved, Launch: r.Launch, Roots: o.Roots, Socket: socket, Limit: o.Limit, OwnPod: o.OwnPod, Checkpoints: map[string][]byte{}}
+	spec := full.Spec{Program: k.Resolved, Launch: r.Launch, Roots: o.Roots, Socket: socket, Limit: o.Limit, OwnPod: o.OwnPod, Drained: drained, Checkpoints: map[string][]byte{}}
 	maps.Copy(spec.Checkpoints, checkpoints)
 	spec.Printed = func(line string) { o.logOutput(k.Resolved, line) }
 	for file, data := range r.Edits {

@@ -125,3 +125,8 @@ func (o *Observer) member(kubeconfig, dir string) state.Member {
 	}
 	return m
 }
+
+// RunsOnTheseFiles reports whether the running kubelet is known, by their content, to have started on the current settings.
+func (c Configuration) RunsOnTheseFiles() bool {
+	return c.start.Files != nil && !c.touched && !c.Edited
+}

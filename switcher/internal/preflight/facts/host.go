@@ -21,6 +21,7 @@ type Host interface {
 	Containers(ctx context.Context, socket string) ([]cri.Container, error)
 	ImageFS(ctx context.Context, socket string) string
 	Healthz(ctx context.Context, url string) error
+	Handshake(ctx context.Context, address string) error
 	MissingNetwork(listens []netip.Addr, hasCluster bool) host.Missing
 	Follow(service.Process) service.Followed
 	BootID() string
@@ -48,6 +49,8 @@ func (Live) Containers(ctx context.Context, socket string) ([]cri.Container, err
 func (Live) ImageFS(ctx context.Context, socket string) string { return cri.ImageFS(ctx, socket) }
 
 func (Live) Healthz(ctx context.Context, url string) error { return host.Healthz(ctx, url) }
+
+func (Live) Handshake(ctx context.Context, address string) error { return host.Handshake(ctx, address) }
 
 func (Live) MissingNetwork(listens []netip.Addr, hasCluster bool) host.Missing {
 	return host.MissingNetwork(listens, hasCluster)
@@ -79,6 +82,7 @@ func (Offline) Facts(string, ...string) *host.Facts          { return nil }
 func (Offline) Runtime(context.Context, string) *cri.Runtime { return nil }
 func (Offline) ImageFS(context.Context, string) string       { return "" }
 func (Offline) Healthz(context.Context, string) error        { return errors.ErrUnsupported }
+func (Offline) Handshake(context.Context, string) error      { return errors.ErrUnsupported }
 func (Offline) Follow(p service.Process) service.Followed    { return p }
 func (Offline) BootID() string                               { return "" }
 func (Offline) BootedSnapshot() uint64                       { return 0 }

@@ -7,6 +7,7 @@ import (
 	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/record/state"
@@ -62,6 +63,10 @@ type Node struct {
 	// Containers are the running containers. ContainersUnknown says why the list is empty, if it was requested.
 	Containers        []cri.Container
 	ContainersUnknown string
+	// Signals are the eviction signals that could be measured, by the kubelet's names.
+	Signals map[string]headroom.Amount
+	// ServesTLS means that a handshake with the running kubelet succeeds. It is false until AskTLS.
+	ServesTLS bool
 }
 
 // Cluster is what the API servers said.

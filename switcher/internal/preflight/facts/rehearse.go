@@ -21,6 +21,8 @@ type Start struct {
 	Edits Edits
 	// Rehearse is false if the kubelet can't or need not be rehearsed.
 	Rehearse bool
+	// Running means that this kubelet runs on these very settings, which shows more than a config rehearsal would.
+	Running bool
 	// Fix allows edits that remove the settings that the kubelet rejects.
 	Fix bool
 }
@@ -54,7 +56,7 @@ func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed 
 	stage := config.Stage{Run: o.runLogged, Limit: o.Limit, OtherMachine: o.Tree}
 	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: n.Definition, GateDefault: stage.GateDefaults(ctx, current)}
 	input.Rehearse = func(l launch.Launch) config.Outcome {
-		if !start.Rehearse {
+		if !start.Rehearse || start.Running {
 			return config.Outcome{Accepted: l}
 		}
 		o.Log.Info("rehearsing the configuration", "kubelet", k.Resolved)

@@ -103,6 +103,7 @@ func Choose(n facts.Node, rules Rules, g Goal) Choice {
 	back := n.RollbackTarget()
 	c.Back = facts.Start{Minor: back.Minor, Pin: back.Pin, Edits: rollbackEdits(n, target)}
 	c.Back.Rehearse = c.Target.Rehearse && !back.IsZero() && back != target
+	c.Back.Running = n.RunsBuild(back) && n.Unit.Process.Stable && n.RunsOnTheseFiles()
 	return c
 }
 

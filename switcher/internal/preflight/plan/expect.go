@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -35,7 +37,7 @@ func AtBoot(n facts.Node) state.Expect {
 }
 
 // expect returns what to verify for the new kubelet: the conditions that held for the old one.
-func (d *draft) expect() state.Expect {
+func (d *draft) expect(ignored []finding.ID) state.Expect {
 	n := d.node
 	e := state.Expect{Healthz: d.target.Launch.Healthz()}
 	if before := n.Cluster.Node; before != nil {
@@ -43,11 +45,28 @@ func (d *draft) expect() state.Expect {
 	} else if n.Cluster.NodeUnknown != "" && n.Cluster.Unreachable == "" {
 		e.Kubeconfig, e.NodeUnknown = n.Cluster.Kubeconfig, true
 	}
+	if n.Cluster.Node != nil && n.Cluster.PodsUnknown == "" && !n.Down() {
+		e.Pods, e.Pressure = PodsBefore(n.Cluster.Pods, n.Now), n.Cluster.Node.Pressure
+	}
+	e.Tolerated = slices.DeleteFunc([]finding.ID{finding.PodRejected, finding.Eviction}, func(id finding.ID) bool {
+		return !slices.Contains(ignored, id) && !slices.Contains(d.rules.Named, id)
+	})
+	if n.ServesTLS {
+		e.TLS = d.target.Launch.TLSAddress()
+	}
+	if !d.target.Launch.HasManifestURL() {
+		e.Admits = e.Kubeconfig != "" || d.target.Launch.Standalone
+		for _, l := range n.Launches() {
+			if l.Manifests() != "" && !slices.Contains(e.Manifests, l.Manifests()) {
+				e.Manifests = append(e.Manifests, l.Manifests())
+			}
+		}
+	}
 	e.Socket, _ = cri.Socket(d.target.Launch.Endpoint())
 	e.Containers, e.PredictedStops = Listed(n.Containers), d.predictedStops()
 	for _, c := range n.Containers {
 		// A new container may be crash-looping. A creation time in the future means that the clock was set back.
-		if c.Static && n.Now.Sub(c.Created).Abs() >= service.StableAfter {
+		if c.Static && !d.acceptsLossOf(path.Dir(c.Name)) && n.Now.Sub(c.Created).Abs() >= service.StableAfter {
 			e.StaticContainers = append(e.StaticContainers, c.Name)
 		}
 		if d.mayRestart(path.Dir(c.Name)) {
@@ -72,7 +91,7 @@ func Listed(containers []cri.Container) []state.Container {
 	}
 	listed := make([]state.Container, len(containers))
 	for i, c := range containers {
-		listed[i] = state.Container{ID: c.ID, Name: c.Name}
+		listed[i] = state.Container{ID: c.ID, Name: c.Name, PodUID: c.PodUID, Static: c.Static}
 	}
 	return listed
 }
@@ -99,4 +118,19 @@ func (d *draft) addUnverified() {
 	if n.ContainersUnknown != "" && !said(finding.Runtime) {
 		unknown("the containers can't be listed, so static pods and restarts go unverified: " + n.ContainersUnknown)
 	}
+}
+
+// acceptsLossOf reports whether the switch goes on although the target would reject a pod.
+func (d *draft) acceptsLossOf(pod string) bool {
+	return d.Pods != nil && slices.Contains(d.Pods.Rejected, pod)
+}
+
+// PodsBefore returns the pods as a record keeps them.
+func PodsBefore(pods []apiserver.Pod, now time.Time) map[string]state.Pod {
+	before := map[string]state.Pod{}
+	for _, p := range pods {
+		flaps := slices.ContainsFunc(p.Containers, func(c apiserver.Container) bool { return c.Flaps(now) })
+		before[p.String()] = state.Pod{UID: p.UID, Healthy: p.Ready && !p.Terminating && !flaps}
+	}
+	return before
 }

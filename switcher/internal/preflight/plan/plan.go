@@ -18,7 +18,9 @@ import (
 // Rules are what the operator allows.
 type Rules struct {
 	// Waived are the ids whose errors become warnings.
-	Waived     []finding.ID
+	Waived []finding.ID
+	// Named are those of Waived that the operator has named, and not only forced.
+	Named      []finding.ID
 	NoRestart  bool
 	Drain      bool
 	Fix        bool
@@ -66,6 +68,7 @@ type Plan struct {
 // Hide removes the credentials from every part of a plan that is shown.
 func (p *Plan) Hide(hide func(string) string) {
 	p.Record.Hide(hide)
+	p.Pods = p.Pods.Hidden(hide)
 	p.Findings, p.Diff, p.Differences = p.Record.Findings, hide(p.Diff), launch.HideDifferences(p.Differences, hide)
 }
 
@@ -80,11 +83,13 @@ type draft struct {
 	fingerprint  string
 	wordings     []state.Wording
 	harm         Harm
+	// evicts says why the target would evict pods, if the switch causes that.
+	evicts string
 }
 
 func (d *draft) add(found ...finding.Finding) { d.Findings = append(d.Findings, found...) }
 
-var hintIsToIgnore = []finding.ID{finding.UnmanagedPod, finding.LocalData, finding.FailedBefore, finding.PodRejected}
+var hintIsToIgnore = []finding.ID{finding.UnmanagedPod, finding.LocalData, finding.FailedBefore, finding.PodRejected, finding.Eviction}
 
 // Switch plans a choice, using the rehearsals of its target and its rollback target.
 func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) Plan {
@@ -101,6 +106,7 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 		d.planRestart(c.restart)
 		d.checkStart()
 		d.markOldFaults()
+		d.addEviction()
 		d.addFull()
 		if c.rollback {
 			d.planOldCheckpoints()
@@ -214,7 +220,7 @@ func (d *draft) record() *state.Record {
 		r.Fixes = fixes(d.target)
 	}
 	if d.Restart {
-		r.Expect = d.expect()
+		r.Expect = d.expect(r.Ignored)
 	}
 	if d.Restart && d.rules.Drain && !slices.Contains(r.Ignored, finding.Drain) {
 		r.Drain = d.drain()

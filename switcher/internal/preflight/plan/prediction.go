@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -22,26 +23,34 @@ type Harm struct {
 
 // addPods reports what the target would do to the existing pods.
 func (d *draft) addPods(full *facts.Full) {
-	d.Pods = &state.Pods{Restarted: []string{}, Rejected: []string{}, Unjudged: []string{}}
+	d.Pods = state.NoPods()
 	var containers, doubts []string
 	for _, pod := range full.Pods {
 		if d.drains(pod.Name) {
 			continue
 		}
-		switch pod.Fate {
-		case judge.Kept:
+		switch {
+		case d.evicts != "" && pod.Fate != judge.Rejected && slices.Contains(d.podsAtRisk(), pod.Name):
+			d.Pods.Harmed = append(d.Pods.Harmed, state.Harmed{Pod: pod.Name, Reason: "Evicted", Message: d.evicts})
+		case pod.Fate == judge.Kept:
 			d.Pods.Kept++
-		case judge.Restarted:
+		case pod.Fate == judge.Restarted:
+			d.addCreateError(pod)
 			d.Pods.Restarted = append(d.Pods.Restarted, pod.Name)
 			for _, c := range pod.Containers {
 				containers = append(containers, pod.Name+"/"+c.Name)
 				d.addMissingImage(pod.Name, c)
 			}
-		case judge.Rejected:
+		case pod.Fate == judge.Rejected:
+			d.Pods.Harmed = append(d.Pods.Harmed, state.Harmed{Pod: pod.Name, Reason: cmp.Or(pod.Reason, "Rejected"), Message: log.Short(pod.Why)})
 			d.Pods.Rejected = append(d.Pods.Rejected, pod.Name)
 			d.addHarm(finding.PodRejected.Error(fmt.Sprintf("kubelet %s would reject the pod %s: %s", d.Target, pod.Name, log.Short(pod.Why))).
 				Publicly(fmt.Sprintf("kubelet %s would reject the pod %s", d.Target, pod.Name)).
 				At(finding.Source{File: pod.Manifest}).WithHint("make the pod fit, or move it away first; to accept the loss, add --ignore pod-rejected"))
+		case pod.NeedsPlugin:
+			d.Pods.Unjudged = append(d.Pods.Unjudged, pod.Name)
+			d.add(finding.Workload.Warning(fmt.Sprintf("kubelet %s rejects the pod %s unless its device plugin registers again first, which the rehearsal can't predict", d.Target, pod.Name)).
+				Plain().WithHint("move the pod away first, with --drain for example"))
 		default:
 			d.Pods.Unjudged = append(d.Pods.Unjudged, pod.Name)
 			doubts = append(doubts, pod.Name+" ("+log.Short(pod.Why)+")")
@@ -71,6 +80,25 @@ func (d *draft) addHarm(f finding.Finding) {
 		f.Severity = finding.Warning
 	}
 	d.add(f)
+}
+
+func (d *draft) addCreateError(pod judge.Pod) {
+	if pod.CreateError == "" {
+		return
+	}
+	d.Pods.Harmed = append(d.Pods.Harmed, state.Harmed{Pod: pod.Name, Reason: pod.Reason, Message: log.Short(pod.CreateError)})
+	lead := fmt.Sprintf("kubelet %s would stop the pod %s, and could not create its containers again", d.Target, pod.Name)
+	d.addHarm(finding.PodRestart.Error(lead + ": " + log.Short(pod.CreateError)).Publicly(lead).WithHint("correct the pod or the kubelet's setting, or move the pod away first"))
+}
+
+// Drained returns the UIDs of the pods that a plan's drain would evict.
+func Drained(n facts.Node, p Plan) (uids []string) {
+	for _, pod := range n.Cluster.Pods {
+		if p.Record.Drain != nil && pod.Evictable() && !pod.Finished {
+			uids = append(uids, pod.UID)
+		}
+	}
+	return uids
 }
 
 func (d *draft) addMissingImage(pod string, c judge.Container) {

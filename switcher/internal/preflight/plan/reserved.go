@@ -38,7 +38,9 @@ type reservations struct {
 	found    []finding.Finding
 }
 
-func reserved(n facts.Node, l launch.Launch) []finding.Finding {
+func reserved(n facts.Node, l launch.Launch) []finding.Finding { return readReservations(n, l).found }
+
+func readReservations(n facts.Node, l launch.Launch) reservations {
 	var r reservations
 	if n.Host != nil {
 		r.capacity = n.Host.Capacity
@@ -68,7 +70,7 @@ func reserved(n facts.Node, l launch.Launch) []finding.Finding {
 			r.reject(s, "a reservation is enforced on the cgroup "+s.Value+", which does not exist", "make it (a systemd slice, say), or take it out of enforceNodeAllocatable")
 		}
 	}
-	return r.found
+	return r
 }
 
 func (r *reservations) reject(s launch.Setting, message, hint string) {

@@ -12,6 +12,7 @@ func (e Entry) Hidden(hide func(string) string) Entry {
 	for i, fix := range e.Fixes {
 		e.Fixes[i] = hide(fix)
 	}
+	e.Pods = e.Pods.Hidden(hide)
 	return e
 }
 
@@ -22,4 +23,12 @@ func (r *Record) Hide(hide func(string) string) {
 		both := finding.Hide([]finding.Finding{w.Planned, w.Done}, hide)
 		r.Wordings[i] = Wording{both[0], both[1]}
 	}
+}
+
+// Hidden returns the pods without credentials in their messages.
+func (p *Pods) Hidden(hide func(string) string) *Pods {
+	return p.Rewritten(func(h Harmed) Harmed {
+		h.Message = hide(h.Message)
+		return h
+	})
 }

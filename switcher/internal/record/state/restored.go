@@ -26,6 +26,6 @@ func (c Change) Restored() Restored { return Restored{c.Path, c.Aside} }
 
 // RestoredFinding returns the warning that the change restored a last good file.
 func (c Change) RestoredFinding(kubelet version.Minor) finding.Finding {
-	return finding.Config.Warning(fmt.Sprintf("kubelet %s could not run with the edited files, so %s", kubelet, c.Restored())).
+	return finding.Config.Warning(fmt.Sprintf("kubelet %s was not healthy with the edited files, so %s", kubelet, c.Restored())).
 		At(finding.Source{File: c.Path}).WithHint("to try again: correct the file, and run kubelet-switch restart")
 }

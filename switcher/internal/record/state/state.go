@@ -131,6 +131,8 @@ type Record struct {
 	Resumes int    `json:"resumes,omitempty"`
 	// Fault says what made the switch fail, if it did.
 	Fault Fault `json:"-"`
+	// Harmful means that the target itself was healthy, and failed by what it did to the pods or the Node.
+	Harmful bool `json:"harmful,omitempty"`
 	// Explained means that Error holds the target's own last error.
 	Explained bool `json:"explained,omitempty"`
 	// Acknowledged means that the operator has since selected this kubelet, which clears a fallback or restore notice.
@@ -204,13 +206,27 @@ type Expect struct {
 	Allocatable map[string]string `json:"allocatable,omitempty"`
 	// NodeUnknown means that the Node could not be read before the switch, so a kubelet may pass without it.
 	NodeUnknown bool `json:"nodeUnknown,omitempty"`
+
+	// Pods must be no worse off afterwards. They are keyed by namespace/name. It is nil if the cluster could not list
+	// them, or if the kubelet was down, since their statuses are stale then.
+	Pods map[string]Pod `json:"pods,omitzero"`
+	// Pressure has the Node's pressure conditions before the switch. It counts only with Pods.
+	Pressure []string `json:"pressure,omitempty"`
+	// Tolerated are the findings that the operator has ignored. The harm that they describe causes no undo.
+	Tolerated []finding.ID `json:"tolerated,omitempty"`
+	// TLS is the address of the kubelet's port, if a handshake with the previous kubelet succeeded.
+	TLS string `json:"tls,omitempty"`
+	// Admits means that every source of pods is there, so the kubelet must show that it has admitted them.
+	Admits bool `json:"admits,omitempty"`
+	// Manifests are the staticPodPaths from before and after. A static pod with a manifest in neither was removed.
+	Manifests []string `json:"manifests,omitempty"`
 }
 
 // Conclude moves the current switch to Last, and updates Verified, Reversible and Failures from its outcome.
 func (st *State) Conclude() {
 	r := st.Current
 	st.Current, st.Last = nil, r
-	r.Expect.Containers, r.Expect.Replaced, r.Expect.PredictedStops = nil, nil, nil // large, and no longer needed
+	r.Expect.Containers, r.Expect.Replaced, r.Expect.PredictedStops, r.Expect.Pods = nil, nil, nil, nil // large, and no longer needed
 	if r.Runs.Version != "" && (r.Outcome == Switched || r.Outcome == RolledBack) {
 		st.Verified = r.Runs
 	}

@@ -2,11 +2,10 @@ package apiserver
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 )
@@ -47,8 +46,10 @@ type NodeStatus struct {
 	Message   string // of the Ready condition
 	// Allocatable holds quantities by resource, such as "memory": "3912Mi".
 	Allocatable map[string]string
-	Name        string
-	Cordoned    bool
+	// Pressure has the types of the pressure conditions that are True, such as DiskPressure.
+	Pressure []string
+	Name     string
+	Cordoned bool
 	// CordonedBySwitch is true while the Node has the annotation that Cordon sets and Uncordon removes.
 	CordonedBySwitch bool
 	// Annotations holds kubelet-switch's annotations, without Prefix.
@@ -67,6 +68,9 @@ func (o nodeObject) node() NodeStatus {
 	for _, c := range o.Status.Conditions {
 		if c.Type == "Ready" {
 			n.Ready, n.Heartbeat, n.Message = c.Status == "True", c.LastHeartbeatTime, c.Message
+		}
+		if c.Status == "True" && slices.Contains([]string{"MemoryPressure", "DiskPressure", "PIDPressure"}, c.Type) {
+			n.Pressure = append(n.Pressure, c.Type)
 		}
 	}
 	return n
@@ -93,60 +97,16 @@ func (c *Client) LeaseRenewal(ctx context.Context) (string, error) {
 // If the Node is deleted, the error wraps ErrNoNode. A Node that is missing from the start causes no event: check with
 // Node.
 func (c *Client) WatchNode(ctx context.Context, seen func(NodeStatus)) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
 	// resourceVersion=0 accepts the server's cache as it is. Waiting for it to catch up with etcd can take seconds,
 	// then fail.
 	resource := "/api/v1/nodes?watch=true&resourceVersion=0&fieldSelector=" + url.QueryEscape("metadata.name="+c.NodeName)
-	var body io.ReadCloser
-	err := c.retry(ctx, http.MethodGet, func(deadline time.Time) (err error) {
-		hung := time.AfterFunc(time.Until(deadline), func() { cancel(context.DeadlineExceeded) })
-		defer hung.Stop()
-		body, err = c.send(ctx, http.MethodGet, resource, nil)
-		return err
+	return watch(ctx, c, resource, func(o nodeObject, deleted bool) error {
+		if deleted {
+			return fmt.Errorf("%w: %s was deleted", ErrNoNode, c.NodeName)
+		}
+		seen(o.node())
+		return nil
 	})
-	if err != nil {
-		return err
-	}
-	defer func() { _ = body.Close() }()
-	events := json.NewDecoder(body)
-	for {
-		node, err := c.nextNode(events)
-		if err != nil {
-			return err
-		}
-		seen(node)
-	}
-}
-
-// nextNode reads a watch up to the next state of the Node.
-func (c *Client) nextNode(events *json.Decoder) (NodeStatus, error) {
-	for {
-		var event struct {
-			Type   string
-			Object json.RawMessage // a Node, or the Status of an ERROR
-		}
-		if err := events.Decode(&event); err != nil {
-			return NodeStatus{}, c.transportError(fmt.Errorf("the watch ended: %w", err))
-		}
-		switch event.Type {
-		case "ADDED", "MODIFIED":
-			var o nodeObject
-			if err := json.Unmarshal(event.Object, &o); err != nil {
-				return NodeStatus{}, c.transportError(fmt.Errorf("its answer can't be read: %w", err))
-			}
-			return o.node(), nil
-		case "DELETED":
-			return NodeStatus{}, fmt.Errorf("%w: %s was deleted", ErrNoNode, c.NodeName)
-		case "ERROR":
-			var status struct {
-				Code    int
-				Message string
-			}
-			_ = json.Unmarshal(event.Object, &status) // an error is returned even if this fails
-			return NodeStatus{}, &Error{Address: c.server.Host, Status: status.Code, Cause: "ended the watch with an error: " + status.Message}
-		}
-	}
 }
 
 type nodePatch struct {

@@ -30,6 +30,9 @@ type Pod struct {
 	Phase, Reason, Message string
 	// Waiting is the reason and message of the first container that waits, such as "ErrImageNeverPull: ...".
 	Waiting string
+	Ready   bool
+	// Containers include the init containers.
+	Containers []Container
 }
 
 func (p Pod) String() string { return p.Namespace + "/" + p.Name }
@@ -39,12 +42,6 @@ func (p Pod) Evictable() bool { return !p.Mirror && p.Controller != "DaemonSet" 
 
 // recreated is true if a controller recreates the pod, and its eviction loses no data.
 func (p Pod) recreated() bool { return p.Controller != "" && !p.EmptyDir }
-
-type containerStatus struct {
-	State struct {
-		Waiting *struct{ Reason, Message string }
-	}
-}
 
 type selectorTerm struct{ MatchExpressions []struct{ Key string } }
 
@@ -58,9 +55,10 @@ type podObject struct {
 		}
 	}
 	Spec struct {
-		NodeSelector map[string]string
-		Volumes      []struct{ EmptyDir *struct{} }
-		Affinity     struct {
+		InitContainers, Containers []containerSpec
+		NodeSelector               map[string]string
+		Volumes                    []struct{ EmptyDir *struct{} }
+		Affinity                   struct {
 			NodeAffinity struct {
 				Required  struct{ NodeSelectorTerms []selectorTerm } `json:"requiredDuringSchedulingIgnoredDuringExecution"`
 				Preferred []struct{ Preference selectorTerm }        `json:"preferredDuringSchedulingIgnoredDuringExecution"`
@@ -70,6 +68,7 @@ type podObject struct {
 	Status struct {
 		Phase, Reason, Message                   string
 		InitContainerStatuses, ContainerStatuses []containerStatus
+		Conditions                               []struct{ Type, Status string }
 	}
 }
 
@@ -87,6 +86,12 @@ func (o podObject) pod() Pod {
 			p.Waiting = strings.TrimSuffix(w.Reason+": "+w.Message, ": ")
 			break
 		}
+	}
+	for _, c := range o.Status.Conditions {
+		p.Ready = p.Ready || c.Type == "Ready" && c.Status == "True"
+	}
+	for _, spec := range slices.Concat(o.Spec.InitContainers, o.Spec.Containers) {
+		p.Containers = append(p.Containers, spec.container(slices.Concat(o.Status.InitContainerStatuses, o.Status.ContainerStatuses)))
 	}
 	for _, owner := range m.OwnerReferences {
 		if owner.Controller {
@@ -111,27 +116,49 @@ func (o podObject) pod() Pod {
 // Pods lists this node's pods. With resourceVersion=0 the server answers from its index by node, as it does for the
 // kubelet. Otherwise etcd would have to read every pod in the cluster.
 func (c *Client) Pods(ctx context.Context) ([]Pod, error) {
+	pods, _, err := c.listPods(ctx)
+	return pods, err
+}
+
+// WatchPods calls seen with all of this node's pods, and again after each change, until ctx ends or the connection does.
+func (c *Client) WatchPods(ctx context.Context, seen func([]Pod)) error {
+	pods, resourceVersion, err := c.listPods(ctx)
+	if err != nil {
+		return err
+	}
+	seen(pods)
+	query := url.Values{"watch": {"true"}, "fieldSelector": {"spec.nodeName=" + c.NodeName}, "resourceVersion": {resourceVersion}}
+	return watch(ctx, c, "/api/v1/pods?"+query.Encode(), func(o podObject, deleted bool) error {
+		pods = slices.DeleteFunc(slices.Clone(pods), func(p Pod) bool { return p.UID == o.Metadata.UID })
+		if !deleted {
+			pods = append(pods, o.pod())
+		}
+		seen(pods)
+		return nil
+	})
+}
+
+func (c *Client) listPods(ctx context.Context) (pods []Pod, resourceVersion string, err error) {
 	const maxPages = 1000 // more than a node has pods
 	query := url.Values{"fieldSelector": {"spec.nodeName=" + c.NodeName}, "resourceVersion": {"0"}}
-	var pods []Pod
 	for range maxPages {
 		page, err := get[struct {
-			Metadata struct{ Continue string }
+			Metadata struct{ Continue, ResourceVersion string }
 			Items    []podObject
 		}](ctx, c, "/api/v1/pods?"+query.Encode())
 		if err != nil {
-			return nil, err
+			return nil, "", err
 		}
 		for _, o := range page.Items {
 			pods = append(pods, o.pod())
 		}
 		if page.Metadata.Continue == "" {
-			return pods, nil
+			return pods, page.Metadata.ResourceVersion, nil
 		}
 		query.Del("resourceVersion") // the continue token includes one
 		query.Set("continue", page.Metadata.Continue)
 	}
-	return nil, &Error{Address: c.server.Host, Cause: "gave a list of pods that does not end"}
+	return nil, "", &Error{Address: c.server.Host, Cause: "gave a list of pods that does not end"}
 }
 
 type evictionMode bool

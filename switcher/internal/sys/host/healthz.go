@@ -2,7 +2,9 @@ package host
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"net"
 	"net/http"
 	"time"
 )
@@ -23,4 +25,14 @@ func Healthz(ctx context.Context, url string) error {
 		return errors.New(response.Status)
 	}
 	return nil
+}
+
+// Handshake returns nil if a TLS handshake with the kubelet's port succeeds. Nothing is sent, so any certificate will do.
+func Handshake(ctx context.Context, address string) error {
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: 5 * time.Second}, Config: &tls.Config{InsecureSkipVerify: true}}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err == nil {
+		_ = conn.Close() // the handshake was all that mattered
+	}
+	return err
 }

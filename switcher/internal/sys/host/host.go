@@ -3,8 +3,11 @@
 package host
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -22,6 +25,8 @@ type Facts struct {
 	// Capacity is keyed by the kubelet's resource names: cpu, memory, ephemeral-storage, pid.
 	Capacity map[string]int64
 	Docker   bool
+	// Tasks is the number of process ids in use. PodsMemory is the working set of all pods, in bytes.
+	Tasks, PodsMemory int64
 }
 
 // Read collects the facts. kubeletDir is the kubelet's root folder, and cgroups are the cgroups to look for.
@@ -49,7 +54,29 @@ func Read(kubeletDir string, cgroups ...string) Facts {
 	// Not runtime.NumCPU, which counts only the CPUs that this process may use.
 	f.Capacity["cpu"] = int64(strings.Count(read("/proc/stat"), "\ncpu"))
 	f.Capacity["pid"], _ = strconv.ParseInt(read("/proc/sys/kernel/pid_max"), 10, 64)
+	_, tasks, _ := strings.Cut(read("/proc/loadavg"), "/")
+	_, _ = fmt.Sscan(tasks, &f.Tasks)
+	f.PodsMemory = podsMemory(paths.Cgroups)
 	return f
+}
+
+// podsMemory measures the pods' cgroup as the kubelet does: its usage, less the inactive page cache.
+func podsMemory(root string) int64 {
+	// The cgroup is at the top or, with cgroupRoot, below another. In cgroup v1 both are below "memory".
+	for _, parent := range []string{"", "/*", "/memory/*"} {
+		found, _ := filepath.Glob(root + parent + "/*kubepods*/memory.stat")
+		if len(found) == 0 {
+			continue
+		}
+		dir, stat := path.Dir(found[0]), read(found[0])
+		var usage, inactive int64
+		_, _ = fmt.Sscan(cmp.Or(read(dir+"/memory.current"), read(dir+"/memory.usage_in_bytes")), &usage)
+		if at := strings.LastIndex(stat, "inactive_file "); at >= 0 { // in cgroup v1 the last is total_inactive_file
+			_, _ = fmt.Sscanf(stat[at:], "inactive_file %d", &inactive)
+		}
+		return usage - inactive
+	}
+	return 0
 }
 
 // cgroupExists also tries the name as a systemd slice, which is how the systemd driver reads it.

@@ -36,6 +36,7 @@ type API struct {
 
 type nodeStatus struct {
 	version, memory string
+	pressure        string
 	ready           bool
 	heartbeat       time.Time
 }
@@ -59,7 +60,17 @@ func (m *Machine) RoundTrip(r *http.Request) (*http.Response, error) {
 	case route == "GET /api/v1/namespaces/default/endpoints/kubernetes":
 		answer = "{}"
 	case route == "GET /api/v1/nodes":
-		return m.watch(r), nil
+		return m.watch(r, func() string {
+			return event(map[bool]string{true: "DELETED", false: "MODIFIED"}[m.API.NoNode], m.nodeJSON())
+		}), nil
+	case route == "GET /api/v1/pods" && r.URL.Query().Has("watch"):
+		before := slices.Clone(m.Pods)
+		return m.watch(r, func() (events string) {
+			for _, pod := range before {
+				events += event(map[bool]string{true: "MODIFIED", false: "DELETED"}[slices.Contains(m.Pods, pod)], m.podJSON(pod))
+			}
+			return events
+		}), nil
 	case route == "GET /api/v1/nodes/node1" && !m.API.NoNode:
 		answer = m.nodeJSON()
 	case route == "PATCH /api/v1/nodes/node1" && !m.API.NoNode:
@@ -88,8 +99,8 @@ func body[T any](m *Machine, r *http.Request) (value T) {
 func (m *Machine) nodeJSON() string {
 	n := m.API.node
 	return fmt.Sprintf(`{"metadata": {"name": "node1", "annotations": %s}, "spec": {"unschedulable": %t}, "status": {"nodeInfo": {"kubeletVersion": %q}, "allocatable": {"cpu": "2", "memory": %q},
-		"conditions": [{"type": "Ready", "status": %q, "lastHeartbeatTime": %q}]}}`,
-		JSON(m, m.API.Annotations), m.API.Unschedulable, n.version, n.memory, map[bool]string{true: "True"}[n.ready], n.heartbeat.Add(m.ClockOffset).Format(time.RFC3339))
+		"conditions": [{"type": "Ready", "status": %q, "lastHeartbeatTime": %q}, {"type": %q, "status": "True"}]}}`,
+		JSON(m, m.API.Annotations), m.API.Unschedulable, n.version, n.memory, map[bool]string{true: "True"}[n.ready], n.heartbeat.Add(m.ClockOffset).Format(time.RFC3339), n.pressure)
 }
 
 func (m *Machine) patchNode(r *http.Request) {
@@ -104,21 +115,20 @@ func (m *Machine) patchNode(r *http.Request) {
 	}
 }
 
-// watch sends the Node each second.
-func (m *Machine) watch(r *http.Request) *http.Response {
+func event(kind, object string) string {
+	return fmt.Sprintf(`{"type": %q, "object": %s}`, kind, object)
+}
+
+// watch sends events each second.
+func (m *Machine) watch(r *http.Request, changes func() string) *http.Response {
 	events, w := io.Pipe()
 	send := func() error {
-		kind, object, away := "MODIFIED", "", false
-		m.locked(func() {
-			object, away = m.nodeJSON(), m.API.Away
-			if m.API.NoNode {
-				kind = "DELETED"
-			}
-		})
+		text, away := "", false
+		m.locked(func() { text, away = changes(), m.API.Away })
 		if away {
 			return syscall.ECONNRESET
 		}
-		_, err := fmt.Fprintf(w, `{"type": %q, "object": %s}`, kind, object)
+		_, err := io.WriteString(w, text)
 		return err
 	}
 	go func() {
@@ -138,22 +148,37 @@ func (m *Machine) watch(r *http.Request) *http.Response {
 func (m *Machine) podsJSON() string {
 	var items []string
 	for _, pod := range m.Pods {
-		metadata, status := `"ownerReferences": [{"kind": "ReplicaSet", "controller": true}]`, `"phase": "Running"`
-		switch {
-		case pod.Static:
-			metadata = `"annotations": {"kubernetes.io/config.mirror": "x"}`
-		case pod.Bare:
-			metadata = `"annotations": {}`
-		}
-		switch {
-		case pod.rejected:
-			status = `"phase": "Failed", "reason": "NodeAffinity", "message": "its selector does not fit"`
-		case pod.container == "" && pod.NoImage:
-			status += `, "containerStatuses": [{"state": {"waiting": {"reason": "ErrImageNeverPull", "message": "the image is gone"}}}]`
-		}
-		items = append(items, fmt.Sprintf(`{"metadata": {"namespace": "default", "name": %q, "uid": %[1]q, %s}, "status": {%s}}`, pod.Name, metadata, status))
+		items = append(items, m.podJSON(pod))
 	}
 	return `{"items": [` + strings.Join(items, ",") + `]}`
+}
+
+func (m *Machine) podJSON(pod *Pod) string {
+	metadata, status := `"ownerReferences": [{"kind": "ReplicaSet", "controller": true}]`, `"phase": "Running"`
+	switch {
+	case pod.Static:
+		metadata = `"annotations": {"kubernetes.io/config.mirror": "x"}`
+	case pod.Bare:
+		metadata = `"annotations": {}`
+	}
+	switch {
+	case pod.failed != "":
+		status = fmt.Sprintf(`"phase": "Failed", "reason": %q, "message": "its selector does not fit, or the disk is full"`, pod.failed)
+	case pod.finished:
+		status = `"phase": "Succeeded"`
+	case pod.container != "" && !pod.unready:
+		status += `, "conditions": [{"type": "Ready", "status": "True"}]`
+	}
+	state, probe := fmt.Sprintf(`"running": {"startedAt": %s}`, JSON(m, pod.created)), "null"
+	if pod.container == "" && pod.NoImage {
+		state = `"waiting": {"reason": "ErrImageNeverPull", "message": "the image is gone"}`
+	}
+	if pod.Probed {
+		probe = `{"periodSeconds": 10, "timeoutSeconds": 1, "failureThreshold": 3}`
+	}
+	return fmt.Sprintf(`{"metadata": {"namespace": "default", "name": %q, "uid": %[1]q, %s}, "spec": {"containers": [{"name": "c", "livenessProbe": %s}]}, "status": {%s,
+		"containerStatuses": [{"name": "c", "containerID": "x://%s", "state": {%s}, "lastState": {"terminated": {"containerID": "x://%s", "exitCode": %d}}}]}}`,
+		pod.Name, metadata, probe, status, pod.container, state, pod.exited, pod.exitCode)
 }
 
 func (m *Machine) evict(name string, r *http.Request) (status int) {

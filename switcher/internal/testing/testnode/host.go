@@ -2,17 +2,22 @@ package testnode
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/host"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/testing/testtree"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -24,10 +29,17 @@ type Pod struct {
 	Grace        time.Duration
 	// NoImage keeps a new container from starting. Budget makes a PodDisruptionBudget block the pod's eviction.
 	NoImage, Budget bool
+	// Probed gives it a liveness probe with the default settings.
+	Probed bool
 
 	container, madeBy string
 	created           time.Time
-	rejected          bool
+	// failed is the reason in the status of a pod that the kubelet has given up.
+	failed string
+	// exited is its previous container, which ended with exitCode.
+	exited            string
+	exitCode          int
+	finished, unready bool
 }
 
 // AddPod adds a pod that has been running for a minute.
@@ -38,25 +50,109 @@ func (m *Machine) AddPod(pod Pod) {
 	})
 	m.Write("/var/lib/kubelet/pods/"+pod.Name+"/etc-hosts", "")
 	pod.created = pod.created.Add(-time.Minute)
+	if pod.Static {
+		m.Write(paths.Manifests+"/"+pod.Name+".yaml", "metadata: {name: "+strings.TrimSuffix(pod.Name, "-node1")+"}")
+	}
 }
 
 func (m *Machine) create(pod *Pod) {
 	m.serial++
-	pod.container, pod.created, pod.madeBy = fmt.Sprint("container-", m.serial), time.Now(), m.unit.process.minor.String()
+	pod.container, pod.created, pod.madeBy = fmt.Sprintf("%064x", m.serial), time.Now(), m.unit.process.minor.String()
+}
+
+// stopContainer logs the request as containerd does, unless RuntimeIsQuiet.
+func (m *Machine) stopContainer(pod *Pod, then func()) {
+	id := pod.container
+	if id != "" {
+		m.unit.log = append(m.unit.log, `time="now" level=info msg="StopContainer for \"`+id+`\" with timeout 30 (s)"`)
+	}
+	m.After(pod.Grace, func() {
+		if pod.container == id {
+			pod.exit(137)
+			then()
+		}
+	})
+}
+
+func (pod *Pod) exit(code int) {
+	if pod.container != "" {
+		pod.container, pod.exited, pod.exitCode = "", pod.container, code
+	}
+}
+
+// Exit makes a pod's container exit by itself. With code 0 the pod has finished; otherwise it is restarted after a minute.
+// The caller holds the lock.
+func (m *Machine) Exit(name string, code int) {
+	pod := m.Pods[slices.IndexFunc(m.Pods, func(pod *Pod) bool { return pod.Name == name })]
+	pod.exit(code)
+	pod.finished = code == 0
+	if !pod.finished {
+		m.After(time.Minute, func() { m.create(pod) })
+	}
 }
 
 func (m *Machine) syncPods(p *process, k Kubelet) {
 	for _, pod := range m.Pods {
-		pod.rejected = pod.rejected || pod.Name == k.Rejects
-		remade := pod.madeBy != p.minor.String() && (pod.Static || k.Recreates)
-		if pod.container != "" && !pod.rejected && !remade {
-			continue
+		pod.unready = pod.Name == k.LeavesUnready
+		recreate := func() {
+			if pod.failed == "" && !pod.NoImage {
+				p.later(3*time.Second, func() { m.create(pod) })
+			}
 		}
-		m.After(pod.Grace, func() { pod.container = "" })
-		if !pod.rejected && !pod.NoImage {
-			p.later(pod.Grace+3*time.Second, func() { m.create(pod) })
+		var kill func()
+		kill = func() {
+			m.stopContainer(pod, recreate)
+			p.later(pod.Grace+33*time.Second, kill)
+		}
+		switch {
+		case pod.finished || pod.failed != "":
+		case pod.Name == k.Rejects || pod.Name == k.Evicts:
+			reason := map[string]string{k.Rejects: "NodeAffinity", k.Evicts: "Evicted"}[pod.Name]
+			m.stopContainer(pod, func() { pod.failed = reason }) // as with a real kubelet, the status comes last
+		case pod.Static && m.Read(paths.Manifests+"/"+pod.Name+".yaml") == testtree.Absent:
+			m.stopContainer(pod, func() {})
+		case pod.container == "":
+			recreate()
+		case pod.madeBy != p.minor.String() && (pod.Static || k.Recreates):
+			m.stopContainer(pod, recreate)
+		case pod.Name == k.Kills:
+			p.later(30*time.Second, kill)
 		}
 	}
+	var housekeeping func()
+	housekeeping = func() {
+		if !m.API.Away {
+			m.Remove(paths.KubeletDir + "/pods/" + facts.MarkerFolder)
+		}
+		p.later(2*time.Second, housekeeping)
+	}
+	if len(m.Pods) > 0 {
+		housekeeping()
+	}
+}
+
+// FollowLog passes on the runtime's lines.
+func (m *Machine) FollowLog(ctx context.Context, _ string, each func(line string)) {
+	if m.RuntimeIsQuiet {
+		return
+	}
+	each(`time="now" level=info msg="containerd successfully booted"`)
+	for done := 0; ctx.Err() == nil; time.Sleep(service.Poll) {
+		m.locked(func() {
+			for ; done < len(m.unit.log); done++ {
+				each(m.unit.log[done])
+			}
+		})
+	}
+}
+
+func (m *Machine) Handshake(context.Context, string) (err error) {
+	m.locked(func() {
+		if p := m.unit.process; p.dead || p.noCertificate {
+			err = errors.New("remote error: tls: internal error")
+		}
+	})
+	return err
 }
 
 func (m *Machine) Containers(context.Context, string) (running []cri.Container, err error) {
@@ -76,7 +172,9 @@ func (m *Machine) Containers(context.Context, string) (running []cri.Container, 
 	return running, err
 }
 
-func (m *Machine) Facts(string, ...string) *host.Facts { return &host.Facts{CgroupVersion: 2} }
+func (m *Machine) Facts(string, ...string) *host.Facts {
+	return &host.Facts{CgroupVersion: 2, Capacity: map[string]int64{"memory": Capacity}, PodsMemory: m.PodsMemory}
+}
 
 func (m *Machine) Runtime(_ context.Context, socket string) *cri.Runtime {
 	r := &cri.Runtime{Socket: socket, APIs: []string{cri.V1}}

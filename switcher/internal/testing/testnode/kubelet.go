@@ -35,6 +35,10 @@ type Kubelet struct {
 	Late time.Duration
 	// Rejects is the name of a pod that it rejects.
 	Rejects string
+	// Evicts, Kills and LeavesUnready each name a pod too. It kills that pod again and again, as for a failing probe.
+	Evicts, Kills, LeavesUnready string
+	// Pressure is a condition that it gives the Node.
+	Pressure string
 	// OwnCheckpoint means that it exits if another minor wrote the checkpoint.
 	OwnCheckpoint bool
 	Memory        string // allocatable
@@ -98,6 +102,8 @@ type process struct {
 	dead       bool
 	// early means that it started without its runtime.
 	early bool
+	// noCertificate means that its configuration has serverTLSBootstrap, and nobody approves its request.
+	noCertificate bool
 }
 
 func (p *process) Age() time.Duration { return time.Since(p.born) }
@@ -135,7 +141,7 @@ func (m *Machine) start() {
 	p.args, p.bornOnDisk = launch.Texts(started.Args), m.nextTick()
 	m.unit.process, m.unit.stopped = p, false
 	k, checkpoint := cmp.Or(m.Kubelets[p.version], m.Kubelets[p.minor.String()]), m.Read(Checkpoint)
-	m.FoundCheckpoint = checkpoint
+	m.FoundCheckpoint, p.noCertificate = checkpoint, started.Get("", "serverTLSBootstrap").Bool(false)
 	switch {
 	case p.version == testtree.Absent:
 		m.die("no such kubelet")
@@ -157,7 +163,7 @@ func (m *Machine) start() {
 		p.later(k.Life, func() { m.die("the stand-in " + p.minor.String() + " gives up") })
 	}
 	p.later(2*time.Second, func() {
-		m.API.NoNode, m.API.node = false, nodeStatus{version: p.version, memory: cmp.Or(k.Memory, "4Gi"), heartbeat: time.Now()}
+		m.API.NoNode, m.API.node = false, nodeStatus{version: p.version, memory: cmp.Or(k.Memory, "4Gi"), pressure: k.Pressure, heartbeat: time.Now()}
 	})
 	var renewLease func()
 	renewLease = func() {

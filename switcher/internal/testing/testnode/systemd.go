@@ -26,6 +26,8 @@ type unitState struct {
 	// deaths are the exits after which systemd restarted the kubelet, since the last manual start.
 	deaths []service.Death
 	errors map[string]string // by invocation
+	// log has the runtime's lines.
+	log []string
 }
 
 // Reboot removes kubelet-switch's files from /run, and starts kubelet.service. It does not run the boot unit.

@@ -51,6 +51,10 @@ type Machine struct {
 	RuntimeFails int
 	// RuntimeAway means that the runtime does not answer. A kubelet that starts then exits 12 s later.
 	RuntimeAway bool
+	// RuntimeIsQuiet means that the runtime does not log to the journal.
+	RuntimeIsQuiet bool
+	// PodsMemory is what all pods use.
+	PodsMemory int64
 	// Free is the node's free memory and disk. Its kubelet has the default eviction thresholds.
 	Free Resources
 	// ClockOffset is added to each time that the cluster and the runtime report, as after a step of the node's clock.

@@ -57,6 +57,8 @@ type Spec struct {
 	Memory int64
 	// OwnPod is the UID of a pod that gets no prediction.
 	OwnPod string
+	// Drained are the UIDs of the pods that a drain removes first. The kubelet is not shown them.
+	Drained []string
 	// Printed gets each line that the kubelet prints.
 	Printed func(line string)
 }
@@ -110,7 +112,7 @@ func start(ctx context.Context, spec Spec) (*rehearsal, error) {
 	running = slices.DeleteFunc(running, func(p cri.RunningPod) bool { return p.UID == spec.OwnPod })
 	r.record = judge.Record{Before: running, After: running, NodeName: spec.NodeName, ManifestsChanged: manifestsChanged(spec)}
 	if spec.Cluster != nil {
-		r.cluster = apiproxy.New(ctx, spec.Cluster, spec.NodeName)
+		r.cluster = apiproxy.New(ctx, spec.Cluster, spec.NodeName, spec.Drained...)
 	}
 	identity, err := newIdentity(spec.NodeName)
 	if err != nil {

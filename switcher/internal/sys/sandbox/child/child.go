@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"syscall"
@@ -25,6 +26,8 @@ type Spec struct {
 	Stdin []byte
 	Limit time.Duration
 	Attr  syscall.SysProcAttr
+	// Stream, if set, gets stdout as it is written, in place of the result.
+	Stream io.Writer
 }
 
 // Run returns stdout and stderr combined. If the time limit is exceeded, the error is context.DeadlineExceeded.
@@ -35,6 +38,9 @@ func Run(ctx context.Context, spec Spec) (string, error) {
 	cmd := exec.CommandContext(ctx, spec.Path)
 	cmd.Args, cmd.Env, cmd.Dir = spec.Args, spec.Env, "/"
 	cmd.Stdout, cmd.Stderr = &out, &out
+	if spec.Stream != nil {
+		cmd.Stdout = spec.Stream
+	}
 	if spec.Stdin != nil {
 		cmd.Stdin = bytes.NewReader(spec.Stdin)
 	}

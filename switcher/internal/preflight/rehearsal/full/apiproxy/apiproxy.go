@@ -11,7 +11,6 @@ import (
 	"maps"
 	"net"
 	"net/http"
-	"net/url"
 	"sync"
 )
 
@@ -57,16 +56,21 @@ type Proxy struct {
 	mu      sync.Mutex
 	seen    Seen
 	fetched map[string]json.RawMessage
+	patches int
+
+	// reported is closed once the kubelet has sent its allocatable, and updated once it has been sent a Node with that.
+	reported, updated chan struct{}
+	closeUpdated      sync.Once
 }
 
 // New reads the Node and its pods. If that fails, the kubelet gets an error, as it would from the real server.
-func New(ctx context.Context, cluster Cluster, nodeName string) *Proxy {
-	p := &Proxy{cluster: cluster, nodeName: nodeName, fetched: map[string]json.RawMessage{}}
+func New(ctx context.Context, cluster Cluster, nodeName string, hiddenPods ...string) *Proxy {
+	p := &Proxy{cluster: cluster, nodeName: nodeName, fetched: map[string]json.RawMessage{}, reported: make(chan struct{}), updated: make(chan struct{})}
 	p.seen.Failed, p.seen.NewAllocatable = map[string]Failure{}, map[string]string{}
 	var nodeErr, podsErr error
 	var wg sync.WaitGroup
 	wg.Go(func() { nodeErr = p.readNode(ctx) })
-	wg.Go(func() { podsErr = p.readPods(ctx) })
+	wg.Go(func() { podsErr = p.readPods(ctx, hiddenPods) })
 	wg.Wait()
 	for _, err := range []error{nodeErr, podsErr} {
 		if err != nil {
@@ -74,23 +78,6 @@ func New(ctx context.Context, cluster Cluster, nodeName string) *Proxy {
 		}
 	}
 	return p
-}
-
-func (p *Proxy) readNode(ctx context.Context) error {
-	raw, err := p.cluster.Fetch(ctx, "/api/v1/nodes/"+url.PathEscape(p.nodeName)+"?resourceVersion=0")
-	if statusOf(err) == http.StatusNotFound {
-		p.seen.NoNode = true
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	var node nodeStatus
-	if err := json.Unmarshal(raw, &node); err != nil {
-		return err
-	}
-	p.node, p.seen.Allocatable = raw, node.Status.Allocatable
-	return nil
 }
 
 // Seen returns the record so far.

@@ -84,7 +84,7 @@ func (o podObject) pod() Pod {
 	return p
 }
 
-func (p *Proxy) readPods(ctx context.Context) error {
+func (p *Proxy) readPods(ctx context.Context, hidden []string) error {
 	raw, err := p.cluster.Fetch(ctx, "/api/v1/pods?resourceVersion=0&fieldSelector="+url.QueryEscape("spec.nodeName="+p.nodeName))
 	if err != nil {
 		return err
@@ -102,19 +102,24 @@ func (p *Proxy) readPods(ctx context.Context) error {
 	tomorrow := time.Now().Add(24 * time.Hour).UTC().Format(time.RFC3339)
 	list.Items = append(list.Items, fmt.Appendf(nil, newPod, namespace, name, NewPodUID, tomorrow, p.nodeName))
 	byName := map[string]json.RawMessage{}
-	for i, item := range list.Items {
+	var shown []json.RawMessage
+	for _, item := range list.Items {
 		var o podObject
 		if err := json.Unmarshal(item, &o); err != nil {
 			return err
 		}
-		list.Items[i], err = withEmptyVolumes(item, o)
+		if slices.Contains(hidden, o.Metadata.UID) {
+			continue
+		}
+		item, err = withEmptyVolumes(item, o)
 		if err != nil {
 			return err
 		}
 		pod := o.pod()
-		byName[pod.Name] = list.Items[i]
+		byName[pod.Name], shown = item, append(shown, item)
 		p.seen.Pods = append(p.seen.Pods, pod)
 	}
+	list.Items = shown
 	all, err := json.Marshal(list)
 	p.pods = podList{all, byName}
 	return err

@@ -2,6 +2,7 @@ package apiproxy
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -16,20 +17,29 @@ var withheld = map[string]string{"secrets": "SecretList", "configmaps": "ConfigM
 func (p *Proxy) read(w http.ResponseWriter, r *http.Request, t target) {
 	query := r.URL.Query()
 	p.noteNodeName(t, query)
+	ownNode := t.resource == "nodes" && query.Get("fieldSelector") == "metadata.name="+p.nodeName && p.node != nil
 	switch {
 	case t.subresource != "" || t.resource == "watch" || t.resource == "proxy":
 		// A GET of pods/exec or nodes/proxy can do anything.
 		refuse(w, http.StatusForbidden, "not in a rehearsal")
 	case query.Has("sendInitialEvents"):
 		refuse(w, http.StatusBadRequest, "list first, in a rehearsal")
-	case query.Has("watch"):
-		holdWatch(w, r)
+	case query.Has("watch") && ownNode:
+		p.watchNode(w, r)
+	case query.Has("watch"): // it reports no change, ever
+		beginWatch(w)
+		<-r.Context().Done()
+	case ownNode:
+		answer(w, http.StatusOK, fmt.Appendf(nil, `{"apiVersion":"v1","kind":"NodeList","metadata":{"resourceVersion":"1"},"items":[%s]}`, p.node))
 	case t.path == "/healthz" || t.path == "/readyz":
 		_, _ = w.Write([]byte("ok"))
 	case withheld[t.resource] != "" && t.name == "":
 		answer(w, http.StatusOK, []byte(`{"apiVersion":"v1","kind":"`+withheld[t.resource]+`","metadata":{"resourceVersion":"1"},"items":[]}`))
 	case withheld[t.resource] != "":
 		refuse(w, http.StatusNotFound, "not in a rehearsal")
+	case t.resource == "pods" && t.name == "":
+		p.awaitAllocatable(r.Context())
+		p.answerPods(w, t)
 	case t.resource == "pods":
 		p.answerPods(w, t)
 	case t.resource == "nodes" && t.name == p.nodeName && p.node != nil:
@@ -48,12 +58,10 @@ func (p *Proxy) noteNodeName(t target, query url.Values) {
 	}
 }
 
-// holdWatch keeps a watch open and never sends an event.
-func holdWatch(w http.ResponseWriter, r *http.Request) {
+func beginWatch(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(http.StatusOK)
 	_ = http.NewResponseController(w).Flush() // the kubelet may have gone
-	<-r.Context().Done()
 }
 
 // pass forwards a request to the cluster, once for each resource. It forwards no header, and only the query's selectors.

@@ -3,17 +3,8 @@ package apiproxy
 import (
 	"encoding/json"
 	"io"
-	"maps"
 	"net/http"
 )
-
-// nodeStatus is a Node, or a patch of one.
-type nodeStatus struct {
-	Status struct {
-		Allocatable map[string]string
-		Conditions  []struct{}
-	}
-}
 
 // write sends the response that lets a kubelet continue. It never contacts the cluster.
 func (p *Proxy) write(w http.ResponseWriter, r *http.Request, t target) {
@@ -39,18 +30,6 @@ func (p *Proxy) write(w http.ResponseWriter, r *http.Request, t target) {
 	default:
 		refuse(w, http.StatusForbidden, "not in a rehearsal")
 	}
-}
-
-func (p *Proxy) noteNodeStatus(body []byte) {
-	var patch nodeStatus
-	if json.Unmarshal(body, &patch) != nil || len(patch.Status.Conditions) == 0 {
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	// Each patch is relative to the same Node, so the last one holds every change.
-	p.seen.Reported = true
-	p.seen.NewAllocatable = maps.Clone(patch.Status.Allocatable)
 }
 
 func (p *Proxy) notePodStatus(t target, body []byte) {

@@ -130,7 +130,7 @@ func died(said string) Outcome {
 
 func (r Record) newPod() (fault string, known bool) {
 	failure, failed := r.failure(apiproxy.NewPod)
-	stuck := r.Log.stuck[apiproxy.NewPod]
+	stuck := r.Log.pods.SyncError(apiproxy.NewPod)
 	switch {
 	case r.Runtime.Run[apiproxy.NewPodUID]:
 		return "", true

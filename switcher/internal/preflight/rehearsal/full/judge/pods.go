@@ -1,11 +1,11 @@
 package judge
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
+	"kubelet-switch/switcher/internal/kubelet/log"
 	"kubelet-switch/switcher/internal/preflight/rehearsal/full/apiproxy"
 	"kubelet-switch/switcher/internal/sys/cri"
 )
@@ -30,6 +30,12 @@ type Pod struct {
 	Why string
 	// Manifest is the manifest file that causes a static pod to be rejected.
 	Manifest string
+	// Reason is the kubelet's code for a rejection or a CreateError, such as OutOfcpu.
+	Reason string
+	// CreateError says why a container that must restart can't be created.
+	CreateError string
+	// NeedsPlugin means that an unjudged pod is rejected unless its device plugin registers before it is admitted.
+	NeedsPlugin bool
 	// Containers are those that restart.
 	Containers []Container
 }
@@ -58,19 +64,31 @@ func (r Record) pod(running cri.RunningPod) (Pod, bool) {
 		return Pod{Fate: leaving}, true
 	}
 	if failure, failed := r.failure(running.Name); failed {
-		if spec.Devices && failure.Reason != "NodeAffinity" {
-			return unjudged(running, "it uses a device, and no device plugin reaches the sandbox"), true
+		if spec.Devices && (failure.Reason == "UnexpectedAdmissionError" || strings.Contains(failure.Reason, "/")) {
+			return Pod{Name: running.Name, Fate: Unjudged, Why: "it uses a device, and no device plugin reaches the sandbox", NeedsPlugin: true}, true
 		}
-		return Pod{Name: running.Name, Fate: Rejected, Why: failure.Message}, true
+		return Pod{Name: running.Name, Fate: Rejected, Reason: failure.Reason, Why: failure.Message}, true
 	}
 	if p, planned := r.Log.plans[running.Name]; planned {
-		return r.planned(running, spec, p), true
+		pod := r.planned(running, spec, p)
+		if pod.Fate != Restarted {
+			return pod, true
+		}
+		// The proxy refuses to create a container, so the sync ends with an error in any case.
+		syncError := r.Log.pods.SyncError(running.Name)
+		if !spec.Devices {
+			pod.Reason, pod.CreateError = createError(syncError)
+		}
+		return pod, syncError != ""
 	}
 	if running.Source == "file" && !r.Log.tookStatic(running.Name) {
 		return r.dropped(running)
 	}
-	if why := cmp.Or(r.Log.stuck[running.Name], r.Log.stuck[running.UID]); why != "" {
+	if why := r.Log.pods.SyncError(running.Name); why != "" {
 		return unjudged(running, why), true
+	}
+	if why := r.Log.pods.MountError(running.UID); why != "" {
+		return unjudged(running, "a volume can't be mounted: "+why), true
 	}
 	return unjudged(running, "the kubelet did not sync it in time"), false
 }
@@ -97,8 +115,24 @@ func (r Record) failure(pod string) (apiproxy.Failure, bool) {
 			return failure, true
 		}
 	}
-	why, denied := r.Log.denied[pod]
-	return why, denied
+	denial := r.Log.pods.Denial(pod)
+	return apiproxy.Failure(denial), denial.Reason != ""
+}
+
+// withheld are in the errors about what the sandbox keeps from a kubelet: Secrets, ConfigMaps and real volumes.
+var withheld = []string{"secret", "configmap", "subpath", "volume"}
+
+// createError finds, in the error of a pod's sync, a step that the kubelet itself failed before it called the runtime.
+func createError(syncError string) (reason, message string) {
+	for step := range strings.SplitSeq(syncError, `failed to "`) {
+		_, failure, _ := strings.Cut(step, " with ")
+		reason, message, _ = strings.Cut(failure, ": ")
+		lacksData := slices.ContainsFunc(withheld, func(word string) bool { return strings.Contains(strings.ToLower(message), word) })
+		if slices.Contains([]string{"CreateContainerConfigError", "CreatePodSandboxError"}, reason) && !lacksData && !fromSandbox(message) {
+			return reason, log.Unquote(strings.TrimRight(message, ",] "))
+		}
+	}
+	return "", ""
 }
 
 // planned judges a pod that the kubelet has admitted and looked at.
