@@ -79,5 +79,6 @@ func jobFails(n node) {
 	n.equal("the count of starts, after one for the target and one for the undo", n.sh(starts), n.sh("cat /root/starts"))
 	n.equal("the annotations", n.annotation("selected")+" "+n.annotation("last-outcome"), was+" rolled-back")
 	n.fleet(3, diesOnStart, "1 not ready", "[failed-before]")
-	n.contains(n.events("KubeletSwitchUndone"), "the stand-in dies on start")
+	n.contains(n.events("KubeletSwitchUndone"), "kubelet "+diesOnStart+" exited at startup")
+	n.contains(n.sh("journalctl -o cat -t kubelet-switch"), "the stand-in dies on start")
 }

@@ -30,6 +30,7 @@ func (r *reader) undecodable(m []string) bool {
 	}
 	if field, ok := r.undecodableField(detail, f.File); ok {
 		f.Message = r.name + " can't read the field " + field.Path + ": " + detail
+		f = f.Publicly(r.name + " can't read the field " + strings.Split(field.Path, ".")[0])
 		f.Hint = "correct the value, or remove the field"
 		if field.Value.Kind == yaml.ScalarNode && (strings.HasSuffix(detail, "of type string") || strings.Contains(detail, "ReadString")) {
 			f.Hint = "it must be text: put the value in quotes"
