@@ -141,7 +141,7 @@ func TestPrediction(t *testing.T) {
 			{Name: "default/web", Fate: judge.Kept},
 		}})
 		_, told := checkFully(m, "1.34", options{}, run)
-		m.Says(told, `"ok":false`, `"rehearsal":"full"`, `{"kept":1,"restarted":["default/etcd"],"rejected":["default/misfit"],"unjudged":["default/gpu"]}`,
+		m.Says(told, `"ok":false`, `"rehearsal":"full"`, `{"kept":1,"restarted":["default/etcd"],"rejected":["default/misfit"],"unjudged":["default/gpu"],"harmed":[{"pod":"default/misfit","reason":"Rejected","message":"NodeAffinity failed"}]}`,
 			`"id":"pod-rejected","severity":"error"`, `"id":"pod-restart","severity":"warning"`, "default/etcd/c", "cpu from 2 to 1", "it uses a device", "!asks for a drain")
 		p, told := checkFully(m, "1.34", options{Drain: true, Unattended: true, Ignore: []string{"unmanaged-pod"}}, run)
 		m.Says(told, `"ok":true`, `"restarted":["default/etcd"],"rejected":[]`)
@@ -158,7 +158,7 @@ func TestWhatIsForeseenIsWaitedFor(t *testing.T) {
 			{Name: "default/misfit", Fate: judge.Rejected}, {Name: "default/web", Fate: judge.Restarted, Containers: []judge.Container{{Name: "c"}}},
 		}}))
 		result, _ := e.Use(m.T.Context(), testnode.Job("1.34", options{Ignore: []string{"pod-rejected"}}))
-		m.Says(testnode.JSON(m, result), `"pods":{"kept":0,"restarted":["default/web"],"rejected":["default/misfit"],"unjudged":[]}`)
+		m.Says(testnode.JSON(m, result), `"pods":{"kept":0,"restarted":["default/web"],"rejected":["default/misfit"],"unjudged":[],"harmed":[{"pod":"default/misfit"`)
 	})
 }
 

@@ -18,9 +18,9 @@ func TestPodsAreComparedByContainer(t *testing.T) {
 		m.AddPod(testnode.Pod{Name: "misfit", Grace: grace})
 		m.AddPod(testnode.Pod{Name: "etcd", Static: true, Grace: grace})
 		m.Kubelets["1.34"] = testnode.Kubelet{Rejects: "misfit", Memory: "3Gi"}
-		result := m.Use(m.T.Context(), "1.34", options{}, state.Switched)
+		result := m.Use(m.T.Context(), "1.34", options{Ignore: []string{"pod-rejected"}}, state.Switched)
 		for _, told := range []string{testnode.JSON(m, result), m.Read(paths.State + "/history.jsonl")} {
-			m.Says(told, `"pods":{"kept":1,"restarted":["default/etcd"],"rejected":["default/misfit"],"unjudged":[]}`, `"allocatable":{"memory":{"from":"4Gi","to":"3Gi"}}`)
+			m.Says(told, `"pods":{"kept":1,"restarted":["default/etcd"],"rejected":["default/misfit"],"unjudged":[],"harmed":[{"pod":"default/misfit"`, `"allocatable":{"memory":{"from":"4Gi","to":"3Gi"}}`)
 		}
 		m.Says(findings(result.Findings), "default/misfit", "its selector does not fit")
 		m.Says(events(m), "Warning KubeletSwitched", "1 kept", "restarted: default/etcd", "rejected: default/misfit", "memory 4Gi to 3Gi")
@@ -48,9 +48,9 @@ func TestEveryContainerRestartsAcross131(t *testing.T) {
 		m.AddPod(testnode.Pod{Name: "web", Grace: grace})
 		m.AddPod(testnode.Pod{Name: "lost", Grace: grace, NoImage: true})
 		m.Kubelets["1.31"] = testnode.Kubelet{Recreates: true}
-		result := m.Use(m.T.Context(), "1.31", options{}, state.Switched)
-		m.Says(testnode.JSON(m, result), `"pods":{"kept":0,"restarted":["default/web"],"rejected":[],"unjudged":["default/lost"]}`)
-		m.Says(findings(result.Findings), "default/lost is down: ErrImageNeverPull", "every container restarts")
+		result := m.Use(m.T.Context(), "1.31", options{}, state.RolledBack)
+		m.Says(testnode.JSON(m, result), `"pods":{"kept":0,"restarted":["default/web"],"rejected":[],"unjudged":[],"harmed":[{"pod":"default/lost","reason":"ErrImageNeverPull"`, `"recovered":false`)
+		m.Says(findings(result.Findings), "every container restarts")
 	})
 }
 

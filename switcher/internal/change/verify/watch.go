@@ -32,8 +32,8 @@ func (v *verifier) watch(ctx context.Context, process service.Followed) (Evidenc
 	w := &watcher{verifier: v, process: process, started: time.Now().Add(-process.Age())}
 	w.pods = newWorkload(v.want, w.started, v.ManifestRemoved)
 	probes := v.startProbes(ctx, process)
+	defer probes.stop()
 	err := w.await(ctx, probes)
-	probes.stop()
 	var evidence Evidence
 	evidence.Pods, evidence.Findings = w.pods.tally(w.seen, err == nil || v.waiting.harm && v.left <= 0)
 	if failure, failed := errors.AsType[*Failure](err); err == nil || failed && failure.Down != "" {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"kubelet-switch/switcher/internal/sys/apiserver"
 )
@@ -133,5 +135,36 @@ func TestUnreadablePodsAreNotNone(t *testing.T) {
 	p := New(t.Context(), &cluster{fails: http.StatusUnauthorized}, "node1")
 	if code, _ := ask(p, "GET", "/api/v1/pods", ""); code == http.StatusOK || p.Seen().Unreadable == "" || !p.Seen().Unauthorized {
 		t.Errorf("%d, %+v", code, p.Seen())
+	}
+}
+
+func TestPodsComeAfterTheKubeletsOwnAllocatable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, _ := start(t)
+		get := func(resource string) *httptest.ResponseRecorder {
+			w := httptest.NewRecorder()
+			go p.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), "GET", resource, nil))
+			return w
+		}
+		node, pods := get("/api/v1/nodes?watch=true&fieldSelector=metadata.name%3Dnode1"), get("/api/v1/pods")
+		patch := func(cpu, message string) {
+			ask(p, "PATCH", "/api/v1/nodes/node1/status", `{"status":{"allocatable":{"cpu":"`+cpu+`","example.com/gpu":"0"},"conditions":[{"message":"`+message+`"}]}}`)
+			time.Sleep(time.Second)
+			synctest.Wait()
+		}
+		patch("1500m", stillStarting)
+		if node.Body.Len()+pods.Body.Len() > 0 {
+			t.Fatal("too early: ", node.Body, pods.Body)
+		}
+		patch("1", "kubelet is posting ready status")
+		if !strings.Contains(node.Body.String(), `"allocatable":{"cpu":"1"}`) || !strings.Contains(pods.Body.String(), "db:1") {
+			t.Error(node.Body, pods.Body)
+		}
+	})
+}
+
+func TestDrainedPodsAreNotShown(t *testing.T) {
+	if _, list := ask(New(t.Context(), &cluster{}, "node1", "u1"), "GET", "/api/v1/pods", ""); strings.Contains(list, "db:1") || !strings.Contains(list, NewPodUID) {
+		t.Error(list)
 	}
 }

@@ -70,6 +70,9 @@ func TestRealKubelets(t *testing.T) {
 		for line := range strings.Lines(string(log)) {
 			r.Log.Add(strings.TrimSuffix(line, "\n"))
 		}
+		for _, pod := range r.Before { // the recordings end with the plans
+			r.Log.Add(syncError(pod, refusedByTheProxy))
+		}
 		o, pending := Judge(r)
 		if fates(o) != want || pending != 0 || o.NewPod != "" || !strings.Contains(o.Pods[0].Why, "NodeAffinity") {
 			t.Errorf("%s: %+v with %d pending; want %s", version, o, pending, want)
@@ -103,7 +106,7 @@ func TestFateOfOnePod(t *testing.T) {
 		"stopped for its cgroup": {plain, func(r *Record) {
 			r.Runtime.Stop["sandbox-plain"] = true
 			r.Log.Add(planLine(plain, keepPod, ""))
-		}, "restarted", "", 0},
+		}, "restarted", "", 1},
 		"stopped for good": {plain, func(r *Record) { r.Log.Add(planLine(plain, "KillPod: true, CreateSandbox: false", "")) }, "rejected", "not started again", 0},
 		"given up in its status": {plain, func(r *Record) {
 			r.Cluster.Failed[plain.Name] = apiproxy.Failure{Reason: "OutOfcpu", Message: "no cpu"}
@@ -199,5 +202,33 @@ func TestTheNode(t *testing.T) {
 	r.Cluster.NodeName = "node2"
 	if o, pending := Judge(r); o.OtherNode != "node2" || pending != 0 {
 		t.Errorf("%+v", o)
+	}
+}
+
+const refusedByTheProxy = `failed to "StartContainer" for "c" with CreateContainerError: "not in a rehearsal"`
+
+func syncError(pod cri.RunningPod, err string) string {
+	return fmt.Sprintf(`%s"Error syncing pod, skipping" err=%q pod=%q`, failure, err, pod.Name)
+}
+
+func TestContainerThatCannotBeCreated(t *testing.T) {
+	configError := func(message string) string {
+		return fmt.Sprintf(`failed to "StartContainer" for "c" with CreateContainerConfigError: %q`, message)
+	}
+	const userns = `the feature gate "UserNamespacesSupport" is disabled: can't set spec.HostUsers`
+	for err, want := range map[string]string{
+		refusedByTheProxy:   "",
+		configError(userns): userns,
+		"[" + refusedByTheProxy + ", " + configError(userns) + "]":            userns,
+		configError(`secret "db" not found`):                                  "",
+		configError(`failed to prepare subPath for volumeMount "v"`):          "",
+		configError("chown /var/lib/kubelet/pods/x: operation not permitted"): "",
+	} {
+		r := record(plain)
+		r.Log.Add(planLine(plain, keepPod, plain.Containers[0].ID))
+		r.Log.Add(syncError(plain, err))
+		if o, pending := Judge(r); pending != 0 || fates(o) != "restarted" || o.Pods[0].CreateError != want {
+			t.Errorf("%s: %+v with %d pending", err, o.Pods, pending)
+		}
 	}
 }
