@@ -20,6 +20,13 @@ const peaks = `kubelet-switch check` + patient + ` >/dev/null & command=$!
 	done
 	echo $most $(peak $(pgrep -o '^kubelet1\.'))`
 
+// workerPeak waits for the worker to end, and prints the peak resident memory in MB of the worker and its journalctl.
+const workerPeak = `worker=$(pgrep -of '[h]ook worker'); most=0
+	while [ -e /proc/$worker ]; do
+	  now=$(cat /proc/$worker/status /proc/$(pgrep -nx journalctl)/status 2>/dev/null | awk '/^VmHWM/ { sum += $2 } END { print int(sum / 1000) }')
+	  if [ $now -gt $most ]; then most=$now; fi; sleep 1
+	done; echo $most`
+
 // TestBenchRehearsal runs 10 pods, and then 100 or as many as PODS says.
 func TestBenchRehearsal(t *testing.T) {
 	many, err := strconv.Atoi(cmp.Or(os.Getenv("PODS"), "100"))
@@ -61,4 +68,14 @@ func benchRehearsal(n node, pods int) {
 	for _, r := range made {
 		fmt.Println("BENCH  ", r)
 	}
+
+	before, target, watch := len(requests(n)), n.other(), n.watchNode()
+	s := n.reach("use --rehearsal config "+target+patient, "restarting")
+	watch.until("True v" + target)
+	healthy := time.Now()
+	worker := n.sh(workerPeak)
+	n.contains(n.end(s, 0), fmt.Sprint(pods, " kept"))
+	fmt.Printf("BENCH use without a full rehearsal, %d pods: returns %s after the Node is Ready, %d API requests, worker %s MB\n",
+		pods, time.Since(healthy).Round(100*time.Millisecond), len(requests(n))-before, worker)
+	watch.kill()
 }

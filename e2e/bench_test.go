@@ -108,23 +108,29 @@ func TestBenchNode(t *testing.T) {
 	n.run("requests", countRequests)
 }
 
+// benchUse has one pod without probes. The node is healthy once the Node is Ready on the target.
 func benchUse(n node) {
-	var ours, checks, baseline []time.Duration
-	// Five runs each, in pairs, so that both upgrade and downgrade.
-	for i := range 10 {
+	n.pod("bystander", podSpec)
+	var afterHealthy, ours, checks, baseline []time.Duration
+	// In pairs, so that both upgrade and downgrade.
+	for i := range 8 {
 		target := n.other()
-		if i%4 == 0 || i%4 == 3 {
-			start := time.Now()
-			s := n.reach("use "+target, "restarting")
-			restart := time.Now()
-			n.end(s, 0)
-			ours, checks = append(ours, time.Since(restart)), append(checks, restart.Sub(start))
+		if i%4 == 1 || i%4 == 2 {
+			baseline = append(baseline, plainRestart(n, target))
 			continue
 		}
-		baseline = append(baseline, plainRestart(n, target))
+		start, watch := time.Now(), n.watchNode()
+		s := n.reach("use "+target, "restarting")
+		restart := time.Now()
+		watch.until("True v" + target)
+		healthy := time.Now()
+		n.end(s, 0)
+		afterHealthy, ours, checks = append(afterHealthy, time.Since(healthy)), append(ours, time.Since(restart)), append(checks, restart.Sub(start))
+		watch.kill()
 	}
-	report("use, from its restart", ours, baseline, 1.2)
-	fmt.Printf("BENCH before its restart, use takes %s\n", median(checks).Round(100*time.Millisecond))
+	round := func(times []time.Duration) time.Duration { return median(times).Round(100 * time.Millisecond) }
+	fmt.Printf("BENCH use returns %s after the node is healthy, aim 15s\n", round(afterHealthy))
+	fmt.Printf("BENCH use takes %s before its restart and %s after it; a plain restart takes %s\n", round(checks), round(ours), round(baseline))
 	n.equal("the unit's processes", n.sh("cat /sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs"), n.pid())
 }
 

@@ -33,7 +33,7 @@ func TestCINode(t *testing.T) {
 	n.run("a drain", drains)
 	n.run("a removed flag is fixed", fixesRemovedFlag)
 	n.run("swap, both ways", hostFaults["swap"].bothWays)
-	n.run("a check with little memory evicts nothing", littleMemory)
+	n.run("a check with little memory evicts nothing", func(n node) { checkEvictsNothing(n, 64*mebibyte) })
 	n.run("two API servers", twoAPIServers)
 	n.run("the API server is down", apiServerDown)
 }

@@ -49,7 +49,8 @@ func (n node) signals() signals {
 
 // leaveMemory sets a memory threshold, and runs a pod. The returned function fails if that pod was harmed.
 func (n node) leaveMemory(headroom int64) (unharmed func()) {
-	n.sh("sync; echo 3 >/proc/sys/vm/drop_caches")
+	// The product is loaded again, as it is on a node that has just run it. No program can avoid the cost of its own pages.
+	n.sh("sync; echo 3 >/proc/sys/vm/drop_caches; for read in 1 2 3; do cat $(command -v kubelet-switch) >/dev/null; done")
 	var free int64
 	_, _ = fmt.Sscan(n.sh("awk '/^MemFree/ {print $2}' /proc/meminfo"), &free)
 	threshold := free<<10 - headroom - 300*mebibyte
@@ -76,8 +77,10 @@ func (n node) bystander() (unharmed func()) {
 	}
 }
 
-func littleMemory(n node) {
-	unharmed := n.leaveMemory(25 * mebibyte)
+func littleMemory(n node) { checkEvictsNothing(n, 25*mebibyte) }
+
+func checkEvictsNothing(n node, headroom int64) {
+	unharmed := n.leaveMemory(headroom)
 	n.sh("rm -f /var/cache/kubelet-switch/inventory.json")
 	checked, _ := n.ksAny("check 1.34" + patient)
 	unattended, _ := n.ksAny("check 1.34 --unattended" + patient)

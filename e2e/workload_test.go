@@ -39,12 +39,13 @@ func podsAreCompared(n node) {
 	n.kubectl("label node node1 fits-")
 	n.keep(config)
 	n.sh(appendConfig(`systemReserved: {cpu: 100m}\n`))
+	cpus, fewer := n.sh("nproc"), n.sh("echo $(($(nproc) * 1000 - 100))m")
 	d := n.ks(0, "use 1.34 --ignore pod-rejected")
-	n.finds(d, "warning", "allocatable", "cpu from 2 to 1900m")
+	n.finds(d, "warning", "allocatable", "cpu from "+cpus+" to "+fewer)
 	n.equal("the pods", fmt.Sprint(d.Pods), "&{1 [default/static-node1] [default/misfit] []}")
 	n.finds(d, "warning", "workload", "default/misfit", "NodeAffinity")
 	for _, told := range []string{n.events("KubeletSwitched"), n.sh("kubelet-switch history")} {
-		n.contains(told, "1 kept", "restarted: default/static-node1", "rejected: default/misfit", "allocatable cpu 2 to 1900m")
+		n.contains(told, "1 kept", "restarted: default/static-node1", "rejected: default/misfit", "allocatable cpu "+cpus+" to "+fewer)
 	}
 }
 
