@@ -11,7 +11,7 @@ import (
 
 func (o *Observer) signals(ctx context.Context, n Node) map[string]headroom.Amount {
 	var imageFS string
-	if socket, ok := cri.Socket(n.Launch.Endpoint()); ok {
+	if socket, ok := cri.Socket(n.Launch.Endpoint()); ok && n.ContainersUnknown == "" {
 		imageFS = o.Host.ImageFS(ctx, socket)
 	}
 	signals := o.Room.Signals(n.Current(), n.Launch.KubeletDir(), imageFS)

@@ -70,7 +70,7 @@ func TestRealKubelets(t *testing.T) {
 		for line := range strings.Lines(string(log)) {
 			r.Log.Add(strings.TrimSuffix(line, "\n"))
 		}
-		for _, pod := range r.Before { // the recordings end with the plans
+		for _, pod := range r.Before { // some recordings end with the plans
 			r.Log.Add(syncError(pod, refusedByTheProxy))
 		}
 		o, pending := Judge(r)
@@ -217,7 +217,8 @@ func TestContainerThatCannotBeCreated(t *testing.T) {
 	}
 	const userns = `the feature gate "UserNamespacesSupport" is disabled: can't set spec.HostUsers`
 	for err, want := range map[string]string{
-		refusedByTheProxy:   "",
+		refusedByTheProxy: "",
+		`failed to "ConfigPodSandbox" for "3f1" with ConfigPodSandboxError: "no user namespaces"`: "no user namespaces",
 		configError(userns): userns,
 		"[" + refusedByTheProxy + ", " + configError(userns) + "]":            userns,
 		configError(`secret "db" not found`):                                  "",

@@ -128,7 +128,7 @@ func createError(syncError string) (reason, message string) {
 		_, failure, _ := strings.Cut(step, " with ")
 		reason, message, _ = strings.Cut(failure, ": ")
 		lacksData := slices.ContainsFunc(withheld, func(word string) bool { return strings.Contains(strings.ToLower(message), word) })
-		if slices.Contains([]string{"CreateContainerConfigError", "CreatePodSandboxError"}, reason) && !lacksData && !fromSandbox(message) {
+		if slices.Contains([]string{"CreateContainerConfigError", "ConfigPodSandboxError", "CreatePodSandboxError"}, reason) && !lacksData && !fromSandbox(message) {
 			return reason, log.Unquote(strings.TrimRight(message, ",] "))
 		}
 	}
