@@ -116,9 +116,13 @@ func staticCPUManager(n node) {
 	n.ks(0, "use 1.34 --drain --fix")
 	n.contains(n.sh("cat "+checkpoint+"*"), `"static"`, `"none"`)
 
-	undisturbed := n.pod("pinned", strings.Replace(podSpec, "name: c,", "name: c, resources: {limits: {cpu: 1, memory: 64Mi}},", 1))
+	spec, entry := strings.Replace(podSpec, "name: c,", "name: c, resources: {limits: {cpu: 1, memory: 64Mi}},", 1), `"c":"1"`
+	if n.sh("nproc") == "1" { // the only CPU is reserved, so no pod can be pinned
+		spec, entry = podSpec, `"defaultCpuSet":"0"`
+	}
+	undisturbed := n.pod("pinned", spec)
 	pinned := n.sh("cat " + checkpoint)
-	n.contains(pinned, `"c":"1"`)
+	n.contains(pinned, entry)
 	n.ks(0, "use 1.33")
 	// These kubelets share one checkpoint format, so a wrong checksum simulates a newer format.
 	n.sh(`kill -STOP ` + n.pid() + `; sed -i 's/"checksum":[0-9]*/"checksum":1/' ` + checkpoint + `; kill -CONT ` + n.pid())
@@ -146,8 +150,8 @@ func staticPod(n node) {
 	n.contains(n.end(s, 0), "waiting for the static pods")
 	n.on(target)
 
-	// Make the target lose the pod, and restore its manifest when the undo starts the old kubelet.
-	n.dropIn("if grep -q =" + target + " " + sysconfig + "; then mv /root/static.yaml " + manifest + "; else mv " + manifest + " /root; pkill -KILL -f '^/bin/busybox sleep'; fi")
+	// Give the pod a missing image when the target starts, and its own again when the undo starts the old kubelet.
+	n.dropIn("if grep -q =" + target + " " + sysconfig + "; then sed -i s/gone:1/pause:1/ " + manifest + "; else sed -i s/pause:1/gone:1/ " + manifest + "; fi")
 	n.contains(n.ks(4, "use --timeout 35s "+n.other()).Reason, "default/static-node1/c")
 	n.on(target)
 }
