@@ -49,6 +49,7 @@ func TestFullHarm(t *testing.T) {
 	for _, c := range harmCases(n) {
 		n.run(c.Name, c.check)
 	}
+	n.run("pods that no longer fit, without a full rehearsal", overcommitIsReported)
 }
 
 const podStates = "{range .items[*]}{.metadata.name} {.status.phase} {.status.containerStatuses[*].ready} {.status.containerStatuses[*].containerID};{end}"
@@ -105,20 +106,32 @@ func (c harmCase) check(n node) {
 	n.equal("the pods", n.get("pods", podStates), before)
 }
 
-// rejectionIsRefusedOrUndone lowers maxPods. Only the full rehearsal predicts that.
+// rejectionIsRefusedOrUndone removes a label that a pod selects. Only the full rehearsal predicts the rejection.
 func rejectionIsRefusedOrUndone(n node) {
 	n.start("1.33")
-	n.pod("first", podSpec)
-	n.pod("second", podSpec)
-	n.keep(config)
-	n.sh(appendConfig(`maxPods: 1\n`))
-	n.finds(n.ks(3, "use 1.34"), "error", "pod-rejected", "default/second")
+	n.kubectl("label node node1 fits=yes")
+	n.pod("picky", strings.Replace(podSpec, "{", `{nodeSelector: {fits: "yes"}, `, 1))
+	n.kubectl("label node node1 fits-")
+	n.finds(n.ks(3, "use 1.34"), "error", "pod-rejected", "default/picky")
 	d := n.ks(4, "use 1.34 --rehearsal config")
-	n.equal("the harmed pods", n.harmed(d), "default/second OutOfpods false")
-	n.equal("the pods", fmt.Sprint(d.Pods), "&{1 [] [default/second] []}")
+	n.equal("the harmed pods", n.harmed(d), "default/picky NodeAffinity false")
+	n.equal("the pods", fmt.Sprint(d.Pods), "&{0 [] [default/picky] []}")
 	n.on("1.33")
-	n.equal("the Node's pods", n.maxPods(), "110")
-	n.contains(n.events("KubeletSwitchUndone"), "default/second (OutOfpods), which did not come back")
+	n.contains(n.events("KubeletSwitchUndone"), "default/picky (NodeAffinity), which did not come back")
+}
+
+// overcommitIsReported reserves cpu that a pod has requested. Whether this very restart rejects the pod depends on
+// whether the kubelet gets its pods before it has updated its Node.
+func overcommitIsReported(n node) {
+	n.pod("greedy", strings.Replace(podSpec, "name: c,", "name: c, resources: {requests: {cpu: 900m}},", 1))
+	n.keep(config)
+	n.sh(`echo "kubeReserved: {cpu: $(($(nproc)*1000-500))m}" >>` + config)
+	d, code := n.ksAny("use --rehearsal config " + n.other())
+	if code == 4 {
+		n.equal("the harmed pods", n.harmed(d), "default/greedy OutOfcpu false")
+		return
+	}
+	n.finds(d, "warning", "pod-rejected", "allocatable cpu (500m)", "next restart")
 }
 
 // TestFullBusyNode switches while Jobs finish, a Deployment scales up and down, and one pod crash-loops.

@@ -2,7 +2,12 @@ package verify
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/log"
@@ -55,7 +60,28 @@ func (w *workload) tally(seen observation, settled bool) (*state.Pods, []finding
 	if len(w.pods) > 0 && seen.pods == nil && seen.podsErr != nil {
 		found = append(found, finding.Unverified.Warning("the pods' statuses can't be read: "+seen.podsErr.Error()))
 	}
-	return pods, found
+	return pods, append(found, w.overcommitted(seen)...)
+}
+
+// overcommitted warns of pods that were admitted against the previous allocatable, and don't fit the new one. Without a full
+// rehearsal nothing has predicted that. It causes no undo, because the undo's restart could be the one that rejects them.
+func (w *workload) overcommitted(seen observation) (found []finding.Finding) {
+	changes := changed(w.want.Expect.Allocatable, seen.node.Allocatable)
+	for _, name := range slices.Sorted(maps.Keys(changes)) {
+		var requested float64
+		for _, p := range seen.pods {
+			if !p.Finished && !p.Terminating {
+				requested += p.Requests[name]
+			}
+		}
+		allocatable, err := resource.ParseQuantity(changes[name].To)
+		// A device plugin's resource is 0 until the plugin has registered again.
+		if err == nil && !strings.Contains(name, "/") && requested > allocatable.AsApproximateFloat64()+1e-6 {
+			found = append(found, finding.PodRejected.Warning(fmt.Sprintf("the pods no longer fit the Node's allocatable %s (%s), so the kubelet's next restart will reject some", name, changes[name].To)).
+				WithHint("move pods away before any restart of the kubelet, including a rollback"))
+		}
+	}
+	return found
 }
 
 // runsAgain reports whether all of a pod's containers run, and one of them is new.

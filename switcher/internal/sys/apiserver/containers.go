@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // Container is one container of a pod, from the pod's spec and status. Its ids are the runtime's, without a scheme.
@@ -50,6 +52,7 @@ func (p *probe) window(attempts int) time.Duration {
 type containerSpec struct {
 	Name                                        string
 	StartupProbe, LivenessProbe, ReadinessProbe *probe
+	Resources                                   struct{ Requests map[string]resource.Quantity }
 }
 
 type containerState struct {

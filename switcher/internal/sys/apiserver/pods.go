@@ -33,6 +33,8 @@ type Pod struct {
 	Ready   bool
 	// Containers include the init containers.
 	Containers []Container
+	// Requests are those of its ordinary containers, and 1 of "pods". The kubelet counts at least as much.
+	Requests map[string]float64
 }
 
 func (p Pod) String() string { return p.Namespace + "/" + p.Name }
@@ -92,6 +94,12 @@ func (o podObject) pod() Pod {
 	}
 	for _, spec := range slices.Concat(o.Spec.InitContainers, o.Spec.Containers) {
 		p.Containers = append(p.Containers, spec.container(slices.Concat(o.Status.InitContainerStatuses, o.Status.ContainerStatuses)))
+	}
+	p.Requests = map[string]float64{"pods": 1}
+	for _, spec := range o.Spec.Containers {
+		for name, amount := range spec.Resources.Requests {
+			p.Requests[name] += amount.AsApproximateFloat64()
+		}
 	}
 	for _, owner := range m.OwnerReferences {
 		if owner.Controller {
