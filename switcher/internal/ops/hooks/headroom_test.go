@@ -24,8 +24,8 @@ const mebibyte, threshold = 1 << 20, 100 << 20
 func TestShortMemoryMeansALesserRehearsal(t *testing.T) {
 	for left, want := range map[int64][]string{
 		25:  {"was not rehearsed", "25 MiB are left", `!"rehearsal":"`, " 0 0"},
-		150: {"there was no full rehearsal", "memory.available", `"rehearsal":"config"`, " 2 0"},
-		400: {`"rehearsal":"full"`, "!headroom", " 2 304"},
+		150: {"there was no full rehearsal", "memory.available", `"rehearsal":"config"`, " 1 0"},
+		400: {`"rehearsal":"full"`, "!headroom", " 1 304"},
 	} {
 		verified(t, fmt.Sprint(left), func(m *machine) {
 			var limit int64
@@ -46,7 +46,7 @@ func TestThresholdsAreThoseThatTheKubeletStartedWith(t *testing.T) {
 	const high = testnode.Config + "evictionHard: {memory.available: 60%}\n"
 	verified(t, "and not those on disk", func(m *machine) {
 		m.Write(paths.KubeletConfig, high)
-		m.Says(testnode.Findings(use(m, "restart", state.Switched).Findings), "!headroom")
+		m.Says(testnode.Findings(m.Use(m.T.Context(), "restart", engine.Options{Ignore: []string{"eviction"}}, state.Switched).Findings), "!headroom")
 		m.Write(paths.KubeletConfig, testnode.Config)
 		result := use(m, "1.34", state.Switched)
 		m.Says(testnode.Findings(result.Findings), "memory.available<60%")

@@ -287,7 +287,7 @@ func TestPodsNodeLabels(t *testing.T) {
 	k := cluster{pods: map[string]string{"p": `},"spec":{"nodeSelector":{"a":"1"},"affinity":{"nodeAffinity":{
 		"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[{"matchExpressions":[{"key":"b"}]}]},
 		"preferredDuringSchedulingIgnoredDuringExecution":[{"preference":{"matchExpressions":[{"key":"c"}]}}]}}}`}}
-	if pods, err := k.connect(t).Pods(t.Context()); !reflect.DeepEqual(pods, []Pod{{Namespace: "ns", Name: "p", UID: "uid-p", NodeLabels: []string{"a", "b", "c"}}}) {
+	if pods, err := k.connect(t).Pods(t.Context()); !reflect.DeepEqual(pods, []Pod{{Namespace: "ns", Name: "p", UID: "uid-p", NodeLabels: []string{"a", "b", "c"}, Requests: map[string]float64{"pods": 1}}}) {
 		t.Errorf("%#v, %v", pods, err)
 	}
 }
