@@ -22,8 +22,11 @@ func (k kubelet) Refresh(ctx context.Context, e state.Expect) state.Expect {
 	if containers, err := k.Observer.Containers(ctx, e.Socket); err == nil {
 		e.Containers = plan.Listed(containers)
 	}
+	if e.Pods == nil || len(e.Containers) == 0 {
+		return e
+	}
 	client, err := cluster{k.Engine, e.Kubeconfig}.client()
-	if err != nil || e.Pods == nil || len(e.Containers) == 0 {
+	if err != nil {
 		return e
 	}
 	if pods, err := client.Pods(ctx); err == nil {

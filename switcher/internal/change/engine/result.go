@@ -48,7 +48,7 @@ func deferredToBoot(v plan.Verdict, r *state.Record) Result {
 	const why = "the system is shutting down, and the next boot finishes the switch"
 	sofar := *r
 	sofar.Outcome, sofar.Runs, v.NoRestart = state.Selected, state.Verified{}, why
-	if r.Phase == state.Undoing || r.Phase == state.Restoring {
+	if r.Phase.IsUndo() {
 		sofar.Outcome, sofar.Error = state.RolledBack, r.Error+"; "+why
 	}
 	result, _ := resultOf(v, &sofar) // only a switch that could not begin gives an error

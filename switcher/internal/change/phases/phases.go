@@ -107,7 +107,7 @@ func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 		s.resume()
 	}
 	for s.r.Phase != state.Ended {
-		if s.r.Phase == state.Undoing || s.r.Phase == state.Restoring {
+		if s.r.Phase.IsUndo() {
 			if err := s.undo(context.WithoutCancel(ctx)); err != nil {
 				return nil, err
 			}
@@ -143,7 +143,7 @@ func (s *Switch) resume() {
 	case r.Resumes > 2*maxResumes:
 		s.revertFiles()
 		s.giveUp(plainError("it was interrupted too many times"))
-	case r.Phase == state.Undoing, r.Phase == state.Restoring:
+	case r.Phase.IsUndo():
 	case r.Resumes > maxResumes:
 		s.fail(plainError("the switch was interrupted too many times"), state.OutsideFault)
 	case (r.Phase == state.Written || r.Phase == state.Verifying) && selected != r.Target():

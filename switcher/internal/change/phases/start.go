@@ -86,7 +86,7 @@ func (s *Switch) verify(ctx context.Context, want verify.Want) error {
 	evidence, err := s.Kubelet.Verify(ctx, want)
 	r.Runs, r.Allocatable = state.Verified{Minor: want.Minor, Version: evidence.Version}, evidence.Allocatable
 	s.podFindings = evidence.Findings
-	if r.Phase == state.Undoing || r.Phase == state.Restoring {
+	if r.Phase.IsUndo() {
 		r.Pods = verify.AfterUndo(r.Pods, evidence.Pods)
 	} else {
 		r.Pods = evidence.Pods

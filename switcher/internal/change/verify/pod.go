@@ -216,7 +216,10 @@ func (w *workload) fateOfRunning(now time.Time, seen observation, p *pod, status
 	case isDown:
 		return fate{kind: down, message: status.Waiting}
 	case p.before.Healthy && seen.pods == nil && !p.static:
-		return fate{kind: unknown, message: "its status can't be read", watch: map[bool]string{true: "the pods' statuses"}[w.want.Expect.Admits && seen.admitted]}
+		f = fate{kind: unknown, message: "its status can't be read"}
+		if w.want.Expect.Admits && seen.admitted {
+			f.watch = "the pods' statuses"
+		}
 	case f.kind == kept && !seen.admitted && !slices.Contains(w.want.Expect.StaticContainers, p.containers[0].name):
 		return fate{kind: unknown, message: "the kubelet was not seen to admit it"}
 	}

@@ -117,7 +117,7 @@ func selectedBy(r *state.Record) version.Minor {
 		return r.To
 	case r.Outcome == state.RolledBack:
 		return r.Runs.Minor
-	case r.Phase == state.Undoing, r.Phase == state.Restoring:
+	case r.Phase.IsUndo():
 		return r.Back
 	}
 	return version.Minor{}

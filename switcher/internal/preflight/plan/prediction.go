@@ -25,12 +25,13 @@ type Harm struct {
 func (d *draft) addPods(full *facts.Full) {
 	d.Pods = state.NoPods()
 	var containers, doubts []string
+	atRisk := d.podsAtRisk()
 	for _, pod := range full.Pods {
 		if d.drains(pod.Name) {
 			continue
 		}
 		switch {
-		case d.evicts != "" && pod.Fate != judge.Rejected && slices.Contains(d.podsAtRisk(), pod.Name):
+		case d.evicts != "" && pod.Fate != judge.Rejected && slices.Contains(atRisk, pod.Name):
 			d.Pods.Harmed = append(d.Pods.Harmed, state.Harmed{Pod: pod.Name, Reason: "Evicted", Message: d.evicts})
 		case pod.Fate == judge.Kept:
 			d.Pods.Kept++

@@ -19,6 +19,9 @@ const (
 	Ended     Phase = "ended"     // Record.Outcome says how
 )
 
+// IsUndo reports whether the phase is one of those that undo a switch.
+func (p Phase) IsUndo() bool { return p == Undoing || p == Restoring }
+
 // Outcome is how a switch ended.
 type Outcome string
 
