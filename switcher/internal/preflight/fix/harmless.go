@@ -2,9 +2,12 @@ package fix
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/sys/paths"
 )
 
 // harmlessFlag reports whether a removed flag can be dropped without changing the kubelet's behaviour. A binary can
@@ -19,8 +22,26 @@ func harmlessFlag(f launch.Flag, usesCRI bool) bool {
 		return true
 	case "network-plugin", "network-plugin-mtu", "cni-bin-dir", "cni-conf-dir", "cni-cache-dir", "docker-endpoint", "image-pull-progress-deadline":
 		return usesCRI // only the built-in Docker support read these
+	case "storage-driver-user", "storage-driver-password", "storage-driver-host", "storage-driver-db", "storage-driver-table",
+		"storage-driver-secure", "storage-driver-buffer-duration", "event-storage-age-limit", "event-storage-event-limit":
+		return true // a kubelet's cAdvisor has no storage driver, and nothing reads the events that it stores
+	case "enable-load-reader", "log-cadvisor-usage":
+		return !launch.Setting{Value: f.Value, Set: true}.Bool(true)
+	case "global-housekeeping-interval":
+		interval, err := time.ParseDuration(f.Value)
+		return err == nil && interval == time.Minute
 	}
-	return false
+	return slices.Contains(cAdvisorDefaults[f.Name], f.Value)
+}
+
+// cAdvisorDefaults has, for the other cAdvisor flags that 1.37 removed, the values that mean the same as no flag.
+var cAdvisorDefaults = map[string][]string{
+	"application-metrics-count-limit": {"100"},
+	"boot-id-file":                    {"/proc/sys/kernel/random/boot_id"},
+	"container-hints":                 {"/etc/cadvisor/container_hints.json"},
+	"containerd":                      {paths.ContainerdSocket, "/var" + paths.ContainerdSocket},
+	"containerd-namespace":            {"k8s.io"},
+	"machine-id-file":                 {"/etc/machine-id,/var/lib/dbus/machine-id"},
 }
 
 func usesCRI(l launch.Launch) bool {
