@@ -55,7 +55,12 @@ func (p *Pods) Add(line string) {
 		if pod := PodOf(line); p.syncErrors[pod] == "" { // later errors are often only a back-off
 			p.syncErrors[pod] = syncError(line)
 		}
-	case has(`"Pod admission denied"`) && !has(`operation="resize"`):
+	case has(`"Pod admission denied"`) && has(`operation="resize"`):
+		delete(p.unfit, PodOf(line)) // the pod keeps running at its old size
+	case has(`"Resize cannot be accommodated"`): // before 1.36, only this next line tells such a denial from a rejection
+		delete(p.unfit, PodOf(line))
+		delete(p.denied, PodOf(line))
+	case has(`"Pod admission denied"`):
 		p.addDenial(PodOf(line), line)
 	case has(`"Predicate failed on Pod"`):
 		p.unfit[PodOf(line)] = true

@@ -33,6 +33,21 @@ func TestDeferredResizeIsNoDenial(t *testing.T) {
 	}
 }
 
+func TestEventOfADeferredResizeIsNoDenial(t *testing.T) {
+	const denied = `"Pod admission denied" pod="a/b" reason="OutOfcpu" message="no room"`
+	for _, lines := range [][]string{{denied + ` operation="resize"`}, {denied, `"Resize cannot be accommodated" pod="a/b" reason="OutOfcpu" message="no room"`}} {
+		var pods Pods
+		pods.Add(`"Predicate failed on Pod" pod="a/b" err="no room"`)
+		for _, line := range lines {
+			pods.Add(line)
+		}
+		pods.Add(`"Event occurred" object="a/b" type="Warning" reason="ResizeDeferred" message="no room"`)
+		if pods.Denial("a/b") != (Denial{}) {
+			t.Error(lines, pods.denied)
+		}
+	}
+}
+
 func TestMountThatIsNotRetriedHasSucceeded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var pods Pods
