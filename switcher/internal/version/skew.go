@@ -17,6 +17,9 @@ type Server struct {
 	Minor Minor `json:"minor"`
 	// MinCompatibility is the oldest control plane that the server stays compatible with. Zero means the previous minor.
 	MinCompatibility Minor `json:"minCompatibility,omitzero"`
+	// Unlisted means that the node may not list the API servers. This one answered at the kubeconfig's address, and there
+	// may be others.
+	Unlisted bool `json:"unlisted,omitempty"`
 }
 
 func (s Server) String() string {

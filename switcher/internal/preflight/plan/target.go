@@ -71,6 +71,7 @@ func Skew(n facts.Node, target version.Minor, unattended bool) []finding.Finding
 	if len(c.Servers) == 0 {
 		return found
 	}
+	found = append(found, SkewBasis(c.Servers)...)
 	hints := map[version.Verdict]string{
 		version.TooNew: "upgrade every API server to " + target.String() + " first",
 		version.TooOld: "choose a newer one: kubelet-switch list",
@@ -79,6 +80,21 @@ func Skew(n facts.Node, target version.Minor, unattended bool) []finding.Finding
 		found = append(found, finding.Skew.Error(fmt.Sprintf("kubelet %s is %s", target, reason)).Plain().WithHint(hints[verdict]))
 	}
 	return found
+}
+
+// SkewBasis says what the version skew is judged on, if the node may not list the API servers. That is a lasting choice
+// of the cluster, so unlike a server that does not answer, it stops no unattended switch.
+func SkewBasis(servers []version.Server) []finding.Finding {
+	if len(servers) == 0 || !servers[0].Unlisted {
+		return nil
+	}
+	var names []string
+	for _, s := range servers {
+		names = append(names, s.String())
+	}
+	message := fmt.Sprintf("the node may not list the API servers, so the version skew is checked only against what answered at %s: %s", servers[0].Address, strings.Join(names, ", "))
+	return []finding.Finding{finding.APIUnreachable.Warning(message).
+		WithHint("let the group system:nodes get the EndpointSlice default/kubernetes; or, " + giveAPIVersion)}
 }
 
 // Pending refuses a switch that the next boot would lose.

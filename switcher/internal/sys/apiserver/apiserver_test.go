@@ -127,7 +127,7 @@ func TestEveryServerIsAsked(t *testing.T) {
 		"emulation":              {endpoints(same, direct(`{"gitVersion":"v1.34.3","emulationMajor":"1","emulationMinor":"32"}`)), "1.32, 1.34", ""},
 		"a vendor's minor":       {endpoints(direct(`{"gitVersion":"custom","major":"1","minor":"21+"}`)), "1.21, 1.34", ""},
 		"one is down":            {endpoints(same, new(closed(t))), "1.34", "refused"},
-		"no list":                {reply(403, ""), "1.34", "403"},
+		"no list":                {reply(500, ""), "1.34", "500"},
 	} {
 		servers, unasked, err := id.client(t, id.serve(t, routes{"/version": serveVersion("v1.34.3"), endpointsPath: c.endpoints})).Servers(t.Context())
 		var minors []version.Minor
@@ -137,6 +137,31 @@ func TestEveryServerIsAsked(t *testing.T) {
 		slices.SortFunc(minors, version.Minor.Compare)
 		if err != nil || version.Join(minors) != c.want || len(unasked) != min(1, len(c.unasked)) || !strings.Contains(fmt.Sprint(unasked), c.unasked) {
 			t.Errorf("%s: got %v, %q, %v", name, servers, unasked, err)
+		}
+	}
+}
+
+func TestServersWithoutTheRightToReadEndpoints(t *testing.T) {
+	const slicePath = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
+	id := newIdentity(t)
+	ip, port, _ := net.SplitHostPort(id.serve(t, routes{"/version": serveVersion("v1.32.1")}))
+	listed := reply(200, fmt.Sprintf(`{"endpoints":[{"addresses":[%q]}],"ports":[{"port":%s}]}`, ip, port))
+	for want, slice := range map[string]http.HandlerFunc{"[v1.32.1 false v1.34.3 false]": listed, "[v1.33.4 true v1.34.3 true]": reply(403, "")} {
+		// This load balancer sends the fourth connection to an older server.
+		var connections []string
+		balanced := func(w http.ResponseWriter, r *http.Request) {
+			if !slices.Contains(connections, r.RemoteAddr) {
+				connections = append(connections, r.RemoteAddr)
+			}
+			serveVersion(map[bool]string{true: "v1.33.4", false: "v1.34.3"}[slices.Index(connections, r.RemoteAddr) == 3])(w, r)
+		}
+		servers, unasked, err := id.client(t, id.serve(t, routes{"/version": balanced, endpointsPath: reply(403, ""), slicePath: slice})).Servers(t.Context())
+		var got []string
+		for _, s := range servers {
+			got = append(got, fmt.Sprint(s, " ", s.Unlisted))
+		}
+		if slices.Sort(got); fmt.Sprint(got) != want || unasked != nil || err != nil {
+			t.Errorf("got %s, %q, %v; want %s", got, unasked, err, want)
 		}
 	}
 }

@@ -4,19 +4,22 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
 	"kubelet-switch/switcher/internal/version"
 )
 
 // Servers asks every API server of the cluster for its version: the one in the kubeconfig may be a load
-// balancer. unasked says why the list may be incomplete. err is set only if no server answered.
+// balancer. unasked says why the list may be incomplete. err is set only if no server answered. If the cluster does
+// not let the node list the servers, they are those that answer at the kubeconfig's address, marked as Unlisted.
 func (c *Client) Servers(ctx context.Context) (servers []version.Server, unasked []string, err error) {
 	var (
 		wg       sync.WaitGroup
@@ -32,6 +35,9 @@ func (c *Client) Servers(ctx context.Context) (servers []version.Server, unasked
 		}
 	}
 	wg.Wait()
+	if isWithheld(listErr) && frontErr == nil {
+		return c.sample(ctx, front), nil, nil
+	}
 	if listErr != nil {
 		unasked = append(unasked, "the list of API servers can't be read: "+listErr.Error())
 	}
@@ -45,9 +51,7 @@ func (c *Client) Servers(ctx context.Context) (servers []version.Server, unasked
 			servers = append(servers, answers[i])
 		}
 	}
-	if frontErr == nil && !slices.ContainsFunc(servers, func(s version.Server) bool {
-		return s.Version == front.Version && s.Minor == front.Minor && s.MinCompatibility == front.MinCompatibility
-	}) {
+	if frontErr == nil && !hasVersion(servers, front) {
 		servers = append(servers, front)
 	}
 	if len(servers) == 0 {
@@ -56,18 +60,65 @@ func (c *Client) Servers(ctx context.Context) (servers []version.Server, unasked
 	return servers, unasked, nil
 }
 
+func hasVersion(servers []version.Server, other version.Server) bool {
+	return slices.ContainsFunc(servers, func(s version.Server) bool {
+		return s.Version == other.Version && s.Minor == other.Minor && s.MinCompatibility == other.MinCompatibility
+	})
+}
+
+// isWithheld tells a lasting refusal from a failure.
+func isWithheld(err error) bool {
+	return Status(err) == http.StatusForbidden || Status(err) == http.StatusNotFound
+}
+
+// sample asks the kubeconfig's address again on new connections, which a load balancer spreads over its servers.
+func (c *Client) sample(ctx context.Context, front version.Server) []version.Server {
+	const connections = 5
+	answers, errs := make([]version.Server, connections), make([]error, connections)
+	var wg sync.WaitGroup
+	for i := range answers {
+		wg.Go(func() { answers[i], errs[i] = versionBy(ctx, rest.CopyConfig(c.config), c.server) })
+	}
+	wg.Wait()
+	servers := []version.Server{front}
+	for i, answer := range answers {
+		if errs[i] == nil && !hasVersion(servers, answer) {
+			servers = append(servers, answer)
+		}
+	}
+	for i := range servers {
+		servers[i].Unlisted = true
+	}
+	return servers
+}
+
+type ports []struct{ Port int }
+
+// addresses reads the Endpoints, or else the EndpointSlice that replaces them.
 func (c *Client) addresses(ctx context.Context) ([]string, error) {
+	var addresses []string
+	add := func(ip string, p ports) {
+		if len(p) > 0 && net.ParseIP(ip) != nil {
+			addresses = append(addresses, net.JoinHostPort(ip, strconv.Itoa(p[0].Port)))
+		}
+	}
 	endpoints, err := get[struct {
 		Subsets []struct {
 			Addresses []struct{ IP string }
-			Ports     []struct{ Port int }
+			Ports     ports
 		}
 	}](ctx, c, "/api/v1/namespaces/default/endpoints/kubernetes")
-	var addresses []string
 	for _, subset := range endpoints.Subsets {
 		for _, a := range subset.Addresses {
-			if len(subset.Ports) > 0 && net.ParseIP(a.IP) != nil {
-				addresses = append(addresses, net.JoinHostPort(a.IP, strconv.Itoa(subset.Ports[0].Port)))
+			add(a.IP, subset.Ports)
+		}
+	}
+	if isWithheld(err) {
+		var slice endpointSlice
+		slice, err = get[endpointSlice](ctx, c, "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes")
+		for _, endpoint := range slice.Endpoints {
+			for _, ip := range endpoint.Addresses {
+				add(ip, slice.Ports)
 			}
 		}
 	}
@@ -75,15 +126,26 @@ func (c *Client) addresses(ctx context.Context) ([]string, error) {
 	return slices.Compact(addresses), err
 }
 
+type endpointSlice struct {
+	Endpoints []struct{ Addresses []string }
+	Ports     ports
+}
+
 // versionAt asks one server directly, by the name that pods use: every server's certificate has it.
 func (c *Client) versionAt(ctx context.Context, address string) (version.Server, error) {
-	direct := Client{config: rest.CopyConfig(c.config), server: &url.URL{Scheme: c.server.Scheme, Host: address}}
-	direct.config.Host, direct.config.ServerName = direct.server.String(), "kubernetes.default.svc"
-	var err error
-	if direct.http, err = rest.HTTPClientFor(direct.config); err != nil {
+	config, server := rest.CopyConfig(c.config), &url.URL{Scheme: c.server.Scheme, Host: address}
+	config.Host, config.ServerName = server.String(), "kubernetes.default.svc"
+	return versionBy(ctx, config, server)
+}
+
+// versionBy uses a connection of its own: client-go shares none among clients that have a proxy function.
+func versionBy(ctx context.Context, config *rest.Config, server *url.URL) (version.Server, error) {
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
 		return version.Server{}, err
 	}
-	return direct.version(ctx)
+	defer utilnet.CloseIdleConnectionsFor(client.Transport)
+	return (&Client{config: config, server: server, http: client}).version(ctx)
 }
 
 func (c *Client) version(ctx context.Context) (version.Server, error) {
