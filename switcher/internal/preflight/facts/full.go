@@ -22,6 +22,8 @@ type Full struct {
 	// NotRun says why the kubelet was not started. Unsupported means that this is expected on such a node.
 	NotRun      string
 	Unsupported bool
+	// Denied means that the node forbids the sandbox, or the execution of the kubelet in it, as an SELinux policy may.
+	Denied bool
 	// NoHeadroom means that the kubelet was not started, or was stopped, because the node is low on memory.
 	NoHeadroom bool
 	judge.Outcome
@@ -85,7 +87,7 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 		result.Outcome, err = o.RunFully(ctx, spec)
 		if err != nil {
 			result.NotRun, result.Unsupported = err.Error(), errors.Is(err, full.ErrUnsupported)
-			result.NoHeadroom = errors.Is(err, headroom.ErrShort)
+			result.NoHeadroom, result.Denied = errors.Is(err, headroom.ErrShort), errors.Is(err, fs.ErrPermission)
 			return result
 		}
 		file, named := judge.Checkpoint(result.StartupError, suspects)

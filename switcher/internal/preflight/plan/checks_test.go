@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,10 +14,12 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/config"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/host"
+	"kubelet-switch/switcher/internal/sys/sandbox"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -96,6 +99,36 @@ func TestCgroupVersion(t *testing.T) {
 	expect(t, start(31, v1, given("failCgroupV1: true")), "error cgroup config:1")
 	expect(t, start(30, v1, given("failCgroupV1: true")))
 	expect(t, start(18, func(n *facts.Node) { n.Host = nil }))
+}
+
+func TestCgroupV1ThatTheKubeletRefusesItselfIsOneFinding(t *testing.T) {
+	n := node(func(n *facts.Node) { n.Host.CgroupVersion = 1 })
+	r := facts.Rehearsed{Start: facts.Start{Minor: v(35)}, Launch: n.Launch}
+	refuses := func(context.Context, sandbox.Spec, time.Duration) (string, error) {
+		return "Error: failed to validate kubelet configuration, error: [invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive, " +
+			"kubelet is configured to not run on a host using cgroup v1. cgroup v1 support is unsupported and will be removed in a future release], path: &TypeMeta{Kind:,APIVersion:,}", nil
+	}
+	r.Said.Outcome = config.Stage{Run: refuses}.Rehearse(t.Context(), binaries.Kubelet{Minor: v(35)}, n.Launch)
+	expect(t, complaints(r), "error cgroup kubelet 1.35 refuses cgroup v1")
+	expect(t, unreportedFaults(n, r))
+}
+
+func TestRestartsThatAreKnownWithoutARehearsal(t *testing.T) {
+	static, ordinary := cri.Container{Name: "a/static/c", Static: true}, cri.Container{Name: "a/ordinary/c"}
+	for _, c := range []struct {
+		from, to, restarted int
+		want                []string
+	}{
+		{34, 35, 1, []string{"warning workload every static pod"}}, {36, 34, 1, []string{"warning workload every static pod"}},
+		{35, 36, 0, nil}, {30, 31, 2, []string{"warning workload every container"}},
+	} {
+		d := draft{node: node(func(n *facts.Node) { n.Containers = []cri.Container{static, ordinary} }), Verdict: Verdict{From: v(c.from), Target: v(c.to)}}
+		d.addRestartOfAll()
+		expect(t, d.Findings, c.want...)
+		if d.harm.Restarted != c.restarted || d.mayRestart(static) != (c.restarted > 0) || d.mayRestart(ordinary) != (c.restarted > 1) {
+			t.Errorf("%+v: %d restart", c, d.harm.Restarted)
+		}
+	}
 }
 
 func TestSwapAndCertificate(t *testing.T) {
@@ -208,6 +241,9 @@ func TestSkew(t *testing.T) {
 	expect(t, Skew(node(unasked), v(34), false), "warning api-unreachable b hangs")
 	expect(t, Skew(node(unasked), v(34), true), "error api-unreachable b hangs")
 	expect(t, Skew(node(unasked), v(32), true), "warning api-unreachable")
+	unlisted := func(n *facts.Node) { n.Cluster.Servers[0].Address, n.Cluster.Servers[0].Unlisted = "lb:6443", true }
+	expect(t, Skew(node(unlisted), v(34), true), "warning api-unreachable only against what answered at lb:6443: v1.34.0")
+	expect(t, Skew(node(unlisted), v(35), true), "warning api-unreachable", "error skew too new")
 }
 
 func TestPending(t *testing.T) {

@@ -42,6 +42,9 @@ func unreportedFaults(n facts.Node, r facts.Rehearsed) []finding.Finding {
 	for _, f := range Start(n, r.Minor, r.Said.Accepted) {
 		stays[f] = true
 	}
+	for _, c := range r.Said.Causes {
+		delete(stays, c.Finding)
+	}
 	var found []finding.Finding
 	for _, f := range Start(n, r.Minor, r.Launch) {
 		saidOfSelection := n.SelectionErr != nil && f.File == n.Layout.SelectionFile()
@@ -74,10 +77,19 @@ func (d *draft) refuseUnverified() {
 		return
 	}
 	for i, f := range d.Findings {
-		if f.Severity == finding.Warning && (f.ID == finding.Rehearsal || f.ID == finding.Unverified) {
+		if f.Severity == finding.Warning && (f.ID == finding.Rehearsal || f.ID == finding.Unverified) && !d.saysDenied(f) {
 			d.Findings[i].Severity = finding.Error
 		}
 	}
+}
+
+// saysDenied reports whether a finding says that the node forbids a sandbox. That is as lasting as a lack of cgroup v2,
+// and says nothing against the kubelet.
+func (d *draft) saysDenied(f finding.Finding) bool {
+	if denied := d.target.Said.Denied; denied != nil {
+		return f == *denied
+	}
+	return d.target.Full != nil && d.target.Full.Denied && f == fullDenied(d.target.Full)
 }
 
 // NextStart returns what would keep a kubelet that runs now from starting again.

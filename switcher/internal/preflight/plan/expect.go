@@ -19,15 +19,32 @@ import (
 // https://github.com/kubernetes/kubernetes/issues/129385
 var newHashSince = version.V1(31)
 
-func hashChanges(from, to version.Minor) bool {
-	return !from.IsZero() && from.Before(newHashSince) != to.Before(newHashSince)
+// This release changed how a static pod's UID is computed, so a switch across it recreates every static pod. Source:
+// applyDefaults in pkg/kubelet/config/common.go of Kubernetes.
+var newStaticUIDSince = version.V1(35)
+
+func (d *draft) crosses(release version.Minor) bool {
+	return !d.From.IsZero() && d.From.Before(release) != d.Target.Before(release)
 }
 
-// addRestartOfAll warns of the only version change that is known to restart all containers.
+// isKnownToRestart reports whether the change of version alone restarts a container.
+func (d *draft) isKnownToRestart(c cri.Container) bool {
+	return d.crosses(newHashSince) || c.Static && d.crosses(newStaticUIDSince)
+}
+
+// addRestartOfAll warns of the version changes that are known to restart all containers, or all static pods.
 func (d *draft) addRestartOfAll() {
-	if len(d.node.Containers) > 0 && hashChanges(d.From, d.Target) {
-		d.harm.Restarted = len(d.node.Containers)
+	for _, c := range d.node.Containers {
+		if d.isKnownToRestart(c) {
+			d.harm.Restarted++
+		}
+	}
+	switch {
+	case d.harm.Restarted == 0:
+	case d.crosses(newHashSince):
 		d.add(finding.Workload.Warning(fmt.Sprintf("every container restarts in a move from %s to %s, those of DaemonSets and static pods too", d.From, d.Target)).Plain())
+	default:
+		d.add(finding.Workload.Warning(fmt.Sprintf("every static pod is recreated in a move from %s to %s", d.From, d.Target)).Plain())
 	}
 }
 
@@ -69,7 +86,7 @@ func (d *draft) expect(ignored []finding.ID) state.Expect {
 		if c.Static && !d.acceptsLossOf(path.Dir(c.Name)) && n.Now.Sub(c.Created).Abs() >= service.StableAfter {
 			e.StaticContainers = append(e.StaticContainers, c.Name)
 		}
-		if d.mayRestart(path.Dir(c.Name)) {
+		if d.mayRestart(c) {
 			e.Replaced = append(e.Replaced, path.Dir(c.Name))
 		}
 	}
@@ -77,9 +94,10 @@ func (d *draft) expect(ignored []finding.ID) state.Expect {
 }
 
 // mayRestart uses the full rehearsal's prediction for the pod, if there is one.
-func (d *draft) mayRestart(pod string) bool {
+func (d *draft) mayRestart(c cri.Container) bool {
+	pod := path.Dir(c.Name)
 	if d.Pods == nil || slices.Contains(d.Pods.Unjudged, pod) {
-		return hashChanges(d.From, d.Target)
+		return d.isKnownToRestart(c)
 	}
 	return slices.Contains(d.Pods.Restarted, pod)
 }

@@ -10,6 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/kubelet/log"
 	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/config"
 	"kubelet-switch/switcher/internal/preflight/rehearsal/full/judge"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -28,16 +29,17 @@ const (
 var cgroupV2Since = version.V1(19)
 
 // WantsFull reports whether to plan again with a full rehearsal. That is not worth the node's time if the kubelet is
-// known to fail, if the switch is refused anyway, or if the switch has nothing to do.
+// known to fail, if the switch is refused anyway, if the switch has nothing to do, or if the node forbids a sandbox.
 func WantsFull(n facts.Node, rules Rules, target facts.Rehearsed, p Plan) bool {
 	matters := p.Changed || !rules.Acts
-	return rules.Rehearsal == FullRehearsal && target.Rehearse && !target.Said.Skipped && p.OK && matters && finding.OK(append(complaints(target), unreportedFaults(n, target)...))
+	possible := target.Rehearse && !target.Said.Skipped && target.Said.Denied == nil
+	return rules.Rehearsal == FullRehearsal && possible && p.OK && matters && finding.OK(append(complaints(target), unreportedFaults(n, target)...))
 }
 
 // predicted reports whether the full rehearsal got far enough to predict what happens to the pods.
 func (d *draft) predicted() bool {
 	full := d.target.Full
-	return full != nil && full.NotRun+full.StartupError+full.Inconclusive+full.OtherNode == ""
+	return full != nil && !full.NotUnderstood && full.NotRun+full.StartupError+full.Inconclusive+full.OtherNode == ""
 }
 
 // addFull adds what the full rehearsal found.
@@ -50,16 +52,20 @@ func (d *draft) addFull() {
 		return
 	}
 	d.addHidden(full)
-	notRun := "there was no full rehearsal, so only the configuration was checked: " + full.NotRun
+	notRun := onlyConfig + full.NotRun
 	switch {
 	case full.BadCredential != "":
 	case full.Unsupported:
 		d.add(finding.Rehearsal.Info(notRun))
+	case full.Denied:
+		d.add(fullDenied(full))
 	case full.NoHeadroom:
 		d.add(finding.Rehearsal.Warning(notRun).Publicly("there was no full rehearsal, since the node has too little memory above its eviction threshold").
 			WithHint(headroom.Hint + "; or add --rehearsal config"))
 	case full.NotRun != "":
 		d.add(finding.Rehearsal.Warning(notRun).WithHint("fix the cause, or add --rehearsal config"))
+	case full.NotUnderstood:
+		d.addNotUnderstood()
 	case full.Inconclusive != "":
 		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal of kubelet %s was inconclusive: %s", d.Target, log.Short(full.Inconclusive))).
 			WithHint("try again with a longer --timeout, or add --rehearsal config"))
@@ -70,6 +76,21 @@ func (d *draft) addFull() {
 	if d.predicted() {
 		d.addPods(full)
 	}
+}
+
+const onlyConfig = "there was no full rehearsal, so only the configuration was checked: "
+
+func fullDenied(full *facts.Full) finding.Finding {
+	return finding.Rehearsal.Warning(onlyConfig + full.NotRun).WithHint(config.DeniedHint + "; or add --rehearsal config")
+}
+
+// addNotUnderstood adds nothing if the config rehearsal has said the same.
+func (d *draft) addNotUnderstood() {
+	if slices.ContainsFunc(d.target.Said.Causes, func(c config.Cause) bool { return c.Kind == config.NotUnderstood }) {
+		return
+	}
+	d.add(finding.Rehearsal.Warning(fmt.Sprintf("the log of kubelet %s is not understood: it lacks the lines that the full rehearsal reads, so nothing is predicted for the pods", d.Target)).
+		Plain().WithHint(config.NewerHint + "; or add --rehearsal config"))
 }
 
 func (d *draft) addStart(full *facts.Full) {

@@ -9,6 +9,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/rehearsal/config"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/version"
@@ -44,8 +45,7 @@ func Start(n facts.Node, k version.Minor, l launch.Launch) []finding.Finding {
 func cgroupVersion(n facts.Node, k version.Minor, l launch.Launch) []finding.Finding {
 	fail := l.Get("fail-cgroupv1", "failCgroupV1")
 	if n.Host.CgroupVersion == 1 && !k.Before(failCgroupV1Since) && fail.Bool(!k.Before(noCgroupV1Since)) {
-		return []finding.Finding{finding.Cgroup.Error(fmt.Sprintf("kubelet %s refuses cgroup v1, which this node uses", k)).Plain().At(fail.Source).
-			WithHint("boot with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false")}
+		return []finding.Finding{config.RefusesCgroupV1("kubelet "+k.String(), l)}
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package edits
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"strings"
 
@@ -28,6 +29,9 @@ func (d Disk) Checkpoints(dir string) (found map[string][]byte, err error) {
 	found = map[string][]byte{}
 	for _, name := range append(names, DeviceCheckpoint) {
 		if !strings.HasSuffix(name, "_state") && !strings.HasSuffix(name, "_checkpoint") {
+			continue
+		}
+		if info, err := d.Roots.Stat(path.Join(dir, name)); err == nil && info.Mode().Type() == fs.ModeSocket {
 			continue
 		}
 		data, readErr := d.Read(path.Join(dir, name))

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -66,12 +67,17 @@ func forbidCalls(forbidden []uint32) error {
 	return nil
 }
 
-// isolateMounts is the first step in a new sandbox: no later mount or unmount reaches the host.
-func isolateMounts() error {
+// readRequest is the first step in a new sandbox.
+func readRequest[R request | runRequest](r *R) error {
 	// If someone ran this by hand on the host, the sandbox's mounts would break the host.
 	if os.Getpid() != 1 {
 		return errors.New("not in a new PID namespace")
 	}
+	return json.NewDecoder(os.Stdin).Decode(r)
+}
+
+// isolateMounts must precede any other mount or unmount, so that none reaches the host.
+func isolateMounts() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("making the mounts private: %w", err)
 	}

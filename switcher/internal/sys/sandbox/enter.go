@@ -1,9 +1,9 @@
 package sandbox
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -15,14 +15,20 @@ import (
 
 // Enter builds the sandbox of Run, and replaces this process with the program. It returns only on failure, and the
 // caller must print the error unchanged.
-func Enter() error { return fmt.Errorf("%s: %w", Name, enter()) }
-
-func enter() error {
-	if err := isolateMounts(); err != nil {
-		return err
+func Enter() error {
+	var r runRequest
+	err := readRequest(&r)
+	if err == nil {
+		err = enter(r.Spec)
 	}
-	var spec Spec
-	if err := json.NewDecoder(os.Stdin).Decode(&spec); err != nil {
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%s%s: %w", r.Denied, Name, err)
+	}
+	return fmt.Errorf("%s: %w", Name, err)
+}
+
+func enter(spec Spec) error {
+	if err := isolateMounts(); err != nil {
 		return err
 	}
 	runtime.LockOSThread() // capabilities and the filter belong to the thread that will exec
@@ -48,7 +54,7 @@ func enter() error {
 	if _, err := os.Stdout.WriteString(built); err != nil {
 		return err
 	}
-	return unix.Exec(path, append([]string{spec.Program}, spec.Args...), spec.Env)
+	return fmt.Errorf("executing %s: %w", spec.Program, unix.Exec(path, append([]string{spec.Program}, spec.Args...), spec.Env))
 }
 
 func mounts(files map[string][]byte) error {

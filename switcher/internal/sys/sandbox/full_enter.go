@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"runtime"
@@ -28,23 +29,20 @@ var forbidden = []uint32{
 // EnterFull builds the sandbox of StartFull, and runs the program in it. It returns a non-nil error when the program or
 // the parent process has exited. This process must then exit too, which kills all others in the sandbox.
 func EnterFull() error {
-	if err := isolateMounts(); err != nil {
+	var r request
+	if err := readRequest(&r); err != nil {
 		return fmt.Errorf("%s: %w", FullName, err)
 	}
 	// The cgroup namespace, the capabilities and the filter belong to the thread that starts the program.
 	runtime.LockOSThread()
 	unix.CloseOnExec(reportsFD)
-	var r request
-	if err := json.NewDecoder(os.Stdin).Decode(&r); err != nil {
-		return fmt.Errorf("%s: %w", FullName, err)
-	}
 	listeners, err := build(r)
 	var program *exec.Cmd
 	if err == nil {
 		program, err = startProgram(r.FullSpec)
 	}
 	if err != nil {
-		return errors.Join(err, send(report{Error: err.Error()}, nil))
+		return errors.Join(err, send(report{Error: err.Error(), Denied: errors.Is(err, fs.ErrPermission)}, nil))
 	}
 	if err := send(report{}, listeners); err != nil {
 		return err
@@ -65,6 +63,9 @@ func EnterFull() error {
 
 // build sets up every part of the sandbox, or fails.
 func build(r request) (listeners []int, err error) {
+	if err := isolateMounts(); err != nil {
+		return nil, err
+	}
 	unix.Umask(0o022)
 	// Under memory pressure the kernel must kill the sandbox before any pod. A worker inherits a score that does the
 	// opposite.

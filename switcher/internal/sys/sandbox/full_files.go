@@ -24,18 +24,22 @@ func makeFolder(dir string) error {
 	return os.Chown(dir, User, User)
 }
 
-func writeFile(file string, data []byte) error {
+func writeFile(file string, data []byte, mode os.FileMode) error {
 	if err := makeFolder(filepath.Dir(file)); err != nil {
 		return err
 	}
-	if err := os.WriteFile(file, data, 0o600); err != nil {
+	if err := os.WriteFile(file, data, mode); err != nil {
 		return err
 	}
 	return os.Chown(file, User, User)
 }
 
-func putFile(file string, data []byte) error {
-	return place(file, func(at string) error { return writeFile(at, data) })
+func putFile(file string, data []byte, executable bool) error {
+	mode := os.FileMode(0o600)
+	if executable {
+		mode = 0o700
+	}
+	return place(file, func(at string) error { return writeFile(at, data, mode) })
 }
 
 // place calls create for a path. If a host file is still visible there, it creates the new one in Dir and bind-mounts

@@ -82,7 +82,7 @@ func mountFiles(r request) error {
 		}
 	}
 	for _, file := range slices.Sorted(maps.Keys(r.Files)) {
-		if err := putFile(file, r.Files[file]); err != nil {
+		if err := putFile(file, r.Files[file], slices.Contains(r.Executable, file)); err != nil {
 			return err
 		}
 	}
@@ -225,7 +225,7 @@ func (c clone) attach() error {
 		if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
 			err = makeFolder(c.target)
 		} else {
-			err = writeFile(c.target, nil)
+			err = writeFile(c.target, nil, 0o600)
 		}
 		if err != nil {
 			return err

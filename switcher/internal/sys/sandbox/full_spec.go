@@ -37,6 +37,8 @@ type FullSpec struct {
 	Shown []string
 	// Files are writable, and hide what the host has at their path.
 	Files map[string][]byte
+	// Executable lists the Files that may be executed.
+	Executable []string
 
 	// Cgroups are created in the sandbox's cgroup tree. Parents must come first.
 	Cgroups []Cgroup
@@ -72,7 +74,9 @@ type request struct {
 // report is what the sandbox sends back: once when the program has started or failed to start, and once when it exits.
 type report struct {
 	Error string
-	Exit  Exit
+	// Denied means that the error is EACCES or EPERM.
+	Denied bool
+	Exit   Exit
 }
 
 // Exit is how the program ended.

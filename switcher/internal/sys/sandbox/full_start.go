@@ -44,7 +44,8 @@ type Full struct {
 	cgroup   string
 }
 
-// StartFull starts the program, and sends its stdout and stderr to output. Every error wraps ErrFullUnavailable.
+// StartFull starts the program, and sends its stdout and stderr to output. Every error wraps ErrFullUnavailable,
+// and also fs.ErrPermission if a step was denied.
 func StartFull(ctx context.Context, systemd Systemd, spec FullSpec, output io.Writer) (*Full, error) {
 	s := &Full{}
 	if err := s.start(ctx, systemd, spec, output); err != nil {
@@ -88,7 +89,7 @@ func (s *Full) start(ctx context.Context, systemd Systemd, spec FullSpec, output
 		s.Listeners = append(s.Listeners, listener)
 	}
 	if r.Error != "" {
-		return errors.New(r.Error)
+		return failure{r.Error, r.Denied}
 	}
 	return err
 }

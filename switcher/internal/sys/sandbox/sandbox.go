@@ -13,9 +13,11 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"strings"
@@ -37,7 +39,8 @@ const built = Name + " is built\n"
 
 const namespaces = syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC | syscall.CLONE_NEWUTS
 
-// ErrUnavailable means that the program was not started.
+// ErrUnavailable means that the program was not started. It is wrapped together with fs.ErrPermission if a step was
+// denied, as by an SELinux policy.
 var ErrUnavailable = errors.New("a sandbox can't be created on this machine")
 
 // Spec is what to run.
@@ -47,6 +50,23 @@ type Spec struct {
 	Env     []string
 	Files   map[string][]byte // by path, below Dir
 }
+
+// runRequest is what Run sends to the sandbox.
+type runRequest struct {
+	Spec
+	// Denied is a random word that begins the error of a denied step. Executing the program is such a step, and it
+	// follows the line built. The program never sees the word, so it can't pretend that it was not started.
+	Denied string
+}
+
+// failure is an error of the process that builds a sandbox.
+type failure struct {
+	text   string
+	denied bool
+}
+
+func (f failure) Error() string        { return f.text }
+func (f failure) Is(target error) bool { return f.denied && target == fs.ErrPermission }
 
 // Run returns the program's stdout and stderr. A non-zero exit status is not an error.
 func Run(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
@@ -59,7 +79,8 @@ func Run(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
 
 // Exec is like Run, but returns an *exec.ExitError if the program fails.
 func Exec(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
-	request, err := json.Marshal(spec)
+	mark := rand.Text()
+	request, err := json.Marshal(runRequest{spec, mark})
 	if err != nil {
 		return "", err
 	}
@@ -75,8 +96,10 @@ func Exec(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
 		out, err = run()
 	}
 	said, started := strings.CutPrefix(out, built)
-	if started || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+	said, denied := strings.CutPrefix(said, mark)
+	if started && !denied || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return said, err
 	}
-	return "", fmt.Errorf("%w: %s", ErrUnavailable, cmp.Or(strings.TrimSpace(strings.TrimPrefix(out, Name+": ")), fmt.Sprint(err)))
+	text := cmp.Or(strings.TrimSpace(strings.TrimPrefix(said, Name+": ")), fmt.Sprint(err))
+	return "", fmt.Errorf("%w: %w", ErrUnavailable, failure{text, denied || errors.Is(err, fs.ErrPermission)})
 }

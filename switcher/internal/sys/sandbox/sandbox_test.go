@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
@@ -92,5 +93,18 @@ func TestNoProcessIsLeft(t *testing.T) {
 func TestProgramThatWasNotStartedIsUnavailable(t *testing.T) {
 	if out, err := Run(t.Context(), Spec{Program: t.TempDir() + "/none"}, time.Minute); !errors.Is(err, ErrUnavailable) || out != "" {
 		t.Errorf("%q, %v", out, err)
+	}
+}
+
+func TestProgramThatMayNotBeExecutedIsDenied(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "kubelet")
+	testtree.Must(t, os.WriteFile(program, []byte("#!/bin/sh\n"), 0o600))
+	out, err := Run(t.Context(), Spec{Program: program}, time.Minute)
+	if !errors.Is(err, ErrUnavailable) || !errors.Is(err, fs.ErrPermission) || out != "" {
+		t.Fatalf("%q, %v", out, err)
+	}
+	_, said, _ := strings.Cut(err.Error(), ": ")
+	if out, err := run(t, shell("cat; echo '"+Name+": "+said+"'; exit 1"), time.Minute); err != nil || out != Name+": "+said+"\n" {
+		t.Errorf("a program that says the same: %q, %v", out, err)
 	}
 }

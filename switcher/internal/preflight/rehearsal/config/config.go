@@ -35,10 +35,14 @@ func (r *reader) validation(m []string) bool {
 	} else {
 		list = list[max(0, strings.Index(list, "invalid configuration")):]
 	}
+	// The cgroup version is all that validation reads of the host: see validation_linux.go in Kubernetes.
+	refusal := regexp.MustCompile(`kubelet is configured to not run[^,]* cgroup v1[^,]*`)
 	if r.otherMachine {
-		// The cgroup version is all that validation reads of the host: see validation_linux.go in Kubernetes.
-		list = regexp.MustCompile(`(kubelet is configured to not run|invalid configuration: singleProcessOOMKill)[^,]* cgroup v1[^,]*`).ReplaceAllString(list, "")
+		list = regexp.MustCompile(`invalid configuration: singleProcessOOMKill[^,]* cgroup v1[^,]*`).ReplaceAllString(list, "")
+	} else if refusal.MatchString(m[0]) {
+		r.report(RefusesCgroupV1(r.name, r.left))
 	}
+	list = refusal.ReplaceAllString(list, "")
 	// Most items begin with "invalid configuration: ". Any other stays joined to the item before it.
 	stop := regexp.MustCompile(`(?i)healthzPort \(--healthz-port\) ` + stopPort + ` must be between \d+ and 65535(, inclusive)?`)
 	for item := range strings.SplitSeq(stop.ReplaceAllString(list, ""), "invalid configuration: ") {
@@ -47,6 +51,12 @@ func (r *reader) validation(m []string) bool {
 		}
 	}
 	return false
+}
+
+// RefusesCgroupV1 is the finding for a kubelet, such as "kubelet 1.35", that does not start on this node's cgroup v1.
+func RefusesCgroupV1(kubelet string, l launch.Launch) finding.Finding {
+	return finding.Cgroup.Error(kubelet + " refuses cgroup v1, which this node uses").Plain().At(l.Get("fail-cgroupv1", "failCgroupV1").Source).
+		WithHint("boot with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false")
 }
 
 // other handles a fatal error that has no handler of its own. It is reported at the first flag or field that the

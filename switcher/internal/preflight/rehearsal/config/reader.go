@@ -1,7 +1,9 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,14 +13,21 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/log"
 )
 
-const unverifiedHint = "its arguments and configuration are not verified; a switch that fails is undone"
+const (
+	unverifiedHint = "its arguments and configuration are not verified; a switch that fails is undone"
+	// DeniedHint and NewerHint are the advice for a sandbox that is denied, and for output that is not understood.
+	DeniedHint = "if SELinux denies the sandbox, ausearch -m avc shows the rule that is missing"
+	NewerHint  = "if this kubelet is newer than kubelet-switch, update kubelet-switch"
+)
 
 // reader turns one kubelet's output into causes, run after run.
 type reader struct {
-	name      string // "kubelet 1.34"
-	original  launch.Launch
-	left      launch.Launch // without the settings rejected so far
-	flagsOnly bool
+	name     string // "kubelet 1.34"
+	original launch.Launch
+	left     launch.Launch // without the settings rejected so far
+	// noSandbox says why there is no sandbox. notRun means that the kubelet may not be executed outside it either.
+	noSandbox error
+	notRun    bool
 	// otherMachine is as in Stage.
 	otherMachine bool
 	causes       []Cause
@@ -38,7 +47,21 @@ func newReader(name string, l launch.Launch) *reader {
 func (r *reader) outcome() Outcome {
 	r.reportDeprecatedFlags()
 	r.reportDeprecatedGates()
-	return Outcome{Causes: r.causes, Accepted: r.left.WithoutFlags(r.invalidFlags).WithoutFields(r.invalidFields...)}
+	o := Outcome{Causes: r.causes, Accepted: r.left.WithoutFlags(r.invalidFlags).WithoutFields(r.invalidFields...)}
+	if r.noSandbox == nil {
+		return o
+	}
+	done := "checked only the names and syntax of its flags"
+	if r.notRun {
+		done = "was not rehearsed"
+	}
+	f := finding.Rehearsal.Warning(log.Short(fmt.Sprintf("%v; so %s %s", r.noSandbox, r.name, done))).WithHint("run this as root, where namespaces are allowed")
+	if errors.Is(r.noSandbox, fs.ErrPermission) {
+		f.Hint += "; " + DeniedHint
+		o.Denied = &f
+	}
+	o.Causes = slices.Insert(o.Causes, 0, Cause{Finding: f})
+	return o
 }
 
 // complaints are tried in order. A handler reports the cause, and returns whether it removed the setting from the
@@ -87,8 +110,9 @@ func (r *reader) read(output string) (again bool) {
 	switch {
 	case cause.Level == log.Fatal || len(entries) > 0 && entries[len(entries)-1].Level == log.Error:
 		r.report(finding.Start.Error(r.name + " fails at startup: " + cause.Text).WithHint("correct the setting that the error names; if it names none of your settings, reinstall this kubelet"))
-	case !r.flagsOnly || !strings.Contains("\n"+output, "\nKubernetes v"):
-		r.report(finding.Rehearsal.Warning(fmt.Sprintf("the rehearsal output of %s is not understood: %q", r.name, log.Short(cause.Text))).WithHint(unverifiedHint))
+	case r.noSandbox == nil || !strings.Contains("\n"+output, "\nKubernetes v"):
+		f := finding.Rehearsal.Warning(fmt.Sprintf("the rehearsal output of %s is not understood: %q", r.name, log.Short(cause.Text)))
+		r.reportCause(Cause{Finding: f.WithHint(unverifiedHint + "; " + NewerHint), Kind: NotUnderstood})
 	}
 	return false
 }

@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -38,6 +40,8 @@ const (
 	LockedGate       // Name is the gate
 	Label            // Name is the label's key
 	BadValue         // Name is the flag
+	// NotUnderstood is output that says neither that the kubelet accepts its settings, nor what it rejects.
+	NotUnderstood
 )
 
 // Cause is a finding, and what it is about.
@@ -54,6 +58,8 @@ type Outcome struct {
 	Accepted launch.Launch
 	// Skipped means that the node had too little headroom to run or to finish the rehearsal.
 	Skipped bool
+	// Denied is the cause that says that the node forbids the sandbox, if it does. That is no fault of the kubelet.
+	Denied *finding.Finding
 }
 
 // Runner starts a kubelet, and returns its output. For real kubelets it is sandbox.Run.
@@ -78,18 +84,11 @@ func (s Stage) Rehearse(ctx context.Context, k binaries.Kubelet, l launch.Launch
 	}
 	r.checkHealthzPort()
 	for range maxRuns {
-		var output string
-		var err error
-		if r.flagsOnly {
-			output, err = s.parseFlags(ctx, k, r.left)
-		} else {
-			output, err = s.Run(ctx, spec(k, r.left), s.Limit)
-		}
+		output, err := s.runOnce(ctx, k, r)
 		switch {
-		case errors.Is(err, sandbox.ErrUnavailable):
-			r.flagsOnly = true
-			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%v; so %s checked only the names and syntax of its flags", err, r.name)).
-				WithHint("run this as root, where namespaces are allowed"))
+		case r.noSandbox != nil && errors.Is(err, fs.ErrPermission):
+			r.notRun = true
+			return r.outcome()
 		case errors.Is(err, headroom.ErrShort):
 			r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s was not rehearsed, since %v", r.name, err)).
 				Publicly(r.name + " was not rehearsed, since the node has too little memory above its eviction threshold").WithHint(headroom.Hint))
@@ -108,6 +107,22 @@ func (s Stage) Rehearse(ctx context.Context, k binaries.Kubelet, l launch.Launch
 	}
 	r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s still reported errors after %d runs", r.name, maxRuns)).WithHint("correct these, and check again"))
 	return r.outcome()
+}
+
+// runOnce runs the kubelet in the sandbox. Once that has failed, it only has the kubelet parse its flags.
+func (s Stage) runOnce(ctx context.Context, k binaries.Kubelet, r *reader) (string, error) {
+	if r.noSandbox == nil {
+		output, err := s.Run(ctx, spec(k, r.left), s.Limit)
+		// The copies are the sandbox's own, so only a security policy can keep the kubelet from reading them.
+		if regexp.MustCompile(sandbox.Dir + `/\S+: permission denied`).MatchString(output) {
+			err = fmt.Errorf("%w: reading the configuration in it: %w", sandbox.ErrUnavailable, fs.ErrPermission)
+		}
+		if !errors.Is(err, sandbox.ErrUnavailable) {
+			return output, err
+		}
+		r.noSandbox = err
+	}
+	return s.parseFlags(ctx, k, r.left)
 }
 
 // spec points the kubelet at copies of its configuration, and adds the stopPort flag. That flag comes first: at the

@@ -3,6 +3,8 @@ package config
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -132,6 +134,24 @@ func TestThisMachineSaysNothingAboutATree(t *testing.T) {
 			if said := fmt.Sprintf("%#v", causes); !strings.Contains(said, want) || otherMachine && strings.Contains(said, "cgroup") {
 				t.Errorf("a tree: %t, the causes: %s", otherMachine, said)
 			}
+		}
+	}
+}
+
+func TestDeniedSandboxIsSaidOnceAndBlamesNothing(t *testing.T) {
+	denied := says("", fmt.Errorf("%w: %w", sandbox.ErrUnavailable, fs.ErrPermission))
+	unreadable := says("Error: failed to load kubelet config file, path: "+configCopy+", error: open "+configCopy+": permission denied\n", nil)
+	works, forbidden := standIn(t, "echo Kubernetes v1.34.3"), standIn(t, "")
+	testtree.Must(t, os.Chmod(forbidden.Resolved, 0o600))
+	for _, c := range []struct {
+		run  runner
+		k    binaries.Kubelet
+		want string
+	}{{denied, works, "checked only the names"}, {unreadable, works, "checked only the names"}, {denied, forbidden, "was not rehearsed"}} {
+		o := c.run.stage().Rehearse(t.Context(), c.k, node(t, "", "", nil))
+		expect(t, o.Causes, "warning rehearsal .:0 permission denied; so kubelet 1.34 "+c.want)
+		if o.Denied == nil || *o.Denied != o.Causes[0].Finding {
+			t.Errorf("%+v", o.Denied)
 		}
 	}
 }

@@ -4,10 +4,14 @@ package full
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"slices"
 	"time"
+
+	"github.com/godbus/dbus/v5"
 
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
@@ -63,8 +67,8 @@ type Spec struct {
 	Printed func(line string)
 }
 
-// Run returns what the kubelet would do, or ErrUnavailable, or the error of ctx. Outcome.Taken is filled in even if
-// there is an error.
+// Run returns what the kubelet would do, or ErrUnavailable, or the error of ctx. fs.ErrPermission accompanies
+// ErrUnavailable if the node forbids the sandbox. Outcome.Taken is filled in even if there is an error.
 func Run(ctx context.Context, spec Spec) (judge.Outcome, error) {
 	outcome, err := run(ctx, spec)
 	outcome.Taken = takenPorts(spec)
@@ -128,6 +132,9 @@ func start(ctx context.Context, spec Spec) (*rehearsal, error) {
 	}
 	defer systemd.Close()
 	r.sandbox, err = sandbox.StartFull(ctx, systemd, view, r.output)
+	if refusal, ok := errors.AsType[dbus.Error](err); ok && refusal.Name == "org.freedesktop.DBus.Error.AccessDenied" {
+		return nil, fmt.Errorf("%w (%w)", err, fs.ErrPermission)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -16,26 +15,17 @@ import (
 	"kubelet-switch/switcher/internal/sys/sandbox"
 )
 
-// maxCopy is the largest file that is copied. A larger one is shown read-only.
-const maxCopy = 8 << 20
-
 // sysctls are those that a kubelet sets as it starts.
 var sysctls = []string{
 	"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
 }
 
-// These subfolders of the kubelet's folder are copied or start empty. Any other is shown read-only.
-var (
-	copiedFolders = []string{"pki", "device-plugins", "image_manager", "pulling", "pulled"}
-	emptyFolders  = []string{"pods", "plugins", "plugins_registry", "pod-resources", "checkpoints"}
-)
-
 // view is the node as the rehearsed kubelet sees it.
 type view struct {
 	sandbox.FullSpec
 	of Spec
-	// lock is the live kubelet's lock file, which must not even be opened.
-	lock fs.FileInfo
+	// absent are the folders of the pods' volumes, and the live kubelet's lock file, which must not even be opened.
+	absent []fs.FileInfo
 }
 
 func newView(spec Spec, id identity, driver string) (sandbox.FullSpec, error) {
@@ -49,7 +39,9 @@ func newView(spec Spec, id identity, driver string) (sandbox.FullSpec, error) {
 		v.System = spec.Roots.System
 	}
 	if lock := l.Path("lock-file", "", ""); lock != "" {
-		v.lock, _ = spec.Roots.Stat(lock) // a missing file can't be opened
+		if info, err := spec.Roots.Stat(lock); err == nil {
+			v.absent = append(v.absent, info)
+		}
 	}
 	var cgroupErr, addressErr error
 	v.Cgroups, cgroupErr = cgroups(paths.Cgroups, l, driver)
@@ -60,68 +52,6 @@ func newView(spec Spec, id identity, driver string) (sandbox.FullSpec, error) {
 	v.addSettings()
 	v.addEndpoints(id)
 	return v.FullSpec, nil
-}
-
-// addFolders gives the kubelet its own copy of each folder that it writes to, without the pods' volumes.
-func (v *view) addFolders() error {
-	l := v.of.Launch
-	root := l.KubeletDir()
-	// The device plugins' folder and the certificates don't follow --root-dir.
-	own := []string{root, paths.KubeletDir, l.Path("cert-dir", "", paths.KubeletCerts)}
-	v.Private = append(own, paths.Logs, l.Path("", "podLogsDir", paths.Logs), l.Path("dynamic-config-dir", "", paths.Logs))
-	var errs []error
-	for _, folder := range slices.Compact(own) {
-		errs = append(errs, v.copyFolder(folder, true))
-	}
-	pods, err := v.of.Roots.List(root + "/pods")
-	for _, pod := range pods {
-		errs = append(errs, v.copyFolder(root+"/pods/"+pod, false))
-	}
-	for file, data := range v.of.Checkpoints {
-		v.Files[file] = data
-		if data == nil {
-			delete(v.Files, file)
-		}
-	}
-	return errors.Join(append(errs, err)...)
-}
-
-// copyFolder copies the files in a folder. A file that disappears meanwhile is not an error: the live kubelet is running.
-func (v *view) copyFolder(dir string, withFolders bool) error {
-	if info, err := v.of.Roots.Stat(dir); err != nil || !info.IsDir() {
-		return nil //nolint:nilerr // the kubelet makes it, or says why it can't
-	}
-	names, err := v.of.Roots.List(dir)
-	errs := []error{err}
-	v.Folders = append(v.Folders, dir)
-	for _, name := range names {
-		file := path.Join(dir, name)
-		info, err := v.of.Roots.Stat(file)
-		switch {
-		case err != nil, os.SameFile(info, v.lock):
-		case info.Mode().IsRegular() && info.Size() <= maxCopy:
-			errs = append(errs, v.copyFile(file))
-		case info.IsDir() && (!withFolders || slices.Contains(emptyFolders, name)):
-		case info.IsDir() && (slices.Contains(copiedFolders, name) || slices.Contains(v.Private, file)):
-			errs = append(errs, v.copyFolder(file, true))
-		default:
-			v.Shown = append(v.Shown, file)
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (v *view) copyFile(file string) error {
-	resolved, err := v.of.Roots.Resolve(file)
-	if err != nil {
-		return err
-	}
-	data, err := os.ReadFile(resolved)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	v.Files[file] = data
-	return err
 }
 
 func (v *view) addSysctls() error {
@@ -147,7 +77,7 @@ func (v *view) addSettings() {
 		if !path.IsAbs(file) || copied || slices.Contains(v.Private, file) || slices.Contains(v.Folders, file) {
 			continue
 		}
-		if info, err := v.of.Roots.Stat(file); err == nil && !os.SameFile(info, v.lock) {
+		if info, err := v.of.Roots.Stat(file); err == nil && !v.isAbsent(info) {
 			v.Shown = append(v.Shown, file)
 		}
 	}

@@ -64,13 +64,14 @@ func TestView(t *testing.T) {
 	want := map[string][]byte{
 		"/etc/kubernetes/kubelet.conf": id.kubeconfig, dir + "config.yaml": []byte("resolvConf: /run/resolve/resolv.conf\n"),
 		dir + "cpu_manager_state": []byte("a"), dir + "memory_manager_state": []byte("older"), dir + "pods/u1/userns": []byte("record"),
+		dir + "seccomp/profile.json":           []byte("{}"),
 		dir + "pki/kubelet-client-current.pem": id.pem, dir + "pki/kubelet-client-broken.pem": []byte("torn"),
 	}
 	if !maps.EqualFunc(v.Files, want, bytes.Equal) {
 		t.Errorf("its files are %s", v.Files)
 	}
 	shown := slices.DeleteFunc(v.Shown, func(file string) bool { return strings.HasPrefix(file, "/etc/") })
-	if !slices.Equal(shown, []string{dir + "seccomp", "/run/resolve/resolv.conf"}) {
+	if !slices.Equal(shown, []string{"/run/resolve/resolv.conf"}) {
 		t.Error("it is shown ", shown)
 	}
 }

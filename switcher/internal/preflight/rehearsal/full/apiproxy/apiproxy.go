@@ -35,6 +35,8 @@ type Seen struct {
 
 	// NodeName is the Node name that the kubelet used for itself.
 	NodeName string
+	// PodsAsked means that the kubelet has asked for the list of its pods.
+	PodsAsked bool
 	// Reported means that the kubelet has sent the Node's status. NewAllocatable holds the values that it changed.
 	Reported       bool
 	NewAllocatable map[string]string

@@ -37,7 +37,7 @@ func (c *cluster) Fetch(_ context.Context, resource string) (json.RawMessage, er
 	case strings.HasPrefix(resource, "/api/v1/pods?"):
 		return []byte(pods), nil
 	}
-	return []byte(`{"status":{"allocatable":{"cpu":"2"}}}`), nil
+	return []byte(`{"metadata":{"resourceVersion":"7"},"status":{"allocatable":{"cpu":"2"}}}`), nil
 }
 
 func start(t *testing.T) (*Proxy, *cluster) {
@@ -103,7 +103,7 @@ func TestPodsAsTheKubeletSeesThem(t *testing.T) {
 	if _, pod := ask(p, "GET", "/api/v1/namespaces/default/pods/db", ""); !strings.Contains(pod, `"kind":"Pod"`) || strings.Contains(pod, "csi") {
 		t.Error(pod)
 	}
-	if db := p.Seen().Pods[0]; db.Name != "default/db" || !db.Devices || db.Images["c"] != (Image{"db:1", "Never"}) {
+	if db := p.Seen().Pods[0]; !p.Seen().PodsAsked || db.Name != "default/db" || !db.Devices || db.Images["c"] != (Image{"db:1", "Never"}) {
 		t.Errorf("%+v", db)
 	}
 }
@@ -166,5 +166,24 @@ func TestPodsComeAfterTheKubeletsOwnAllocatable(t *testing.T) {
 func TestDrainedPodsAreNotShown(t *testing.T) {
 	if _, list := ask(New(t.Context(), &cluster{}, "node1", "u1"), "GET", "/api/v1/pods", ""); strings.Contains(list, "db:1") || !strings.Contains(list, NewPodUID) {
 		t.Error(list)
+	}
+}
+
+func TestNodeWithTheNewAllocatableIsNewer(t *testing.T) {
+	p, _ := start(t)
+	get := func() (resourceVersion, cpu string) {
+		var node struct {
+			Metadata struct{ ResourceVersion string }
+			nodeStatus
+		}
+		if _, answer := ask(p, "GET", "/api/v1/nodes/node1", ""); json.Unmarshal([]byte(answer), &node) != nil {
+			t.Fatal(answer)
+		}
+		return node.Metadata.ResourceVersion, node.Status.Allocatable["cpu"]
+	}
+	before, _ := get()
+	ask(p, "PATCH", "/api/v1/nodes/node1/status", `{"status":{"allocatable":{"cpu":"1"},"conditions":[{}]}}`)
+	if after, cpu := get(); after <= before || cpu != "1" {
+		t.Errorf("from %s to %s, with %s CPUs", before, after, cpu)
 	}
 }

@@ -47,6 +47,9 @@ func (p *Proxy) readNode(ctx context.Context) error {
 		return err
 	}
 	p.seen.Allocatable = node.Status.Allocatable
+	if raw, err = withField(raw, "metadata", "resourceVersion", []byte(`"1"`)); err != nil {
+		return err
+	}
 	p.node, err = withField(raw, "status", "conditions", []byte(notReady))
 	return err
 }
@@ -88,6 +91,25 @@ func (p *Proxy) noteNodeStatus(body []byte) {
 	close(p.reported)
 }
 
+// currentNode returns the Node, with the kubelet's allocatable once it has reported that. From 1.35 a kubelet keeps the
+// Node that it last admitted a pod against until it sees a higher resourceVersion, and gets the Node again before it
+// rejects a pod for its affinity.
+func (p *Proxy) currentNode() json.RawMessage {
+	seen := p.Seen()
+	if !seen.Reported {
+		return p.node
+	}
+	allocatable := map[string]string{}
+	maps.Copy(allocatable, seen.Allocatable)
+	maps.Copy(allocatable, seen.NewAllocatable)
+	maps.DeleteFunc(allocatable, func(_, amount string) bool { return amount == "" }) // in a patch, null removes one
+	amounts, _ := json.Marshal(allocatable)
+	// readNode has made such edits, so these can't fail.
+	node, _ := withField(p.node, "status", "allocatable", amounts)
+	node, _ = withField(node, "metadata", "resourceVersion", []byte(`"2"`))
+	return node
+}
+
 // watchNode sends one event: the Node with the allocatable that the kubelet has reported.
 func (p *Proxy) watchNode(w http.ResponseWriter, r *http.Request) {
 	beginWatch(w)
@@ -96,14 +118,7 @@ func (p *Proxy) watchNode(w http.ResponseWriter, r *http.Request) {
 		return
 	case <-p.reported:
 	}
-	seen := p.Seen()
-	allocatable := map[string]string{}
-	maps.Copy(allocatable, seen.Allocatable)
-	maps.Copy(allocatable, seen.NewAllocatable)
-	maps.DeleteFunc(allocatable, func(_, amount string) bool { return amount == "" }) // in a patch, null removes one
-	amounts, _ := json.Marshal(allocatable)
-	node, _ := withField(p.node, "status", "allocatable", amounts) // readNode has made the same edit
-	_, _ = fmt.Fprintf(w, `{"type": "MODIFIED", "object": %s}`+"\n", node)
+	_, _ = fmt.Fprintf(w, `{"type": "MODIFIED", "object": %s}`+"\n", p.currentNode())
 	_ = http.NewResponseController(w).Flush() // the kubelet may have gone
 	// The kubelet reads the Node and the pods in different goroutines.
 	const headStart = 300 * time.Millisecond

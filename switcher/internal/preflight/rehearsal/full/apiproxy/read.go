@@ -38,12 +38,15 @@ func (p *Proxy) read(w http.ResponseWriter, r *http.Request, t target) {
 	case withheld[t.resource] != "":
 		refuse(w, http.StatusNotFound, "not in a rehearsal")
 	case t.resource == "pods" && t.name == "":
+		p.mu.Lock()
+		p.seen.PodsAsked = true
+		p.mu.Unlock()
 		p.awaitAllocatable(r.Context())
 		p.answerPods(w, t)
 	case t.resource == "pods":
 		p.answerPods(w, t)
 	case t.resource == "nodes" && t.name == p.nodeName && p.node != nil:
-		answer(w, http.StatusOK, p.node)
+		answer(w, http.StatusOK, p.currentNode())
 	default:
 		p.pass(w, r, t, query)
 	}

@@ -43,12 +43,15 @@ type Record struct {
 	ManifestsChanged bool
 }
 
-// Outcome is what a kubelet would do to the node. With Death, Doubt or OtherNode, nothing is known of the pods.
+// Outcome is what a kubelet would do to the node. With StartupError, Inconclusive, NotUnderstood or OtherNode,
+// nothing is known of the pods.
 type Outcome struct {
 	// StartupError is the error that the kubelet exits with at startup.
 	StartupError string
 	// Inconclusive says why it can't be determined whether the kubelet starts.
 	Inconclusive string
+	// NotUnderstood means that the kubelet ran, and that its log lacks the lines that a prediction is based on.
+	NotUnderstood bool
 	// OtherNode is the Node name that the kubelet uses for itself, if that is not this node's name.
 	OtherNode string
 	// NewPod says why a new pod could not start.
@@ -85,6 +88,8 @@ func Judge(r Record) (o Outcome, pending int) {
 		return died(r.Log.lastError()), 0
 	case r.End == Killed:
 		return Outcome{Inconclusive: "it was killed, perhaps for lack of memory"}, 0
+	case r.isForeign():
+		return Outcome{NotUnderstood: true}, 1 // the line may be on its way
 	case !r.Log.Started:
 		return Outcome{Inconclusive: strings.TrimSuffix("it did not finish starting in time: "+r.Log.lastError(), ": ")}, 1
 	case r.Cluster != nil && r.Cluster.NodeName != "" && r.Cluster.NodeName != r.NodeName:
@@ -99,11 +104,25 @@ func Judge(r Record) (o Outcome, pending int) {
 			o.Pods = append(o.Pods, pod)
 		}
 	}
+	silent := pending > 0 && len(r.Log.plans) == 0
+	pending += r.addCluster(&o)
+	// A kubelet that has not even tried the new pod is only slow.
+	if r.End == Stopped && silent && !o.NewPodUntried && o.NewPod+o.Unauthorized == "" {
+		return Outcome{NotUnderstood: true}, 0
+	}
+	return o, pending
+}
+
+// addCluster adds what the kubelet did with its Node and with the new pod.
+func (r Record) addCluster(o *Outcome) (pending int) {
 	if r.Cluster != nil && r.Cluster.Unauthorized {
 		o.Unauthorized = r.Cluster.Unreadable
 	}
 	if r.Cluster == nil || r.Cluster.Unreadable != "" {
-		return o, pending
+		return 0
+	}
+	if r.awaitsNode() {
+		return 1 // a kubelet before 1.37 asks for its pods soon
 	}
 	var known bool
 	o.NewPod, known = r.newPod()
@@ -115,7 +134,19 @@ func Judge(r Record) (o Outcome, pending int) {
 		pending++
 	}
 	o.Shrinks = shrinks(r.Cluster.Allocatable, r.Cluster.NewAllocatable)
-	return o, pending
+	return pending
+}
+
+// isForeign reports whether the log lacks lines that every known kubelet would have logged by now. A kubelet logs its
+// plan for a pod before it asks the runtime to run it, and its version among its first lines.
+func (r Record) isForeign() bool {
+	return len(r.Runtime.Run) > 0 && len(r.Log.plans) == 0 || r.End == Stopped && r.Log.logged && !r.Log.familiar && !r.Log.Started
+}
+
+// awaitsNode is true while a kubelet whose Node is not in the cluster has not asked for its pods. From 1.37 it asks only
+// once it has seen its Node, and a rehearsal can't register one.
+func (r Record) awaitsNode() bool {
+	return r.Cluster != nil && r.Cluster.NoNode && !r.Cluster.PodsAsked
 }
 
 func died(said string) Outcome {

@@ -35,6 +35,7 @@ func record(pods ...cri.RunningPod) Record {
 		r.Cluster.Pods = append(r.Cluster.Pods, apiproxy.Pod{Name: p.Name, UID: p.UID})
 	}
 	r.Log.Add(info + `"Starting Kubelet Plugin Manager"`)
+	r.Log.Add(planLine(cri.RunningPod{Name: apiproxy.NewPod}, "KillPod: true, CreateSandbox: true", ""))
 	return r
 }
 
@@ -231,5 +232,68 @@ func TestContainerThatCannotBeCreated(t *testing.T) {
 		if o, pending := Judge(r); pending != 0 || fates(o) != "restarted" || o.Pods[0].CreateError != want {
 			t.Errorf("%s: %+v with %d pending", err, o.Pods, pending)
 		}
+	}
+}
+
+func TestLogThatIsNotUnderstood(t *testing.T) {
+	recorded, err := os.ReadFile("testdata/1.34.3.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	reworded := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(string(recorded)) }
+	otherPlans := reworded("computePodActions got", "Decided", "Error syncing pod", "Sync failed")
+	untried := func(r *Record) { clear(r.Runtime.Run) }
+	for name, c := range map[string]struct {
+		log    string
+		happen func(*Record)
+		want   bool
+	}{
+		"as recorded":                 {string(recorded), func(*Record) {}, false},
+		"another message for plans":   {otherPlans, func(*Record) {}, true},
+		"another form of plans":       {reworded("KillPod", "stop"), func(*Record) {}, true},
+		"another way to name a pod":   {reworded(" pod=", " workload="), func(*Record) {}, true},
+		"no log":                      {"", func(*Record) {}, true},
+		"other words, and no actions": {"[info] hello\n", untried, true},
+		"without a cluster":           {otherPlans, func(r *Record) { untried(r); r.Cluster = nil }, true},
+		"on a full node": {otherPlans, func(r *Record) {
+			untried(r)
+			r.Cluster.Failed[apiproxy.NewPod] = apiproxy.Failure{Reason: "OutOfpods"}
+		}, true},
+		"slow to start": {info + `"Kubelet version" kubeletVersion="v1.34.3"`, untried, false},
+		"slow to sync":  {info + `"Starting Kubelet Plugin Manager"`, untried, false},
+	} {
+		r := record(picky, plain, static)
+		r.Log, r.End = &Log{}, Stopped
+		for line := range strings.SplitSeq(c.log, "\n") {
+			r.Log.Add(line)
+		}
+		c.happen(&r)
+		if o, _ := Judge(r); o.NotUnderstood != c.want || c.want && (o.Pods != nil || o.Inconclusive != "") {
+			t.Errorf("%s: %+v", name, o)
+		}
+	}
+}
+
+func TestKubeletThatWaitsForItsNode(t *testing.T) {
+	r := record(plain)
+	clear(r.Runtime.Run)
+	r.Cluster.NoNode, r.Cluster.Reported, r.End = true, false, Stopped
+	if o, pending := Judge(r); o.NewPodUntried || fates(o) != "unjudged" || !strings.Contains(o.Pods[0].Why, "waits for its Node") || pending == 0 {
+		t.Errorf("%+v with %d pending", o, pending)
+	}
+	r.Cluster.PodsAsked = true
+	if o, _ := Judge(r); !o.NewPodUntried {
+		t.Errorf("once it has asked for its pods: %+v", o)
+	}
+}
+
+// The layout is that of klog for a value of several lines. It is not a recording.
+func TestLoggedConfigurationIsNoError(t *testing.T) {
+	r := Record{End: Exited, Log: &Log{}}
+	for _, line := range []string{info + `"Effective KubeletConfiguration" config=<`, "\tkind: KubeletConfiguration", "\tcgroupRoot: /", " >"} {
+		r.Log.Add(line)
+	}
+	if o, _ := Judge(r); o.StartupError != "it exits without an error message" {
+		t.Errorf("%+v", o)
 	}
 }

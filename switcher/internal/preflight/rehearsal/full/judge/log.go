@@ -21,10 +21,15 @@ var harmlessErrors = []string{
 	"running with insufficient permissions", "Skipping pod synchronization", "RuntimeConfig from runtime service failed", "container with oom score",
 }
 
+// firstLines are parts of what a kubelet logs before it does anything slow.
+var firstLines = []string{"] FLAG: --", `"Kubelet version"`, "] Version: v"}
+
 // Log holds the relevant parts of a kubelet's output. A line that isn't understood leaves its pod unjudged.
 type Log struct {
 	// Started means that the kubelet has passed every startup step that can be fatal.
 	Started bool
+	// logged means that there is a line, and familiar that there is one of firstLines.
+	logged, familiar bool
 	// plans are keyed by pod. Only a pod's first plan counts: later ones result from the proxies' responses, and from
 	// probes that have no network.
 	plans map[string]plan
@@ -63,6 +68,8 @@ func (l *Log) Add(line string) {
 		l.plans, l.refused = map[string]plan{}, map[string]string{}
 	}
 	l.pods.Add(line)
+	l.logged = l.logged || line != ""
+	l.familiar = l.familiar || slices.ContainsFunc(firstLines, func(part string) bool { return strings.Contains(line, part) })
 	switch {
 	case strings.Contains(line, "computePodActions got"):
 		l.Started = true
@@ -89,7 +96,7 @@ func (l *Log) Add(line string) {
 func (l *Log) addPlan(line string) {
 	pod := log.PodOf(line)
 	flags, kill := pattern().plan.FindStringSubmatch(line), pattern().kill.FindStringSubmatch(line)
-	if _, known := l.plans[pod]; !known && flags != nil && kill != nil {
+	if _, known := l.plans[pod]; !known && pod != "" && flags != nil && kill != nil {
 		l.plans[pod] = plan{killPod: flags[1] == "true", createSandbox: flags[2] == "true", kill: kill[1]}
 	}
 }

@@ -62,6 +62,8 @@ func (r Record) pod(running cri.RunningPod) (Pod, bool) {
 		return unjudged(running, r.Cluster.Unreadable), true
 	case running.Source == "api" && !listed && r.Cluster != nil:
 		return Pod{Fate: leaving}, true
+	case running.Source == "api" && r.awaitsNode():
+		return unjudged(running, "the kubelet waits for its Node, which is not in the cluster"), true
 	}
 	if failure, failed := r.failure(running.Name); failed {
 		if spec.Devices && (failure.Reason == "UnexpectedAdmissionError" || strings.Contains(failure.Reason, "/")) {
