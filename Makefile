@@ -93,7 +93,7 @@ dist/kubelet-switch_$(VERSION)_%.deb: dist/linux-%/kubelet-switch
 	$(call manuals,dist/deb)
 	install -Dm644 -t dist/deb/usr/share/doc/kubelet-switch README.md CHANGELOG.md docs/* packaging/sysconfig.kubelet-switch
 	install -m644 LICENSE dist/deb/usr/share/doc/kubelet-switch/copyright
-	install -Dm755 -t dist/deb/DEBIAN packaging/deb/postinst packaging/deb/prerm
+	install -Dm755 -t dist/deb/DEBIAN packaging/deb/p*
 	sed 's/@VERSION@/$(VERSION)/; s/@ARCH@/$*/' packaging/deb/control >dist/deb/DEBIAN/control
 	dpkg-deb -Zgzip --root-owner-group --build dist/deb $@
 	rm -r dist/deb

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"strings"
 	"testing"
 )
 
@@ -23,12 +22,12 @@ WantedBy=sysinit.target
 
 // bootFlatcar boots a node with kubelet 1.33.4 in a merged extension, which makes /usr read-only.
 // /var/lib/kubelet-switch is mounted noexec.
-func bootFlatcar(t *testing.T) node {
+func bootFlatcar(t *testing.T, api string) node {
 	host, data := node{t}, t.TempDir()
 	for version, kubelet := range map[string]string{"1.33.4": realKubelet("1.33.4"), "1.34.3": realKubelet("1.34.3"), "1.34.99": host.brokenAs("1.34.99")} {
 		host.pack("squashfs", data+"/kubernetes-v"+version+".raw", kubelet, version)
 	}
-	n := bootBare(t, data)
+	n := bootBare(t, api, data)
 	n.lab("put", product, "/root/")
 	n.write("/etc/systemd/system/ensure-sysext.service", ensureSysext)
 	n.sh(`rm /etc/os-release; printf 'ID=flatcar\nID_LIKE=coreos\nVERSION_ID=4000\n' >/etc/os-release
@@ -42,12 +41,13 @@ func bootFlatcar(t *testing.T) node {
 }
 
 func TestFullFlatcar(t *testing.T) {
-	n := bootFlatcar(t)
+	n := bootFlatcar(t, "1.34.3")
 	n.run("install", installsInOpt)
+	n.run("a new image, and a reboot", imageIsUpdated)
 	n.run("add an image, and a power cut in mid-switch", cutOnFlatcar)
 	n.run("a broken target", brokenImage)
 	n.run("Upholds", upholdsWaits)
-	n.run("the extension is updated", extensionIsUpdated)
+	n.run("a broken image, and a reboot", imageIsBroken)
 }
 
 func installsInOpt(n node) {
@@ -90,17 +90,28 @@ func upholdsWaits(n node) {
 	n.runsStored("1.34.3")
 }
 
-// extensionIsUpdated moves the link, as sysupdate does, and the reboot merges the new image. With the state file gone
-// the selection is unverified, so the boot unit must wait for the upheld kubelet, and verify it.
-func extensionIsUpdated(n node) {
-	n.sh("ln -sf /media/kubernetes-v1.34.99.raw /etc/extensions/kubernetes.raw; rm /var/lib/kubelet-switch/state.json; sync")
+// rebootOnImage moves the link, as sysupdate does, and the reboot merges the image.
+func (n node) rebootOnImage(version string) {
+	n.sh("ln -sf /media/kubernetes-v" + version + ".raw /etc/extensions/kubernetes.raw; sync")
 	n.powerCycle()
+}
+
+func imageIsUpdated(n node) {
+	n.write(settings, slowNode)
+	n.rebootOnImage("1.34.3")
 	n.runsStored("1.34.3")
-	n.await("the notice", func() bool {
-		return strings.Contains(n.sh(notice), "updated to v1.34.99, and the node stays on its older kubelet v1.34.3")
-	})
-	n.lastIs("boot 1.34 switched")
-	n.await("the policy", func() bool {
-		return strings.Contains(n.sh("journalctl -b -u kubelet-switch-system"), "is now v1.34.99")
-	})
+	n.idle()
+	n.lastIs("start 1.34 switched")
+	n.ks(0, "rollback"+quick)
+	n.finds(n.ks(0, "status"), "info", "config", "kubelet --version reports v1.34.3")
+}
+
+func imageIsBroken(n node) {
+	n.write(settings, slowNode+"KUBELET_SWITCH_REHEARSAL=config\n")
+	n.rebootOnImage("1.34.99")
+	n.runsStored("1.34.3")
+	n.idle()
+	n.lastIs("start 1.34 rolled-back")
+	n.finds(n.ks(3, "status"), "error", "start", "v1.34.99 was held back", "the stand-in dies on start")
+	n.contains(n.sh(notice), "held back")
 }

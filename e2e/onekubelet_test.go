@@ -37,11 +37,15 @@ func (n node) pack(kind, out, kubelet, version string) string {
 }
 
 // bootBare boots a guest with the folder data mounted at /media, and without openSUSE's kubelet layout.
-func bootBare(t *testing.T, data string) node {
-	n := boot(t, "1.34.3", "1.33", "DATA="+data)
+func bootBare(t *testing.T, api, data string) node {
+	n := boot(t, api, "1.33", "DATA="+data)
+	n.removeKubelets()
+	return n
+}
+
+func (n node) removeKubelets() {
 	n.sh(`echo '/dev/vdb /media ext4 ro' >>/etc/fstab; mount /media; systemctl -q disable --now kubelet
 		rm -r /usr/bin/kubelet* /usr/bin/zypper /etc/sysconfig /usr/lib/systemd/system/kubelet.service*`)
-	return n
 }
 
 // serve runs a real web server on the lab's network.
@@ -77,15 +81,19 @@ func (n node) apt(args string) string {
 	return out
 }
 
+func (n node) packOurDeb(dir string) {
+	n.must(exec.Command("make", "-C", "..", "deb", "ARCHES=amd64"))
+	n.must(exec.Command("sh", "-c", `cp ../dist/kubelet-switch_*_amd64.deb "$0/ours.deb"`, dir))
+}
+
 // bootDeb boots a node on the kubelet 1.33.4 package, with kubelet-switch's .deb in /media and 1.34.3 on the mirror.
 func bootDeb(t *testing.T) node {
 	host, data := node{t}, t.TempDir()
-	host.must(exec.Command("make", "-C", "..", "deb", "ARCHES=amd64"))
-	host.must(exec.Command("sh", "-c", `cp ../dist/kubelet-switch_*_amd64.deb "$0/ours.deb"`, data))
+	host.packOurDeb(data)
 	for version, kubelet := range map[string]string{"1.33.4": realKubelet("1.33.4"), "1.34.3": realKubelet("1.34.3"), "1.33.99": host.brokenAs("1.33.99")} {
 		host.pack("deb", data+"/"+version+".deb", kubelet, version)
 	}
-	n := bootBare(t, data)
+	n := bootBare(t, "1.34.3", data)
 	n.serve(n.pack("mirror", t.TempDir(), realKubelet("1.34.3"), "1.34.3"))
 	n.apt("install /media/1.33.4.deb")
 	n.sh("echo KUBELET_EXTRA_ARGS=-v=2 >/etc/default/kubelet; systemctl restart kubelet")
@@ -171,7 +179,7 @@ func removesDeb(n node) {
 	n.runsStored("1.33.4")
 	pid := n.mainPID()
 	n.contains(n.apt("purge kubelet-switch"), "Uninstalled, without a restart")
-	n.equal("the kubelet, and what is left", n.mainPID()+n.sh("find /usr /etc -path '*kubelet-switch*' ! -type d ! -path "+settings+"; systemctl list-units --plain --no-legend 'kubelet-switch*'"), pid)
+	n.equal("the kubelet, and what is left", n.mainPID()+n.sh("find /usr /etc /var/lib /var/cache -path '*kubelet-switch*' ! -type d; find /usr/local -name kubelet; systemctl list-units --plain --no-legend 'kubelet-switch*'"), pid)
 	n.sh("systemctl restart kubelet")
 	n.runs("/usr/bin/kubelet", "1.33.4")
 }

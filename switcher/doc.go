@@ -20,6 +20,7 @@
 //	hook settle                 Settle                      Install
 //	hook tukit STAGE DIR ID     FinalizeSnapshot            Install
 //	hook health-checker check   BootVerdict                 Install
+//	hook start                  BeforeStart                 Install, on a node with one kubelet
 //	hook system                 SystemUpdate                Install, on a node with one kubelet
 //	hook rpm                    UpdateHint                  the RPM
 //	hook rpm hold               HoldFromScript              the RPM

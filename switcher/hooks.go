@@ -51,10 +51,7 @@ func Work(ctx context.Context, id string) error {
 			if err := e.Systemd.Present(); err != nil {
 				return Result{}, err
 			}
-			if j.Update == nil {
-				return e.Use(ctx, j)
-			}
-			return Result{}, hooks.Runner{Engine: e, Reporter: reporter(e), Policy: j.Update.Policy, Options: j.Options}.AfterUpdate(ctx, j)
+			return hooks.Runner{Engine: e, Reporter: reporter(e), Policy: e.Observer.Policy, Options: j.Options}.Work(ctx, j)
 		})
 	})
 }
@@ -66,6 +63,15 @@ func Boot(ctx context.Context, s Settings, progress func(string)) error {
 	release := connect(g.Engine)
 	defer release()
 	return g.Boot(ctx)
+}
+
+// BeforeStart decides what the kubelet's unit starts, on a node with one kubelet. systemd calls it before a start, if the
+// distribution's kubelet or the unit may have changed.
+func BeforeStart(ctx context.Context, s Settings) error {
+	g := unitRunner(s, nil)
+	release := connect(g.Engine)
+	defer release()
+	return g.BeforeStart(ctx)
 }
 
 // unitRunner returns the runner for a hook that runs as a systemd unit, whose stderr is the journal.

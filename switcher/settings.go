@@ -48,7 +48,7 @@ func (s Settings) unattended(progress func(string)) Options {
 
 // ReadSettings returns the valid settings even with an error, so that a hook can continue.
 func ReadSettings(root string) (Settings, error) {
-	s := Settings{OnUpdate: policy.Notify}
+	s := Settings{OnUpdate: policy.Guard}
 	roots, err := rootsOf(root)
 	if err != nil {
 		return s, err
@@ -105,8 +105,8 @@ func (s *Settings) set(name, value string) error {
 	switch name {
 	case "ON_UPDATE":
 		p := policy.Policy(strings.ToLower(value))
-		if p != policy.Off && p != policy.Notify && p != policy.Follow {
-			return fmt.Errorf("%q is not off, notify or follow", value)
+		if !slices.Contains([]policy.Policy{policy.Guard, policy.Notify, policy.Follow, policy.Off}, p) {
+			return fmt.Errorf("%q is not guard, notify, follow or off", value)
 		}
 		s.OnUpdate = p
 	case "KUBECONFIG":

@@ -29,7 +29,7 @@ func fetcherOf(e *engine.Engine, o Options) fetch.Fetcher {
 
 // Add adds a kubelet to the store. source is a version, or the file or URL of a kubelet or a system extension.
 func Add(ctx context.Context, o Options, source string) (Stored, error) {
-	return on(o, func(e *engine.Engine) (Stored, error) {
+	return supported(o, func(why []Finding) Stored { return Stored{Findings: why} }, func(e *engine.Engine) (Stored, error) {
 		done, err := fetcherOf(e, o).Add(ctx, source)
 		return done, notAdded(err)
 	})
@@ -59,7 +59,7 @@ func Remove(ctx context.Context, o Options, version string) (Stored, error) {
 	if named, err := g.Named(); err != nil || named.Minor.IsZero() {
 		return Stored{}, usage("%q is not a version such as 1.34 or 1.34.3", version)
 	}
-	return on(o, func(e *engine.Engine) (Stored, error) { return fetcherOf(e, o).Remove(ctx, g.Text()) })
+	return supported(o, func(why []Finding) Stored { return Stored{Findings: why} }, func(e *engine.Engine) (Stored, error) { return fetcherOf(e, o).Remove(ctx, g.Text()) })
 }
 
 // SystemUpdate applies the update policy if apt, dnf or a system extension has changed the node's single kubelet. It

@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/ops/hooks"
@@ -34,6 +36,31 @@ func on[T any](o Options, verb func(*engine.Engine) (T, error)) (result T, err e
 	return result, err
 }
 
+// supported is on, except that a node whose kubelet belongs to another tool is left alone. refusal makes the result for it.
+func supported[T any](o Options, refusal func([]Finding) T, verb func(*engine.Engine) (T, error)) (T, error) {
+	if why := Unsupported(o); why != nil {
+		return refusal(why), nil
+	}
+	return on(o, verb)
+}
+
+// Unsupported returns one finding if another tool, such as k3s, runs this node's kubelet. Otherwise it returns nil.
+func Unsupported(o Options) []Finding {
+	roots, err := rootsOf(o.Root)
+	if why := distro.Unsupported(roots); err == nil && why.ID != "" {
+		return []Finding{why}
+	}
+	return nil
+}
+
+func refusedResult(why []Finding) Result {
+	return Result{Verdict: Verdict{Findings: why}, Outcome: Refused, Reason: string(why[0].ID) + ": " + why[0].Summary(), Evicted: []string{}}
+}
+
+func refusedInstallation(why []Finding) Installation {
+	return Installation{Findings: why, Paths: []string{}}
+}
+
 // hiddenError is an error whose text has no credentials.
 type hiddenError struct {
 	cause error
@@ -46,12 +73,16 @@ func (e hiddenError) Unwrap() error { return e.cause }
 
 // List returns the installed kubelets. It works without the API server, and without root.
 func List(ctx context.Context, o Options) (Listing, error) {
-	return on(o, func(e *engine.Engine) (Listing, error) { return status.List(ctx, e.Observer, e.Servers) })
+	refusal := func(why []Finding) Listing {
+		return Listing{Kubelets: []Kubelet{}, APIServers: []Server{}, Findings: why}
+	}
+	return supported(o, refusal, func(e *engine.Engine) (Listing, error) { return status.List(ctx, e.Observer, e.Servers) })
 }
 
 // Status reports the node's state and what needs attention. It updates or removes an outdated login notice.
 func Status(ctx context.Context, o Options) (Report, error) {
-	return on(o, func(e *engine.Engine) (Report, error) {
+	refusal := func(why []Finding) Report { return Report{Installed: []Minor{}, APIServers: []Server{}, Findings: why} }
+	return supported(o, refusal, func(e *engine.Engine) (Report, error) {
 		r, err := status.Read(ctx, e.Observer, e.Servers)
 		if err == nil && isLive(o) && e.Servers == nil && reporter(e).HasNotice() {
 			reporter(e).WriteNotice(r)
@@ -86,14 +117,14 @@ func CheckRollback(ctx context.Context, o Options) (Verdict, error) {
 
 // CheckRestart runs the checks of Restart without restarting.
 func CheckRestart(ctx context.Context, o Options) (Verdict, error) {
-	return check(ctx, o, plan.Goal{Restart: true})
+	return check(ctx, o, plan.Goal{Restart: true, LastGood: o.LastGood})
 }
 
 func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 	if _, err := g.Named(); err != nil {
 		return Verdict{}, usage("%v", err)
 	}
-	return on(o, func(e *engine.Engine) (Verdict, error) {
+	return supported(o, func(why []Finding) Verdict { return Verdict{Findings: why} }, func(e *engine.Engine) (Verdict, error) {
 		addErr := provide(ctx, e, o, g)
 		if addErr != nil && !o.Publish {
 			return Verdict{}, addErr
@@ -138,18 +169,18 @@ func Use(ctx context.Context, o Options, version string) (Result, error) {
 	if version == "" {
 		return Result{}, usage("use needs a version, such as 1.33 or latest")
 	}
-	return request(ctx, engine.NewJob(o, plan.Goal{Version: version}, "use"))
+	return request(ctx, engine.NewJob(o, plan.Goal{Version: version}, state.UseTrigger))
 }
 
 // Rollback reverses the last successful switch and its fixes, as Use would.
 func Rollback(ctx context.Context, o Options) (Result, error) {
-	return request(ctx, engine.NewJob(o, plan.Goal{Rollback: true}, plan.RollbackTrigger))
+	return request(ctx, engine.NewJob(o, plan.Goal{Rollback: true}, state.RollbackTrigger))
 }
 
 // Restart is a switch to the selected kubelet, with the configuration that is now on disk. If that fails, the last good
-// configuration is restored.
+// configuration is restored. With Options.LastGood, that is restored first.
 func Restart(ctx context.Context, o Options) (Result, error) {
-	return request(ctx, engine.NewJob(o, plan.Goal{Restart: true}, "restart"))
+	return request(ctx, engine.NewJob(o, plan.Goal{Restart: true, LastGood: o.LastGood}, "restart"))
 }
 
 // request runs a job, in a worker if there is a systemd to run one.
@@ -157,7 +188,7 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 	if _, err := j.Goal.Named(); err != nil {
 		return Result{}, usage("%v", err)
 	}
-	return on(j.Options, func(e *engine.Engine) (Result, error) {
+	return supported(j.Options, refusedResult, func(e *engine.Engine) (Result, error) {
 		live := j.Options.Root == ""
 		if live && os.Geteuid() != 0 {
 			return Result{}, &Error{ID: "permission", Message: "a switch needs root; to check without switching, run: kubelet-switch check"}
@@ -179,11 +210,17 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 
 // Install puts the binary, the loader, the hooks and the units in place. It never restarts the kubelet.
 func Install(ctx context.Context, o Options) (Installation, error) {
-	return on(o, func(e *engine.Engine) (Installation, error) { return install.Install(ctx, e) })
+	return supported(o, refusedInstallation, func(e *engine.Engine) (Installation, error) { return install.Install(ctx, e) })
 }
 
 // Uninstall restores the original loader, and removes the units and hooks that no package owns. The binary, the settings,
 // the history and the store stay.
 func Uninstall(ctx context.Context, o Options) (Installation, error) {
-	return on(o, func(e *engine.Engine) (Installation, error) { return install.Uninstall(ctx, e) })
+	return on(o, func(e *engine.Engine) (Installation, error) {
+		// An unsupported node may have been set up before its other tool was installed.
+		if why := Unsupported(o); why != nil && !units.Enabled(e.Observer.Disk(), units.Boot) {
+			return refusedInstallation(why), nil
+		}
+		return install.Uninstall(ctx, e)
+	})
 }

@@ -50,7 +50,8 @@ func open(o Options) (e *engine.Engine, release func(), err error) {
 		}
 	}
 	e, release = offline(o, roots), func() {}
-	e.Servers = servers
+	settings, _ := ReadSettings(o.Root) // on an error, the valid settings are still returned
+	e.Servers, e.Observer.Policy = servers, settings.OnUpdate
 	if isLive(o) {
 		release = connect(e)
 	}
@@ -124,6 +125,7 @@ func reporter(e *engine.Engine) status.Reporter {
 // runnerOf returns the hook runner for the system whose /usr and /etc are under dir. It is not yet connected.
 func runnerOf(o Options, p policy.Policy, dir string) hooks.Runner {
 	e := offline(o, paths.Roots{System: dir, Data: "/"})
+	e.Observer.Policy = p
 	return hooks.Runner{Engine: e, Reporter: reporter(e), Policy: p, Options: o}
 }
 

@@ -60,6 +60,7 @@ func commands() []command {
 		{name: "restart", switches: true, usage: "apply an edit of the configuration: check, restart and verify; undo on failure", do: restart, examples: []example{
 			{"restart --dry-run", "check an edit of config.yaml, and list the settings that changed"},
 			{"restart", "apply it; if the kubelet fails, the last good files are restored"},
+			{"restart --last-good", "an edit has stopped the kubelet: restore the last good files, and start it"},
 		}},
 		{name: "history", usage: "show past switches and refusals", do: history, examples: []example{
 			{"history", "list every switch, with its outcome and the reason"},
@@ -79,7 +80,7 @@ func commands() []command {
 		{name: "version", usage: "print the version of kubelet-switch", do: printVersion, examples: []example{
 			{"version -o json", "print it for a script"},
 		}},
-		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|system|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook, examples: []example{
+		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|start|system|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook, examples: []example{
 			{"hook metrics /var/lib/node_exporter/kubelet-switch.prom", "write the metrics for node_exporter's textfile collector"},
 		}},
 	}
@@ -202,7 +203,7 @@ func refusedUnless(ok bool) int {
 
 func list(ctx context.Context, c *call) (int, error) {
 	listing, err := switcher.List(ctx, c.options)
-	return exitOK, show(c.out, listing, err, c.out.listing)
+	return refusedUnless(switcher.Unsupported(c.options) == nil), show(c.out, listing, err, c.out.listing)
 }
 
 func status(ctx context.Context, c *call) (int, error) {
@@ -260,12 +261,14 @@ func showDone[T any](o *output, result T, err error, text func(T)) error {
 }
 
 type historyDocument struct {
-	History []switcher.Entry `json:"history"`
+	History  []switcher.Entry   `json:"history"`
+	Findings []switcher.Finding `json:"findings,omitempty"`
 }
 
 func history(_ context.Context, c *call) (int, error) {
 	entries, err := switcher.History(c.options)
-	return exitOK, show(c.out, historyDocument{entries}, err, c.out.history)
+	why := switcher.Unsupported(c.options)
+	return refusedUnless(why == nil), show(c.out, historyDocument{entries, why}, err, c.out.history)
 }
 
 type versionDocument struct {

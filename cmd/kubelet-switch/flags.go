@@ -61,6 +61,10 @@ func checkFlags() []cli.Flag {
 	}
 }
 
+func restartFlags() []cli.Flag {
+	return []cli.Flag{toggle("last-good", "first restore the last good configuration; the edited files are saved")}
+}
+
 func flagsOf(cmd command) []cli.Flag {
 	switch {
 	case cmd.name == "fleet":
@@ -69,6 +73,8 @@ func flagsOf(cmd command) []cli.Flag {
 		return commonFlags()[:1]
 	case cmd.name == "check":
 		return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), commonFlags())
+	case cmd.name == "restart":
+		return slices.Concat(restartFlags(), switchFlags(), commonFlags())
 	case cmd.switches && cmd.fetches:
 		return slices.Concat(switchFlags(), fetchFlags(), commonFlags())
 	case cmd.switches:
@@ -80,7 +86,7 @@ func flagsOf(cmd command) []cli.Flag {
 }
 
 func allFlags() []cli.Flag {
-	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), commonFlags(), fleetFlags())
+	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), restartFlags(), commonFlags(), fleetFlags())
 }
 
 // commandLine is the arguments, split into flags and other words. The library stops reading flags at the first other
@@ -202,6 +208,7 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		o.Soak = flags.Duration("soak")
 	}
 	o.Force, o.Unattended, o.Fix = toggle("force", c.settings.Force), flags.Bool("unattended"), toggle("fix", c.settings.Fix)
+	o.LastGood = flags.Bool("last-good")
 	// A flag overrides a setting that conflicts with it.
 	o.NoRestart = toggle("no-restart", c.settings.NoRestart && !flags.Bool("drain") && cmd.name != "restart")
 	o.Drain = toggle("drain", c.settings.Drain && !o.NoRestart && o.Root == "")

@@ -38,6 +38,8 @@ func hook(ctx context.Context, c *call) (int, error) {
 	case name == "rpm" && len(args) == 1 && args[0] == "hold":
 		switcher.HoldFromScript(ctx, c.settings)
 		return exitOK, nil
+	case name == "start" && len(args) == 0:
+		return exitOK, switcher.BeforeStart(ctx, c.settings)
 	case name == "system" && len(args) == 0:
 		return systemHook(ctx, c)
 	case name == "rpm" && len(args) == 0:
@@ -57,7 +59,7 @@ func hook(ctx context.Context, c *call) (int, error) {
 		defer stop()
 		return exitOK, switcher.Work(ctx, args[0])
 	}
-	return 0, usageError("the hooks are: zypp, tukit STAGE..., health-checker check|stop, boot, hold, settle, system, rpm [hold], metrics FILE")
+	return 0, usageError("the hooks are: zypp, tukit STAGE..., health-checker check|stop, boot, hold, settle, start, system, rpm [hold], metrics FILE")
 }
 
 func (c *call) kubeletOrNone(err error) (int, error) {

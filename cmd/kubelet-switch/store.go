@@ -8,10 +8,11 @@ import (
 
 func add(ctx context.Context, c *call) (int, error) {
 	done, err := switcher.Add(ctx, c.options, c.args[0])
-	return exitOK, showDone(c.out, done, err, func(s switcher.Stored) {
+	return refusedUnless(done.OK), showDone(c.out, done, err, func(s switcher.Stored) {
+		c.out.findings(s.Findings)
 		if s.Changed {
 			c.out.line("Added kubelet %s as %s.", s.Version, s.Path)
-		} else {
+		} else if s.OK {
 			c.out.line("kubelet %s is in the store already.", s.Version)
 		}
 	})

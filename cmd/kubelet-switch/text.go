@@ -292,6 +292,7 @@ func howItRuns(r switcher.Result) string {
 }
 
 func (o *output) history(h historyDocument) {
+	o.findings(h.Findings)
 	if len(h.History) == 0 {
 		o.line("No switch has been made.")
 		return

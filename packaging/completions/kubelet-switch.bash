@@ -26,6 +26,7 @@ _kubelet_switch() {
           '') words+=' --version' ;;
         esac
         case $command in
+          restart) words+=' --last-good' ;;
           check) words+=' --publish --exit-zero' ;;
           fleet) words="--help --output --kubeconfig --api-version --timeout --context --selector" ;;
         esac

@@ -32,3 +32,4 @@ complete -c kubelet-switch -n '__fish_seen_subcommand_from check' -l publish -d 
 complete -c kubelet-switch -n '__fish_seen_subcommand_from check' -l exit-zero -d 'exit 0 once it is published'
 complete -c kubelet-switch -n '__fish_seen_subcommand_from fleet' -l context -x -d 'context of the kubeconfig'
 complete -c kubelet-switch -n '__fish_seen_subcommand_from fleet' -l selector -s l -x -d 'only nodes with these labels'
+complete -c kubelet-switch -n '__fish_seen_subcommand_from restart' -l last-good -d 'restore the last good configuration'

@@ -30,6 +30,7 @@ fi
 (( ${words[(I)(check|use)]} )) && flags+=('--add[download the target if it is missing]')
 (( ${words[(I)(check|use|add)]} )) && flags+=('--mirror=[download from this URL]:URL:' '--sha256=[accept only this checksum]:checksum:')
 (( ${words[(I)check]} )) && flags+=('--publish[write the verdict on the Node]' '--exit-zero[exit 0 once it is published]')
+(( ${words[(I)restart]} )) && flags+=('--last-good[restore the last good configuration]')
 (( ${words[(I)fleet]} )) && flags+=('--context=[context of the kubeconfig]:name:' '(-l --selector)'{-l,--selector=}'[only nodes with these labels]:selector:')
 
 _arguments $flags '--version[print the version]' '1:command:(list status check use rollback restart add remove history fleet install uninstall version)' '2::version:->version' && return

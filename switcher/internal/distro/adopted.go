@@ -51,27 +51,27 @@ func adopt(roots paths.Roots) adopted {
 }
 
 // withoutDropIn is a view of the tree without kubelet-switch's drop-in.
-type withoutDropIn struct{ paths.Roots }
+type withoutDropIn struct{ launch.Tree }
 
 func (t withoutDropIn) List(dir string) ([]string, error) {
-	names, err := t.Roots.List(dir)
+	names, err := t.Tree.List(dir)
 	return slices.DeleteFunc(names, func(name string) bool { return path.Join(dir, name) == dropIn }), err
 }
 
-func extraArguments(roots paths.Roots) string {
-	if roots.Exists(debianArguments) {
+func extraArguments(tree launch.Tree) string {
+	if tree.Exists(debianArguments) {
 		return debianArguments
 	}
 	return sysconfigFile
 }
 
-func unitWithoutDropIn(roots paths.Roots) (launch.Unit, error) {
-	return launch.ReadUnit(withoutDropIn{roots}, loader, extraArguments(roots))
+func unitWithoutDropIn(tree launch.Tree) (launch.Unit, error) {
+	return launch.ReadUnit(withoutDropIn{tree}, loader, extraArguments(tree))
 }
 
-func (adopted) Unit(roots paths.Roots) (launch.Unit, error) {
-	unit, err := launch.ReadUnit(roots, loader, extraArguments(roots))
-	beneath, _ := unitWithoutDropIn(roots) // it reads a subset of the same files, so err covers it
+func (adopted) Unit(tree launch.Tree) (launch.Unit, error) {
+	unit, err := launch.ReadUnit(tree, loader, extraArguments(tree))
+	beneath, _ := unitWithoutDropIn(tree) // it reads a subset of the same files, so err covers it
 	return unit.CopiedFrom(beneath), err
 }
 
@@ -98,10 +98,12 @@ func (l adopted) Select(data []byte, b version.Build) ([]byte, finding.Finding) 
 func (l adopted) Command(task Task, m version.Minor) string {
 	minor := cmp.Or(m.String(), "1.X")
 	add := "kubelet-switch add " + minor
+	// The Kubernetes project has a package repository for each minor, and its guide has the packages held.
+	repository := "change the package repository to the one for v" + minor + ", refresh it, and run: "
 	native := map[tool]map[Task]string{
-		apt:    {InstallKubelet: "apt install 'kubelet=" + minor + ".*'", ReinstallKubelet: "apt reinstall kubelet"},
-		dnf:    {InstallKubelet: "dnf install 'kubelet-" + minor + ".*'", ReinstallKubelet: "dnf reinstall kubelet"},
-		zypper: {InstallKubelet: "zypper install 'kubelet-" + minor + ".*'", ReinstallKubelet: "zypper install --force kubelet"},
+		apt:    {InstallKubelet: repository + "apt-mark unhold kubelet && apt install 'kubelet=" + minor + ".*' && apt-mark hold kubelet", ReinstallKubelet: "apt reinstall --allow-change-held-packages kubelet"},
+		dnf:    {InstallKubelet: repository + "dnf install --disableexcludes=kubernetes 'kubelet-" + minor + ".*'", ReinstallKubelet: "dnf reinstall --disableexcludes=kubernetes kubelet"},
+		zypper: {InstallKubelet: repository + "zypper install 'kubelet-" + minor + ".*'", ReinstallKubelet: "zypper install --force kubelet"},
 	}[l.tool][task]
 	switch {
 	case task != InstallKubelet && task != ReinstallKubelet:
@@ -129,7 +131,9 @@ func (l adopted) Control(roots paths.Roots, program launch.Program) Control {
 	beneath, _ := unitWithoutDropIn(roots) // Unit reports the error
 	at := beneath.Program().Source
 	if program.Path == ownLoader && (program.Kind == launch.Loader || roots.Exists(dropIn)) {
-		return Control{Pins: true, Stale: l.stale(roots, beneath)}
+		c := Control{Pins: true, DropIn: dropIn, Bypassed: !isShim(roots, onPath(roots))}
+		c.Renewed, c.Stale = l.stale(roots, beneath)
+		return c
 	}
 	c := Control{Own: true}
 	switch l.program.Kind {
@@ -148,17 +152,22 @@ func (l adopted) foreign() finding.Finding {
 }
 
 // stale returns a finding if the distribution's unit is gone, or no longer matches the arguments copied into the drop-in.
-func (l adopted) stale(roots paths.Roots, beneath launch.Unit) finding.Finding {
+// renewed is a drop-in that matches, if one can be written.
+func (l adopted) stale(roots paths.Roots, beneath launch.Unit) (renewed []byte, why finding.Finding) {
 	unit, err := l.Unit(roots)
 	if err == nil && beneath.Program().Source.File == "" {
-		return finding.Config.Error("the distribution's " + launch.UnitName + " is gone, so systemd can start no kubelet").Plain().
+		return nil, finding.Config.Error("the distribution's " + launch.UnitName + " is gone, so systemd can start no kubelet").Plain().
 			WithHint("install the distribution's kubelet again")
 	}
 	if err != nil || unit.SameArguments(beneath) && l.program.Kind != launch.Wrapper {
-		return finding.Finding{}
+		return nil, finding.Finding{}
 	}
-	return finding.Config.Warning("the unit's own ExecStart has changed, and the kubelet still gets the old arguments, from " + dropIn).Plain().
-		At(beneath.Program().Source).WithHint("to use the new arguments, run: kubelet-switch install, and then kubelet-switch check")
+	why = finding.Config.Warning("the unit's own ExecStart has changed, and the kubelet has not been started with the new arguments yet").Plain().At(beneath.Program().Source)
+	line, refusal := l.execStart(roots)
+	if refusal.ID != "" {
+		return nil, why.WithHint("they can't be copied; to see why, run: kubelet-switch install")
+	}
+	return fmt.Appendf(nil, dropInText, line), why.WithHint("to apply them, with all checks and an undo: kubelet-switch restart")
 }
 
 func fault(l Names, err error) finding.Finding {

@@ -39,7 +39,7 @@ type Names interface {
 type Layout interface {
 	Names
 	// Unit reads kubelet.service from its files.
-	Unit(paths.Roots) (launch.Unit, error)
+	Unit(launch.Tree) (launch.Unit, error)
 	// Control reports how the selection affects the unit, given the program that the unit starts.
 	Control(paths.Roots, launch.Program) Control
 	// Kubelets lists the distribution's kubelets in version order, without running any.
@@ -68,6 +68,11 @@ type Control struct {
 	Own bool
 	// Refusal says why the unit can't be taken over. Stale says how it changed after the takeover. Either may be zero.
 	Refusal, Stale finding.Finding
+	// DropIn is the file that has a copy of the unit's own arguments. Renewed is its new content, if those have changed.
+	DropIn  string
+	Renewed []byte
+	// Bypassed means that the kubelet on the PATH is the distribution's, whichever is selected.
+	Bypassed bool
 }
 
 // Env looks up a variable in the environment that the loader starts with.

@@ -20,10 +20,12 @@ import (
 
 // The hook and the units that notify kubelet-switch of the distribution's updates.
 const (
-	aptHook      = "/etc/apt/apt.conf.d/90kubelet-switch"
-	watchService = "kubelet-switch-system.service"
-	watchPath    = "kubelet-switch-system.path"
-	watchTimer   = "kubelet-switch-system.timer"
+	aptHook        = "/etc/apt/apt.conf.d/90kubelet-switch"
+	watchService   = "kubelet-switch-system.service"
+	watchPath      = "kubelet-switch-system.path"
+	watchTimer     = "kubelet-switch-system.timer"
+	changedPath    = "kubelet-switch-changed.path"
+	changedService = "kubelet-switch-changed.service"
 )
 
 // bootOrder delays the boot unit until multi-user.target, which starts a system extension's kubelet through Upholds=.
@@ -31,7 +33,7 @@ const (
 const bootOrder = paths.AdminUnits + "/" + units.Boot + ".d/upheld.conf"
 
 const dropInText = `# Written by kubelet-switch install: the unit's own ExecStart, with the loader as its program.
-# After a change to that line, run kubelet-switch install again. To remove this drop-in: kubelet-switch uninstall
+# It follows changes to that line, once they pass the checks. To remove this drop-in: kubelet-switch uninstall
 [Service]
 ExecStart=
 ExecStart=%s
@@ -47,12 +49,20 @@ func (l adopted) Places(roots paths.Roots) []string {
 	})
 }
 
-// Watchers omits the path unit with apt: the apt hook replaces it, and can print messages in apt's output.
-func (l adopted) Watchers() []string {
-	if l.tool == apt {
-		return []string{watchTimer}
+func (adopted) Watchers() []string { return []string{watchTimer, watchPath, changedPath} }
+
+// The units of a node with one kubelet: those that are enabled, and those that a watcher starts.
+var (
+	enabledUnits   = []string{watchTimer, watchPath, changedPath, units.Start}
+	triggeredUnits = []string{watchService, changedService}
+)
+
+func (l adopted) unitFile(unit, program string) []byte {
+	text := packaging.Adopted(unit, program, l.program.Path)
+	if unit == watchPath && l.tool == apt { // the apt hook reports a new kubelet instead, in apt's own output
+		return bytes.Replace(text, []byte("PathChanged="+l.program.Path+"\n"), nil, 1)
 	}
-	return []string{watchTimer, watchPath}
+	return text
 }
 
 func put(d edits.Disk, file string, data []byte) []Step {
@@ -78,9 +88,10 @@ func (l adopted) InstallLoader(_ context.Context, d edits.Disk, s Selection, _ b
 		steps = append(steps, Step{ownLoader, func() error { return d.Link(target, ownLoader) }})
 	}
 	steps = append(steps, put(d, dropIn, fmt.Appendf(nil, dropInText, line))...)
-	for _, unit := range append(l.Watchers(), watchService) {
-		steps = append(steps, put(d, path.Join(paths.AdminUnits, unit), packaging.Adopted(unit, s.Program, l.program.Path))...)
-		if unit != watchService && !units.Enabled(d, unit) {
+	steps = append(steps, l.putShim(d)...)
+	for _, unit := range slices.Concat(enabledUnits, triggeredUnits) {
+		steps = append(steps, put(d, path.Join(paths.AdminUnits, unit), l.unitFile(unit, s.Program))...)
+		if slices.Contains(enabledUnits, unit) && !units.Enabled(d, unit) {
 			steps = append(steps, Step{units.Link(paths.AdminUnits, unit), func() error { return units.Enable(d, unit) }})
 		}
 	}
@@ -122,8 +133,9 @@ func (l adopted) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found []
 			return nil, found
 		}
 	}
-	leaving := []string{dropIn, ownLoader, ownSelection, aptHook, bootOrder}
-	for _, unit := range []string{watchTimer, watchPath, watchService} {
+	leaving := slices.DeleteFunc(slices.Clone(shimPlaces), func(file string) bool { return !isShim(d.Roots, file) })
+	leaving = append(leaving, dropIn, ownLoader, ownSelection, aptHook, bootOrder)
+	for _, unit := range slices.Concat(enabledUnits, triggeredUnits) {
 		leaving = append(leaving, units.Link(paths.AdminUnits, unit), path.Join(paths.AdminUnits, unit))
 	}
 	for _, file := range leaving {

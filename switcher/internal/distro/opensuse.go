@@ -39,8 +39,8 @@ func (l openSUSE) Select(data []byte, b version.Build) ([]byte, finding.Finding)
 	return edited, fault(l, err)
 }
 
-func (openSUSE) Unit(roots paths.Roots) (launch.Unit, error) {
-	return launch.ReadUnit(roots, loader, sysconfigFile)
+func (openSUSE) Unit(tree launch.Tree) (launch.Unit, error) {
+	return launch.ReadUnit(tree, loader, sysconfigFile)
 }
 
 // Control recognizes openSUSE's own loader, which can't start a stored build, because it is a script.

@@ -44,17 +44,20 @@ const (
 	Allocatable     ID = "allocatable"
 	Eviction        ID = "eviction"
 	Veto            ID = "veto"
+	Unsupported     ID = "unsupported"
 )
 
 // IDs lists every id.
 var IDs = []ID{
 	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
 	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
-	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable, Eviction, Veto,
+	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable, Eviction, Veto, Unsupported,
 }
 
 // Ignorable reports whether an error may be ignored. It is false where continuing is impossible, not just risky.
-func (id ID) Ignorable() bool { return id != NotInstalled && id != Binary && id != Sysconfig }
+func (id ID) Ignorable() bool {
+	return id != NotInstalled && id != Binary && id != Sysconfig && id != Unsupported
+}
 
 // LosesData reports whether ignoring the error lets a drain destroy something permanently. Each must be ignored by name.
 func (id ID) LosesData() bool { return id == UnmanagedPod || id == LocalData }

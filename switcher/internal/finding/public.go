@@ -61,4 +61,5 @@ var meanings = map[ID]string{
 	Allocatable:     "the Node's allocatable would shrink",
 	Eviction:        "the kubelet would evict pods",
 	Veto:            "the last OS update was vetoed",
+	Unsupported:     "another tool manages this node's kubelet",
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"path"
 
 	"kubelet-switch/switcher/internal/change/phases"
@@ -38,7 +39,12 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
 		Workload: o.Workload, Announce: e.Report.Announce, Hide: o.Hide, Progress: e.Progress, Log: o.Log, Boot: o.Host.BootID(), Resumed: resumed,
 	}
+	e.reload = st.Current.Reload
 	r, err := s.Advance(ctx)
+	if e.reload && (errors.Is(err, phases.ErrStartPending) || r != nil && !r.Restart) {
+		err = errors.Join(err, e.Systemd.Reload())
+	}
+	e.reload = false
 	if err != nil {
 		return err
 	}
@@ -47,7 +53,7 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 			st.Snapshot = booted
 			_ = e.Store.Save(st) // if this fails, the next boot detects the snapshot again
 		}
-		e.KeepGood(r.Started || r.Boot != s.Boot)
+		e.KeepGood(r.Started || r.Boot != s.Boot || r.AtStart)
 	}
 	e.Report.ReviseNotice(context.WithoutCancel(ctx))
 	return nil

@@ -40,7 +40,7 @@ func (e *Engine) cleanUp(ctx context.Context, st *state.State, mayBeCordoned boo
 	}
 	// If the node can't be read, it would appear to have no cluster and no cordon, so try again later.
 	if err != nil || !e.catchUp(context.WithoutCancel(ctx), st, n, mayBeCordoned) {
-		e.retryLater()
+		e.RetryLater()
 	}
 }
 
@@ -67,7 +67,8 @@ func (e *Engine) catchUp(ctx context.Context, st *state.State, n facts.Node, may
 	return e.Report.Publish() && lifted
 }
 
-func (e *Engine) retryLater() {
+// RetryLater starts the timer that updates the Node once the cluster can be reached.
+func (e *Engine) RetryLater() {
 	program, err := e.placeWorker()
 	if err == nil {
 		err = e.Systemd.StartRetries([]string{program, "hook", "worker", RetryID})

@@ -32,6 +32,8 @@ type Options struct {
 	NoRestart bool
 	Drain     bool
 	Fix       bool
+	// LastGood makes Restart restore the last good configuration.
+	LastGood bool
 	// Unattended refuses a switch in cases where an operator would only get a warning.
 	Unattended bool
 	// Timeout bounds each wait: for a kubelet's answer, for the drain, and for health. Zero means two minutes.
@@ -81,6 +83,8 @@ type Job struct {
 	Pod string `json:",omitempty"`
 	// Update is set, in place of Goal, after a package transaction.
 	Update *policy.Transaction
+	// AfterStart is set, in place of Goal, to verify and report a guarded start of the unit.
+	AfterStart bool `json:",omitempty"`
 }
 
 // NewJob returns a job with a new id, attributed to the user who runs this process.

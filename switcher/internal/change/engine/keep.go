@@ -73,10 +73,10 @@ func (e *Engine) KeepRollbackTarget(ctx context.Context, st *state.State) (found
 	return found
 }
 
-// storeSystem copies the distribution's kubelet to the store, for the loader, if the switch or its undo may start it.
-func (e *Engine) storeSystem(n facts.Node, r *state.Record) error {
+// StoreSystem copies the distribution's kubelet to the store, for the loader, if it is one of the needed versions.
+func (e *Engine) StoreSystem(n facts.Node, needed ...string) error {
 	k, _ := n.Kubelets.Get(n.System.Build())
-	if k.Source != binaries.FromSystem || !n.Control.Pins || k.Pin != r.Pin && k.Pin != r.BackPin {
+	if k.Source != binaries.FromSystem || !n.Control.Pins || !slices.Contains(needed, k.Pin) {
 		return nil
 	}
 	e.Progress("copying " + k.Path + " to the store")

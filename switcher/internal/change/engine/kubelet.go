@@ -48,6 +48,11 @@ func (k kubelet) Stop() (err error) {
 
 // Restart restarts the unit, and notes the files that its kubelet starts with.
 func (e *Engine) Restart() error {
+	if e.reload {
+		if err := e.Systemd.Reload(); err != nil {
+			return err
+		}
+	}
 	e.releaseLoader()
 	start := e.Observer.NextStart(e.Observer.Launch())
 	defer e.Observer.Room.Forget()

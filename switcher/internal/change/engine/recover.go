@@ -30,7 +30,7 @@ func (e *Engine) Recover(ctx context.Context, id string) (*state.State, error) {
 	if e.state != nil {
 		return e.state, nil
 	}
-	st, err := e.load()
+	st, err := e.Load()
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,8 @@ func (e *Engine) Recover(ctx context.Context, id string) (*state.State, error) {
 	return st, nil
 }
 
-func (e *Engine) load() (*state.State, error) {
+// Load loads the state, and sets a damaged one aside. The caller holds the lock.
+func (e *Engine) Load() (*state.State, error) {
 	st, err := e.Store.Load()
 	if !errors.Is(err, state.ErrDamaged) {
 		return st, err

@@ -3,11 +3,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
@@ -22,6 +24,8 @@ type Systemd interface {
 	Restart() error
 	Stop() error
 	Reload() error
+	// NeedsReload reports whether the kubelet's unit has changed on disk. dropIns are those that it has there now.
+	NeedsReload(dropIns []string) bool
 	Start(unit string) error
 	Retire(unit string)
 	Busy(unit string) (bool, error)
@@ -54,6 +58,7 @@ type Engine struct {
 	Progress func(step string)
 
 	locked bool
+	reload bool         // as in the record of the switch that is advancing
 	state  *state.State // set by Recover, and valid while the lock is held
 	held   func()       // releases the loader; set while the kubelet must stay stopped
 }
@@ -90,26 +95,39 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	n.Kubelets.Remember(e.Observer.Roots)
 	e.noteGood(n)
 	st.Cordoned = st.Cordoned || n.Cluster.Node != nil && n.Cluster.Node.CordonedBySwitch
-	r := p.Record
 	p.Findings = finding.Waive(append(p.Findings, noCopy...), nil)
-	r.Findings = p.Findings
-	r.ID, r.User, r.Trigger, r.Cause, r.PublicCause = j.ID, j.User, j.Trigger, e.Observer.Hide(j.Cause), j.PublicCause
+	return e.Carry(ctx, j, n, p)
+}
 
+// Refuse records and announces a switch that a finding has stopped.
+func (e *Engine) Refuse(j Job, r *state.Record, why finding.Finding) {
+	state.Switches.Log(e.Observer.Log, state.Checking, state.Phase(state.Refused))
+	r.ID, r.User, r.Trigger = j.ID, j.User, j.Trigger
+	r.Outcome, r.Error, r.PublicError = state.Refused, string(why.ID)+": "+why.Summary(), string(why.ID)+": "+why.Public()
+	_ = e.Store.Append(r.Entry) // the switch is refused even if the history can't be written
+	e.Report.Announce(r)
+}
+
+// Carry carries out a plan, or refuses it. The caller has held the lock since n was observed.
+func (e *Engine) Carry(ctx context.Context, j Job, n facts.Node, p plan.Plan) (Result, error) {
+	st, r := n.State, p.Record
+	r.Findings, r.AtStart = p.Findings, n.AtStart
+	r.ID, r.User, r.Trigger, r.Cause, r.PublicCause = j.ID, j.User, j.Trigger, e.Observer.Hide(j.Cause), j.PublicCause
 	if first, refused := finding.FirstError(p.Findings); refused {
-		state.Switches.Log(e.Observer.Log, state.Checking, state.Phase(state.Refused))
-		r.Outcome, r.Error, r.PublicError = state.Refused, string(first.ID)+": "+first.Summary(), string(first.ID)+": "+first.Public()
-		_ = e.Store.Append(r.Entry) // the switch is refused even if the history can't be written
-		e.Report.Announce(r)
+		e.Refuse(j, r, first)
 		return resultOf(p.Verdict, r)
 	}
-	if err := e.storeSystem(n, r); err != nil {
+	if state.IsChoice(j.Trigger) || j.Goal.System {
+		r.Distribution = n.SystemName()
+	}
+	if err := e.StoreSystem(n, r.Pin, r.BackPin); err != nil {
 		return e.unlessBegun(j, err)
 	}
 	if !p.Changed {
 		state.Switches.Log(e.Observer.Log, state.Checking, state.Phase(state.Unchanged))
 		p.Pods = nil // a result reports what happened to the pods, not a prediction
 		e.NoteVerified(st, n)
-		e.acknowledge(ctx, st)
+		e.acknowledge(ctx, st, r.Distribution)
 		return Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}, nil
 	}
 
@@ -117,7 +135,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 
 	// Record, drain, write, restart, verify, and undo on failure.
 	e.markBegun(r)
-	err = e.Run(ctx, st, r)
+	err := e.Run(ctx, st, r)
 	if errors.Is(err, service.ErrShuttingDown) {
 		return deferredToBoot(p.Verdict, r), nil
 	}
@@ -145,6 +163,12 @@ func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules p
 	if err != nil {
 		return n, plan.Plan{}, err
 	}
+	n.AtStart = rules.AtStart
+	reload := g.RenewsArguments(n) || g.Restart && !rules.AtStart && (n.StaleUnit || e.Systemd.NeedsReload(launch.DropIns(e.Observer.Roots)))
+	if reload {
+		e.Observer.AfterReload(&n)
+		n.StaleUnit = false
+	}
 	e.Observer.Ask(ctx, &n, facts.Questions{Versions: plan.Involved(n, g), Servers: e.Servers, Node: e.Workload, Pods: e.Workload, Host: true})
 	e.Observer.ReadGood(&n)
 	if rules.Acts {
@@ -157,6 +181,7 @@ func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules p
 			p = second
 		}
 	}
+	p.Record.Reload = p.Record.Reload || reload
 	p.Hide(e.Observer.Hide)
 	e.logVerdict(p.Verdict)
 	return n, p, ctx.Err()
@@ -191,10 +216,15 @@ func (e *Engine) NoteVerified(st *state.State, n facts.Node) {
 	_ = e.Store.Save(st) // no change was requested, so a full disk is not a failure
 }
 
-// acknowledge clears the notice about an automatic fallback or restore once the operator selects that kubelet.
-func (e *Engine) acknowledge(ctx context.Context, st *state.State) {
-	if st.Last.Unrequested() && !st.Last.Acknowledged {
+// acknowledge clears the notice about an automatic fallback or restore, or about a kubelet that was held back, once the
+// operator selects the running kubelet. distribution is as in state.Record.
+func (e *Engine) acknowledge(ctx context.Context, st *state.State, distribution string) {
+	fellBack := st.Last.Unrequested() && !st.Last.Acknowledged
+	if fellBack {
 		st.Last.Acknowledged = true
+	}
+	if decides := distribution != "" && distribution != st.Distribution; decides || fellBack {
+		st.Distribution = cmp.Or(distribution, st.Distribution)
 		_ = e.Store.Save(st) // at worst the notice stays
 		e.Report.ReviseNotice(ctx)
 	}

@@ -99,7 +99,7 @@ type Switch struct {
 }
 
 // Advance runs the switch until it has an outcome, and returns its record. Cancelling ctx asks for an undo. The only
-// error is service.ErrShuttingDown, which leaves the rest to the next boot.
+// errors are service.ErrShuttingDown, which leaves the rest to the next boot, and ErrStartPending.
 func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 	s.r = s.State.Current
 	s.adopt = s.r.Started || s.Resumed && s.startedAfterAllWrites()
@@ -107,6 +107,9 @@ func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 		s.resume()
 	}
 	for s.r.Phase != state.Ended {
+		if s.r.AtStart && !s.Resumed && s.r.Phase != state.Prepared && s.r.Phase != state.Drained {
+			return nil, s.leaveToSystemd()
+		}
 		if s.r.Phase.IsUndo() {
 			if err := s.undo(context.WithoutCancel(ctx)); err != nil {
 				return nil, err
@@ -125,6 +128,19 @@ func (s *Switch) Advance(ctx context.Context) (*state.Record, error) {
 	}
 	s.finish(context.WithoutCancel(ctx))
 	return s.r, nil
+}
+
+// ErrStartPending means that the files are ready for the start that systemd has queued. Another process must resume the
+// switch, since that start waits for this one to exit.
+var ErrStartPending = errors.New("the unit's start is pending")
+
+func (s *Switch) leaveToSystemd() error {
+	if s.r.Phase.IsUndo() {
+		s.revertFiles() // the resumed undo repeats this, and reports a failure
+	} else {
+		_ = s.reach(state.Verifying) // a switch resumes from the phase before as well
+	}
+	return ErrStartPending
 }
 
 // startedAfterAllWrites is false if a boot may have started a kubelet when only some of the switch's files were written.

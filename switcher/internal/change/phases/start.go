@@ -59,10 +59,10 @@ func (s *Switch) stillSelected() error {
 // its runtime was not up yet.
 func (s *Switch) startKubelet(ctx context.Context, want verify.Want, checkpoints func() map[string][]byte, started func() error) error {
 	status, err := s.Kubelet.Status()
-	up := status.Starting || status.Process.Is(want.Build())
-	if s.adopt && err == nil && up && status.Invocation != want.Not {
+	up := status.Starting || status.Process.Is(want.Build()) && status.Invocation != want.Not
+	if s.adopt && err == nil && up {
 		err := s.verify(ctx, want)
-		if failure, ok := errors.AsType[*verify.Failure](err); !ok || failure.TimedOut {
+		if failure, ok := errors.AsType[*verify.Failure](err); !ok || failure.TimedOut || failure.Harmful {
 			return err
 		}
 	}

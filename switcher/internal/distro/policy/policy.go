@@ -1,5 +1,5 @@
-// Package policy decides how to react to a package transaction, by comparing the disk before and after it. The minor
-// never changes automatically, unless the operator chose the follow policy or the selected kubelet was removed.
+// Package policy decides how to react to a package transaction, by comparing the disk before and after it. A
+// transaction never changes the minor, unless the operator chose the follow policy or the selected kubelet was removed.
 package policy
 
 import (
@@ -17,6 +17,9 @@ type Policy string
 const (
 	Off    Policy = "off"
 	Notify Policy = "notify"
+	// Guard is Notify where kubelets are installed side by side. On a node with one kubelet, it also makes the unit's next
+	// start run the distribution's new kubelet, if that passes the checks.
+	Guard  Policy = "guard"
 	Follow Policy = "follow"
 )
 

@@ -17,6 +17,8 @@ const (
 	NoticeTimer = "kubelet-switch-notice.timer"
 	Hold        = "kubelet-switch-hold.service"
 	UpdatePath  = "kubelet-switch-update.path"
+	// Start runs before the kubelet, on a node with one kubelet.
+	Start = "kubelet-switch-start.service"
 	// Resume replaces Boot during a switch, on a node where Boot is not installed.
 	Resume = "kubelet-switch-resume.service"
 )
@@ -28,7 +30,7 @@ var Always = []string{Boot, NoticeTimer, Hold, UpdatePath}
 func Link(dir, unit string) string {
 	target := "multi-user.target"
 	switch {
-	case unit == Hold:
+	case unit == Hold, unit == Start:
 		target = launch.UnitName
 	case path.Ext(unit) == ".timer":
 		target = "timers.target"

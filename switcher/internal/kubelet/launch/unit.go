@@ -86,6 +86,9 @@ func unitFile(tree Tree) string {
 	return ""
 }
 
+// DropIns returns the drop-ins of kubelet.service.
+func DropIns(tree Tree) []string { return dropIns(tree, unitFile(tree)) }
+
 // dropIns returns the drop-ins in the order they apply. If several have the same name, the highest precedence wins.
 func dropIns(tree Tree, main string) []string {
 	byName := map[string]string{}

@@ -17,6 +17,7 @@ func (Absent) Deaths(int) []Death                   { return nil }
 func (Absent) StopRetries() error                   { return nil }
 func (a Absent) StartRetries([]string) error        { return a.Why }
 func (Absent) Reload() error                        { return nil }
+func (Absent) NeedsReload([]string) bool            { return false }
 func (Absent) Start(string) error                   { return nil }
 func (Absent) Retire(string)                        {}
 func (Absent) Busy(string) (bool, error)            { return false, nil }

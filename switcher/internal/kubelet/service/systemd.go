@@ -202,6 +202,13 @@ func (s *Systemd) Reload() error {
 	return s.call(func(ctx context.Context) error { return s.conn.ReloadContext(ctx) })
 }
 
+// NeedsReload reports whether the kubelet's unit has changed on disk. systemd's own answer misses a new drop-in folder, so
+// the drop-ins that it has loaded are counted too.
+func (s *Systemd) NeedsReload(dropIns []string) bool {
+	p := &properties{systemd: s, unit: launch.UnitName}
+	return property[bool](p, false, "NeedDaemonReload") || len(property[[]string](p, false, "DropInPaths")) != len(dropIns)
+}
+
 // Start queues the start of a unit.
 func (s *Systemd) Start(unit string) error {
 	return s.call(func(ctx context.Context) error {

@@ -42,7 +42,7 @@ func (g Runner) Boot(ctx context.Context) error {
 	}
 	booted := g.Observer.Host.BootedSnapshot()
 	boot.Enter(state.BootChecking)
-	err = g.verifyBoot(ctx, boot, st, booted > st.Snapshot)
+	err = g.verifyStart(ctx, boot, st, "boot", booted > st.Snapshot)
 	if errors.Is(err, ErrNoKubelet) {
 		boot.Enter(state.BootNoKubelet)
 	}
@@ -61,8 +61,9 @@ func (g Runner) Boot(ctx context.Context) error {
 
 func (g Runner) timeout() time.Duration { return engine.Rules(g.Options).Timeout }
 
-// verifyBoot returns nil if the boot ends with a running kubelet, or if none is meant to run.
-func (g Runner) verifyBoot(ctx context.Context, boot *state.Tracker[state.Boot], st *state.State, newSnapshot bool) error {
+// verifyStart verifies a kubelet that systemd has just started. It returns nil if a kubelet runs in the end, or if none is
+// meant to run.
+func (g Runner) verifyStart(ctx context.Context, boot *state.Tracker[state.Boot], st *state.State, trigger string, newSnapshot bool) error {
 	n, err := g.Observer.Node(st)
 	if err != nil {
 		return err
@@ -77,7 +78,7 @@ func (g Runner) verifyBoot(ctx context.Context, boot *state.Tracker[state.Boot],
 	n.Cluster.Kubeconfig = g.Observer.Credential(n.Launch, n.Joined)
 	fallBack := func(why finding.Finding) error {
 		boot.Enter(state.BootFallingBack)
-		err := g.fallBack(ctx, n, verified.Minor, why, "boot")
+		err := g.fallBack(ctx, n, verified.Minor, why, trigger)
 		if err == nil {
 			boot.Enter(state.BootFellBack)
 		}
@@ -94,7 +95,7 @@ func (g Runner) verifyBoot(ctx context.Context, boot *state.Tracker[state.Boot],
 		return nil
 	}
 	boot.Enter(state.BootVerifying)
-	r, j := plan.Adopt(n, g.timeout()), engine.NewJob(g.Options, plan.Goal{}, "boot")
+	r, j := plan.Adopt(n, g.timeout()), engine.NewJob(g.Options, plan.Goal{}, trigger)
 	r.ID, r.User, r.Trigger = j.ID, j.User, j.Trigger
 	err = g.Run(ctx, st, r)
 	switch {

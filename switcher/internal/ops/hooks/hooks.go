@@ -1,5 +1,6 @@
-// Package hooks keeps a node's kubelet working when no operator is present: at boot, around a package update, and on a
-// new OS snapshot. It changes the minor version only if the policy is follow, or the selected kubelet can't run.
+// Package hooks keeps a node's kubelet working when no operator is present: at boot, around a package update, before
+// a start of the unit, and on a new OS snapshot. It changes the minor version only if the policy asks for that, or if the
+// selected kubelet can't run.
 package hooks
 
 import (
@@ -46,7 +47,7 @@ func (g Runner) switching(ctx context.Context, trigger string) attempt {
 
 // goalOf returns the goal for a target. Only a restored selection is forced, and it must not move to another patch.
 func goalOf(target version.Build, o engine.Options) plan.Goal {
-	return plan.Goal{Version: target.String(), AsWritten: o.Force && target.Pin == ""}
+	return plan.Goal{Version: target.String(), AsWritten: o.Force && target.Pin == "", KeepArguments: true}
 }
 
 // look observes the node's files and unit without loading the saved state.

@@ -83,6 +83,18 @@ func (g Runner) HandOver(ctx context.Context, t policy.Transaction) error {
 	return err
 }
 
+// Work does the job of a worker.
+func (g Runner) Work(ctx context.Context, j engine.Job) (engine.Result, error) {
+	switch {
+	case j.AfterStart:
+		return engine.Result{}, g.afterStart(ctx, j)
+	case j.Update != nil:
+		g.Policy = j.Update.Policy
+		return engine.Result{}, g.AfterUpdate(ctx, j)
+	}
+	return g.Use(ctx, j)
+}
+
 // AfterUpdate applies the policy to the running system. Nobody waits for it, so a failure goes to the journal too.
 func (g Runner) AfterUpdate(ctx context.Context, j engine.Job) error {
 	err := g.react(ctx, j)

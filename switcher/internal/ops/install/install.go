@@ -155,6 +155,10 @@ func noteWhatRuns(ctx context.Context, e *engine.Engine, st *state.State) []find
 	}
 	if e.Observer.Layout.Watchers() != nil {
 		e.NoteSystem(n)
+		if n.Decided() != st.Distribution && st.Current == nil && !st.Verified.Minor.IsZero() {
+			st.Distribution = n.Decided()
+			_ = e.Store.Save(st) // the unit's next start records it too
+		}
 	}
 	defer e.Report.ReviseNotice(ctx)
 	return e.KeepRollbackTarget(ctx, st)

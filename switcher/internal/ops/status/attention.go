@@ -89,14 +89,14 @@ func selectedFindings(n facts.Node) []finding.Finding {
 }
 
 func newerFindings(n facts.Node) []finding.Finding {
-	if n.Selected.IsZero() {
+	if n.Selected.IsZero() || n.HeldBack() != nil {
 		return nil
 	}
 	var found []finding.Finding
 	allowed := newer(n)
 	if !allowed.IsZero() && serversWereGiven(n) {
 		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and would be allowed, and %s is selected", allowed, n.Selected)).Plain())
-	} else if !allowed.IsZero() {
+	} else if !allowed.IsZero() && (!waiting(n) || allowed != n.System.Minor) {
 		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and allowed, and %s is selected", allowed, n.Selected)).Plain().
 			WithHint("to move: kubelet-switch use "+allowed.String()))
 	}
@@ -124,7 +124,7 @@ func lastSwitchFindings(n facts.Node, idle bool) []finding.Finding {
 			found = append(found, finding.Rollback.Warning(fmt.Sprintf("the kubelet was not healthy with the edited files at %s, so %s", last.Time.Format(time.RFC3339), r)).Plain().
 				WithHint("see why: kubelet-switch history; to keep the restored configuration and clear this warning: kubelet-switch use "+n.Selection().String()))
 		}
-	case notice == state.FailureNotice:
+	case notice == state.FailureNotice && (!last.AtStart || last.Outcome == state.Failed): // else HeldBack has it
 		lead := fmt.Sprintf("the last switch, to %s at %s, ended as %s: ", last.To, last.Time.Format(time.RFC3339), last.Outcome)
 		found = append(found, finding.FailedBefore.Warning(lead+last.Error).Publicly(lead+cmp.Or(last.PublicError, "it failed")).
 			WithHint("see why: kubelet-switch history; fix the cause, and switch again"))

@@ -14,7 +14,7 @@ import (
 // oldPatch reports a newer patch of the selected kubelet, because no update changes a selection from the store.
 func oldPatch(n facts.Node) []finding.Finding {
 	selected, ok := n.Kubelets.Find(n.Selected)
-	if !ok || selected.Version == "" {
+	if !ok || selected.Version == "" || waiting(n) {
 		return nil
 	}
 	for _, k := range slices.Backward(n.Kubelets) {

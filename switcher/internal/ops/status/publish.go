@@ -74,10 +74,19 @@ func (rep Reporter) final(err error) bool {
 
 func (rep Reporter) annotations(n facts.Node) map[string]string {
 	annotations := map[string]string{"selected": n.Selected.String(), "installed": strings.ReplaceAll(version.Join(n.Kubelets.Minors()), " ", "")}
-	annotations[fleet.SetupKey] = setup(n)
+	annotations[fleet.SetupKey] = rep.setup(n)
 	if history, _ := (state.Store{Roots: rep.Observer.Roots}).History(); len(history) > 0 {
 		last := history[len(history)-1]
 		annotations["last-outcome"], annotations["last-target"], annotations["last-time"] = string(last.Outcome), last.To.String(), last.Time.Format(time.RFC3339)
 	}
 	return annotations
+}
+
+// ForgetCluster removes the login notice and the Events that were not sent, since they are about the previous cluster.
+func (rep Reporter) ForgetCluster() {
+	names, _ := rep.Observer.Roots.List(eventQueue)
+	for _, name := range names {
+		_ = rep.Observer.Disk().Remove(path.Join(eventQueue, name)) // a reboot removes them too
+	}
+	_ = rep.Observer.Disk().Remove(paths.Notice) // its timer does so too
 }

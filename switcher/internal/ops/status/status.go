@@ -80,14 +80,14 @@ func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Rep
 	if st.Last != nil {
 		r.Last = new(st.Last.Hidden(o.Hide))
 	}
-	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), oldPatch(n), unasked(n), newerFindings(n), lastSwitchFindings(n, store.Held() == nil), unreadable(stateErr))
+	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), distributionFindings(n), oldPatch(n), unasked(n), newerFindings(n), lastSwitchFindings(n, store.Held() == nil), unreadable(stateErr))
 	if st.Current != nil {
 		r.UnderWay = &UnderWay{st.Current.Hidden(o.Hide), string(st.Current.Phase.Stored())}
 	}
 	if store.Held() == nil || st.Current == nil {
+		o.ReadGood(&n)
 		unit := unitFindings(n, o.Systemd)
 		r.doubtful = r.doubtful || len(unit) > 0
-		o.ReadGood(&n)
 		r.Differences = launch.HideDifferences(n.Differences, o.Hide)
 		found = slices.Concat(found, unit, plan.Unapplied(n), goodUnknown(n))
 		if next := o.Drift(ctx, &n); next != nil {

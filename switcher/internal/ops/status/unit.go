@@ -8,6 +8,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/preflight/plan"
 )
 
 // unitFindings says why the selected kubelet is not running, or is not healthy.
@@ -35,7 +36,7 @@ func unitFindings(n facts.Node, systemd facts.Systemd) []finding.Finding {
 	case n.Unit.Starting || n.Selected.IsZero():
 		return nil
 	case n.Unit.State == service.Stopped:
-		f = finding.Binary.Error("no kubelet runs: kubelet.service is stopped").Plain().WithHint("run: systemctl start kubelet")
+		f = finding.Binary.Error("no kubelet runs: kubelet.service is stopped").Plain().WithHint("run: systemctl start kubelet" + orLastGood(n))
 	case n.Runs(n.Selected):
 		return nil
 	case process.Minor != n.Selected || !process.Replaced:
@@ -54,9 +55,17 @@ func dying(n facts.Node, f finding.Finding, said string) finding.Finding {
 		f.Message += "; its last error: " + said
 	}
 	if back := n.VerifiedBuild(); back != n.Selection() && n.Kubelets.Has(back) && !forbidden(n, back.Minor) {
-		return f.WithHint("return to the last healthy kubelet: kubelet-switch use " + back.String())
+		return f.WithHint("return to the last healthy kubelet: kubelet-switch use " + back.String() + orLastGood(n))
 	}
-	return f.WithHint("see why: kubelet-switch check, and journalctl -u kubelet")
+	return f.WithHint("see why: kubelet-switch check, and journalctl -u kubelet" + orLastGood(n))
+}
+
+// orLastGood continues a hint, if the files were edited since a kubelet was last healthy.
+func orLastGood(n facts.Node) string {
+	if plan.LastGoodChanges(n) == nil {
+		return ""
+	}
+	return "; or " + plan.LastGoodHint
 }
 
 // recentDeaths returns the kubelet's last few exits since the unit was last started explicitly.

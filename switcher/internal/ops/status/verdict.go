@@ -17,8 +17,8 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// setup returns a digest of what a verdict depends on: the node's kubelets and their settings.
-func setup(n facts.Node) string {
+// setup returns a digest of what a verdict depends on: the node's kubelets, their settings, and its last reset.
+func (rep Reporter) setup(n facts.Node) string {
 	var kubelets []string
 	for _, k := range n.Kubelets {
 		if !k.Kept { // automatic copies are added and removed all the time
@@ -29,6 +29,12 @@ func setup(n facts.Node) string {
 	settings := slices.Concat(launch.Texts(n.Launch.Args), n.Launch.Environ())
 	for _, c := range n.Launch.Configs {
 		settings = append(settings, string(c.Data))
+	}
+	history, _ := state.Store{Roots: rep.Observer.Roots}.History() // an unreadable history only makes a verdict stale
+	for _, e := range history {
+		if e.Trigger == state.ResetTrigger {
+			settings = append(settings, e.ID)
+		}
 	}
 	// A digest of a weak password could be guessed, and anyone may read a Node.
 	var secrets secret.Set
@@ -57,7 +63,7 @@ func (rep Reporter) PublishVerdict(ctx context.Context, n facts.Node, v plan.Ver
 		}
 		node = &status
 	}
-	verdict := fleet.Verdict{Target: target, Time: n.Now.UTC().Truncate(time.Second), Ready: v.OK, Kubelet: node.Version, Setup: setup(n)}
+	verdict := fleet.Verdict{Target: target, Time: n.Now.UTC().Truncate(time.Second), Ready: v.OK, Kubelet: node.Version, Setup: rep.setup(n)}
 	if v.Pods != nil {
 		verdict.Pods = &fleet.Pods{Restarted: len(v.Pods.Restarted), Rejected: len(v.Pods.Rejected)}
 	}

@@ -25,10 +25,7 @@ func (o *Observer) Drift(ctx context.Context, n *Node) *Rehearsed {
 	if !n.Joined || n.Unit.State != service.Running || n.Unit.Process.PID == 0 || !n.Kubelets.Usable(n.Selected) || !changedSinceStart(*n) {
 		return nil
 	}
-	if written, err := o.writtenUnit(); n.StaleUnit && err == nil { // the next boot uses the files on disk
-		n.Definition, n.Launch = written, launch.Resolve(o.Roots, written)
-		n.Program = o.program(n.Launch)
-	}
+	o.AfterReload(n) // the next boot uses the files on disk
 	o.askHost(ctx, n)
 	return new(o.rehearse(ctx, *n, Start{Minor: n.Selected, Pin: n.Pin, Rehearse: n.Control.Own || n.Program.Kind != launch.Wrapper}))
 }

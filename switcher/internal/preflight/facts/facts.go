@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/kubelet/launch"
@@ -43,6 +44,7 @@ type Observer struct {
 	Layout  distro.Layout
 	Systemd Systemd
 	Host    Host
+	Policy  policy.Policy
 	// Version runs a kubelet to get its version, and Run runs one for a config rehearsal.
 	Version binaries.Asker
 	Run     config.Runner
@@ -107,6 +109,10 @@ func (o *Observer) Node(st *state.State) (n Node, err error) {
 	o.noteSecrets(n.Definition, n.Launch)
 	n.Program = o.program(n.Launch)
 	n.Control = o.Layout.Control(o.Roots, n.Program)
+	n.Guarded = o.Policy == policy.Guard && n.Control.DropIn != ""
+	if n.Control.Renewed != nil {
+		o.readFile(&n, n.Control.DropIn)
+	}
 	selected, why := o.selection(n.Launch, n.Control, n.System)
 	n.Selected, n.Pin, n.Unselected = selected.Minor, selected.Pin, why
 	n.Kubelets.Mark(selected, n.Control.Pins)
@@ -137,6 +143,24 @@ func (o *Observer) definition() (unit launch.Unit, stale bool, err error) {
 	}
 	unit, stale = loaded.Locate(written)
 	return unit, stale && readErr == nil, nil
+}
+
+// AfterReload makes n describe the unit as systemd would have it after a daemon-reload.
+func (o *Observer) AfterReload(n *Node) {
+	if written, err := o.writtenUnit(); n.StaleUnit && err == nil {
+		n.Definition, n.Launch = written, launch.Resolve(o.Roots, written)
+		n.Program = o.program(n.Launch)
+	}
+}
+
+// unitWith returns the unit with some files replaced, of which only kubelet-switch's drop-in can change it.
+func (o *Observer) unitWith(n Node, edits Edits) launch.Unit {
+	unit := n.Definition
+	if _, replaced := edits[n.Control.DropIn]; replaced {
+		written, _ := o.Layout.Unit(paths.Overlay{Roots: o.Roots, Files: edits}) // Node has read the other files
+		unit.Commands = written.Commands
+	}
+	return unit
 }
 
 // Launch returns how the kubelet would be started now, according to the files alone.

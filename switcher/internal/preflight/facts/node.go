@@ -37,6 +37,10 @@ type Node struct {
 	// Program is what the unit starts.
 	Program launch.Program
 	Control distro.Control
+	// Guarded means that the unit's next start runs the distribution's new kubelet, if that passes the checks.
+	Guarded bool
+	// AtStart means that systemd is about to start the unit, and waits for a decision.
+	AtStart bool
 	// StaleUnit means that the unit's files have changed since systemd read them.
 	StaleUnit bool
 	Unit      service.Status
@@ -145,8 +149,17 @@ func (n Node) RollbackTarget() version.Build {
 	return version.Build{}
 }
 
-// Down reports whether the node is known to have no working kubelet.
-func (n Node) Down() bool { return n.Unit.State == service.Stopped || n.Unit.State == service.Failing }
+// Down reports whether the node is known to have no working kubelet. The pause within a restart or a boot does not count,
+// unless a kubelet has run in this boot and left the Node not Ready.
+func (n Node) Down() bool {
+	if n.AtStart {
+		return !n.Booting() && n.Cluster.Node != nil && !n.Cluster.Node.Ready
+	}
+	return n.Unit.State == service.Stopped || n.Unit.State == service.Failing
+}
+
+// Booting reports whether the unit is about to start for the first time in this boot.
+func (n Node) Booting() bool { return n.AtStart && n.Unit.Invocation == "" }
 
 // Runs reports whether the running kubelet is an installed binary of m. If m is selected, it must be the selected build.
 func (n Node) Runs(m version.Minor) bool {

@@ -54,7 +54,7 @@ func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed 
 	k, _ := n.Kubelets.Get(start.Build())
 	current, _ := n.Kubelets.Get(n.RollbackTarget())
 	stage := config.Stage{Run: o.runLogged, Limit: o.Limit, OtherMachine: o.Tree}
-	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: n.Definition, GateDefault: stage.GateDefaults(ctx, current)}
+	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: o.unitWith(n, start.Edits), GateDefault: stage.GateDefaults(ctx, current)}
 	input.Rehearse = func(l launch.Launch) config.Outcome {
 		if !start.Rehearse || start.Running {
 			return config.Outcome{Accepted: l}

@@ -148,7 +148,7 @@ func lastSwitchReversed(n facts.Node, unattended bool) (target version.Build, ed
 	if r.Fixed {
 		edits, found = reversed(n, r)
 	}
-	if r.Trigger == RollbackTrigger {
+	if r.Trigger == state.RollbackTrigger {
 		f := finding.Rollback.Warning(fmt.Sprintf("the last switch was a rollback itself, so this rollback would move forward again, to %s", target)).Plain()
 		if unattended {
 			f = f.As(finding.Error).WithHint("if you intend that, run: kubelet-switch use " + target.String())

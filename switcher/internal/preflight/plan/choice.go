@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/record/state"
@@ -13,9 +14,6 @@ import (
 )
 
 const latest = "latest"
-
-// RollbackTrigger marks a rollback in the history.
-const RollbackTrigger = "rollback"
 
 // Goal is what was asked for: a rollback, a version or, if neither is set, the selected kubelet.
 type Goal struct {
@@ -25,6 +23,17 @@ type Goal struct {
 	AsWritten bool `json:",omitempty"`
 	// Restart starts the target even if it is already running, or was stopped.
 	Restart bool
+	// System is the distribution's only kubelet, in place of a version.
+	System bool `json:",omitempty"`
+	// LastGood restores the last good configuration.
+	LastGood bool `json:",omitempty"`
+	// KeepArguments leaves a change of the unit's own ExecStart for a later start.
+	KeepArguments bool `json:",omitempty"`
+}
+
+// RenewsArguments reports whether the switch also applies a change of the unit's own ExecStart.
+func (g Goal) RenewsArguments(n facts.Node) bool {
+	return n.Control.Renewed != nil && !g.KeepArguments && !g.Rollback && !g.AsWritten && !g.LastGood
 }
 
 // Text returns the version without a "kubelet" prefix.
@@ -75,6 +84,11 @@ func Choose(n facts.Node, rules Rules, g Goal) Choice {
 	var faults []finding.Finding
 	named, _ := g.Named()
 	switch {
+	case g.System && n.System.Problem != "":
+		c.findings = []finding.Finding{finding.Binary.Error(n.System.Path + " " + n.System.Problem).Publicly(n.System.Path + " can't be run").
+			WithHint("install it again: " + n.Layout.Command(distro.ReinstallKubelet, n.System.Minor))}
+	case g.System:
+		target, faults = n.System.Build(), Installed(n, n.System.Build())
 	case n.Selected.IsZero() && (n.Control.Own || g.Version == "" && !g.Rollback):
 		c.findings = []finding.Finding{n.Unselected}
 	case g.Rollback:
@@ -95,6 +109,12 @@ func Choose(n facts.Node, rules Rules, g Goal) Choice {
 	}
 	if target.IsZero() {
 		return c
+	}
+	if g.RenewsArguments(n) {
+		c.Target.Edits, n.Control.Stale = facts.Edits{n.Control.DropIn: n.Control.Renewed}, finding.Finding{}
+	}
+	if g.LastGood {
+		c = c.onLastGood(n)
 	}
 	unit, rehearsable := Unit(n)
 	c.findings = slices.Concat(c.findings, faults, startable(n, target), unit)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/preflight/facts"
@@ -23,11 +24,44 @@ var fileFaults = []finding.ID{finding.Flag, finding.FeatureGate, finding.Config,
 func LastGoodChanges(n facts.Node) []state.Change { return lastGoodChangesOf(n, n.Selected) }
 
 func lastGoodChangesOf(n facts.Node, minor version.Minor) []state.Change {
+	return restoringLastGood(n, lastGoodOf(n, minor))
+}
+
+func lastGoodOf(n facts.Node, minor version.Minor) facts.Good {
 	good, found := n.GoodFor(minor)
 	if !found && len(n.Good) > 0 {
-		good = n.Good[len(n.Good)-1]
+		return n.Good[len(n.Good)-1]
 	}
-	return restoringLastGood(n, good)
+	return good
+}
+
+// onLastGood makes the target start with the selected kubelet's last good files.
+func (c Choice) onLastGood(n facts.Node) Choice {
+	good := lastGoodOf(n, n.Selected)
+	c.Target.Edits, c.lastGood = good.Edits, restoringLastGood(n, good)
+	switch {
+	case good.Edits == nil:
+		c.findings = append(c.findings, finding.Rollback.Error(cmp.Or(n.GoodUnknown, "no last good configuration is kept for this node")).
+			WithHint("correct the files by hand, and run: kubelet-switch restart"))
+	case c.lastGood == nil:
+		c.findings = append(c.findings, finding.Config.Info("the files are the same as in the last good configuration").Plain())
+	}
+	return c
+}
+
+// LastGoodHint is the advice for a kubelet that an edit has stopped.
+const LastGoodHint = "restore the last good configuration: kubelet-switch restart --last-good"
+
+// offerLastGood adds LastGoodHint to each fault of the files, if the kubelet is down and they were edited.
+func (d *draft) offerLastGood() {
+	if !d.node.Down() || d.node.AtStart || LastGoodChanges(d.node) == nil {
+		return
+	}
+	for i, f := range d.Findings {
+		if f.Severity == finding.Error && slices.Contains(fileFaults, f.ID) {
+			d.Findings[i].Hint = strings.TrimPrefix(f.Hint+"; or "+LastGoodHint, "; or ")
+		}
+	}
 }
 
 func restoringLastGood(n facts.Node, good facts.Good) []state.Change {
@@ -66,9 +100,9 @@ func WithLastGood(n facts.Node, c Choice) (Choice, bool) {
 	return c, c.rollback && len(c.lastGood) > 0
 }
 
-// keepAside makes a rollback save a copy of each file that it replaces with the last good version.
-func (d *draft) keepAside(lastGood []state.Change) {
-	for _, good := range lastGood {
+// keepAside makes a switch save a copy of each file that it replaces with the last good version.
+func (d *draft) keepAside(c Choice) {
+	for _, good := range c.lastGood {
 		i := slices.IndexFunc(d.changes, func(c state.Change) bool { return c.Path == good.Path })
 		if i < 0 {
 			continue
@@ -76,7 +110,12 @@ func (d *draft) keepAside(lastGood []state.Change) {
 		d.changes[i].Aside, d.changes[i].Mode = good.Aside, good.Mode
 		planned := finding.Config.Warning(fmt.Sprintf("kubelet %s can't start with the current files, so the last good version of this file would be restored", d.Target)).
 			At(finding.Source{File: good.Path}).WithHint("your edited file would be saved in " + paths.Kept)
-		d.addPlanned(planned, good.RestoredFinding(d.Target))
+		done := good.RestoredFinding(d.Target)
+		if !c.rollback { // the operator has asked for it
+			planned = planned.As(finding.Info)
+			planned.Message, done = "the last good version of this file would be restored", finding.Config.Info(good.Restored().String()).At(planned.Source)
+		}
+		d.addPlanned(planned, done)
 	}
 }
 

@@ -30,6 +30,8 @@ type Rules struct {
 	Rehearsal  Rehearsal
 	// Acts means that the plan will be carried out, not only shown.
 	Acts bool
+	// AtStart means that systemd is about to start the unit, and waits for the plan.
+	AtStart bool
 }
 
 // Verdict is the result of all checks of a switch, and what the switch would do.
@@ -102,7 +104,7 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 		d.addComplaints()
 		d.add(Pending(n, target.Build())...)
 		d.planFiles()
-		d.keepAside(c.lastGood)
+		d.keepAside(c)
 		d.planRestart(c.restart)
 		d.checkStart()
 		d.markOldFaults()
@@ -114,6 +116,9 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 		d.planCheckpoints()
 	}
 	d.refuseUnverified()
+	if c.lastGood == nil {
+		d.offerLastGood()
+	}
 	d.Findings = finding.Waive(d.Findings, rules.Waived)
 	for i, f := range d.Findings {
 		if f.Ignored && slices.Contains(hintIsToIgnore, f.ID) {
@@ -219,8 +224,12 @@ func (d *draft) record() *state.Record {
 	if d.OK {
 		r.Fixes = fixes(d.target)
 	}
+	r.Reload = slices.ContainsFunc(d.changes, func(c state.Change) bool { return c.Path == n.Control.DropIn })
 	if d.Restart {
 		r.Expect = d.expect(r.Ignored)
+	}
+	if n.AtStart {
+		expectAtStart(n, r)
 	}
 	if d.Restart && d.rules.Drain && !slices.Contains(r.Ignored, finding.Drain) {
 		r.Drain = d.drain()

@@ -31,6 +31,10 @@ type State struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 	// Snapshot is the newest OS snapshot on which a kubelet has run, or on which none was meant to run.
 	Snapshot uint64 `json:"snapshot,omitempty"`
+	// Distribution is the version that the distribution's only kubelet had when the selection was last decided.
+	Distribution string `json:"distribution,omitempty"`
+	// HeldBack says why the last guarded start did not run what the distribution has installed.
+	HeldBack *HeldBack `json:"heldBack,omitempty"`
 }
 
 // NeedsRepair reports whether the last switch failed, and its undo too.
@@ -102,6 +106,10 @@ type Record struct {
 	BackPin string        `json:"backPin,omitempty"`
 	// FromVersion names the stored copy that a rollback uses if From's package was removed.
 	FromVersion string `json:"fromVersion,omitempty"`
+	// Distribution becomes State.Distribution if the switch succeeds. It is empty if the switch decides nothing about that.
+	Distribution string `json:"distribution,omitempty"`
+	// Reload means that systemd must read the unit's files again before each start.
+	Reload bool `json:"reload,omitempty"`
 	// Fix means that --fix was given.
 	Fix bool `json:"fix,omitempty"`
 	// Fixed means that Changes hold more than the selection.
@@ -112,7 +120,9 @@ type Record struct {
 	// Restart is false if the switch only selects.
 	Restart bool `json:"restart"`
 	// Started means that the boot started the target, so the switch did not have to.
-	Started bool          `json:"started,omitempty"`
+	Started bool `json:"started,omitempty"`
+	// AtStart means that the switch is made for a start of the unit that someone else has asked for.
+	AtStart bool          `json:"atStart,omitempty"`
 	Timeout time.Duration `json:"timeout"`
 	Soak    time.Duration `json:"soak,omitempty"`
 	Drain   *Drain        `json:"drain,omitempty"`
@@ -230,6 +240,7 @@ func (st *State) Conclude() {
 	if r.Runs.Version != "" && (r.Outcome == Switched || r.Outcome == RolledBack) {
 		st.Verified = r.Runs
 	}
+	st.concludeDistribution(r)
 	// A boot only confirms the selection of an earlier switch, unless it has found a patch update.
 	earlier := st.Reversible
 	confirms := r.Started && earlier != nil && earlier.To == r.To && (r.From != r.To || r.Origin() == r.Target() || earlier.Version == r.Version)

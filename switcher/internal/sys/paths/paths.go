@@ -50,6 +50,9 @@ const (
 	Run         = "/run/kubelet-switch"
 	Unguarded   = "/run/kubelet-switch/unguarded" // see the RPM spec
 	Notice      = "/run/motd.d/kubelet-switch"
+	// Checked exists while the kubelet's next start needs no decision. It is in a folder that systemd empties at each
+	// daemon-reload, so that a change of the unit removes it too.
+	Checked = "/run/systemd/generator.late/kubelet-switch.checked"
 )
 
 // Programs are the paths where install may put this program, in order of preference.

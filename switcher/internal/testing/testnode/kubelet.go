@@ -51,6 +51,7 @@ func (m *Machine) Install(minor string, patch int) {
 
 // Put writes a kubelet of a version to any path, as a new file with a unique modification time.
 func (m *Machine) Put(file, version string) {
+	m.Remove(paths.Checked) // as the path unit does
 	m.Write(file+".new", version)
 	m.locked(func() { m.serial++ })
 	fresh := m.Roots.System + file + ".new"
@@ -139,7 +140,7 @@ func (m *Machine) start() {
 	testtree.Must(m.T, err)
 	started := launch.Resolve(m.Roots, unit)
 	p.args, p.bornOnDisk = launch.Texts(started.Args), m.nextTick()
-	m.unit.process, m.unit.stopped = p, false
+	m.unit.process, m.unit.stopped, m.unit.queued = p, false, false
 	k, checkpoint := cmp.Or(m.Kubelets[p.version], m.Kubelets[p.minor.String()]), m.Read(Checkpoint)
 	m.FoundCheckpoint, p.noCertificate = checkpoint, started.Get("", "serverTLSBootstrap").Bool(false)
 	switch {

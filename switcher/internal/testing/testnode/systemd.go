@@ -23,6 +23,8 @@ import (
 type unitState struct {
 	process *process
 	stopped bool
+	// queued means that a start waits for the units that run before it.
+	queued bool
 	// deaths are the exits after which systemd restarted the kubelet, since the last manual start.
 	deaths []service.Death
 	errors map[string]string // by invocation
@@ -34,13 +36,14 @@ type unitState struct {
 func (m *Machine) Reboot() {
 	m.Remove(paths.Run)
 	m.Remove(paths.Notice)
-	m.hold()
+	m.Remove(paths.Checked)
 	m.locked(func() {
 		m.stop()
 		m.boots++
-		m.unit, m.workers = unitState{errors: map[string]string{}}, map[string]bool{}
-		m.start()
+		m.unit, m.workers = unitState{process: &process{m: m, dead: true}, stopped: true, errors: map[string]string{}}, map[string]bool{}
 	})
+	m.hold()
+	m.locked(m.start)
 }
 
 // SoftReboot keeps /run, and starts kubelet.service and the boot unit.
@@ -53,8 +56,15 @@ func (m *Machine) SoftReboot() {
 	})
 }
 
-// hold runs the unit that systemd runs before the kubelet's, unless SystemdFails has "Hold".
+// hold runs the units that systemd runs before the kubelet's. If SystemdFails has "Hold", the hold's is left out.
 func (m *Machine) hold() {
+	if m.observer().Disk().Has(units.Link(paths.AdminUnits, units.Start)) && !m.Roots.Exists(paths.Checked) {
+		m.locked(func() {
+			m.stop()
+			m.unit.queued = true
+		})
+		testtree.Must(m.T, m.Guard(m.Policy).BeforeStart(context.Background()))
+	}
 	if m.SystemdFails["Hold"] == nil {
 		testtree.Must(m.T, m.Guard(policy.Off).Hold(context.Background()))
 	}
@@ -79,7 +89,12 @@ func (m *Machine) Definition() (launch.Unit, error) {
 
 func (m *Machine) Retire(string) {}
 
-func (m *Machine) Reload() error { return m.SystemdFails["Reload"] }
+func (m *Machine) NeedsReload([]string) bool { return false }
+
+func (m *Machine) Reload() error {
+	m.Remove(paths.Checked)
+	return m.SystemdFails["Reload"]
+}
 
 func (m *Machine) Restart() error {
 	if err := m.SystemdFails["Restart"]; err != nil {
@@ -108,7 +123,7 @@ func (m *Machine) Status(kubelets binaries.Kubelets) (s service.Status, err erro
 		s = service.Status{State: service.Running, Invocation: p.invocation}
 		switch {
 		case m.unit.stopped:
-			s.State = service.Stopped
+			s.State, s.Starting = service.Stopped, m.unit.queued
 		case p.dead:
 			s.State, s.Exit = service.Failing, "exit status 1"
 		default:
@@ -176,6 +191,9 @@ func (m *Machine) StartWorker(unit string, command []string) error {
 	if len(command) != 4 || m.Read(command[0]) != m.Read(self) || strings.Join(command[1:3], " ") != "hook worker" {
 		return fmt.Errorf("%q is no worker", command)
 	}
+	if m.SystemdFails["RunWorker"] != nil { // as if the power were cut first
+		return nil
+	}
 	m.locked(func() { m.workers[unit] = true })
 	go func() {
 		for again := true; again; {
@@ -188,8 +206,8 @@ func (m *Machine) StartWorker(unit string, command []string) error {
 
 func (m *Machine) work(id string) {
 	err := engine.Work(context.Background(), m.Roots, id, io.Discard, func(ctx context.Context, j engine.Job) (engine.Result, error) {
-		if j.Update != nil {
-			return engine.Result{}, m.Guard(j.Update.Policy).AfterUpdate(ctx, j)
+		if j.Update != nil || j.AfterStart {
+			return m.Guard(m.Policy).Work(ctx, j)
 		}
 		e := m.Engine()
 		e.Observer.LogTo(io.MultiWriter(j.Options.Log, &m.Log), slog.LevelInfo)

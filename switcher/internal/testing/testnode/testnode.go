@@ -45,8 +45,10 @@ type Machine struct {
 	Roots paths.Roots
 	// Kubelets says how each kubelet behaves, by minor or by full version. One that is not listed is healthy.
 	Kubelets map[string]Kubelet
-	API      API
-	Pods     []*Pod
+	// Policy is the one in the settings. It starts as notify.
+	Policy policy.Policy
+	API    API
+	Pods   []*Pod
 	// RuntimeFails is how many listings of containers fail.
 	RuntimeFails int
 	// RuntimeAway means that the runtime does not answer. A kubelet that starts then exits 12 s later.
@@ -88,7 +90,7 @@ type Machine struct {
 // Run runs a test on a new machine.
 func Run(t *testing.T, test func(*Machine)) {
 	synctest.Test(t, func(t *testing.T) {
-		m := &Machine{T: t, Log: testtree.Log{T: t}, Kubelets: map[string]Kubelet{}, SystemdFails: map[string]error{}, at: map[string]func(){}, workers: map[string]bool{}}
+		m := &Machine{T: t, Policy: policy.Notify, Log: testtree.Log{T: t}, Kubelets: map[string]Kubelet{}, SystemdFails: map[string]error{}, at: map[string]func(){}, workers: map[string]bool{}}
 		m.Free = Resources{Memory: Capacity / 2, Disk: Capacity / 2, Inodes: Capacity / 2}
 		m.API = API{Version: "v1.34.3", Annotations: map[string]string{}}
 		m.Roots = testtree.New(t, testtree.Files{
@@ -118,7 +120,7 @@ func (m *Machine) Engine() *engine.Engine {
 
 // observer returns an observer without the headroom limit, so it may be used under the machine's lock.
 func (m *Machine) observer() *facts.Observer {
-	o := &facts.Observer{Roots: m.Roots, Layout: distro.Choose(m.Roots), Systemd: m, Host: m, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
+	o := &facts.Observer{Roots: m.Roots, Layout: distro.Choose(m.Roots), Systemd: m, Host: m, Policy: m.Policy, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
 	o.LogTo(&m.Log, slog.LevelDebug)
 	return o
 }
@@ -132,6 +134,7 @@ func (m *Machine) reporter(o *facts.Observer) status.Reporter {
 // Guard returns the machine's hook runner for a policy.
 func (m *Machine) Guard(p policy.Policy) hooks.Runner {
 	e := m.Engine()
+	e.Observer.Policy = p
 	return hooks.Runner{Engine: e, Reporter: m.reporter(e.Observer), Policy: p, Options: engine.Options{Unattended: true}}
 }
 
@@ -149,7 +152,7 @@ func (m *Machine) NewSnapshot(p policy.Policy) hooks.Runner {
 // Job returns the job for a version, or for "rollback" or "restart".
 func Job(version string, o engine.Options) engine.Job {
 	if version == "rollback" || version == "restart" {
-		return engine.NewJob(o, plan.Goal{Rollback: version == "rollback", Restart: version == "restart"}, version)
+		return engine.NewJob(o, plan.Goal{Rollback: version == "rollback", Restart: version == "restart", LastGood: o.LastGood}, version)
 	}
 	return engine.NewJob(o, plan.Goal{Version: version}, "use")
 }

@@ -1,0 +1,163 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+// TestFullGuard follows the procedures of operators who don't call kubelet-switch. Each subtest begins where the last ended.
+func TestFullGuard(t *testing.T) {
+	n := bootJoined(t)
+	n.run("a kubelet that is too new", tooNewIsHeldBack)
+	n.run("the upgrade guide", followsTheGuide)
+	n.run("a patch update", patchIsGuarded)
+	n.run("kubespray's steps", followsKubespray)
+	n.run("a dropped flag, its cure, and a power cut", droppedFlagIsHeldBack)
+	n.run("a restart by hand on a bad edit", restartsOnLastGood)
+	n.run("an upgrade of our own package", ownUpgradeRestartsNothing)
+	n.run("reset, an older package, and join", startsAfresh)
+}
+
+// upgradeKubelet is the guide's step "Upgrade kubelet and kubectl". It returns apt's output.
+func (n node) upgradeKubelet(version string) string {
+	n.Helper()
+	out := n.installPackages("kubelet kubectl", "kubelet='"+version+"-*' kubectl='"+version+"-*'")
+	n.restartUnit()
+	return out
+}
+
+func (n node) restartUnit() {
+	n.Helper()
+	n.sh("systemctl daemon-reload; systemctl restart kubelet")
+	n.idle()
+}
+
+// movedTo checks that a start of the unit has made a verified switch, and that the unit was started only once.
+func (n node) movedTo(version string) {
+	n.Helper()
+	n.runsStored(version)
+	n.lastIs("start " + version[:4] + " switched")
+	n.equal("the kubelet on the PATH, and the notice", n.sh("kubelet --version; "+notice), "Kubernetes v"+version)
+	n.ks(0, "status")
+}
+
+func (n node) isHeldBack(id, cause, public string) {
+	n.Helper()
+	n.runsStored("1.33.4")
+	n.finds(n.ks(3, "status"), "error", id, "v1.34.3 was held back", cause)
+	n.contains(n.sh(notice), "held back")
+	n.contains(n.sh("journalctl -t kubelet-switch -p err"), cause)
+	n.await("the Event", func() bool {
+		return strings.Contains(n.kubectl("get events --field-selector reason=KubeletSwitchRefused,type=Warning"), public)
+	})
+	n.equal("the kubelet on the PATH", n.sh("kubelet --version"), "Kubernetes v1.33.4")
+}
+
+func tooNewIsHeldBack(n node) {
+	n.contains(n.upgradeKubelet("1.34.3"), "a restart of the kubelet stays on kubelet 1.33.4, because kubelet 1.34 is too new")
+	n.isHeldBack("skew", "too new", "too new")
+	n.contains(n.installPackages("kubelet kubectl", "--allow-downgrades kubelet='1.33.4-*' kubectl='1.33.4-*'"), "That is the selected kubelet")
+	n.idle()
+	n.ks(0, "status")
+}
+
+func followsTheGuide(n node) {
+	n.upgradeCluster()
+	n.installPackages("kubeadm", "kubeadm='1.34.3-*'")
+	n.sh("kubeadm upgrade node 2>&1")
+	n.kubectl("drain node1 --ignore-daemonsets")
+	n.contains(n.upgradeKubelet("1.34.3"), "The next restart of the kubelet runs it")
+	n.kubectl("uncordon node1")
+	n.movedTo("1.34.3")
+}
+
+// patchIsGuarded does not reload systemd, so only the path unit can have the start checked.
+func patchIsGuarded(n node) {
+	undisturbed := n.pod("bystander", podSpec)
+	starts := n.journal("-u kubelet-switch-start")
+	n.sh("systemctl restart kubelet; systemctl restart kubelet")
+	n.equal("whether systemd ran the unit with nothing changed", n.sh("systemctl show -P ConditionResult kubelet-switch-start"), "no")
+	n.runsStored("1.34.3")
+	n.sh("dpkg -i /media/apt/kubelet_1.34.4.deb; systemctl restart kubelet")
+	n.idle()
+	n.movedTo("1.34.4")
+	n.contains(starts(), "rehearsal=full")
+	n.contains(n.ks(0, "status").text, `"kept": 1`)
+	undisturbed()
+}
+
+func followsKubespray(n node) {
+	n.sh(`dpkg --fsys-tarfile /media/apt/kubelet_1.33.4.deb | tar -xO ./usr/bin/kubelet >/usr/bin/.new; chmod +x /usr/bin/.new; mv /usr/bin/.new /usr/bin/kubelet
+		sed -i 's/ $KUBELET_EXTRA_ARGS/ --max-pods=77&/' /usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf`)
+	n.restartUnit()
+	n.movedTo("1.33.4")
+	n.equal("the Node's pods", n.get("node node1", "{.status.capacity.pods}"), "77")
+}
+
+func droppedFlagIsHeldBack(n node) {
+	n.sh("echo 'KUBELET_EXTRA_ARGS=--node-ip=192.0.2.10 --register-schedulable=true' >" + debianExtra)
+	n.installPackages("kubelet", "--allow-downgrades kubelet='1.34.3-*'")
+	n.restartUnit()
+	n.isHeldBack("flag", "--register-schedulable", "flag")
+	n.sh("echo KUBELET_EXTRA_ARGS=--node-ip=192.0.2.10 >" + debianExtra + "; sync; systemctl restart kubelet")
+	n.powerCycle()
+	n.runsStored("1.34.3")
+	n.idle()
+	n.movedTo("1.34.3")
+}
+
+func restartsOnLastGood(n node) {
+	n.sh("echo 'maxPods: many' >>" + config + "; systemctl restart kubelet")
+	n.await("the crash loop", func() bool { return n.sh("systemctl show -P SubState kubelet") == "auto-restart" })
+	n.contains(n.ks(3, "status").text+"\n", "restart --last-good")
+	n.contains(n.ks(3, "restart").text, "restart --last-good")
+	n.contains(n.sh("kubelet-switch restart --last-good --dry-run"+quick), "-maxPods: many")
+	// A new drop-in folder is what systemd's own NeedDaemonReload misses.
+	n.write("/run/systemd/system/kubelet.service.d/limit.conf", "[Service]\nLimitNOFILE=54321\n")
+	n.ks(0, "restart --last-good"+quick)
+	n.runsStored("1.34.3")
+	n.contains(n.sh("cat /var/lib/kubelet-switch/kept/config.yaml.* /proc/"+n.mainPID()+"/limits"), "maxPods: many", "54321")
+}
+
+func ownUpgradeRestartsNothing(n node) {
+	pid := n.mainPID()
+	n.apt("reinstall /media/ours.deb")
+	n.equal("the kubelet", n.mainPID(), pid)
+	n.ks(0, "status")
+}
+
+func startsAfresh(n node) {
+	// The operator's choice would outlast an older package, if not for the reset.
+	n.installPackages("kubelet", "kubelet='1.34.4-*'")
+	n.idle()
+	n.ks(0, "use 1.34.3")
+	n.reset("kubeadm")
+	n.contains(n.installPackages("kubelet", "--allow-downgrades kubelet='1.33.4-*'"), "will start kubelet 1.33.4")
+	n.equal("the kubelet that kubeadm sees", n.sh("kubelet --version"), "Kubernetes v1.33.4")
+	n.join("kubeadm")
+	n.runsStored("1.33.4")
+	n.lastIs("reset 1.33 selected")
+	n.contains(n.ks(0, "status").text, `"lastSwitch": null`, `"findings": []`)
+	n.ks(3, "rollback")
+}
+
+// TestBenchGuard times a start with nothing changed. The baseline is the same node without the unit that guards a start.
+func TestBenchGuard(t *testing.T) {
+	n := bootDeb(t)
+	n.apt("install /media/ours.deb")
+	times := map[string][]time.Duration{}
+	for _, verb := range []string{"enable", "disable", "disable", "enable"} {
+		for _, took := range strings.Fields(n.sh("systemctl -q " + verb + ` kubelet-switch-start; systemctl restart kubelet
+			for i in $(seq 15); do systemctl stop kubelet; a=${EPOCHREALTIME/./}; systemctl start kubelet; echo $((${EPOCHREALTIME/./} - a))us; done`)) {
+			d, err := time.ParseDuration(took)
+			if err != nil {
+				t.Fatal(err)
+			}
+			times[verb] = append(times[verb], d)
+		}
+	}
+	report("a start with nothing changed", times["enable"], times["disable"], 1.05)
+}
