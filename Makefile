@@ -5,7 +5,7 @@ BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_
 UNITS   := $(DESTDIR)/usr/lib/systemd/system
 SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh $(filter-out %.conf,$(wildcard packaging/hooks/*)) packaging/deb/p* packaging/completions/kubelet-switch.bash
 # Runs the real-node tests that match a pattern. RUN=pattern replaces the default pattern of any target that calls this.
-e2e      = e2e/lab/prepare && go test -tags e2e -count=1 -timeout 0 -v ./e2e -run '$(or $(RUN),$(1))'
+e2e      = e2e/lab/prepare $(2) && go test -tags e2e -count=1 -timeout 0 -v ./e2e -run '$(or $(RUN),$(1))'
 
 define manuals
 install -Dm644 -t $(1)/usr/share/man/man8 packaging/kubelet-switch.8
@@ -55,7 +55,7 @@ e2e: build
 	$(call e2e,^TestCI)
 
 e2e-full: build
-	$(call e2e,^Test(CI|Full))
+	$(call e2e,^Test(CI|Full),full)
 
 soak: build
 	$(call e2e,^TestSoak)
