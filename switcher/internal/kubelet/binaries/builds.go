@@ -26,7 +26,8 @@ func (k Kubelet) Offered() bool { return !k.Kept || !k.Aside }
 
 // Twin reports whether two kubelets are the same file, or a file and its copy in the store.
 func (k Kubelet) Twin(o Kubelet) bool {
-	sameVersion := k.Version == "" || o.Version == "" || k.Version == o.Version
+	mine, other := cmp.Or(k.Version, k.Pin), cmp.Or(o.Version, o.Pin)
+	sameVersion := mine == "" || other == "" || mine == other
 	return k.ID.Size != 0 && k.ID.Size == o.ID.Size && k.Modified.Equal(o.Modified) && sameVersion
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"maps"
 	"os"
+	"time"
 
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
@@ -55,7 +56,8 @@ func (ks Kubelets) Recall(roots paths.Roots) {
 func (ks Kubelets) Remember(roots paths.Roots) {
 	c := cache{cacheFormat, map[string]cached{}}
 	for _, k := range ks {
-		if k.Version != "" && k.Problem+k.Unasked == "" {
+		// An image may give all its files the time zero. The next image's kubelet can then have the same FileID.
+		if k.Version != "" && k.Problem+k.Unasked == "" && k.ID.Ctime > int64(time.Second) {
 			c.Kubelets[k.cacheKey()] = cached{k.ID, k.Version}
 		}
 	}
