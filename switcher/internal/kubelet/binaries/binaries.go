@@ -94,6 +94,14 @@ func (ks Kubelets) Minors() []version.Minor {
 	return slices.Compact(minors)
 }
 
+// Paths lists their paths on the node.
+func (ks Kubelets) Paths() (all []string) {
+	for _, k := range ks {
+		all = append(all, k.Path)
+	}
+	return all
+}
+
 // Stat looks at one kubelet without running it.
 func Stat(roots paths.Roots, m version.Minor, path string) Kubelet {
 	resolved, err := roots.Resolve(path)

@@ -14,14 +14,16 @@ import (
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/selinux"
 	"kubelet-switch/switcher/internal/version"
 )
 
 // Incoming is a kubelet that is being written to the store. It is not executable until Seal.
 type Incoming struct {
 	*os.File
-	dir  *os.File
-	room *headroom.Room
+	dir   *os.File
+	room  *headroom.Room
+	model selinux.Model
 }
 
 // Fits returns nil if size more bytes can be written without crossing an eviction threshold of the running kubelet.
@@ -41,7 +43,7 @@ func (s Store) Begin() (*Incoming, error) {
 	if err != nil {
 		return nil, DiskFailure(err)
 	}
-	in := &Incoming{room: s.Room}
+	in := &Incoming{room: s.Room, model: s.model()}
 	if in.dir, err = occupy(dir); err != nil {
 		return nil, err
 	}
@@ -74,17 +76,18 @@ func (in *Incoming) Discard() {
 	in.dir.Close()
 }
 
-// Seal makes the file executable, syncs it to disk and closes it.
+// Seal labels the file, makes it executable, syncs it to disk and closes it.
 func (in *Incoming) Seal() error {
-	// Under SELinux, systemd won't start a file labelled as data. Without SELinux the label is refused or has no effect.
-	_ = unix.Fsetxattr(int(in.Fd()), "security.selinux", []byte("system_u:object_r:bin_t:s0"), 0)
-	return errors.Join(in.Chmod(0o755), in.Sync(), in.Close())
+	return errors.Join(in.model.Stamp(in.Name()), in.Chmod(0o755), in.Sync(), in.Close())
 }
 
 // Commit moves a sealed kubelet into place, replacing any stored one of that version. The caller holds the lock.
 func (in *Incoming) Commit(pin string) error {
 	if pin == "" || version.Pinned(pin).Pin != pin {
 		return fmt.Errorf("%q is not a full version such as v1.34.3", pin)
+	}
+	if err := in.model.Label(StorePath(pin)); err != nil {
+		return err
 	}
 	dir := filepath.Join(filepath.Dir(in.dir.Name()), pin)
 	if _, err := os.Stat(dir); err == nil {

@@ -14,6 +14,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/selinux"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -30,6 +31,15 @@ const (
 type Store struct {
 	Roots paths.Roots
 	Room  *headroom.Room
+	// Model finds the program whose SELinux label the stored kubelets get. If it is nil, they get none.
+	Model func() selinux.Model
+}
+
+func (s Store) model() selinux.Model {
+	if s.Model == nil {
+		return selinux.Model{}
+	}
+	return s.Model()
 }
 
 // StorePath returns the node's path of the stored kubelet with a full version.
@@ -70,6 +80,7 @@ func (s Store) Remove(pin string) error {
 	if err := errors.Join(os.RemoveAll(gone), atomicfile.Commit(dir, gone)); err != nil {
 		return err
 	}
+	_ = selinux.Forget(s.Roots, StorePath(pin)) // a rule for a missing file has no effect
 	return os.RemoveAll(gone)
 }
 

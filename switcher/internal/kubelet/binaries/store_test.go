@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/selinux"
 	"kubelet-switch/switcher/internal/testing/testtree"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -34,5 +35,35 @@ func TestKeepTakesOnlyTheFileThatWasChecked(t *testing.T) {
 	err := s.Keep(k)
 	if listed, _ := s.List(); err == nil || len(listed) != 1 || !listed[0].Kept || !listed[0].Twin(k) {
 		t.Fatal(err, listed)
+	}
+}
+
+func TestThePolicyKnowsEachStoredKubelet(t *testing.T) {
+	s := Store{Roots: testtree.New(t, testtree.Files{testtree.Loader: "kubelet", "/etc/selinux/targeted/contexts/files/file_contexts": ""})}
+	s.Model = func() selinux.Model { return selinux.ModelOf(s.Roots, testtree.Loader) }
+	k := Stat(s.Roots, version.V1(33), testtree.Loader)
+	for _, k.Version = range []string{"v1.33.4", "v1.33.5"} {
+		testtree.Must(t, s.Keep(k))
+	}
+	testtree.Must(t, s.Remove("v1.33.4"))
+	if rules, _ := s.Roots.Read(selinux.RulesFile(s.Roots)); string(rules) != StorePath("v1.33.5")+" /usr/bin/kubelet\n" {
+		t.Fatal(string(rules))
+	}
+}
+
+// ostree gives each file the time zero, and two patch releases can have the same size.
+func TestAnImageWithoutTimes(t *testing.T) {
+	roots := testtree.New(t, nil)
+	system := Kubelet{Path: "/usr/bin/kubelet", Source: FromSystem, ID: FileID{Device: 1, Inode: 2, Size: 4096}}
+	before := system
+	before.Version = "v1.33.4"
+	Kubelets{before}.Remember(roots)
+	next := Kubelets{system}
+	if next.Recall(roots); next[0].Version != "" {
+		t.Error("the next image's kubelet is taken for", next[0].Version)
+	}
+	system.Version = "v1.33.5"
+	if system.Twin(Kubelet{Pin: "v1.33.4", Source: FromStore, ID: FileID{Size: 4096}}) {
+		t.Error("it is taken for the original of another version's copy")
 	}
 }

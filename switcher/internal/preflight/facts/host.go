@@ -12,6 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/host"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/selinux"
 )
 
 // Host provides the facts that only a running machine has: about its kernel, its runtime and its boots.
@@ -34,8 +35,12 @@ type Host interface {
 // Live is the machine that this process runs on.
 type Live struct{ distro.Layout }
 
-func (Live) Facts(kubeletDir string, cgroups ...string) *host.Facts {
-	return new(host.Read(kubeletDir, cgroups...))
+func (l Live) Facts(kubeletDir string, cgroups ...string) *host.Facts {
+	f := host.Read(kubeletDir, cgroups...)
+	if selinux.Enforcing() {
+		f.Starts, f.OwnStart = l.starts()
+	}
+	return &f
 }
 
 func (Live) Runtime(ctx context.Context, socket string) *cri.Runtime {

@@ -45,7 +45,7 @@ func unreportedFaults(n facts.Node, r facts.Rehearsed) []finding.Finding {
 	for _, c := range r.Said.Causes {
 		delete(stays, c.Finding)
 	}
-	var found []finding.Finding
+	found := SELinux(n, r.Build())
 	for _, f := range Start(n, r.Minor, r.Launch) {
 		saidOfSelection := n.SelectionErr != nil && f.File == n.Layout.SelectionFile()
 		if stays[f] && !saidOfSelection {

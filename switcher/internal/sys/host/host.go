@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/selinux"
 )
 
 // Facts describe the running machine.
@@ -27,6 +28,10 @@ type Facts struct {
 	Docker   bool
 	// Tasks is the number of process ids in use. PodsMemory is the working set of all pods, in bytes.
 	Tasks, PodsMemory int64
+	// Starts says, by a kubelet's path, what SELinux does when the unit starts it. OwnStart says the same of the
+	// distribution's own setup. Both are empty unless SELinux is enforcing.
+	Starts   map[string]selinux.Start
+	OwnStart selinux.Start
 }
 
 // Read collects the facts. kubeletDir is the kubelet's root folder, and cgroups are the cgroups to look for.
