@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/sys/sandbox"
 	"kubelet-switch/switcher/internal/sys/sandbox/child"
+	"kubelet-switch/switcher/internal/sys/selinux"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -50,10 +52,14 @@ func Direct(limit time.Duration) Asker {
 	}
 }
 
-// Confined runs a program only in the sandbox. It is for programs that have never run on this node.
+// Confined runs a program in the sandbox. It is for programs that have never run on this node. Only if SELinux
+// denies the sandbox does it run without one, since such a node could otherwise never get another kubelet.
 func Confined(limit time.Duration) Asker {
 	return func(ctx context.Context, program string) (string, error) {
 		out, err := sandbox.Exec(ctx, sandbox.Spec{Program: program, Args: []string{"--version"}, Env: askEnv}, limit)
+		if errors.Is(err, sandbox.ErrUnavailable) && errors.Is(err, fs.ErrPermission) && selinux.Enforcing() {
+			return Direct(limit)(ctx, program)
+		}
 		if errors.Is(err, sandbox.ErrUnavailable) {
 			return "", fmt.Errorf("was not run, since %w", err)
 		}
