@@ -9,13 +9,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/record/edits"
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/selinux"
 )
 
 // IsSelf reports whether a file on the node is identical to this program. It loads neither file into
@@ -60,18 +59,18 @@ func (e *Engine) placeWorker() (string, error) {
 	if e.Observer.Roots.NoExec(paths.State) {
 		return e.installedSelf(fmt.Errorf("%s is mounted noexec, so this binary must be installed first: run kubelet-switch install", paths.State))
 	}
-	if e.IsSelf(paths.Worker) {
-		return paths.Worker, nil
+	if !e.IsSelf(paths.Worker) {
+		err = e.CopySelf(paths.Worker, 0o700)
 	}
-	err = e.CopySelf(paths.Worker, 0o700)
 	if errors.Is(err, headroom.ErrShort) && units.Enabled(e.Observer.Disk(), units.Boot) {
 		return e.installedSelf(err)
 	}
 	if err != nil {
 		return "", err
 	}
-	// Under SELinux, systemd starts no file that is labelled as data. Without SELinux the label is refused or has no effect.
-	_ = unix.Setxattr(worker, "security.selinux", []byte("system_u:object_r:bin_t:s0"), 0)
+	// The worker starts no kubelet, so it gets an ordinary program's label, with which it also runs from a nosuid mount.
+	// If it can't run without that label, systemd reports it.
+	_ = selinux.ModelOf(e.Observer.Roots).Label(paths.Worker)
 	return paths.Worker, nil
 }
 

@@ -13,7 +13,9 @@ import (
 )
 
 // Store holds the node's stored kubelets.
-func (o *Observer) Store() binaries.Store { return binaries.Store{Roots: o.Roots, Room: o.Room} }
+func (o *Observer) Store() binaries.Store {
+	return binaries.Store{Roots: o.Roots, Room: o.Room, Model: o.Model}
+}
 
 // Kubelets lists the distribution's kubelets and the stored ones. It runs only a system kubelet that it has not seen
 // before, since there is no other way to learn its minor. If that kubelet reports no version, it is left out of all
