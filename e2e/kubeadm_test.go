@@ -19,10 +19,16 @@ const (
 // uploadConfig has the real kubeadm of a version write what a joining or an upgrading node reads from its cluster.
 func (n node) uploadConfig(version string, phases ...[]string) {
 	file := filepath.Join(n.TempDir(), "kubeadm.yaml")
-	if err := os.WriteFile(file, []byte(`{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration, bootstrapTokens: [{token: `+token+`}],
-  localAPIEndpoint: {advertiseAddress: 192.0.2.1}, nodeRegistration: {name: node1, criSocket: "unix:///run/containerd/containerd.sock"}}
+	if err := os.WriteFile(file, []byte(`apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+bootstrapTokens: [{token: `+token+`}]
+localAPIEndpoint: {advertiseAddress: 192.0.2.1}
+nodeRegistration: {name: node1, criSocket: "unix:///run/containerd/containerd.sock"}
 ---
-{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: v`+version+`, imageRepository: localhost}
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v`+version+`
+imageRepository: localhost
 `), 0o600); err != nil {
 		n.Fatal(err)
 	}
