@@ -101,7 +101,7 @@ dist/kubelet-switch_$(VERSION)_%.deb: dist/linux-%/kubelet-switch
 dist: $(ARCHES:%=dist/linux-%/kubelet-switch)
 	for arch in $(ARCHES); do \
 	  tar -czf dist/$(NAME)-linux-$$arch.tar.gz --owner=0 --group=0 --transform 's,^,$(NAME)/,' LICENSE README.md CHANGELOG.md docs \
-	    -C packaging kubelet-switch.8 sysconfig.kubelet-switch flatcar.bu completions -C ../dist/linux-$$arch kubelet-switch || exit; \
+	    -C packaging kubelet-switch.8 sysconfig.kubelet-switch flatcar.bu Containerfile completions -C ../dist/linux-$$arch kubelet-switch || exit; \
 	done
 	cd dist && sha256sum $(ARCHES:%=$(NAME)-linux-%.tar.gz) >SHA256SUMS
 

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/ops/hooks"
+	"kubelet-switch/switcher/internal/ops/install"
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/sandbox"
@@ -71,6 +73,9 @@ func BeforeStart(ctx context.Context, s Settings) error {
 	g := unitRunner(s, nil)
 	release := connect(g.Engine)
 	defer release()
+	if err := install.Finish(ctx, g.Engine); err != nil {
+		return fmt.Errorf("the distribution's kubelet starts, and no copy of it is kept: %w", err)
+	}
 	return g.BeforeStart(ctx)
 }
 

@@ -1,6 +1,7 @@
 package switcher
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"syscall"
@@ -31,14 +32,17 @@ func Load(root string, args []string) LoadError {
 	l := distro.OfLoader(roots)
 	selected, why := distro.Selected(l, roots, os.LookupEnv)
 	failure := LoadError{Cause: fmt.Sprintf("%s: %s", why.Source, secret.Hide(why.Message)), Remedy: why.Hint}
-	if !selected.IsZero() {
-		name := distro.PathOf(l, selected)
+	name := distro.PathOf(l, selected)
+	if selected.IsZero() {
+		name = distro.ImageKubelet(roots)
+	}
+	if name != "" {
 		program, err := roots.Resolve(name)
 		if err == nil {
 			// argv[0] shows which kubelet runs, for users who may not read /proc/PID/exe.
 			err = syscall.Exec(program, append([]string{name}, args...), os.Environ())
 		}
-		failure.Cause = fmt.Sprintf("%s selects %s, and %s can't be run: %v", l.SelectionFile(), selected, name, err)
+		failure.Cause = fmt.Sprintf("%s selects %s, and %s can't be run: %v", l.SelectionFile(), cmp.Or(selected.String(), "the distribution's kubelet"), name, err)
 		failure.Remedy, failure.Missing = "select one: kubelet-switch use VERSION", true
 	}
 	kubelets, _ := distro.Choose(roots).Kubelets(roots)

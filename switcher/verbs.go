@@ -193,6 +193,9 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 		if live && os.Geteuid() != 0 {
 			return Result{}, &Error{ID: "permission", Message: "a switch needs root; to check without switching, run: kubelet-switch check"}
 		}
+		if err := install.Finish(ctx, e); err != nil {
+			return Result{}, err
+		}
 		if err := provide(ctx, e, j.Options, j.Goal); err != nil {
 			return Result{}, err
 		}

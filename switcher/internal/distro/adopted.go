@@ -130,7 +130,7 @@ func (l adopted) Kubelets(roots paths.Roots) (binaries.Kubelets, error) {
 func (l adopted) Control(roots paths.Roots, program launch.Program) Control {
 	beneath, _ := unitWithoutDropIn(roots) // Unit reports the error
 	at := beneath.Program().Source
-	if program.Path == ownLoader && (program.Kind == launch.Loader || roots.Exists(dropIn)) {
+	if program.Path == ownLoader && (program.Kind == launch.Loader || roots.Exists(dropIn)) && !FromImage(roots) {
 		c := Control{Pins: true, DropIn: dropIn, Bypassed: !isShim(roots, onPath(roots))}
 		c.Renewed, c.Stale = l.stale(roots, beneath)
 		return c

@@ -84,7 +84,7 @@ func toolOf(roots paths.Roots, kubelet string) tool {
 	switch {
 	case d.is("flatcar", "coreos") || slices.ContainsFunc(extensions, func(name string) bool { return strings.Contains(name, "kubernetes") }):
 		return extension
-	case path.Dir(kubelet) != binDir && path.Dir(kubelet) != "/bin":
+	case IsOSTree(roots), path.Dir(kubelet) != binDir && path.Dir(kubelet) != "/bin":
 		return byHand
 	case d.is("debian", "ubuntu"):
 		return apt

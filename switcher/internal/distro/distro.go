@@ -115,6 +115,8 @@ type Selection struct {
 	Without binaries.Kubelet
 	// Program is where this program is installed.
 	Program string
+	// Image means that the files are those of an OS image, so that Build is not stored.
+	Image bool
 }
 
 // Selected returns the selected kubelet, or why there is none.

@@ -82,6 +82,9 @@ func (l adopted) InstallLoader(_ context.Context, d edits.Disk, s Selection, _ b
 			return nil, []finding.Finding{cmp.Or(s.Unselected, finding.Binary.Error("the running kubelet does not report its version").WithHint(binaries.BusyHint))}
 		}
 		selection, _ := l.Select(nil, s.Build) // can't fail on an empty file
+		if s.Image {
+			selection = []byte(imageSelection)
+		}
 		steps = put(d, ownSelection, selection)
 	}
 	if target := path.Join("../..", s.Program); d.LinkTarget(ownLoader) != target { // relative, so it also works in a tree

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/preflight/facts"
@@ -17,6 +18,10 @@ func (w *work) keepOwn(ctx context.Context, e *engine.Engine, n facts.Node) vers
 	k := n.System
 	if p := n.Unit.Process; n.Unit.State == service.Running && p.Pin != "" && p.Pin != k.Pin {
 		k = e.RunningFile(ctx, n)
+	}
+	// With a transient /etc, each boot has the image's selection again. A new image's kubelet must still be checked.
+	if last := version.Pinned(n.State.Verified.Version); distro.FromImage(w.disk.Roots) && n.Running().IsZero() && n.Kubelets.Of(binaries.FromStore).Has(last) {
+		return last
 	}
 	own := version.Pinned(k.Version)
 	if k.Problem != "" || own.IsZero() {

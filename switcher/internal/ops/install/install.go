@@ -21,6 +21,7 @@ import (
 	"kubelet-switch/switcher/internal/record/edits"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/selinux"
 	"kubelet-switch/switcher/internal/version"
 	"kubelet-switch/systemd"
 )
@@ -39,6 +40,10 @@ type work struct {
 	disk     edits.Disk
 	steps    []distro.Step
 	findings []finding.Finding
+	// image is the result of buildsImage.
+	image bool
+	// prove, if set, runs after the steps. Its error reverts them.
+	prove func() error
 }
 
 func (w *work) add(file string, do func() error) {
@@ -69,6 +74,8 @@ func (w *work) do(e *engine.Engine) (Installation, error) {
 	if !done.OK || len(w.steps) == 0 {
 		return done, nil
 	}
+	relabel := keepLoadersLabel(e.Observer)
+	defer relabel()
 	var undo []func() error
 	for _, step := range w.steps {
 		restore, err := w.disk.Keep(step.Path)
@@ -80,6 +87,11 @@ func (w *work) do(e *engine.Engine) (Installation, error) {
 		}
 		undo = append(undo, restore)
 		done.Changed, done.Paths = true, append(done.Paths, step.Path)
+	}
+	if w.prove != nil {
+		if err := w.prove(); err != nil {
+			return Installation{}, revertEdit(undo, err)
+		}
 	}
 	done.warn(e.Systemd.Reload(), "run: systemctl daemon-reload")
 	return done, nil
@@ -111,17 +123,23 @@ func selection(n facts.Node) distro.Selection {
 
 // Install installs kubelet-switch. It refuses if the new loader would start a different kubelet than the old one.
 func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
-	unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "install"), false)
-	if err != nil {
-		return Installation{}, err
+	return install(ctx, e, buildsImage(e))
+}
+
+func install(ctx context.Context, e *engine.Engine, image bool) (Installation, error) {
+	if !image {
+		unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "install"), false)
+		if err != nil {
+			return Installation{}, err
+		}
+		defer unlock()
 	}
-	defer unlock()
 	st, stateErr := e.Store.Load()
 	n, err := e.Observer.Node(st)
 	if err != nil {
 		return Installation{}, err
 	}
-	w := work{disk: e.Observer.Disk()}
+	w := work{disk: e.Observer.Disk(), image: image}
 	if n.Control.Refusal.ID != "" {
 		w.findings = []finding.Finding{n.Control.Refusal}
 		return w.do(e)
@@ -131,7 +149,7 @@ func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
 	}
 	w.putUnits(w.putPrograms(ctx, e, n))
 	done, err := w.do(e)
-	if err != nil || !done.OK {
+	if err != nil || !done.OK || image {
 		return done, err
 	}
 	if stateErr == nil {
@@ -175,9 +193,10 @@ func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n facts.Node) 
 			return paths.Program
 		}
 		w.putSelf(e, paths.Worker, 0o700)
+		w.label(selinux.ModelOf(o.Roots), paths.Worker)
 		return paths.Worker
 	}
-	s, places := selection(n), o.Layout.Places(o.Roots)
+	s, places := selection(n), w.places(o.Layout)
 	i := slices.IndexFunc(places, func(program string) bool {
 		return !o.Roots.NoExec(path.Dir(program)) && (e.IsSelf(program) || !o.Roots.ReadOnly(path.Dir(program)))
 	})
@@ -186,13 +205,19 @@ func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n facts.Node) 
 			WithHint("make one of their folders a link to a folder where programs may be written and run"))
 		return ""
 	}
-	s.Program = places[i]
+	s.Program, s.Image = places[i], w.image
 	w.putSelf(e, s.Program, 0o755)
+	stored, _ := o.Store().List() // Node has reported the error
+	w.label(o.Model(), append([]string{s.Program}, stored.Paths()...)...)
 	w.putManuals(s.Program)
-	if s.Own {
+	if s.Own && !w.image {
 		s.Build = w.keepOwn(ctx, e, n)
 	}
+	if !w.image {
+		w.proveStart(o, s.Build)
+	}
 	steps, found := o.Layout.InstallLoader(ctx, w.disk, s, o.Version)
+	steps = slices.DeleteFunc(steps, func(step distro.Step) bool { return w.leavesOut(step.Path) })
 	w.steps, w.findings = append(w.steps, steps...), found
 	for _, h := range o.Layout.Hooks() {
 		w.put(h.Path, packaging.Hook(h.Name), 0o755)

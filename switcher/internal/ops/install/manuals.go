@@ -22,7 +22,7 @@ var manuals = [][2]string{
 
 // putManuals installs the manuals, unless a package provides them, the program is outside /usr, or /usr is read-only.
 func (w *work) putManuals(program string) {
-	if !strings.HasPrefix(program, "/usr/") || w.disk.Has(path.Join("/usr/share", bashCompletion)) || w.disk.Roots.ReadOnly(localShare) {
+	if !strings.HasPrefix(program, "/usr/") || w.disk.Has(path.Join("/usr/share", bashCompletion)) || w.disk.Roots.ReadOnly(localShare) || w.leavesOut(localShare) {
 		return
 	}
 	for _, m := range manuals {
