@@ -147,8 +147,12 @@ func (s *Systemd) Definition() (launch.Unit, error) {
 
 func (s *Systemd) defaultEnvironment() (env []string, err error) {
 	var text string
-	err = s.call(func(context.Context) (err error) {
-		text, err = s.conn.GetManagerProperty("Environment")
+	err = s.call(func(ctx context.Context) (err error) {
+		// This call takes no context, and would wait for ever for a reply that the bus has dropped.
+		conn := s.conn
+		stop := context.AfterFunc(ctx, conn.Close)
+		defer stop()
+		text, err = conn.GetManagerProperty("Environment")
 		return err
 	})
 	if err != nil {
