@@ -61,6 +61,9 @@ func TestRealKubelets(t *testing.T) {
 		"1.30.3": "rejected restarted restarted",
 		"1.33.4": "rejected kept kept",
 		"1.34.3": "rejected kept restarted",
+		// These are builds from OpenShift's source tree, on containerd 2.3. The containers had other ids, which no line here depends on.
+		"1.35.6": "rejected kept restarted",
+		"1.36.3": "rejected kept restarted",
 	} {
 		log, err := os.ReadFile("testdata/" + version + ".txt")
 		if err != nil {
