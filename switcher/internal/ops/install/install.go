@@ -44,6 +44,8 @@ type work struct {
 	image bool
 	// prove, if set, runs after the steps. Its error reverts them.
 	prove func() error
+	// undo reverts what the steps change besides their own paths.
+	undo []func() error
 }
 
 func (w *work) add(file string, do func() error) {
@@ -76,7 +78,7 @@ func (w *work) do(e *engine.Engine) (Installation, error) {
 	}
 	relabel := keepLoadersLabel(e.Observer)
 	defer relabel()
-	var undo []func() error
+	undo := w.undo
 	for _, step := range w.steps {
 		restore, err := w.disk.Keep(step.Path)
 		if err == nil {

@@ -20,6 +20,7 @@ func (w *work) label(model selinux.Model, programs ...string) {
 	if rules == "" && !selinux.Enforcing() || w.disk.Has(programs[0]) && model.Labels(programs...) {
 		return
 	}
+	w.undo = append(w.undo, selinux.Keep(w.disk.Roots, programs...))
 	w.add(cmp.Or(rules, programs[0]), func() error { return model.Label(programs...) })
 }
 

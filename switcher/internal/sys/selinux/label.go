@@ -119,6 +119,22 @@ func (m Model) addTo(r rules, files []string) rules {
 	return r
 }
 
+// Keep returns a function that gives the node's programs the labels that they have now.
+func Keep(roots paths.Roots, programs ...string) (restore func() error) {
+	files, err := resolveAll(roots, programs)
+	before := map[string]Model{}
+	for _, file := range files {
+		label, _ := labelOf(file) // a new file has none to restore
+		before[file] = Model{label: label}
+	}
+	return func() error {
+		for file, m := range before {
+			err = errors.Join(err, m.Stamp(file))
+		}
+		return err
+	}
+}
+
 // Forget removes what Label has told the policy about a program.
 func Forget(roots paths.Roots, program string) error {
 	file, err := roots.Resolve(program)

@@ -58,6 +58,11 @@ func TestLabelKeepsTheOperatorsRules(t *testing.T) {
 	if set(t, roots, stored, "var_lib_t"); m.Labels(stored) {
 		t.Error("a lost label is not noticed")
 	}
+	restore := Keep(roots, stored, "/missing")
+	testtree.Must(t, m.Label(stored))
+	if testtree.Must(t, restore()); labelIn(roots, stored) != "var_lib_t" {
+		t.Error("the label was not restored")
+	}
 	testtree.Must(t, Forget(roots, stored))
 	if got := rulesIn(roots); got != theirs+"\n" {
 		t.Error(got)
