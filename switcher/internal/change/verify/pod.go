@@ -99,7 +99,8 @@ func (w *workload) fateOf(now time.Time, seen observation, p *pod) fate {
 		return fate{kind: excused, message: "its manifest was removed"}
 	case !p.static && seen.pods != nil && (!listed || status.Terminating):
 		return fate{kind: excused, message: "it was deleted"}
-	case denial.Reason != "" && goes: // the status follows only once the pod has stopped
+	// The status follows only once the pod has stopped. Before 1.36 a deferred resize is logged in the same words.
+	case denial.Reason != "" && goes && !status.ResizePending:
 		return fate{kind: rejected, reason: denial.Reason, message: denial.Message}
 	}
 	if f := w.fateByExits(seen, p, status); f.kind != unknown {

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -67,5 +68,26 @@ func TestLastErrorIsNoStatusPatch(t *testing.T) {
 		errorHeader + `"Error syncing pod, skipping" err="it crashes" pod="a/b"` + "\n"
 	if got, want := LastError(cause+noise, ""), `Error updating node status, will retry: failed to patch status for node "node1": forbidden`; got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+// testdata has lines from the journal of switches to these kubelets, on containerd 2.3. The static pod was recreated, and
+// the resize of another pod was deferred, which 1.35 logs like a rejection.
+func TestRecordedJournals(t *testing.T) {
+	for release, want := range map[string]struct{ stopped, denial string }{
+		"1.35.6": {"be22187cb8e5f34566d86e1aa24d337f3a2322e30afe0de09be2777e93ec0826", "OutOfcpu"},
+		"1.36.3": {"edef1f94690837cce222354e11dc8c77150b240c7adcd47ffbc145a7f5942f34", ""},
+	} {
+		journal, err := os.ReadFile("testdata/" + release + ".txt")
+		if err != nil {
+			t.Fatal(err)
+		}
+		var kubelet, runtime Pods
+		for line := range strings.Lines(string(journal)) {
+			map[bool]*Pods{true: &runtime, false: &kubelet}[strings.HasPrefix(line, "time=")].Add(line)
+		}
+		if !kubelet.Stopped(want.stopped) || !runtime.Stopped(want.stopped) || !runtime.LogsStops() || kubelet.Denial("default/resized").Reason != want.denial {
+			t.Error(release, kubelet.stopped, runtime.stopped, kubelet.denied)
+		}
 	}
 }

@@ -33,7 +33,7 @@ func unjudged(n facts.Node) []finding.Finding {
 			found = append(found, finding.APIUnreachable.Warning(why).WithHint("to check the version skew without it, add --api-version 1.X[,1.Y]"))
 		}
 	}
-	return found
+	return append(found, plan.SkewBasis(n.Cluster.Servers)...)
 }
 
 // serversWereGiven reports whether the API server versions came from --api-version. The real servers may be stricter.

@@ -402,3 +402,11 @@ func TestAnnotateTouchesOnlyItsAnnotations(t *testing.T) {
 		t.Errorf("%s, %v", body, err)
 	}
 }
+
+func TestPendingResize(t *testing.T) {
+	const list = `{"items":[{"status":{"conditions":[{"type":"PodResizePending","status":"True","reason":"Deferred"},{"type":"Ready","status":"True"}]}},{}]}`
+	pods, err := inMemory(routes{"/api/v1/pods": reply(200, list)}).Pods(t.Context())
+	if err != nil || len(pods) != 2 || !pods[0].ResizePending || pods[1].ResizePending {
+		t.Errorf("%+v, %v", pods, err)
+	}
+}

@@ -31,6 +31,8 @@ type Pod struct {
 	// Waiting is the reason and message of the first container that waits, such as "ErrImageNeverPull: ...".
 	Waiting string
 	Ready   bool
+	// ResizePending means that the kubelet has deferred or refused a change of its resources.
+	ResizePending bool
 	// Containers include the init containers.
 	Containers []Container
 	// Requests are those of its ordinary containers, and 1 of "pods". The kubelet counts at least as much.
@@ -91,6 +93,7 @@ func (o podObject) pod() Pod {
 	}
 	for _, c := range o.Status.Conditions {
 		p.Ready = p.Ready || c.Type == "Ready" && c.Status == "True"
+		p.ResizePending = p.ResizePending || c.Type == "PodResizePending" && c.Status == "True"
 	}
 	for _, spec := range slices.Concat(o.Spec.InitContainers, o.Spec.Containers) {
 		p.Containers = append(p.Containers, spec.container(slices.Concat(o.Status.InitContainerStatuses, o.Status.ContainerStatuses)))
