@@ -84,7 +84,7 @@ func debMedia(t *testing.T) string {
 }
 
 func (n node) installKubernetes() {
-	n.sh(`rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] file:/media/apt ./' >/etc/apt/sources.list`)
+	n.sh(`rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] file:/media/apt ./' >/etc/apt/sources.list; apt-get -q update 2>&1`)
 	n.installPackages("kubelet kubeadm", "kubelet='1.33.4-*' kubeadm='1.33.4-*'")
 	n.sh("echo KUBELET_EXTRA_ARGS=--node-ip=192.0.2.10 >" + debianExtra + "; systemctl daemon-reload")
 }
