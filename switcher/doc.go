@@ -8,7 +8,7 @@
 //
 //	Started as                  Call                        Needed by
 //	(always, first in main)     Reenter                     every verb, for the sandbox
-//	hook worker ID              Work                        Use, Rollback, Update.End
+//	hook worker ID              Work                        Use, Rollback, Upgrade, Update.End
 //	hook boot                   Boot                        Use and Rollback after a power cut; Install
 //	kubelet                     Load                        Install
 //	status                      Status                      Install: the timer of the login notice

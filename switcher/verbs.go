@@ -53,6 +53,8 @@ func Unsupported(o Options) []Finding {
 	return nil
 }
 
+func refusedVerdict(why []Finding) Verdict { return Verdict{Findings: why} }
+
 func refusedResult(why []Finding) Result {
 	return Result{Verdict: Verdict{Findings: why}, Outcome: Refused, Reason: string(why[0].ID) + ": " + why[0].Summary(), Evicted: []string{}}
 }
@@ -124,7 +126,7 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 	if _, err := g.Named(); err != nil {
 		return Verdict{}, usage("%v", err)
 	}
-	return supported(o, func(why []Finding) Verdict { return Verdict{Findings: why} }, func(e *engine.Engine) (Verdict, error) {
+	return supported(o, refusedVerdict, func(e *engine.Engine) (Verdict, error) {
 		addErr := provide(ctx, e, o, g)
 		if addErr != nil && !o.Publish {
 			return Verdict{}, addErr

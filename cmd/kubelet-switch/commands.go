@@ -46,6 +46,11 @@ func commands() []command {
 			{"use 1.34.3 --add --drain", "download 1.34.3, drain the node, and switch"},
 			{"use latest --fix --soak 5m", "take the newest allowed kubelet, and watch it for five minutes"},
 		}},
+		{name: "upgrade", args: "VERSION", least: 1, most: 1, switches: true, fetches: true, usage: "upgrade a kubeadm node: check, run kubeadm's step, and switch", do: upgrade, examples: []example{
+			{"upgrade 1.34 --add --dry-run", "show kubeadm's step, each setting that changes, and each pod's fate"},
+			{"upgrade 1.34 --add --apply", "upgrade the cluster and this node, the first of its control plane"},
+			{"upgrade 1.34 --add --drain --keep-settings", "upgrade any other node, and keep its local kubelet settings"},
+		}},
 		{name: "rollback", switches: true, usage: "reverse the last successful switch", do: rollback, examples: []example{
 			{"rollback --dry-run", "see which kubelet and files would be restored"},
 			{"rollback --drain", "drain the node, and return to the previous kubelet"},

@@ -22,7 +22,7 @@ func commonFlags() []cli.Flag {
 		&cli.StringFlag{Name: "root", Usage: "work on the tree under `DIR`, and restart nothing"},
 		&cli.StringFlag{Name: "kubeconfig", Usage: "reach the cluster with `FILE`, not with the kubelet's own credential"},
 		&cli.StringSliceFlag{Name: "api-version", Usage: "check the version skew against `V[,V]`, and ask no API server"},
-		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for a kubelet's or a mirror's answer, for the drain, and for health", DefaultText: "2m"},
+		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for a kubelet's or a mirror's answer, for the drain, and for progress towards health", DefaultText: "2m"},
 		toggle("verbose", "log each step and decision, and the rehearsed kubelet's output, on stderr"),
 	}
 }
@@ -73,6 +73,8 @@ func flagsOf(cmd command) []cli.Flag {
 		return commonFlags()[:1]
 	case cmd.name == "check":
 		return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), commonFlags())
+	case cmd.name == "upgrade":
+		return slices.Concat(upgradeFlags(), switchFlags(), fetchFlags(), commonFlags())
 	case cmd.name == "restart":
 		return slices.Concat(restartFlags(), switchFlags(), commonFlags())
 	case cmd.switches && cmd.fetches:
@@ -86,7 +88,7 @@ func flagsOf(cmd command) []cli.Flag {
 }
 
 func allFlags() []cli.Flag {
-	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), restartFlags(), commonFlags(), fleetFlags())
+	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), restartFlags(), upgradeFlags(), commonFlags(), fleetFlags())
 }
 
 // commandLine is the arguments, split into flags and other words. The library stops reading flags at the first other
@@ -210,7 +212,7 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 	o.Force, o.Unattended, o.Fix = toggle("force", c.settings.Force), flags.Bool("unattended"), toggle("fix", c.settings.Fix)
 	o.LastGood = flags.Bool("last-good")
 	// A flag overrides a setting that conflicts with it.
-	o.NoRestart = toggle("no-restart", c.settings.NoRestart && !flags.Bool("drain") && cmd.name != "restart")
+	o.NoRestart = toggle("no-restart", c.settings.NoRestart && !flags.Bool("drain") && cmd.name != "restart" && cmd.name != "upgrade")
 	o.Drain = toggle("drain", c.settings.Drain && !o.NoRestart && o.Root == "")
 	o.Publish = cmd.name == "check" && toggle("publish", c.settings.Publish && o.Root == "")
 	if flags.Bool("exit-zero") && !o.Publish {

@@ -210,20 +210,29 @@ func (o *output) beforeSwitch(v switcher.Verdict) {
 		return
 	}
 	o.endProgress()
-	o.differences(v.Differences)
-	o.findings(v.Findings)
+	o.kubeadmStep(v.Kubeadm)
+	if o.early.Kubeadm == nil { // an upgrade has listed its settings already
+		o.differences(v.Differences)
+	}
+	o.newFindings(v.Findings)
+	v.Findings, v.Kubeadm = append(o.early.Findings, v.Findings...), cmp.Or(v.Kubeadm, o.early.Kubeadm)
 	o.early = v
+}
+
+// newFindings prints those that beforeSwitch has not.
+func (o *output) newFindings(found []switcher.Finding) {
+	o.findings(slices.DeleteFunc(slices.Clone(found), func(f switcher.Finding) bool {
+		return slices.ContainsFunc(o.early.Findings, func(early switcher.Finding) bool {
+			return early.Summary() == f.Summary() && early.Severity == f.Severity
+		})
+	}))
 }
 
 func (o *output) result(r switcher.Result) {
 	if len(o.early.Differences) == 0 {
 		o.differences(r.Differences)
 	}
-	o.findings(slices.DeleteFunc(slices.Clone(r.Findings), func(f switcher.Finding) bool {
-		return slices.ContainsFunc(o.early.Findings, func(early switcher.Finding) bool {
-			return early.Summary() == f.Summary() && early.Severity == f.Severity
-		})
-	}))
+	o.newFindings(r.Findings)
 	// Name every evicted pod, because its owner needs to know.
 	for _, pod := range r.Evicted {
 		o.line("evicted: %s", pod)

@@ -14,7 +14,7 @@ flags=(
   '--verbose[log each step and decision]'
   '--timeout=[wait for a kubelet, the drain, and health]:time:'
 )
-if (( ${words[(I)(check|use|rollback|restart)]} )); then
+if (( ${words[(I)(check|use|upgrade|rollback|restart)]} )); then
   flags+=(
     '--dry-run[only check]'
     '--fix[remove the flags and gates that the target rejects]'
@@ -22,21 +22,27 @@ if (( ${words[(I)(check|use|rollback|restart)]} )); then
     '--no-restart[only select]'
     '--rehearsal=[how far the target is started beforehand]:kind:(full config)'
     '--soak=[keep watching, and undo on failure]:time:'
-    '*--ignore=[treat these errors as warnings]:finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod eviction'
+    '*--ignore=[treat these errors as warnings]:finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod eviction control-plane dropped-setting'
     '--force[treat errors as warnings]'
     '--unattended[also refuse on unknown results, for automation]'
   )
 fi
-(( ${words[(I)(check|use)]} )) && flags+=('--add[download the target if it is missing]')
-(( ${words[(I)(check|use|add)]} )) && flags+=('--mirror=[download from this URL]:URL:' '--sha256=[accept only this checksum]:checksum:')
+(( ${words[(I)(check|use|upgrade)]} )) && flags+=('--add[download the target if it is missing]')
+(( ${words[(I)(check|use|upgrade|add)]} )) && flags+=('--mirror=[download from this URL]:URL:' '--sha256=[accept only this checksum]:checksum:')
 (( ${words[(I)check]} )) && flags+=('--publish[write the verdict on the Node]' '--exit-zero[exit 0 once it is published]')
+(( ${words[(I)upgrade]} )) && flags+=(
+  '--apply[allow kubeadm upgrade apply]'
+  '--kubeadm-only[stop after the step of kubeadm]'
+  '--keep-settings[keep the local kubelet settings]'
+  '--kubeadm-config=[configuration file for kubeadm]:file:_files'
+)
 (( ${words[(I)restart]} )) && flags+=('--last-good[restore the last good configuration]')
 (( ${words[(I)fleet]} )) && flags+=('--context=[context of the kubeconfig]:name:' '(-l --selector)'{-l,--selector=}'[only nodes with these labels]:selector:')
 
-_arguments $flags '--version[print the version]' '1:command:(list status check use rollback restart add remove history fleet install uninstall version)' '2::version:->version' && return
+_arguments $flags '--version[print the version]' '1:command:(list status check use upgrade rollback restart add remove history fleet install uninstall version)' '2::version:->version' && return
 [[ $state == version ]] || return
 case $line[1] in
-  use | check) compadd latest ${installed#kubelet} ${stored#v} ;;
+  use | check | upgrade) compadd latest ${installed#kubelet} ${stored#v} ;;
   remove) compadd ${stored#v} ;;
   add) _files ;;
 esac

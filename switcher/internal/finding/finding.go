@@ -45,6 +45,9 @@ const (
 	Eviction        ID = "eviction"
 	Veto            ID = "veto"
 	Unsupported     ID = "unsupported"
+	ControlPlane    ID = "control-plane"
+	DroppedSetting  ID = "dropped-setting"
+	Kubeadm         ID = "kubeadm"
 )
 
 // IDs lists every id.
@@ -52,6 +55,7 @@ var IDs = []ID{
 	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
 	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
 	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable, Eviction, Veto, Unsupported,
+	ControlPlane, DroppedSetting, Kubeadm,
 }
 
 // Ignorable reports whether an error may be ignored. It is false where continuing is impossible, not just risky.

@@ -62,4 +62,7 @@ var meanings = map[ID]string{
 	Eviction:        "the kubelet would evict pods",
 	Veto:            "the last OS update was vetoed",
 	Unsupported:     "another tool manages this node's kubelet",
+	ControlPlane:    "an API server or etcd would restart",
+	DroppedSetting:  "kubeadm would drop a kubelet setting that is in effect",
+	Kubeadm:         "kubeadm is missing, can't make this upgrade, or failed",
 }

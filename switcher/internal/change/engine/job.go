@@ -34,9 +34,13 @@ type Options struct {
 	Fix       bool
 	// LastGood makes Restart restore the last good configuration.
 	LastGood bool
+	// Apply lets Upgrade run kubeadm upgrade apply, and KubeadmOnly stops it after kubeadm's step. KeepSettings keeps the
+	// local settings that kubeadm would drop. KubeadmConfig is the absolute path of kubeadm's --config.
+	Apply, KubeadmOnly, KeepSettings bool
+	KubeadmConfig                    string
 	// Unattended refuses a switch in cases where an operator would only get a warning.
 	Unattended bool
-	// Timeout bounds each wait: for a kubelet's answer, for the drain, and for health. Zero means two minutes.
+	// Timeout bounds each wait: for a kubelet's answer, for the drain, and for progress towards health. Zero means two minutes.
 	Timeout time.Duration
 	// Soak is how long to keep watching a verified kubelet. A failure in that time still undoes the switch.
 	Soak time.Duration

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/launch"
@@ -131,7 +130,9 @@ func (e *Engine) Carry(ctx context.Context, j Job, n facts.Node, p plan.Plan) (R
 		return Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}, nil
 	}
 
-	warn(j.Options, p)
+	if j.Options.BeforeSwitch != nil {
+		j.Options.BeforeSwitch(plan.WithoutEdits(p))
+	}
 
 	// Record, drain, write, restart, verify, and undo on failure.
 	e.markBegun(r)
@@ -143,18 +144,6 @@ func (e *Engine) Carry(ctx context.Context, j Job, n facts.Node, p plan.Plan) (R
 		return Result{}, err
 	}
 	return resultOf(p.Verdict, r)
-}
-
-// warn gives the caller the warnings before the switch starts. Findings that describe the switch's own edits are left for
-// the result, because only then is it known whether the edits were kept.
-func warn(o Options, p plan.Plan) {
-	if o.BeforeSwitch == nil {
-		return
-	}
-	p.Findings = slices.DeleteFunc(slices.Clone(p.Findings), func(f finding.Finding) bool {
-		return slices.ContainsFunc(p.Record.Wordings, func(w state.Wording) bool { return w.Planned == f })
-	})
-	o.BeforeSwitch(p.Verdict)
 }
 
 // Plan observes the node, rehearses the switch and returns the verdict with the plan. It changes nothing.
@@ -170,6 +159,8 @@ func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules p
 		n.StaleUnit = false
 	}
 	e.Observer.Ask(ctx, &n, facts.Questions{Versions: plan.Involved(n, g), Servers: e.Servers, Node: e.Workload, Pods: e.Workload, Host: true})
+	e.Observer.AskControlPlane(ctx, &n)
+	n.Cluster.Servers = g.After.Servers(n)
 	e.Observer.ReadGood(&n)
 	if rules.Acts {
 		e.Observer.AskTLS(ctx, &n)

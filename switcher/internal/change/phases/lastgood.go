@@ -21,6 +21,9 @@ func (s *Switch) startPrevious(ctx context.Context) error {
 	if r.Phase == state.Undoing && (s.failedAlready() || r.Harmful && r.Edited) {
 		r.LastGoodChanges = s.Kubelet.LastGood()
 	}
+	if r.LastGoodChanges == nil && r.Phase == state.Undoing && s.failedAlready() {
+		return s.leaveRunning(ctx)
+	}
 	if r.LastGoodChanges == nil {
 		err := s.restoreOrRetry(ctx)
 		failure, failed := errors.AsType[*verify.Failure](err)
@@ -38,6 +41,14 @@ func (s *Switch) startPrevious(ctx context.Context) error {
 		r.LastGoodChanges = lastGood
 	}
 	return s.restoreLastGood(ctx)
+}
+
+// leaveRunning stands in for an undo that can't help. A restart would only set back a node that is still coming up, so the
+// kubelet is verified as it runs.
+func (s *Switch) leaveRunning(ctx context.Context) error {
+	r := s.r
+	s.note(finding.Rollback.Warning("the kubelet was not restarted again, since an undo would start the same kubelet on the same files").Plain())
+	return s.verify(ctx, verify.Want{Minor: r.To, Pin: r.Pin, Expect: r.Expect, Timeout: max(r.Timeout, DefaultTimeout), APIOptional: true, ReportHarm: true})
 }
 
 // failedAlready reports whether the undo would repeat exactly the start that has just failed.

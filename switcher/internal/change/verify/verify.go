@@ -33,7 +33,7 @@ type Want struct {
 	// Not is a systemd invocation id to disregard, such as the one from before the restart.
 	Not    string
 	Expect state.Expect
-	// Timeout is the total time for which checks may fail. Time spent only watching a healthy kubelet does not count.
+	// Timeout is the time for which checks may fail without progress. Time spent only watching a healthy kubelet does not count.
 	Timeout time.Duration
 	Soak    time.Duration
 	// APIOptional lets a kubelet pass on the node's local checks alone if the API server is unreachable.
@@ -115,7 +115,7 @@ var errRestarted = errors.New("restarted")
 // be determined. A kubelet that fails while its runtime or network is missing is tried again once that is back.
 func Kubelet(ctx context.Context, probes Probes, want Want) (Evidence, error) {
 	const retries = 5 // a runtime that keeps failing must not block the switch for ever
-	v := &verifier{Probes: probes, want: want, tolerance: soakTolerance}
+	v := &verifier{Probes: probes, want: want, tolerance: soakTolerance, reached: map[string]bool{}}
 	for retry := 0; ; retry++ {
 		evidence, err := v.attempt(ctx)
 		failure, failed := errors.AsType[*Failure](err)
@@ -179,6 +179,8 @@ type verifier struct {
 	// waiting is the condition that is not met yet, and left is the time that remains for it.
 	waiting wait
 	left    time.Duration
+	// reached holds the milestones so far. Each restarts the timeout once.
+	reached map[string]bool
 	// soakBegan and tolerance are kept if someone else restarts the kubelet.
 	soakBegan time.Time
 	tolerance time.Duration
@@ -198,7 +200,7 @@ func (v *verifier) outsideFailure(what string) *Failure {
 }
 
 func (v *verifier) timedOut() *Failure {
-	return v.stillWaiting(fmt.Sprintf("was not healthy after %s: still waiting for ", v.want.Timeout))
+	return v.stillWaiting(fmt.Sprintf("made no progress for %s: still waiting for ", v.want.Timeout))
 }
 
 func (v *verifier) stillWaiting(lead string) *Failure {

@@ -52,6 +52,9 @@ func (w *watcher) await(ctx context.Context, probes *probing) error {
 		now := time.Now()
 		w.seen = probes.look()
 		watching := w.evaluate(now)
+		if !w.soaking && w.progresses(now) {
+			w.left = w.want.Timeout
+		}
 		if failure := w.harm(); failure != nil {
 			return failure
 		}

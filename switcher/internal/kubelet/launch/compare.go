@@ -124,6 +124,9 @@ func addLeaves(all map[key]value, parent Field) {
 	}
 }
 
+// Text returns a field's value on one line, as a Difference shows it.
+func (f Field) Text() string { return flow(f.Value) }
+
 // flow formats a value on one line. The result doesn't depend on the file's quoting or key order.
 func flow(node *yaml.Node) string {
 	var items []string

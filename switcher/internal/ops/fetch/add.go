@@ -60,12 +60,19 @@ func (s Fetcher) Add(ctx context.Context, text string) (Stored, error) {
 	if err != nil {
 		return Stored{}, binaries.DiskFailure(err)
 	}
+	kubeadm := s.kubeadmOfImage(in.File)
+	if kubeadm != nil {
+		defer kubeadm.Discard()
+	}
 	pin, err := s.examine(ctx, from, in)
 	if err != nil {
 		return Stored{}, binaries.DiskFailure(err)
 	}
 	done, err := s.commit(ctx, pin, in)
 	done.SHA256 = sum
+	if err == nil && kubeadm != nil {
+		_ = kubeadm.CommitKubeadm() // only an upgrade needs it, and says if it is missing
+	}
 	return done, err
 }
 

@@ -58,9 +58,8 @@ func (s Fetcher) locate(ctx context.Context, text string) (source, error) {
 	if err != nil {
 		return source{}, fmt.Errorf("%s is not a file, an http or https URL, or a version such as 1.34 or 1.34.3", ShownURL(text))
 	}
-	releases := strings.TrimSuffix(strings.TrimRight(cmp.Or(s.Mirror, officialMirror), "/"), "/release") + "/release/"
 	if !want.HasPatch {
-		newest := releases + "stable-" + want.Minor.String() + ".txt"
+		newest := s.releases() + "stable-" + want.Minor.String() + ".txt"
 		s.Progress("asking for the newest patch of " + want.Minor.String())
 		if release, err = s.Client.Text(ctx, newest); err != nil {
 			return source{}, err
@@ -70,7 +69,16 @@ func (s Fetcher) locate(ctx context.Context, text string) (source, error) {
 		}
 	}
 	pin := version.Pinned(release).Pin
-	return source{url: releases + pin + "/bin/linux/" + runtime.GOARCH + "/kubelet", pin: pin}, nil
+	return s.release(pin, "kubelet"), nil
+}
+
+func (s Fetcher) releases() string {
+	return strings.TrimSuffix(strings.TrimRight(cmp.Or(s.Mirror, officialMirror), "/"), "/release") + "/release/"
+}
+
+// release is a program of one release on the mirror.
+func (s Fetcher) release(pin, program string) source {
+	return source{url: s.releases() + pin + "/bin/linux/" + runtime.GOARCH + "/" + program, pin: pin}
 }
 
 // fetch downloads or copies a source, and returns its checksum. It fails if that is not the expected one.

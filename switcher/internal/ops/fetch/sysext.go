@@ -24,9 +24,9 @@ func ImageType(head []byte) string {
 	return ""
 }
 
-// KubeletInImage opens the kubelet in a system extension. The kernel reads the image, as it would for systemd-sysext,
+// inImage opens a program in a system extension. The kernel reads the image, as it would for systemd-sysext,
 // but in a read-only mount that is attached nowhere and ends when the file is closed. It needs root, and Linux 5.8.
-func KubeletInImage(image *os.File, fsType string) (*os.File, error) {
+func inImage(image *os.File, fsType, program string) (*os.File, error) {
 	device, err := attach(image)
 	if err != nil {
 		return nil, fmt.Errorf("reading a %s image needs a loop device: %w", fsType, err)
@@ -37,7 +37,7 @@ func KubeletInImage(image *os.File, fsType string) (*os.File, error) {
 		return nil, fmt.Errorf("the %s image is damaged, or this kernel can't read its kind: %w", fsType, err)
 	}
 	defer func() { _ = unix.Close(root) }()
-	for _, name := range []string{"usr/bin/kubelet", "usr/local/bin/kubelet", "opt/bin/kubelet"} {
+	for _, name := range []string{"usr/bin/" + program, "usr/local/bin/" + program, "opt/bin/" + program} {
 		fd, err := unix.Openat2(root, name, &unix.OpenHow{Flags: unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NONBLOCK, Resolve: unix.RESOLVE_IN_ROOT})
 		if err == nil {
 			return os.NewFile(uintptr(fd), name), nil
@@ -46,7 +46,7 @@ func KubeletInImage(image *os.File, fsType string) (*os.File, error) {
 			return nil, fmt.Errorf("%s in the %s image: %w", name, fsType, err)
 		}
 	}
-	return nil, fmt.Errorf("the %s image has no usr/bin/kubelet", fsType)
+	return nil, fmt.Errorf("the %s image has no usr/bin/%s", fsType, program)
 }
 
 // attach returns a loop device for the image, which detaches automatically when it is no longer used.

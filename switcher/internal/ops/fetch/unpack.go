@@ -35,7 +35,7 @@ func extract(in *binaries.Incoming, fsType string) error {
 		return err
 	}
 	defer image.Close()
-	kubelet, err := KubeletInImage(image, fsType)
+	kubelet, err := inImage(image, fsType, "kubelet")
 	if err != nil {
 		return err
 	}

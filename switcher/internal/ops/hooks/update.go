@@ -14,6 +14,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/ops/upgrade"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
@@ -86,6 +87,8 @@ func (g Runner) HandOver(ctx context.Context, t policy.Transaction) error {
 // Work does the job of a worker.
 func (g Runner) Work(ctx context.Context, j engine.Job) (engine.Result, error) {
 	switch {
+	case j.Trigger == state.UpgradeTrigger:
+		return upgrade.Run(ctx, g.Engine, j)
 	case j.AfterStart:
 		return engine.Result{}, g.afterStart(ctx, j)
 	case j.Update != nil:

@@ -36,18 +36,21 @@ func (rep Reporter) Log(warning bool, message string) {
 // eventReasons are the Events' reasons, which people filter by.
 var eventReasons = map[state.Outcome]string{
 	state.Switched: "KubeletSwitched", state.Selected: "KubeletSelected", state.Refused: "KubeletSwitchRefused",
-	state.RolledBack: "KubeletSwitchUndone", state.Failed: "KubeletSwitchFailed",
+	state.RolledBack: "KubeletSwitchUndone", state.Failed: "KubeletSwitchFailed", state.Upgraded: "KubeadmUpgraded",
 }
 
 func describe(e state.Entry) (message string, bad bool) {
 	message = fmt.Sprintf("kubelet %s to %s (%s by %s): %s", cmp.Or(e.Origin().String(), "none"), cmp.Or(e.Target().String(), "none"), e.Trigger, e.User, e.Outcome)
+	if e.Trigger == state.KubeadmTrigger {
+		message = fmt.Sprintf("kubeadm's step to %s (by %s): %s", e.Target(), e.User, e.Outcome)
+	}
 	if e.Error != "" {
 		message += ": " + log.Short(e.Error)
 	}
 	if e.Cause != "" {
 		message += "; this switch was automatic, because " + e.Cause
 	}
-	failed := e.Outcome != state.Switched && e.Outcome != state.Selected
+	failed := e.Outcome != state.Switched && e.Outcome != state.Selected && e.Outcome != state.Upgraded
 	return Printable(strings.Join(append([]string{message}, e.Effects()...), "; ")), failed || e.Cause != "" || e.Pods != nil && len(e.Pods.Rejected)+len(e.Pods.Harmed) > 0
 }
 

@@ -67,6 +67,8 @@ type Node struct {
 	// Containers are the running containers. ContainersUnknown says why the list is empty, if it was requested.
 	Containers        []cri.Container
 	ContainersUnknown string
+	// ControlPlane is empty until AskControlPlane.
+	ControlPlane ControlPlane
 	// Signals are the eviction signals that could be measured, by the kubelet's names.
 	Signals map[string]headroom.Amount
 	// ServesTLS means that a handshake with the running kubelet succeeds. It is false until AskTLS.

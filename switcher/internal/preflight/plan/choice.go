@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -29,6 +30,27 @@ type Goal struct {
 	LastGood bool `json:",omitempty"`
 	// KeepArguments leaves a change of the unit's own ExecStart for a later start.
 	KeepArguments bool `json:",omitempty"`
+	// After asks about the switch as it would be after kubeadm's step. Such a plan is only a check.
+	After *Kubeadm `json:"-"`
+}
+
+// Kubeadm is what kubeadm's step is expected to change.
+type Kubeadm struct {
+	Files facts.Edits
+	// Server is the new version of this node's API server, if it has one. With AllServers, the others count as upgraded too.
+	Server     version.Build
+	AllServers bool
+}
+
+// Servers returns the API servers after the step.
+func (k *Kubeadm) Servers(n facts.Node) []version.Server {
+	servers := slices.Clone(n.Cluster.Servers)
+	for i, s := range servers {
+		if k != nil && !k.Server.IsZero() && (k.AllServers || n.ControlPlane.IsOwn(s, servers)) {
+			servers[i] = version.Server{Address: s.Address, Version: k.Server.Pin, Minor: k.Server.Minor}
+		}
+	}
+	return servers
 }
 
 // RenewsArguments reports whether the switch also applies a change of the unit's own ExecStart.
@@ -73,6 +95,7 @@ type Choice struct {
 	findings     []finding.Finding
 	rollback     bool
 	restart      bool
+	byKubeadm    bool
 	// lastGood are the changes among Target.Edits that restore last good files over someone else's edits.
 	lastGood []state.Change
 }
@@ -124,6 +147,12 @@ func Choose(n facts.Node, rules Rules, g Goal) Choice {
 	c.Back = facts.Start{Minor: back.Minor, Pin: back.Pin, Edits: rollbackEdits(n, target)}
 	c.Back.Rehearse = c.Target.Rehearse && !back.IsZero() && back != target
 	c.Back.Running = n.RunsBuild(back) && n.Unit.Process.Stable && n.RunsOnTheseFiles()
+	if g.After != nil {
+		files := facts.Edits{}
+		maps.Copy(files, c.Target.Edits)
+		maps.Copy(files, g.After.Files)
+		c.Target.Edits, c.Back.Edits, c.Back.Running, c.byKubeadm = files, g.After.Files, false, true
+	}
 	return c
 }
 

@@ -85,12 +85,18 @@ func restoringLastGood(n facts.Node, good facts.Good) []state.Change {
 	return list
 }
 
-// RejectsFiles reports whether a plan has a fault, ignored or not, that restoring other files could fix.
-func RejectsFiles(p Plan) bool {
-	return slices.ContainsFunc(p.Findings, func(f finding.Finding) bool {
-		return (f.Severity == finding.Error || f.Ignored) && slices.Contains(fileFaults, f.ID)
-	})
+// FileFault returns a plan's first fault, ignored or not, that restoring other files could fix, or the zero Finding.
+func FileFault(p Plan) finding.Finding {
+	for _, f := range p.Findings {
+		if (f.Severity == finding.Error || f.Ignored) && slices.Contains(fileFaults, f.ID) {
+			return f
+		}
+	}
+	return finding.Finding{}
 }
+
+// RejectsFiles reports whether a plan has a FileFault.
+func RejectsFiles(p Plan) bool { return FileFault(p).ID != "" }
 
 // WithLastGood returns the same rollback, but with its target's last good files. It returns false if c is not a
 // rollback, or if no file would change.

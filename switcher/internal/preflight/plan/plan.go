@@ -56,6 +56,8 @@ type Verdict struct {
 	Pods *state.Pods `json:"pods"`
 	// Rehearsal is the kind of rehearsal that the findings are based on, if any.
 	Rehearsal Rehearsal `json:"rehearsal,omitempty"`
+	// Kubeadm is kubeadm's step, in an upgrade.
+	Kubeadm *state.KubeadmStep `json:"kubeadm,omitempty"`
 	// Published means that a check has written this verdict to the Node.
 	Published bool `json:"published,omitempty"`
 }
@@ -72,6 +74,15 @@ func (p *Plan) Hide(hide func(string) string) {
 	p.Record.Hide(hide)
 	p.Pods = p.Pods.Hidden(hide)
 	p.Findings, p.Diff, p.Differences = p.Record.Findings, hide(p.Diff), launch.HideDifferences(p.Differences, hide)
+}
+
+// WithoutEdits returns the verdict to show before a switch starts. Findings that describe the switch's own edits are left
+// for the result, because only then is it known whether the edits were kept.
+func WithoutEdits(p Plan) Verdict {
+	p.Findings = slices.DeleteFunc(slices.Clone(p.Findings), func(f finding.Finding) bool {
+		return slices.ContainsFunc(p.Record.Wordings, func(w state.Wording) bool { return w.Planned == f })
+	})
+	return p.Verdict
 }
 
 // draft is a plan that is being built.
@@ -110,6 +121,7 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 		d.markOldFaults()
 		d.addEviction()
 		d.addFull()
+		d.addControlPlane(c.byKubeadm)
 		if c.rollback {
 			d.planOldCheckpoints()
 		}

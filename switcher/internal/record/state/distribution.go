@@ -12,13 +12,18 @@ import (
 const (
 	UseTrigger      = "use"
 	RollbackTrigger = "rollback"
+	// UpgradeTrigger is the switch of an upgrade, and KubeadmTrigger is kubeadm's step before it.
+	UpgradeTrigger = "upgrade"
+	KubeadmTrigger = "kubeadm"
 	// StartTrigger is a start of the unit that found a new kubelet or new arguments.
 	StartTrigger = "start"
 	ResetTrigger = "reset"
 )
 
 // IsChoice reports whether a trigger is an operator's choice of a kubelet.
-func IsChoice(trigger string) bool { return trigger == UseTrigger || trigger == RollbackTrigger }
+func IsChoice(trigger string) bool {
+	return trigger == UseTrigger || trigger == RollbackTrigger || trigger == UpgradeTrigger
+}
 
 // HeldBack is why a start of the unit stayed on the previous kubelet or on the previous arguments.
 type HeldBack struct {
@@ -44,7 +49,7 @@ func (st *State) concludeDistribution(r *Record) {
 
 // ForgetCluster removes all that is stored about the cluster that the node has left. The history stays.
 func (s Store) ForgetCluster(st *State) error {
-	for _, file := range []string{startFile, goodFile} {
+	for _, file := range []string{startFile, goodFile, upgradeFile} {
 		if err := s.write(file, atomicfile.Remove); err != nil {
 			return err
 		}

@@ -32,6 +32,8 @@ const (
 	Refused    Outcome = "refused"
 	RolledBack Outcome = "rolled-back"
 	Failed     Outcome = "failed" // the undo failed too
+	// Upgraded is the outcome of kubeadm's step, and of an upgrade that stops after it. No switch ends so.
+	Upgraded Outcome = "upgraded"
 )
 
 // Boot is how far the verification of a boot has come.

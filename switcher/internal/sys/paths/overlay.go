@@ -27,7 +27,19 @@ func (o Overlay) Exists(file string) bool {
 	if data, replaced := o.Files[file]; replaced {
 		return data != nil
 	}
-	return o.Roots.Exists(file)
+	return o.Roots.Exists(file) || o.adds(file)
+}
+
+func (o Overlay) IsDir(dir string) bool { return o.Roots.IsDir(dir) || o.adds(dir) }
+
+// adds reports whether one of the replaced files is directly in a folder.
+func (o Overlay) adds(dir string) bool {
+	for file, data := range o.Files {
+		if data != nil && path.Dir(file) == dir {
+			return true
+		}
+	}
+	return false
 }
 
 func (o Overlay) List(dir string) ([]string, error) {

@@ -27,6 +27,8 @@ type API struct {
 	NoNode        bool
 	Unschedulable bool
 	Annotations   map[string]string
+	// ConfigMaps are those in kube-system, as JSON by name.
+	ConfigMaps map[string]string
 	// Events has "type reason: message" for each.
 	Events []string
 
@@ -40,6 +42,8 @@ type nodeStatus struct {
 	ready           bool
 	heartbeat       time.Time
 }
+
+const configMaps = "GET /api/v1/namespaces/kube-system/configmaps/"
 
 // RoundTrip answers a request with no network.
 func (m *Machine) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -82,6 +86,8 @@ func (m *Machine) RoundTrip(r *http.Request) (*http.Response, error) {
 	case route == "POST /api/v1/namespaces/default/events":
 		e := body[struct{ Type, Reason, Message string }](m, r)
 		m.API.Events = append(m.API.Events, e.Type+" "+e.Reason+": "+e.Message)
+	case m.API.ConfigMaps[strings.TrimPrefix(route, configMaps)] != "":
+		answer = m.API.ConfigMaps[strings.TrimPrefix(route, configMaps)]
 	case isEviction:
 		w.WriteHeader(m.evict(pod, r))
 	default:
@@ -169,6 +175,7 @@ func (m *Machine) podJSON(pod *Pod) string {
 	case pod.container != "" && !pod.unready:
 		status += `, "conditions": [{"type": "Ready", "status": "True"}]`
 	}
+	name := cmp.Or(pod.Container, "c")
 	state, probe := fmt.Sprintf(`"running": {"startedAt": %s}`, JSON(m, pod.created)), "null"
 	if pod.container == "" && pod.NoImage {
 		state = `"waiting": {"reason": "ErrImageNeverPull", "message": "the image is gone"}`
@@ -176,9 +183,9 @@ func (m *Machine) podJSON(pod *Pod) string {
 	if pod.Probed {
 		probe = `{"periodSeconds": 10, "timeoutSeconds": 1, "failureThreshold": 3}`
 	}
-	return fmt.Sprintf(`{"metadata": {"namespace": "default", "name": %q, "uid": %[1]q, %s}, "spec": {"containers": [{"name": "c", "livenessProbe": %s}]}, "status": {%s,
-		"containerStatuses": [{"name": "c", "containerID": "x://%s", "state": {%s}, "lastState": {"terminated": {"containerID": "x://%s", "exitCode": %d}}}]}}`,
-		pod.Name, metadata, probe, status, pod.container, state, pod.exited, pod.exitCode)
+	return fmt.Sprintf(`{"metadata": {"namespace": "default", "name": %q, "uid": %[1]q, %s}, "spec": {"containers": [{"name": %q, "livenessProbe": %s}]}, "status": {%s,
+		"containerStatuses": [{"name": %q, "containerID": "x://%s", "state": {%s}, "lastState": {"terminated": {"containerID": "x://%s", "exitCode": %d}}}]}}`,
+		pod.Name, metadata, name, probe, status, name, pod.container, state, pod.exited, pod.exitCode)
 }
 
 func (m *Machine) evict(name string, r *http.Request) (status int) {

@@ -1,6 +1,7 @@
 package testnode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,8 @@ type Pod struct {
 	// Static marks a static pod, and Bare a pod with no controller.
 	Static, Bare bool
 	Grace        time.Duration
+	// Container is its container's name, if that is not c.
+	Container string
 	// NoImage keeps a new container from starting. Budget makes a PodDisruptionBudget block the pod's eviction.
 	NoImage, Budget bool
 	// Probed gives it a liveness probe with the default settings.
@@ -165,7 +168,7 @@ func (m *Machine) Containers(context.Context, string) (running []cri.Container, 
 		running = []cri.Container{}
 		for _, pod := range m.Pods {
 			if pod.container != "" {
-				running = append(running, cri.Container{ID: pod.container, Name: "default/" + pod.Name + "/c", PodUID: pod.Name, Static: pod.Static, Created: pod.created.Add(m.ClockOffset), Grace: pod.Grace})
+				running = append(running, cri.Container{ID: pod.container, Name: "default/" + pod.Name + "/" + cmp.Or(pod.Container, "c"), PodUID: pod.Name, Static: pod.Static, Created: pod.created.Add(m.ClockOffset), Grace: pod.Grace})
 			}
 		}
 	})

@@ -15,6 +15,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
@@ -206,7 +207,7 @@ func (m *Machine) StartWorker(unit string, command []string) error {
 
 func (m *Machine) work(id string) {
 	err := engine.Work(context.Background(), m.Roots, id, io.Discard, func(ctx context.Context, j engine.Job) (engine.Result, error) {
-		if j.Update != nil || j.AfterStart {
+		if j.Update != nil || j.AfterStart || j.Trigger == state.UpgradeTrigger {
 			return m.Guard(m.Policy).Work(ctx, j)
 		}
 		e := m.Engine()

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"kubelet-switch/switcher"
+)
+
+func upgradeFlags() []cli.Flag {
+	return []cli.Flag{
+		toggle("apply", "allow kubeadm upgrade apply, which upgrades the whole cluster and can't be undone"),
+		toggle("kubeadm-only", "stop after kubeadm's step: the first pass over several control-plane nodes"),
+		toggle("keep-settings", "keep the local kubelet settings that kubeadm would drop"),
+		&cli.StringFlag{Name: "kubeadm-config", Usage: "pass `FILE` to kubeadm as its --config"},
+	}
+}
+
+func upgrade(ctx context.Context, c *call) (code int, err error) {
+	o := &c.options
+	o.Apply, o.KubeadmOnly, o.KeepSettings = c.flags.Bool("apply"), c.flags.Bool("kubeadm-only"), c.flags.Bool("keep-settings")
+	if file := c.flags.String("kubeadm-config"); file != "" {
+		if o.KubeadmConfig, err = filepath.Abs(file); err != nil {
+			return 0, err
+		}
+	}
+	if c.flags.Bool("dry-run") {
+		verdict, err := switcher.CheckUpgrade(ctx, *o, c.args[0])
+		return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.upgradeVerdict)
+	}
+	result, err := switcher.Upgrade(ctx, *o, c.args[0])
+	return exitOf[result.Outcome], showDone(c.out, result, err, func(r switcher.Result) { c.out.upgraded(r, o.KubeadmOnly) })
+}
+
+// kubeadmStep prints the step's plan, if there is one.
+func (o *output) kubeadmStep(step *switcher.KubeadmStep) {
+	switch {
+	case step == nil || o.early.Kubeadm != nil:
+		return
+	case step.State == switcher.StepDoneBefore:
+		o.line("kubeadm's step on this %s node is done already.", step.Role)
+		return
+	}
+	o.line("kubeadm's step on this %s node: %s", step.Role, strings.Join(step.Command, " "))
+	var rows [][]string
+	for _, s := range step.Settings {
+		origin := "by kubeadm or the cluster's ConfigMap"
+		switch {
+		case s.Kept:
+			s.To, origin = s.From, "a local setting, kept in a drop-in"
+		case s.Local:
+			origin = "a local setting, dropped"
+		}
+		rows = append(rows, []string{"", s.Setting + ":", *cmp.Or(s.From, new("not set")) + " -> " + *cmp.Or(s.To, new("not set")), origin})
+	}
+	o.table(rows)
+}
+
+func (o *output) upgradeVerdict(v switcher.Verdict) {
+	o.kubeadmStep(v.Kubeadm)
+	o.findings(v.Findings)
+	o.prediction(v)
+	switch {
+	case !v.OK:
+		o.line("The upgrade would be refused. Nothing was changed.")
+	case v.Restart:
+		o.line("The upgrade passes the checks, and would end with kubelet %s. Nothing was changed.", build(v.Target, v.Pin))
+	default:
+		o.line("The upgrade passes the checks, and would not restart the kubelet. Nothing was changed.")
+	}
+}
+
+func (o *output) upgraded(r switcher.Result, kubeadmOnly bool) {
+	o.kubeadmStep(r.Kubeadm)
+	step := cmp.Or(r.Kubeadm, &switcher.KubeadmStep{}).State
+	switch {
+	case step == switcher.StepFailed:
+		o.newFindings(r.Findings)
+		o.line("The upgrade failed in kubeadm's step. The kubelet was not restarted. Undoing a change of the control plane is kubeadm's job.")
+	case r.OK && kubeadmOnly:
+		o.newFindings(r.Findings)
+		o.line("kubeadm's step is done. To switch the kubelet, run this again without --kubeadm-only.")
+	case step == switcher.StepDone && r.Outcome == switcher.Refused && len(r.Evicted) == 0:
+		o.newFindings(r.Findings)
+		o.line("kubeadm's step is done, but the kubelet was not switched. Fix the cause, and run this again.")
+	default:
+		o.result(r)
+		if step == switcher.StepDone && !r.OK {
+			o.line("kubeadm's step is done, and was not undone. Running this again repeats only what is left.")
+		}
+	}
+}

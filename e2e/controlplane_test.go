@@ -1,0 +1,116 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+const (
+	initConfig = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {advertiseAddress: 192.0.2.10}
+nodeRegistration: {imagePullPolicy: Never, ignorePreflightErrors: [NumCPU], taints: []}
+patches: {directory: /root/patches}
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.33.4
+imageRepository: localhost
+etcd: {local: {imageTag: 3.4.16}}
+dns: {disabled: true}
+proxy: {disabled: true}
+`
+	// The lab's etcd is older than kubeadm's, and lacks the endpoints that its probes use.
+	etcdPatch     = `[{"op": "remove", "path": "/spec/containers/0/livenessProbe"}, {"op": "remove", "path": "/spec/containers/0/readinessProbe"}, {"op": "remove", "path": "/spec/containers/0/startupProbe"}]`
+	upgradeConfig = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: UpgradeConfiguration
+apply: {etcdUpgrade: false, imagePullPolicy: Never, ignorePreflightErrors: [CreateJob, CoreDNSUnsupportedPlugins, CoreDNSMigration]}
+node: {etcdUpgrade: false, imagePullPolicy: Never}
+`
+	withConfig = " --kubeadm-config /root/upgrade.yaml"
+)
+
+// bootControlPlane boots a deb node on which the real kubeadm has made a cluster. See controlplane/main.go for what is real.
+func bootControlPlane(t *testing.T) node {
+	n := node{t}
+	if os.Getenv("KEEP") == "" {
+		t.Cleanup(func() { n.lab("down") })
+	}
+	if os.Getenv("REUSE") != "" {
+		return n
+	}
+	data, program := debMedia(t), n.build("controlplane")
+	n.must(exec.Command("testdata/images.sh", data+"/images.tar", program))
+	up := exec.Command("lab/lab", "machine")
+	up.Env = append(os.Environ(), "DATA="+data)
+	n.must(up)
+	n.lab("spawn", "agent", program, labDir("run/control-plane"), labDir("k8s"))
+	n.removeKubelets()
+	n.installKubernetes()
+	n.write("/root/init.yaml", initConfig)
+	n.write("/root/upgrade.yaml", upgradeConfig)
+	n.write("/root/patches/etcd+json.json", etcdPatch)
+	n.sh(`echo Gateway=192.0.2.1 >>/etc/systemd/network/lab.network; ip route add default via 192.0.2.1; sysctl -qw net.ipv4.ip_forward=1
+		systemctl start containerd; for image in /root/pause.tar /media/images.tar; do ctr -n k8s.io images import $image; done
+		ctr -n k8s.io images tag localhost/pause:1 localhost/pause:3.10 localhost/pause:3.10.1; kubeadm init --config /root/init.yaml 2>&1`)
+	n.must(exec.Command("sh", "-c", `mkdir -p "$0"; lab/lab ssh cat /etc/kubernetes/admin.conf >"$0/admin.conf"`, labDir("run/kube")))
+	n.setMaxPods()
+	n.write(settings, slowNode)
+	n.apt("install /media/ours.deb")
+	return n
+}
+
+func TestFullControlPlane(t *testing.T) {
+	n := bootControlPlane(t)
+	n.serve(n.pack("mirror", t.TempDir(), realKubelet("1.34.3"), "1.34.3"))
+	n.run("what kubeadm would refuse", func(n node) {
+		n.contains(n.finds(n.ks(3, "upgrade 1.35 --add --apply"+mirror), "error", "kubeadm", "can't skip a minor").Hint, "upgrade 1.34 --apply")
+		n.contains(n.finds(n.ks(3, "upgrade 1.34"), "error", "kubeadm", "can't be undone").Hint, "--apply")
+	})
+	n.run("a local setting", func(n node) {
+		before := n.kubeadmFiles()
+		d := n.ks(3, "upgrade 1.34 --add --apply"+mirror+withConfig+quick)
+		n.finds(d, "error", "dropped-setting", "maxPods is set to 50")
+		n.finds(d, "warning", "control-plane", "the API server and etcd on this node will restart", "the API will be away")
+		n.equal("the files", n.kubeadmFiles(), before)
+	})
+	n.run("killed in kubeadm's step, and run again", func(n node) {
+		const command = "upgrade 1.34 --apply --keep-settings" + withConfig
+		n.killAt(command+quick, "Moving new manifest")
+		d := n.ks(0, command)
+		n.contains(d.text, `"role": "control-plane"`, `"apply"`, `"rehearsal": "full"`)
+		n.finds(d, "warning", "control-plane", "will restart")
+		n.isUpgraded(stored + "/v1.34.3/kubelet")
+		n.contains(n.kubectl("get --raw /version")+n.get("-n kube-system configmap kubeadm-config", "{.data}"), `"gitVersion": "v1.34.3"`, "kubernetesVersion: v1.34.3")
+	})
+	n.run("a rollback, with an API server that needs three minutes", func(n node) {
+		if err := os.WriteFile(labDir("run/control-plane/kube-apiserver.delay"), []byte("3m"), 0o600); err != nil {
+			n.Fatal(err)
+		}
+		d := n.ks(0, "rollback --timeout 2m")
+		n.finds(d, "warning", "control-plane", "the API will be away")
+		n.contains(fmt.Sprint(d.Pods.Restarted), "kube-apiserver-node1")
+		n.runsStored("1.33.4")
+	})
+}
+
+// guardsQuorum has three real etcd members beside the guest. The static pod only stands in for the first of them.
+func guardsQuorum(n node) {
+	const peers = "m1=http://192.0.2.1:12380,m2=http://192.0.2.1:22380,m3=http://192.0.2.1:32380"
+	for _, i := range []string{"1", "2", "3"} {
+		client, peer := "http://192.0.2.1:"+i+"2379", "http://192.0.2.1:"+i+"2380"
+		n.lab("spawn", "member"+i, labDir("k8s/tools/bin/etcd"), "--name=m"+i, "--data-dir="+labDir("run/member"+i), "--unsafe-no-fsync", "--initial-cluster="+peers,
+			"--listen-client-urls="+client, "--advertise-client-urls="+client, "--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer)
+		defer n.lab("stop", "member"+i)
+	}
+	n.staticPod("etcd", strings.Replace(podSpec, "name: c", `name: etcd, command: [/bin/busybox, sh, -c, "exec /bin/busybox sleep 999999", "--advertise-client-urls=http://192.0.2.1:12379"]`, 1))
+	n.finds(n.ks(0, "check 1.34"), "warning", "control-plane", "etcd on this node will restart", "keep the API available")
+	n.lab("stop", "member3")
+	n.finds(n.ks(3, "use 1.34"), "error", "control-plane", "would lose its quorum", "3 members", "m3")
+	n.ks(0, "restart --dry-run") // the same kubelet recreates no pod
+}

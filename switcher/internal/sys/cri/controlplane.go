@@ -1,0 +1,7 @@
+package cri
+
+// The names that kubeadm and kubespray give the containers of these static pods.
+const (
+	APIServer = "kube-apiserver"
+	Etcd      = "etcd"
+)
