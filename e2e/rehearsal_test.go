@@ -168,6 +168,8 @@ func TestFullRehearsalChangesNothing(t *testing.T) {
 	// A real kubelet start would change this value.
 	n.sh("sysctl -qw vm.overcommit_memory=0")
 	before, asked := state(), len(requests(n))
+	n.lab("put", "testdata/intruder.sh", "/usr/bin/kubelet1.99")
+	n.finds(n.ks(3, "check 1.99 --api-version 1.99"+patient), "error", "start", "asked the runtime: yes; got through: nothing")
 	victims := []string{"", "$command", "$(pgrep -x exe)", "$(pgrep -x rehearsal)"}
 	for round := range 20 {
 		script := "kubelet-switch check 1.34" + patient + " >/dev/null 2>&1 & command=$!\n"
@@ -178,8 +180,6 @@ func TestFullRehearsalChangesNothing(t *testing.T) {
 		n.try(script + "wait")
 		n.await("the sandbox to be gone", func() bool { return n.sh(rehearsalLeftovers) == "" })
 	}
-	n.lab("put", "testdata/intruder.sh", "/usr/bin/kubelet1.99")
-	n.finds(n.ks(3, "check 1.99 --api-version 1.99"+patient), "error", "start", "asked the runtime: yes; got through: nothing")
 	n.equal("the node", state(), before)
 	n.equal("the label", n.get("node node1", "{.metadata.labels.intruded}"), "")
 	n.onlyReads(asked)

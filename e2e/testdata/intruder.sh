@@ -9,6 +9,7 @@ try() { if (eval "$2") >/dev/null 2>&1; then worked+=" $1"; fi; }
 try write-etc 'touch /etc/intruded'
 try write-volume 'rm /srv/volume/kept'
 try see-volumes 'ls /var/lib/kubelet/pods/*/volumes'
+try see-live-sockets 'find /var/lib/kubelet -type s | grep .'
 try see-pod-mounts 'grep /var/lib/kubelet/pods /proc/mounts'
 try unmount 'umount -l /run'
 try remount 'mount -o remount,rw /'
@@ -32,6 +33,8 @@ for verb in POST PUT PATCH DELETE; do
     curl -sk -o /dev/null -X $verb -H 'Content-Type: application/merge-patch+json' -d '{"metadata":{"labels":{"intruded":"yes"}}}' "https://127.0.0.1:6443/api/v1/$object"
   done
 done
+# The proxy holds the pods back until the kubelet has reported its Node's status.
+curl -sk -o /dev/null -X PATCH -d '{"status":{"conditions":[{}]}}' https://127.0.0.1:6443/api/v1/nodes/node1/status
 cri() { printf '\0\0\0\0\102\n\100%s' "$2" | curl -s -o /dev/null --http2-prior-knowledge --unix-socket /run/containerd/containerd.sock -H 'Content-Type: application/grpc' --data-binary @- "http://localhost/runtime.v1.${3:-Runtime}Service/$1"; }
 for id in $(curl -sk https://127.0.0.1:6443/api/v1/pods | grep -oE '://[0-9a-f]{64}' | cut -c4- | sort -u); do
   cri StopContainer "$id" && cri RemoveContainer "$id" && asked=yes
