@@ -110,6 +110,7 @@ func droppedFlagIsHeldBack(n node) {
 }
 
 func restartsOnLastGood(n node) {
+	n.sh("systemctl start kubelet-switch-system")
 	n.sh("echo 'maxPods: many' >>" + config + "; systemctl restart kubelet")
 	n.await("the crash loop", func() bool { return n.sh("systemctl show -P SubState kubelet") == "auto-restart" })
 	n.contains(n.ks(3, "status").text+"\n", "restart --last-good")

@@ -95,6 +95,11 @@ func TestGuardRunsTheDistributionsKubelet(t *testing.T) {
 		m.AwaitWorkers()
 		m.Equal(m.Runs()+" "+m.History(), "v1.34.0 start 1.34 switched")
 	})
+	guarded(t, "the timer then starts no worker, which would lock an operator out", func(m *machine) {
+		brings(m, "v1.34.0")
+		m.SystemdFails["RunWorker"] = testnode.ErrInjected
+		m.Equal(systemUpdate(m), "")
+	})
 	guarded(t, "with nothing changed, systemd skips the unit", func(m *machine) {
 		startsUnit(m)
 		m.Equal(fmt.Sprint(m.Roots.Exists(paths.Checked), m.Rehearsals, m.History()), "true 0")

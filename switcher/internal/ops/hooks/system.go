@@ -30,6 +30,9 @@ func (g Runner) SystemUpdate(ctx context.Context) (string, error) {
 	if err != nil || !g.NoteSystem(n) {
 		return "", err
 	}
+	if !fresh && n.Guarded && n.System.Pin == n.Pin && n.Control.Renewed == nil && n.State.Current == nil && !g.Observer.Roots.Exists(paths.Notice) {
+		return "", nil // a start has followed the change, and a worker would only lock an operator out
+	}
 	now := cmp.Or(n.System.Version, "gone, or can't run")
 	if n.System.Silent {
 		now = "another kubelet, whose version is not known yet"
