@@ -42,7 +42,7 @@ install: build
 	install -d $(UNITS)/multi-user.target.wants $(UNITS)/timers.target.wants $(UNITS)/paths.target.wants $(UNITS)/kubelet.service.wants
 	ln -sf ../kubelet-switch-boot.service $(UNITS)/multi-user.target.wants/
 	ln -sf ../kubelet-switch-notice.timer $(UNITS)/timers.target.wants/
-	ln -sf ../kubelet-switch-update.path $(UNITS)/paths.target.wants/
+	ln -sf ../kubelet-switch-update.path ../kubelet-switch-verdict.path $(UNITS)/paths.target.wants/
 	ln -sf ../kubelet-switch-hold.service $(UNITS)/kubelet.service.wants/
 	install -Dm644 packaging/hooks/apply.conf $(DESTDIR)/usr/lib/tmpfiles.d/kubelet-switch.conf
 	install -Dm755 packaging/hooks/zypp $(DESTDIR)/usr/lib/zypp/plugins/commit/kubelet-switch

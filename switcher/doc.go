@@ -16,6 +16,7 @@
 //	                            Annotate
 //	hook zypp                   UpdatedSnapshot,            Install
 //	                            BeginUpdate, Update.End
+//	hook verdict                ReviseVerdict               Install
 //	hook hold                   Hold                        Install
 //	hook settle                 Settle                      Install
 //	hook tukit STAGE DIR ID     FinalizeSnapshot            Install

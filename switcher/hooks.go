@@ -175,3 +175,8 @@ func Annotate(o Options, r Report) {
 		reporter(offline(o, paths.Host)).Refresh(r)
 	}
 }
+
+// ReviseVerdict marks the Node's published verdict as stale, if the node's kubelets or their settings have changed since.
+func ReviseVerdict(s Settings) error {
+	return reporter(offline(s.unattended(nil), paths.Host)).ReviseVerdict()
+}

@@ -71,7 +71,7 @@ func AsError(err error) *Error {
 
 // Printable escapes every character that could move a terminal's cursor, or reorder its text. Results hold raw text from
 // files, kubelets and the cluster, so pass it through Printable before showing it.
-func Printable(text string) string { return status.Printable(text) }
+func Printable(text string) string { return finding.Printable(text) }
 
 // Metrics is a report in Prometheus's text format.
 func Metrics(r Report) string { return status.Metrics(r) }

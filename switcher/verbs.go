@@ -218,6 +218,16 @@ func Install(ctx context.Context, o Options) (Installation, error) {
 	return supported(o, refusedInstallation, func(e *engine.Engine) (Installation, error) { return install.Install(ctx, e) })
 }
 
+// InstallIfMissing is Install, except that it leaves an installation of any version as it is.
+func InstallIfMissing(ctx context.Context, o Options) (Installation, error) {
+	return supported(o, refusedInstallation, func(e *engine.Engine) (Installation, error) {
+		if units.Enabled(e.Observer.Disk(), units.Boot) && !e.Observer.Control().Own {
+			return Installation{OK: true, Findings: []Finding{}, Paths: []string{}}, nil
+		}
+		return install.Install(ctx, e)
+	})
+}
+
 // Uninstall restores the original loader, and removes the units and hooks that no package owns. The binary, the settings,
 // the history and the store stay.
 func Uninstall(ctx context.Context, o Options) (Installation, error) {

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"kubelet-switch/switcher/internal/change/engine"
@@ -166,13 +165,9 @@ func validate(o Options) ([]Server, error) {
 	if o.Drain && (o.NoRestart || o.Root != "") {
 		return nil, usage("--drain is for a restart, so it goes with neither --no-restart nor --root")
 	}
-	var servers []Server
-	for _, text := range o.APIVersions {
-		v, err := version.Parse(text)
-		if err != nil {
-			return nil, usage("--api-version: %v", err)
-		}
-		servers = append(servers, Server{Version: "v" + strings.TrimPrefix(text, "v"), Minor: v.Minor})
+	servers, err := version.Given(o.APIVersions)
+	if err != nil {
+		return nil, usage("--api-version: %v", err)
 	}
 	return servers, nil
 }

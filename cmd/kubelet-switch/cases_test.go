@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"kubelet-switch/internal/console"
 	"kubelet-switch/internal/standin"
 )
 
@@ -54,17 +55,17 @@ func TestSysconfigCasesThroughMain(t *testing.T) {
 			must(t, standin.Kubelets(root, "v1.32.3", "v1.33.4", "v1.34.3"))
 			must(t, os.WriteFile(file, []byte(c.File), 0o644))
 
-			want, wantCode := "Kubernetes v"+c.Selected+".", exitOK
+			want, wantCode := "Kubernetes v"+c.Selected+".", console.ExitOK
 			if c.Selected == "" {
-				want, wantCode = strings.Replace(fmt.Sprintf("kubelet: /etc/sysconfig/kubelet:%d: ", c.Line), ":0:", ":", 1), exitCantRun
+				want, wantCode = strings.Replace(fmt.Sprintf("kubelet: /etc/sysconfig/kubelet:%d: ", c.Line), ":0:", ":", 1), console.ExitCantRun
 			}
 			if out, code := runOn(root, "kubelet", "--version"); code != wantCode || !strings.HasPrefix(out, want) {
 				t.Errorf("the loader exits %d with %q, want %d with %q", code, out, wantCode, want)
 			}
 
-			after, want, wantCode := c.File, "error[sysconfig]", exitRefused
+			after, want, wantCode := c.File, "error[sysconfig]", console.ExitRefused
 			if c.After != nil {
-				after, want, wantCode = *c.After, "Selected kubelet 1.34", exitOK
+				after, want, wantCode = *c.After, "Selected kubelet 1.34", console.ExitOK
 			}
 			if out, code := runOn(root, "kubelet-switch", "use", "1.34"); code != wantCode || !strings.Contains(out, want) || read(t, file) != after {
 				t.Errorf("use exits %d and leaves %q, want %d and %q\n%s", code, read(t, file), wantCode, after, out)
@@ -78,9 +79,9 @@ func TestSkewCasesThroughMain(t *testing.T) {
 	for row := range strings.SplitSeq(rows, "\n") {
 		fields, root := strings.Fields(row), t.TempDir()
 		must(t, standin.Kubelets(root, "v"+fields[0]+".0"))
-		want, wantCode := "is "+strings.ReplaceAll(fields[2], "-", " "), exitRefused
+		want, wantCode := "is "+strings.ReplaceAll(fields[2], "-", " "), console.ExitRefused
 		if fields[2] == "ok" {
-			want, wantCode = "passes the checks", exitOK
+			want, wantCode = "passes the checks", console.ExitOK
 		}
 		if out, code := runOn(root, "kubelet-switch", "check", fields[0], "--api-version", fields[1]); code != wantCode || !strings.Contains(out, want) {
 			t.Errorf("%s: exit %d\n%s", row, code, out)
@@ -96,7 +97,7 @@ func TestTwentyAtOnce(t *testing.T) {
 	for i := range 20 {
 		wg.Go(func() {
 			out, code := runOn(root, "kubelet-switch", "use", []string{"1.33", "1.34"}[i%2])
-			if code != exitOK && (code != exitCantRun || !strings.Contains(out, "another switch")) {
+			if code != console.ExitOK && (code != console.ExitCantRun || !strings.Contains(out, "another switch")) {
 				t.Errorf("exit %d\n%s", code, out)
 			}
 		})

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -10,6 +9,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"kubelet-switch/internal/console"
+	"kubelet-switch/internal/fleetcli"
 	"kubelet-switch/switcher"
 )
 
@@ -71,7 +72,9 @@ func commands() []command {
 			{"history", "list every switch, with its outcome and the reason"},
 			{"history -o json", "print the same for a script"},
 		}},
-		{name: "fleet", args: "[VERSION]", most: 1, usage: "from a workstation: show which nodes are ready for a kubelet, and why not", do: fleet, examples: []example{
+		{name: "fleet", args: fleetcli.Arguments, most: 2, usage: fleetcli.Usage, do: fleet, examples: []example{
+			{"fleet survey 1.34 --image REGISTRY/kubelet-switch:" + console.Release, "check every node for 1.34"},
+			{"fleet upgrade 1.34 --image REGISTRY/kubelet-switch:" + console.Release, "upgrade the control plane, a canary, and then the other workers"},
 			{"fleet 1.34", "show which nodes have published a passing check of 1.34"},
 			{"fleet 1.34 -l pool=gpu -o wide", "show every finding of the nodes in one pool"},
 		}},
@@ -85,7 +88,7 @@ func commands() []command {
 		{name: "version", usage: "print the version of kubelet-switch", do: printVersion, examples: []example{
 			{"version -o json", "print it for a script"},
 		}},
-		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|start|system|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook, examples: []example{
+		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|start|system|verdict|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook, examples: []example{
 			{"hook metrics /var/lib/node_exporter/kubelet-switch.prom", "write the metrics for node_exporter's textfile collector"},
 		}},
 	}
@@ -106,20 +109,20 @@ type call struct {
 }
 
 func run(args []string) int {
-	line := sortArgs(args)
-	out := newOutput(line.format)
-	code := exitOK
+	line := console.SortArgs(args, allFlags())
+	out := &output{Output: console.New(line.Format)}
+	code := console.ExitOK
 	app := &cli.App{
-		Name: "kubelet-switch", Usage: "switch a node's kubelet without losing the node", Version: version,
+		Name: "kubelet-switch", Usage: "switch a node's kubelet without losing the node", Version: console.Release,
 		UsageText: "kubelet-switch COMMAND [VERSION] [FLAGS]", Description: description,
 		Flags:       append(commonFlags(), &cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}),
 		HideVersion: true, HideHelpCommand: true,
 		// The library would print to stdout, and exit.
-		OnUsageError:   func(_ *cli.Context, err error, _ bool) error { return usageError("%v", err) },
+		OnUsageError:   func(_ *cli.Context, err error, _ bool) error { return console.Usage("%v", err) },
 		ExitErrHandler: func(*cli.Context, error) {},
 		Action: func(c *cli.Context) error {
 			if !c.Bool("version") {
-				return usageError("name a command, such as list, status, check or use")
+				return console.Usage("name a command, such as list, status, check or use")
 			}
 			_, err := printVersion(c.Context, &call{out: out})
 			return err
@@ -138,16 +141,16 @@ func run(args []string) int {
 	var err error
 	if host := os.Getenv(switcher.HostVariable); host != "" {
 		err = switcher.EnterHost(host)
-	} else if len(line.words) > 0 && !slices.ContainsFunc(commands(), func(c command) bool { return c.name == line.words[0] }) {
-		err = usageError("there is no command %q", line.words[0])
-	} else if err = line.err; err == nil {
-		err = app.Run(line.ordered())
+	} else if len(line.Words) > 0 && !slices.ContainsFunc(commands(), func(c command) bool { return c.name == line.Words[0] }) {
+		err = console.Usage("there is no command %q", line.Words[0])
+	} else if err = line.Err; err == nil {
+		err = app.Run(line.Ordered())
 	}
 	if err != nil {
-		return out.failure(switcher.AsError(err))
+		return out.Failure(switcher.AsError(err))
 	}
-	if out.err != nil && code == exitOK {
-		return out.failure(switcher.AsError(out.err))
+	if out.Err != nil && code == console.ExitOK {
+		return out.Failure(switcher.AsError(out.Err))
 	}
 	return code
 }
@@ -164,15 +167,15 @@ func (cmd command) run(c *cli.Context, out *output) (int, error) {
 	this := &call{args: c.Args().Slice(), flags: c, out: out}
 	switch {
 	case len(this.args) < cmd.least:
-		return 0, usageError("%s needs an argument: kubelet-switch %[1]s %s", cmd.name, cmd.args)
+		return 0, console.Usage("%s needs an argument: kubelet-switch %[1]s %s", cmd.name, cmd.args)
 	case len(this.args) > cmd.most:
-		return 0, usageError("%s has an unexpected argument: %q", cmd.name, this.args[cmd.most])
+		return 0, console.Usage("%s has an unexpected argument: %q", cmd.name, this.args[cmd.most])
 	case slices.Contains(this.args, "") && cmd.name != "hook":
-		return 0, usageError("%s has an empty argument", cmd.name)
+		return 0, console.Usage("%s has an empty argument", cmd.name)
 	case c.IsSet("timeout") && c.Duration("timeout") <= 0:
-		return 0, usageError("--timeout must be more than zero")
-	case !slices.Contains([]string{textFormat, jsonFormat, map[string]string{"status": prometheusFormat, "fleet": wideFormat}[cmd.name]}, out.format):
-		return 0, usageError("%s has no output format %q", cmd.name, out.format)
+		return 0, console.Usage("--timeout must be more than zero")
+	case !slices.Contains([]string{console.Text, console.JSON, map[string]string{"status": console.Prometheus, "fleet": console.Wide}[cmd.name]}, out.Format):
+		return 0, console.Usage("%s has no output format %q", cmd.name, out.Format)
 	}
 	ctx := context.Background()
 	if cmd.name == "fleet" || cmd.name == "version" { // a node's settings don't affect them
@@ -195,35 +198,30 @@ func (cmd command) run(c *cli.Context, out *output) (int, error) {
 	return cmd.do(ctx, this)
 }
 
-func usageError(format string, args ...any) error {
-	return &switcher.Error{ID: "usage", Message: fmt.Sprintf(format, args...)}
-}
-
-func refusedUnless(ok bool) int {
-	if ok {
-		return exitOK
-	}
-	return exitRefused
-}
-
 func list(ctx context.Context, c *call) (int, error) {
 	listing, err := switcher.List(ctx, c.options)
-	return refusedUnless(switcher.Unsupported(c.options) == nil), show(c.out, listing, err, c.out.listing)
+	return console.RefusedUnless(switcher.Unsupported(c.options) == nil), console.Show(c.out.Output, listing, err, c.out.listing)
 }
 
 func status(ctx context.Context, c *call) (int, error) {
 	report, err := switcher.Status(ctx, c.options)
-	if err == nil && c.out.format == prometheusFormat {
-		c.out.endProgress()
-		c.out.write(switcher.Metrics(report)) // the metrics carry the node's state, so the exit code is always 0
-		return exitOK, nil
+	if err == nil && c.out.Format == console.Prometheus {
+		c.out.EndProgress()
+		c.out.Write(switcher.Metrics(report)) // the metrics carry the node's state, so the exit code is always 0
+		return console.ExitOK, nil
 	}
-	return refusedUnless(report.OK), show(c.out, report, err, c.out.report)
+	return console.RefusedUnless(report.OK), console.Show(c.out.Output, report, err, c.out.report)
 }
 
 func check(ctx context.Context, c *call) (int, error) {
+	if c.flags.Bool("install") {
+		// The checks report a node that can't be set up.
+		if _, err := switcher.InstallIfMissing(ctx, c.options); err != nil {
+			c.out.Warn("kubelet-switch was not installed: " + err.Error())
+		}
+	}
 	verdict, err := switcher.Check(ctx, c.options, strings.Join(c.args, ""))
-	return refusedUnless(verdict.OK || verdict.Published && c.flags.Bool("exit-zero")), show(c.out, verdict, err, c.out.verdict)
+	return console.RefusedUnless(verdict.OK || verdict.Published && c.flags.Bool("exit-zero")), console.Show(c.out.Output, verdict, err, c.out.verdict)
 }
 
 func use(ctx context.Context, c *call) (int, error) {
@@ -236,7 +234,7 @@ func use(ctx context.Context, c *call) (int, error) {
 func rollback(ctx context.Context, c *call) (int, error) {
 	if c.flags.Bool("dry-run") {
 		verdict, err := switcher.CheckRollback(ctx, c.options)
-		return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.verdict)
+		return console.RefusedUnless(verdict.OK), console.Show(c.out.Output, verdict, err, c.out.verdict)
 	}
 	return c.switched(switcher.Rollback(ctx, c.options))
 }
@@ -244,14 +242,14 @@ func rollback(ctx context.Context, c *call) (int, error) {
 func restart(ctx context.Context, c *call) (int, error) {
 	if c.flags.Bool("dry-run") {
 		verdict, err := switcher.CheckRestart(ctx, c.options)
-		return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.verdict)
+		return console.RefusedUnless(verdict.OK), console.Show(c.out.Output, verdict, err, c.out.verdict)
 	}
 	result, err := switcher.Restart(ctx, c.options)
 	return exitOf[result.Outcome], showDone(c.out, result, err, c.out.restarted)
 }
 
 // exitOf maps outcomes to exit codes. Any other outcome exits 0.
-var exitOf = map[switcher.Outcome]int{switcher.Refused: exitRefused, switcher.RolledBack: exitUndone, switcher.Failed: exitNeedsRepair}
+var exitOf = map[switcher.Outcome]int{switcher.Refused: console.ExitRefused, switcher.RolledBack: console.ExitUndone, switcher.Failed: console.ExitNeedsRepair}
 
 func (c *call) switched(result switcher.Result, err error) (int, error) {
 	return exitOf[result.Outcome], showDone(c.out, result, err, c.out.result)
@@ -260,8 +258,8 @@ func (c *call) switched(result switcher.Result, err error) (int, error) {
 // showDone is show for a command that changes the node. It ignores a failure to print the result, because exit code 1
 // would claim that nothing changed.
 func showDone[T any](o *output, result T, err error, text func(T)) error {
-	err = show(o, result, err, text)
-	o.err = nil
+	err = console.Show(o.Output, result, err, text)
+	o.Err = nil
 	return err
 }
 
@@ -273,23 +271,23 @@ type historyDocument struct {
 func history(_ context.Context, c *call) (int, error) {
 	entries, err := switcher.History(c.options)
 	why := switcher.Unsupported(c.options)
-	return refusedUnless(why == nil), show(c.out, historyDocument{entries, why}, err, c.out.history)
-}
-
-type versionDocument struct {
-	Version string `json:"version"`
+	return console.RefusedUnless(why == nil), console.Show(c.out.Output, historyDocument{entries, why}, err, c.out.history)
 }
 
 func printVersion(_ context.Context, c *call) (int, error) {
-	return exitOK, show(c.out, versionDocument{version}, nil, func(versionDocument) { c.out.line("kubelet-switch %s", version) })
+	return console.ExitOK, c.out.PrintVersion()
+}
+
+func fleet(ctx context.Context, c *call) (int, error) {
+	return fleetcli.Run(ctx, c.flags, c.out.Output)
 }
 
 func install(ctx context.Context, c *call) (int, error) {
 	done, err := switcher.Install(ctx, c.options)
-	return refusedUnless(done.OK), showDone(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Installed") })
+	return console.RefusedUnless(done.OK), showDone(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Installed") })
 }
 
 func uninstall(ctx context.Context, c *call) (int, error) {
 	done, err := switcher.Uninstall(ctx, c.options)
-	return refusedUnless(done.OK), showDone(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Uninstalled") })
+	return console.RefusedUnless(done.OK), showDone(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Uninstalled") })
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"kubelet-switch/internal/console"
+	"kubelet-switch/internal/fleetcli"
 	"kubelet-switch/switcher"
 )
 
@@ -23,32 +25,28 @@ func commonFlags() []cli.Flag {
 		&cli.StringFlag{Name: "kubeconfig", Usage: "reach the cluster with `FILE`, not with the kubelet's own credential"},
 		&cli.StringSliceFlag{Name: "api-version", Usage: "check the version skew against `V[,V]`, and ask no API server"},
 		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for a kubelet's or a mirror's answer, for the drain, and for progress towards health", DefaultText: "2m"},
-		toggle("verbose", "log each step and decision, and the rehearsed kubelet's output, on stderr"),
+		console.Toggle("verbose", "log each step and decision, and the rehearsed kubelet's output, on stderr"),
 	}
-}
-
-func toggle(name, usage string) cli.Flag {
-	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
 
 func switchFlags() []cli.Flag {
 	return []cli.Flag{
-		toggle("dry-run", "only check"),
-		toggle("fix", "remove the flags and gates that the target rejects, where that is harmless"),
-		toggle("drain", "cordon and evict before the switch, and uncordon after it"),
-		toggle("no-restart", "only select; the change waits for the kubelet's next start"),
+		console.Toggle("dry-run", "only check"),
+		console.Toggle("fix", "remove the flags and gates that the target rejects, where that is harmless"),
+		console.Toggle("drain", "cordon and evict before the switch, and uncordon after it"),
+		console.Toggle("no-restart", "only select; the change waits for the kubelet's next start"),
 		&cli.StringFlag{Name: "rehearsal", Usage: "`KIND` full really starts the target in a sandbox; config stops it after validation", DefaultText: "full"},
 		&cli.DurationFlag{Name: "soak", Usage: "keep watching the verified kubelet for `TIME`, and undo if it fails", DefaultText: "0"},
 		&cli.StringSliceFlag{Name: "ignore", Usage: "treat the errors with the ids `ID[,ID]` as warnings"},
-		toggle("force", "treat every error that can be ignored as a warning, except unmanaged-pod and local-data"),
-		toggle("unattended", "for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback"),
+		console.Toggle("force", "treat every error that can be ignored as a warning, except unmanaged-pod and local-data"),
+		console.Toggle("unattended", "for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback"),
 	}
 }
 
 // fetchFlags returns the download flags. The first is --add, which the add command leaves out.
 func fetchFlags() []cli.Flag {
 	return []cli.Flag{
-		toggle("add", "download the target first, if it is missing"),
+		console.Toggle("add", "download the target first, if it is missing"),
 		&cli.StringFlag{Name: "mirror", Usage: "download from `URL`", DefaultText: "https://dl.k8s.io"},
 		&cli.StringFlag{Name: "sha256", Usage: "accept only a source with the checksum `HEX`"},
 	}
@@ -56,19 +54,20 @@ func fetchFlags() []cli.Flag {
 
 func checkFlags() []cli.Flag {
 	return []cli.Flag{
-		toggle("publish", "write the verdict on this node's Node, for fleet to read"),
-		toggle("exit-zero", "exit 0 once the verdict is published, whatever it says"),
+		console.Toggle("publish", "write the verdict on this node's Node, for fleet to read"),
+		console.Toggle("install", "first run install, if kubelet-switch is not installed on this node"),
+		console.Toggle("exit-zero", "exit 0 once the verdict is published, whatever it says"),
 	}
 }
 
 func restartFlags() []cli.Flag {
-	return []cli.Flag{toggle("last-good", "first restore the last good configuration; the edited files are saved")}
+	return []cli.Flag{console.Toggle("last-good", "first restore the last good configuration; the edited files are saved")}
 }
 
 func flagsOf(cmd command) []cli.Flag {
 	switch {
 	case cmd.name == "fleet":
-		return fleetFlags()
+		return fleetcli.Flags()
 	case cmd.name == "version":
 		return commonFlags()[:1]
 	case cmd.name == "check":
@@ -88,71 +87,7 @@ func flagsOf(cmd command) []cli.Flag {
 }
 
 func allFlags() []cli.Flag {
-	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), restartFlags(), upgradeFlags(), commonFlags(), fleetFlags())
-}
-
-// commandLine is the arguments, split into flags and other words. The library stops reading flags at the first other
-// word, and so would treat `use 1.34 --dry-run` as a real switch.
-type commandLine struct {
-	words, flags []string
-	// format is set even for an invalid command line, so that the error is printed in the requested format.
-	format string
-	err    error
-}
-
-func sortArgs(args []string) commandLine {
-	line := commandLine{format: textFormat}
-	for i := 0; i < len(args); i++ {
-		if args[i] == "--" {
-			line.words = append(line.words, args[i+1:]...)
-			break
-		}
-		if len(args[i]) < 2 || args[i][0] != '-' {
-			line.words = append(line.words, args[i])
-			continue
-		}
-		name, value, hasValue := strings.Cut(strings.TrimPrefix(args[i][1:], "-"), "=")
-		if format, joined := strings.CutPrefix(args[i], "-o"); joined && slices.Contains([]string{textFormat, jsonFormat, wideFormat, prometheusFormat}, format) {
-			name, value, hasValue = "o", format, true // as kubectl allows
-		}
-		if selector, joined := strings.CutPrefix(args[i], "-l"); joined && name != "l" {
-			name, value, hasValue = "l", selector, true
-		}
-		if !takesValue(name) {
-			line.flags = append(line.flags, args[i])
-			continue
-		}
-		// A flag with a forgotten value must not consume --dry-run, and an empty --root must not mean the running system.
-		if !hasValue && i+1 < len(args) && !strings.HasPrefix(args[i+1], "--") {
-			i, value = i+1, args[i+1]
-		}
-		if value == "" {
-			line.err = usageError("%s needs a value", "--"+name)
-		} else if name == "o" || name == "output" {
-			name, line.format = "output", value
-		}
-		line.flags = append(line.flags, "--"+name+"="+value)
-	}
-	if len(line.words) > 0 && line.words[0] == "help" {
-		line.words, line.flags = line.words[1:], append(line.flags, "--help")
-	}
-	return line
-}
-
-func takesValue(name string) bool {
-	return slices.ContainsFunc(allFlags(), func(f cli.Flag) bool {
-		_, toggle := f.(*cli.BoolFlag)
-		return !toggle && slices.Contains(f.Names(), name)
-	})
-}
-
-// ordered returns the arguments as the library reads them: the command, the flags, the rest.
-func (line commandLine) ordered() []string {
-	program, n := []string{"kubelet-switch"}, min(1, len(line.words))
-	if slices.ContainsFunc(line.flags, func(f string) bool { return f == "-h" || strings.TrimLeft(f, "-") == "help" }) {
-		return slices.Concat(program, line.words[:n], []string{"--help"})
-	}
-	return slices.Concat(program, line.words[:n], line.flags, []string{"--"}, line.words[n:])
+	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), restartFlags(), upgradeFlags(), commonFlags(), fleetcli.Flags())
 }
 
 // configure takes each option from its flag, else the environment, else the settings file.
@@ -161,14 +96,14 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 	o.Root = cmp.Or(flags.String("root"), os.Getenv(envName("root")))
 	c.settings, err = switcher.ReadSettings(o.Root)
 	for _, warning := range c.settings.Warnings {
-		c.out.warn(warning)
+		c.out.Warn(warning)
 	}
 	if cmd.name == "hook" {
 		if err != nil {
-			c.out.warn(err.Error() + "; the default applies")
+			c.out.Warn(err.Error() + "; the default applies")
 		}
 		if o.Root != "" {
-			return usageError("a hook works on the running system, so it takes no root")
+			return console.Usage("a hook works on the running system, so it takes no root")
 		}
 	} else if err != nil {
 		return err
@@ -189,7 +124,7 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 			return err
 		}
 	}
-	o.Timeout, o.Progress = cmp.Or(flags.Duration("timeout"), c.settings.Timeout), c.out.progress
+	o.Timeout, o.Progress = cmp.Or(flags.Duration("timeout"), c.settings.Timeout), c.out.Progress
 	o.BeforeSwitch, o.Verbose = c.out.beforeSwitch, flags.Bool("verbose")
 	if o.Verbose { // the log has every step
 		o.Log, o.Progress = os.Stderr, nil
@@ -202,7 +137,7 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		return nil
 	}
 	if !o.Add && (flags.IsSet("mirror") || flags.IsSet("sha256")) {
-		return usageError("--mirror and --sha256 are for a download, so they go with --add")
+		return console.Usage("--mirror and --sha256 are for a download, so they go with --add")
 	}
 	o.Ignore, o.Soak = items("ignore"), c.settings.Soak
 	o.Rehearsal = cmp.Or(flags.String("rehearsal"), c.settings.Rehearsal)
@@ -216,10 +151,10 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 	o.Drain = toggle("drain", c.settings.Drain && !o.NoRestart && o.Root == "")
 	o.Publish = cmd.name == "check" && toggle("publish", c.settings.Publish && o.Root == "")
 	if flags.Bool("exit-zero") && !o.Publish {
-		return usageError("--exit-zero goes with --publish")
+		return console.Usage("--exit-zero goes with --publish")
 	}
 	if o.NoRestart && cmd.name == "restart" {
-		return usageError("restart can't be combined with --no-restart; to check without switching, add --dry-run")
+		return console.Usage("restart can't be combined with --no-restart; to check without switching, add --dry-run")
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"kubelet-switch/internal/console"
 	"kubelet-switch/switcher"
 )
 
@@ -26,55 +27,57 @@ func hook(ctx context.Context, c *call) (int, error) {
 	case name == "tukit":
 		return tukitHook(ctx, c, args)
 	case name == "health-checker" && len(args) == 1 && args[0] == "stop":
-		return exitOK, nil // nothing needs to be stopped before an OS rollback
+		return console.ExitOK, nil // nothing needs to be stopped before an OS rollback
 	case name == "health-checker" && len(args) == 1 && args[0] == "check":
-		return c.objection(switcher.BootVerdict(ctx), exitRefused), nil
+		return c.objection(switcher.BootVerdict(ctx), console.ExitRefused), nil
 	case name == "boot" && len(args) == 0:
 		return c.kubeletOrNone(switcher.Boot(ctx, c.settings, nil))
 	case name == "settle" && len(args) == 0:
 		return c.kubeletOrNone(switcher.Settle(ctx, c.settings, nil))
 	case name == "hold" && len(args) == 0:
-		return exitOK, switcher.Hold(ctx)
+		return console.ExitOK, switcher.Hold(ctx)
 	case name == "rpm" && len(args) == 1 && args[0] == "hold":
 		switcher.HoldFromScript(ctx, c.settings)
-		return exitOK, nil
+		return console.ExitOK, nil
+	case name == "verdict" && len(args) == 0:
+		return console.ExitOK, switcher.ReviseVerdict(c.settings)
 	case name == "start" && len(args) == 0:
-		return exitOK, switcher.BeforeStart(ctx, c.settings)
+		return console.ExitOK, switcher.BeforeStart(ctx, c.settings)
 	case name == "system" && len(args) == 0:
 		return systemHook(ctx, c)
 	case name == "rpm" && len(args) == 0:
 		if hint := switcher.UpdateHint(c.settings); hint != "" {
-			c.out.line("%s", hint)
+			c.out.Line("%s", hint)
 		}
-		return exitOK, nil
+		return console.ExitOK, nil
 	case name == "metrics" && len(args) == 1:
 		report, err := switcher.Status(ctx, c.options)
 		if err != nil {
 			return 0, err
 		}
 		switcher.Annotate(c.options, report)
-		return exitOK, switcher.WriteMetrics(args[0], []byte(switcher.Metrics(report)))
+		return console.ExitOK, switcher.WriteMetrics(args[0], []byte(switcher.Metrics(report)))
 	case name == "worker" && len(args) == 1:
 		ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		return exitOK, switcher.Work(ctx, args[0])
+		return console.ExitOK, switcher.Work(ctx, args[0])
 	}
-	return 0, usageError("the hooks are: zypp, tukit STAGE..., health-checker check|stop, boot, hold, settle, start, system, rpm [hold], metrics FILE")
+	return 0, console.Usage("the hooks are: zypp, tukit STAGE..., health-checker check|stop, boot, hold, settle, start, system, verdict, rpm [hold], metrics FILE")
 }
 
 func (c *call) kubeletOrNone(err error) (int, error) {
 	if errors.Is(err, switcher.ErrNoKubelet) {
-		return c.objection(err, exitNeedsRepair), nil
+		return c.objection(err, console.ExitNeedsRepair), nil
 	}
-	return exitOK, err
+	return console.ExitOK, err
 }
 
-// objection prints err and returns code, or returns exitOK if err is nil.
+// objection prints err and returns code, or returns console.ExitOK if err is nil.
 func (c *call) objection(err error, code int) int {
 	if err == nil {
-		return exitOK
+		return console.ExitOK
 	}
-	c.out.failure(switcher.AsError(err))
+	c.out.Failure(switcher.AsError(err))
 	return code
 }
 
@@ -82,7 +85,7 @@ func (c *call) objection(err error, code int) int {
 func zyppHook(ctx context.Context, c *call) (int, error) {
 	snapshot, unguarded := switcher.UpdatedSnapshot()
 	if unguarded != nil {
-		c.out.warn(unguarded.Error())
+		c.out.Warn(unguarded.Error())
 	}
 	// A signal that ends zypper must not end this process. It finishes when its input is closed.
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGHUP, syscall.SIGPIPE)
@@ -96,15 +99,15 @@ func zyppHook(ctx context.Context, c *call) (int, error) {
 		if ended := update; ended != nil {
 			update = nil
 			if err := inTime(ctx, limit, ended.End); err != nil {
-				c.out.warn(err.Error())
+				c.out.Warn(err.Error())
 			}
 		}
 	}
 	if err := serve(os.Stdin, os.Stdout, begin, func() { end(replyLimit) }); err != nil {
-		c.out.warn(err.Error())
+		c.out.Warn(err.Error())
 	}
 	end(abortLimit) // a commit that was aborted may have changed the disk too
-	return exitOK, nil
+	return console.ExitOK, nil
 }
 
 // inTime runs do, and stops waiting at the limit even if do ignores its context.
@@ -123,16 +126,16 @@ func inTime(ctx context.Context, limit time.Duration, do func(context.Context) e
 
 func tukitHook(ctx context.Context, c *call, args []string) (int, error) {
 	if len(args) < 2 || args[0] != "finalize-pre" || !isFolder(args[1]) {
-		return exitOK, nil
+		return console.ExitOK, nil
 	}
 	err := switcher.FinalizeSnapshot(ctx, c.settings, args[1])
 	if errors.Is(err, switcher.ErrVeto) {
-		return c.objection(err, exitRefused), nil
+		return c.objection(err, console.ExitRefused), nil
 	}
 	if err != nil {
-		c.out.warn(err.Error())
+		c.out.Warn(err.Error())
 	}
-	return exitOK, nil
+	return console.ExitOK, nil
 }
 
 func isFolder(path string) bool {

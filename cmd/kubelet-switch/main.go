@@ -6,22 +6,13 @@ import (
 	"os"
 	"path/filepath"
 
+	"kubelet-switch/internal/console"
+	"kubelet-switch/internal/fleetcli"
 	"kubelet-switch/switcher"
 )
 
-// version is the release. The Makefile reads it from here, and a test checks that the RPM spec and the Plans match it.
-const version = "0.1.0"
-
-// The exit codes are a contract with scripts.
-const (
-	exitOK          = 0
-	exitCantRun     = 1
-	exitUsage       = 2
-	exitRefused     = 3
-	exitUndone      = 4
-	exitNeedsRepair = 5
-	exitNoBinary    = 127
-)
+// exitNoBinary is what a shell returns for a missing program.
+const exitNoBinary = 127
 
 func main() { os.Exit(dispatch(os.Args)) }
 
@@ -31,10 +22,10 @@ func dispatch(args []string) int {
 	}
 	if err := switcher.Reenter(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
-		return exitCantRun
+		return console.ExitCantRun
 	}
-	if len(args) > 0 && filepath.Base(args[0]) == pluginName {
-		return run(asPlugin(args[1:]))
+	if len(args) > 0 && filepath.Base(args[0]) == fleetcli.Plugin {
+		return fleetcli.Main(args[1:])
 	}
 	return run(args[min(1, len(args)):])
 }
@@ -46,5 +37,5 @@ func load(args []string) int {
 	if failure.Missing {
 		return exitNoBinary
 	}
-	return exitCantRun
+	return console.ExitCantRun
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"kubelet-switch/internal/console"
 	"kubelet-switch/switcher"
 )
 
@@ -24,11 +25,11 @@ func TestLinksNothingHeavy(t *testing.T) {
 
 func TestVersionIsInStep(t *testing.T) {
 	for file, want := range map[string]string{
-		"kubelet-switch.spec":           "Version:        " + version + "\n",
-		"fleet/plan-control-plane.yaml": "kubelet-switch:" + version + "\n",
-		"fleet/plan-install.yaml":       "kubelet-switch:" + version + "\n",
-		"fleet/plan-survey.yaml":        "kubelet-switch:" + version + "\n",
-		"fleet/plan-workers.yaml":       "kubelet-switch:" + version + "\n",
+		"kubelet-switch.spec":           "Version:        " + console.Release + "\n",
+		"fleet/plan-control-plane.yaml": "kubelet-switch:" + console.Release + "\n",
+		"fleet/plan-install.yaml":       "kubelet-switch:" + console.Release + "\n",
+		"fleet/plan-survey.yaml":        "kubelet-switch:" + console.Release + "\n",
+		"fleet/plan-workers.yaml":       "kubelet-switch:" + console.Release + "\n",
 	} {
 		if !strings.Contains(read(t, "../../packaging/"+file), want) {
 			t.Errorf("%s lacks %q", file, want)
@@ -102,12 +103,12 @@ func TestEachCommandHasExamplesThatItAccepts(t *testing.T) {
 			t.Errorf("%s has no example", cmd.name)
 		}
 		for _, e := range cmd.examples {
-			line, args := sortArgs(strings.Fields(e.call)), -1
+			line, args := console.SortArgs(strings.Fields(e.call), allFlags()), -1
 			app := cli.App{Commands: []*cli.Command{{Name: cmd.name, Flags: flagsOf(cmd), Action: func(c *cli.Context) error {
 				args = c.NArg()
 				return nil
 			}}}}
-			if err := app.Run(line.ordered()); err != nil || line.err != nil || args < cmd.least || args > cmd.most {
+			if err := app.Run(line.Ordered()); err != nil || line.Err != nil || args < cmd.least || args > cmd.most {
 				t.Errorf("%s: %d arguments, %v", e.call, args, err)
 			}
 		}

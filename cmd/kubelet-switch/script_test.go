@@ -13,6 +13,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"kubelet-switch/internal/fleetcli"
 	"kubelet-switch/internal/standin"
 	"kubelet-switch/switcher"
 )
@@ -23,7 +24,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	testscript.Main(m, map[string]func(){"kubelet-switch": main, "kubelet": main, pluginName: main})
+	testscript.Main(m, map[string]func(){"kubelet-switch": main, "kubelet": main, fleetcli.Plugin: main})
 }
 
 // TestScripts runs the real main on a tree, which is the script's working folder. The kubelets and the

@@ -3,29 +3,30 @@ package main
 import (
 	"context"
 
+	"kubelet-switch/internal/console"
 	"kubelet-switch/switcher"
 )
 
 func add(ctx context.Context, c *call) (int, error) {
 	done, err := switcher.Add(ctx, c.options, c.args[0])
-	return refusedUnless(done.OK), showDone(c.out, done, err, func(s switcher.Stored) {
-		c.out.findings(s.Findings)
+	return console.RefusedUnless(done.OK), showDone(c.out, done, err, func(s switcher.Stored) {
+		c.out.Findings(s.Findings)
 		if s.Changed {
-			c.out.line("Added kubelet %s as %s.", s.Version, s.Path)
+			c.out.Line("Added kubelet %s as %s.", s.Version, s.Path)
 		} else if s.OK {
-			c.out.line("kubelet %s is in the store already.", s.Version)
+			c.out.Line("kubelet %s is in the store already.", s.Version)
 		}
 	})
 }
 
 func remove(ctx context.Context, c *call) (int, error) {
 	done, err := switcher.Remove(ctx, c.options, c.args[0])
-	return refusedUnless(done.OK), showDone(c.out, done, err, func(s switcher.Stored) {
-		c.out.findings(s.Findings)
+	return console.RefusedUnless(done.OK), showDone(c.out, done, err, func(s switcher.Stored) {
+		c.out.Findings(s.Findings)
 		if s.Changed {
-			c.out.line("Removed kubelet %s from the store.", s.Version)
+			c.out.Line("Removed kubelet %s from the store.", s.Version)
 		} else {
-			c.out.line("Nothing was changed.")
+			c.out.Line("Nothing was changed.")
 		}
 	})
 }
@@ -34,10 +35,10 @@ func remove(ctx context.Context, c *call) (int, error) {
 func systemHook(ctx context.Context, c *call) (int, error) {
 	said, err := switcher.SystemUpdate(ctx, c.settings)
 	if said != "" {
-		c.out.line("%s", said)
+		c.out.Line("%s", said)
 	}
 	if err != nil {
-		c.out.warn(err.Error())
+		c.out.Warn(err.Error())
 	}
-	return exitOK, nil
+	return console.ExitOK, nil
 }

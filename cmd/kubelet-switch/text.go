@@ -5,42 +5,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
+	"kubelet-switch/internal/console"
 	"kubelet-switch/switcher"
 )
 
-func (o *output) table(rows [][]string) {
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i := range row {
-			row[i] = switcher.Printable(row[i])
-		}
-		_, _ = fmt.Fprintln(w, strings.Join(row, "\t"))
-	}
-	_ = w.Flush() // into memory
-	for line := range strings.Lines(text.String()) {
-		o.write(strings.TrimRight(line, " \n") + "\n")
-	}
-}
-
-func (o *output) findings(findings []switcher.Finding) {
-	colours := map[string]string{"error": "1;31", "warning": "1;33", "info": "1"}
-	for _, f := range findings {
-		o.write(o.paint(colours[string(f.Severity)], fmt.Sprintf("%s[%s]", f.Severity, f.ID)))
-		if f.Ignored {
-			f.Message += " (ignored)"
-		}
-		o.line(": %s", f.Message)
-		if f.File != "" {
-			o.line("  at %s", f.Source)
-		}
-		if f.Hint != "" {
-			o.line("  hint: %s", f.Hint)
-		}
-	}
+// output prints the results of the commands for one node.
+type output struct {
+	*console.Output
+	// early is what was printed before the switch, so that its result does not repeat it.
+	early switcher.Verdict
 }
 
 func (o *output) listing(l switcher.Listing) {
@@ -65,20 +40,20 @@ func (o *output) listing(l switcher.Listing) {
 		}
 	}
 	if len(l.Kubelets) > 0 {
-		o.table(rows)
+		o.Table(rows)
 	} else if l.HowToGet != "" {
-		o.line("No kubelet is installed. To get one: %s", l.HowToGet)
+		o.Line("No kubelet is installed. To get one: %s", l.HowToGet)
 	}
 	if (len(l.Kubelets) > 0 || l.HowToGet != "") && (len(l.Findings) > 0 || !l.Latest.IsZero()) {
-		o.line("")
+		o.Line("")
 	}
-	o.findings(l.Findings)
+	o.Findings(l.Findings)
 	switch {
 	case l.Latest.IsZero():
 	case l.APIServers[0].Address == "": // the versions were given, and the real API servers may not allow it
-		o.line("%s is installed, and would be allowed.", l.Latest)
+		o.Line("%s is installed, and would be allowed.", l.Latest)
 	default:
-		o.line("%s is installed and allowed. To move: kubelet-switch use %[1]s", l.Latest)
+		o.Line("%s is installed and allowed. To move: kubelet-switch use %[1]s", l.Latest)
 	}
 }
 
@@ -113,27 +88,27 @@ func (o *output) report(r switcher.Report) {
 	if r.UnderWay != nil {
 		rows = append(rows, []string{"Under way:", describe(r.UnderWay.Entry, r.UnderWay.Phase)})
 	}
-	o.table(rows)
+	o.Table(rows)
 	if r.Waiting {
-		o.line("The node has not joined a cluster, and is waiting.")
+		o.Line("The node has not joined a cluster, and is waiting.")
 	}
 	if len(r.Findings)+len(r.Differences) > 0 {
-		o.line("")
+		o.Line("")
 	}
 	o.differences(r.Differences)
-	o.findings(r.Findings)
+	o.Findings(r.Findings)
 }
 
 func (o *output) differences(all []switcher.Difference) {
 	if len(all) == 0 {
 		return
 	}
-	o.line("Changed since the last good configuration:")
+	o.Line("Changed since the last good configuration:")
 	var rows [][]string
 	for _, d := range all {
 		rows = append(rows, []string{"", d.Setting + ":", *cmp.Or(d.From, new("not set")) + " -> " + *cmp.Or(d.To, new("not set")), d.String()})
 	}
-	o.table(rows)
+	o.Table(rows)
 }
 
 func (o *output) diff(diff string) {
@@ -144,53 +119,53 @@ func (o *output) diff(diff string) {
 		}
 		text := strings.Join(parts, "\t")
 		if colour, ok := map[byte]string{'-': "31", '+': "32"}[line[0]]; ok {
-			text = o.paint(colour, text)
+			text = o.Paint(colour, text)
 		}
-		o.write(text + "\n")
+		o.Write(text + "\n")
 	}
 }
 
 func (o *output) verdict(v switcher.Verdict) {
 	o.differences(v.Differences)
-	o.findings(v.Findings)
+	o.Findings(v.Findings)
 	if v.OK {
 		o.diff(v.Diff)
 	}
 	o.prediction(v)
 	target := build(v.Target, v.Pin)
 	if v.Published {
-		o.line("The verdict is published on the Node.")
+		o.Line("The verdict is published on the Node.")
 	}
 	switch {
 	case !v.OK:
-		o.line("The switch would be refused. Nothing was changed.")
+		o.Line("The switch would be refused. Nothing was changed.")
 	case !v.Changed:
-		o.line("kubelet %s passes the checks, and is selected already.", target)
+		o.Line("kubelet %s passes the checks, and is selected already.", target)
 	case v.Restart:
-		o.line("kubelet %s passes the checks. A switch would restart the kubelet. Nothing was changed.", target)
+		o.Line("kubelet %s passes the checks. A switch would restart the kubelet. Nothing was changed.", target)
 	default:
-		o.line("kubelet %s passes the checks. A switch would only select it, since %s. Nothing was changed.", target, v.NoRestart)
+		o.Line("kubelet %s passes the checks. A switch would only select it, since %s. Nothing was changed.", target, v.NoRestart)
 	}
 }
 
 func (o *output) prediction(v switcher.Verdict) {
 	switch p := v.Pods; {
 	case v.OK && v.Rehearsal == "config":
-		o.line("Only its configuration was rehearsed.")
+		o.Line("Only its configuration was rehearsed.")
 	case p == nil:
 	case len(p.Restarted)+len(p.Rejected)+len(p.Unjudged)+len(p.Harmed) > 0:
-		o.line("pods, as rehearsed: %s", p)
+		o.Line("pods, as rehearsed: %s", p)
 		o.harmed("would be harmed", p.Harmed)
 	case p.Kept == 1:
-		o.line("The one pod keeps running.")
+		o.Line("The one pod keeps running.")
 	case p.Kept > 1:
-		o.line("All %d pods keep running.", p.Kept)
+		o.Line("All %d pods keep running.", p.Kept)
 	}
 }
 
 func (o *output) harmed(lead string, pods []switcher.Harmed) {
 	for _, pod := range pods {
-		o.line("%s: %s", lead, pod)
+		o.Line("%s: %s", lead, pod)
 	}
 }
 
@@ -200,16 +175,16 @@ func (o *output) restarted(r switcher.Result) {
 		return
 	}
 	o.differences(r.Differences)
-	o.findings(r.Findings)
-	o.line("kubelet %s was not restarted: %s.", r.Target, r.NoRestart)
+	o.Findings(r.Findings)
+	o.Line("kubelet %s was not restarted: %s.", r.Target, r.NoRestart)
 }
 
 // beforeSwitch prints the warnings while the operator can still interrupt.
 func (o *output) beforeSwitch(v switcher.Verdict) {
-	if o.format != textFormat {
+	if o.Format != console.Text {
 		return
 	}
-	o.endProgress()
+	o.EndProgress()
 	o.kubeadmStep(v.Kubeadm)
 	if o.early.Kubeadm == nil { // an upgrade has listed its settings already
 		o.differences(v.Differences)
@@ -221,7 +196,7 @@ func (o *output) beforeSwitch(v switcher.Verdict) {
 
 // newFindings prints those that beforeSwitch has not.
 func (o *output) newFindings(found []switcher.Finding) {
-	o.findings(slices.DeleteFunc(slices.Clone(found), func(f switcher.Finding) bool {
+	o.Findings(slices.DeleteFunc(slices.Clone(found), func(f switcher.Finding) bool {
 		return slices.ContainsFunc(o.early.Findings, func(early switcher.Finding) bool {
 			return early.Summary() == f.Summary() && early.Severity == f.Severity
 		})
@@ -235,7 +210,7 @@ func (o *output) result(r switcher.Result) {
 	o.newFindings(r.Findings)
 	// Name every evicted pod, because its owner needs to know.
 	for _, pod := range r.Evicted {
-		o.line("evicted: %s", pod)
+		o.Line("evicted: %s", pod)
 	}
 	var pods switcher.Pods
 	if r.Pods != nil {
@@ -244,7 +219,7 @@ func (o *output) result(r switcher.Result) {
 	o.harmed("harmed", pods.Harmed)
 	pods.Harmed = nil
 	for _, effect := range (switcher.Entry{Pods: &pods, Allocatable: r.Allocatable}).Effects() {
-		o.line("%s", effect)
+		o.Line("%s", effect)
 	}
 	from, target := build(r.From, r.FromPin), build(r.Target, r.Pin)
 	what := fmt.Sprint("The switch to ", target)
@@ -254,37 +229,37 @@ func (o *output) result(r switcher.Result) {
 	switch r.Outcome {
 	case switcher.Refused:
 		if r.Changed {
-			o.line("The kubelet was not changed, but the drain had evicted the pods above.")
+			o.Line("The kubelet was not changed, but the drain had evicted the pods above.")
 		} else {
-			o.line("Nothing was changed.")
+			o.Line("Nothing was changed.")
 		}
 	case switcher.Unchanged:
 		if r.NoRestart == "" {
-			o.line("kubelet %s is selected and running already.", target)
+			o.Line("kubelet %s is selected and running already.", target)
 		} else {
-			o.line("kubelet %s is selected already.", target)
+			o.Line("kubelet %s is selected already.", target)
 		}
 	case switcher.Selected:
-		o.line("Selected kubelet %s, and did not start it: %s. The change waits for the kubelet's next start.", target, cmp.Or(r.NoRestart, "no restart was asked for"))
+		o.Line("Selected kubelet %s, and did not start it: %s. The change waits for the kubelet's next start.", target, cmp.Or(r.NoRestart, "no restart was asked for"))
 	case switcher.Switched:
 		if r.From == r.Target && r.FromPin == r.Pin || r.From.IsZero() {
-			o.line("Restarted: kubelet %s %s.", r.Running, howItRuns(r))
+			o.Line("Restarted: kubelet %s %s.", r.Running, howItRuns(r))
 		} else {
-			o.line("Switched from %s to %s: kubelet %s %s.", from, target, r.Running, howItRuns(r))
+			o.Line("Switched from %s to %s: kubelet %s %s.", from, target, r.Running, howItRuns(r))
 		}
 	case switcher.RolledBack:
-		o.line("%s failed: %s", what, r.Reason)
+		o.Line("%s failed: %s", what, r.Reason)
 		if r.Running == "" {
-			o.line("It was undone.")
+			o.Line("It was undone.")
 		} else {
-			o.line("It was undone: kubelet %s runs again.", r.Running)
+			o.Line("It was undone: kubelet %s runs again.", r.Running)
 		}
 	case switcher.Failed:
-		o.line("%s failed: %s", what, r.Reason)
+		o.Line("%s failed: %s", what, r.Reason)
 		if r.Running == "" {
-			o.line("No kubelet is known to be healthy, so this node needs manual repair. Read journalctl -u kubelet, fix the cause, and see: kubelet-switch status")
+			o.Line("No kubelet is known to be healthy, so this node needs manual repair. Read journalctl -u kubelet, fix the cause, and see: kubelet-switch status")
 		} else {
-			o.line("kubelet %s runs, but this node needs manual repair. Fix the cause of the pod's failure, and the kubelet will start it.", r.Running)
+			o.Line("kubelet %s runs, but this node needs manual repair. Fix the cause of the pod's failure, and the kubelet will start it.", r.Running)
 		}
 	}
 }
@@ -301,9 +276,9 @@ func howItRuns(r switcher.Result) string {
 }
 
 func (o *output) history(h historyDocument) {
-	o.findings(h.Findings)
+	o.Findings(h.Findings)
 	if len(h.History) == 0 {
-		o.line("No switch has been made.")
+		o.Line("No switch has been made.")
 		return
 	}
 	rows := [][]string{{"TIME", "USER", "TRIGGER", "FROM", "TO", "OUTCOME", "WHY"}}
@@ -315,17 +290,17 @@ func (o *output) history(h historyDocument) {
 		why = strings.Join(slices.DeleteFunc(append([]string{e.Cause, why}, e.Effects()...), func(s string) bool { return s == "" }), "; ")
 		rows = append(rows, []string{when(e), e.User, e.Trigger, cmp.Or(e.Origin().String(), "-"), cmp.Or(e.Target().String(), "-"), string(e.Outcome), why})
 	}
-	o.table(rows)
+	o.Table(rows)
 }
 
 func (o *output) installation(i switcher.Installation, done string) {
-	o.findings(i.Findings)
+	o.Findings(i.Findings)
 	if !i.Changed {
-		o.line("Nothing was changed.")
+		o.Line("Nothing was changed.")
 		return
 	}
-	o.line("%s, without a restart. Changed:", done)
+	o.Line("%s, without a restart. Changed:", done)
 	for _, path := range slices.Sorted(slices.Values(i.Paths)) {
-		o.line("  %s", path)
+		o.Line("  %s", path)
 	}
 }

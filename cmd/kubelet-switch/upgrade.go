@@ -8,14 +8,15 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"kubelet-switch/internal/console"
 	"kubelet-switch/switcher"
 )
 
 func upgradeFlags() []cli.Flag {
 	return []cli.Flag{
-		toggle("apply", "allow kubeadm upgrade apply, which upgrades the whole cluster and can't be undone"),
-		toggle("kubeadm-only", "stop after kubeadm's step: the first pass over several control-plane nodes"),
-		toggle("keep-settings", "keep the local kubelet settings that kubeadm would drop"),
+		console.Toggle("apply", "allow kubeadm upgrade apply, which upgrades the whole cluster and can't be undone"),
+		console.Toggle("kubeadm-only", "stop after kubeadm's step: the first pass over several control-plane nodes"),
+		console.Toggle("keep-settings", "keep the local kubelet settings that kubeadm would drop"),
 		&cli.StringFlag{Name: "kubeadm-config", Usage: "pass `FILE` to kubeadm as its --config"},
 	}
 }
@@ -30,7 +31,7 @@ func upgrade(ctx context.Context, c *call) (code int, err error) {
 	}
 	if c.flags.Bool("dry-run") {
 		verdict, err := switcher.CheckUpgrade(ctx, *o, c.args[0])
-		return refusedUnless(verdict.OK), show(c.out, verdict, err, c.out.upgradeVerdict)
+		return console.RefusedUnless(verdict.OK), console.Show(c.out.Output, verdict, err, c.out.upgradeVerdict)
 	}
 	result, err := switcher.Upgrade(ctx, *o, c.args[0])
 	return exitOf[result.Outcome], showDone(c.out, result, err, func(r switcher.Result) { c.out.upgraded(r, o.KubeadmOnly) })
@@ -42,10 +43,10 @@ func (o *output) kubeadmStep(step *switcher.KubeadmStep) {
 	case step == nil || o.early.Kubeadm != nil:
 		return
 	case step.State == switcher.StepDoneBefore:
-		o.line("kubeadm's step on this %s node is done already.", step.Role)
+		o.Line("kubeadm's step on this %s node is done already.", step.Role)
 		return
 	}
-	o.line("kubeadm's step on this %s node: %s", step.Role, strings.Join(step.Command, " "))
+	o.Line("kubeadm's step on this %s node: %s", step.Role, strings.Join(step.Command, " "))
 	var rows [][]string
 	for _, s := range step.Settings {
 		origin := "by kubeadm or the cluster's ConfigMap"
@@ -57,20 +58,20 @@ func (o *output) kubeadmStep(step *switcher.KubeadmStep) {
 		}
 		rows = append(rows, []string{"", s.Setting + ":", *cmp.Or(s.From, new("not set")) + " -> " + *cmp.Or(s.To, new("not set")), origin})
 	}
-	o.table(rows)
+	o.Table(rows)
 }
 
 func (o *output) upgradeVerdict(v switcher.Verdict) {
 	o.kubeadmStep(v.Kubeadm)
-	o.findings(v.Findings)
+	o.Findings(v.Findings)
 	o.prediction(v)
 	switch {
 	case !v.OK:
-		o.line("The upgrade would be refused. Nothing was changed.")
+		o.Line("The upgrade would be refused. Nothing was changed.")
 	case v.Restart:
-		o.line("The upgrade passes the checks, and would end with kubelet %s. Nothing was changed.", build(v.Target, v.Pin))
+		o.Line("The upgrade passes the checks, and would end with kubelet %s. Nothing was changed.", build(v.Target, v.Pin))
 	default:
-		o.line("The upgrade passes the checks, and would not restart the kubelet. Nothing was changed.")
+		o.Line("The upgrade passes the checks, and would not restart the kubelet. Nothing was changed.")
 	}
 }
 
@@ -80,17 +81,17 @@ func (o *output) upgraded(r switcher.Result, kubeadmOnly bool) {
 	switch {
 	case step == switcher.StepFailed:
 		o.newFindings(r.Findings)
-		o.line("The upgrade failed in kubeadm's step. The kubelet was not restarted. Undoing a change of the control plane is kubeadm's job.")
+		o.Line("The upgrade failed in kubeadm's step. The kubelet was not restarted. Undoing a change of the control plane is kubeadm's job.")
 	case r.OK && kubeadmOnly:
 		o.newFindings(r.Findings)
-		o.line("kubeadm's step is done. To switch the kubelet, run this again without --kubeadm-only.")
+		o.Line("kubeadm's step is done. To switch the kubelet, run this again without --kubeadm-only.")
 	case step == switcher.StepDone && r.Outcome == switcher.Refused && len(r.Evicted) == 0:
 		o.newFindings(r.Findings)
-		o.line("kubeadm's step is done, but the kubelet was not switched. Fix the cause, and run this again.")
+		o.Line("kubeadm's step is done, but the kubelet was not switched. Fix the cause, and run this again.")
 	default:
 		o.result(r)
 		if step == switcher.StepDone && !r.OK {
-			o.line("kubeadm's step is done, and was not undone. Running this again repeats only what is left.")
+			o.Line("kubeadm's step is done, and was not undone. Running this again repeats only what is left.")
 		}
 	}
 }

@@ -3,6 +3,7 @@ package version
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // widerSkewSince is the first kubelet that may be three minors behind, not two.
@@ -107,4 +108,16 @@ func Judge(kubelet Minor, servers []Server) (verdict Verdict, reason string) {
 // Headroom is how many minors the control plane can still move up before the kubelet is too old.
 func Headroom(kubelet Minor, servers []Server) int {
 	return strictest(kubelet, servers).headroom(kubelet)
+}
+
+// Given returns the API servers for versions that an operator names.
+func Given(versions []string) (servers []Server, err error) {
+	for _, text := range versions {
+		v, err := Parse(text)
+		if err != nil {
+			return nil, err
+		}
+		servers = append(servers, Server{Version: "v" + strings.TrimPrefix(text, "v"), Minor: v.Minor})
+	}
+	return servers, nil
 }

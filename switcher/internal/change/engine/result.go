@@ -32,7 +32,7 @@ type Result struct {
 
 func resultOf(v plan.Verdict, r *state.Record) (Result, error) {
 	if r.Fault.CouldNotBegin() {
-		e := &Error{"io", r.Error + "; nothing was changed"}
+		e := &Error{ID: "io", Message: r.Error + "; nothing was changed"}
 		if r.Fault == state.PermissionFault {
 			e.ID = "permission"
 		}
@@ -95,13 +95,7 @@ func resultFromRecord(r *state.Record) (Result, error) {
 }
 
 // Error says why a command could not run. Nothing has changed.
-type Error struct {
-	// ID is usage, locked, permission, interrupted or io.
-	ID      string `json:"id"`
-	Message string `json:"message"`
-}
-
-func (e *Error) Error() string { return e.Message }
+type Error = finding.CommandError
 
 // AsError converts any error to an Error with the matching ID.
 func AsError(err error) *Error {
@@ -111,13 +105,13 @@ func AsError(err error) *Error {
 	_, locked := errors.AsType[*state.LockedError](err)
 	switch {
 	case locked:
-		return &Error{"locked", err.Error()}
+		return &Error{ID: "locked", Message: err.Error()}
 	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
-		return &Error{"permission", err.Error() + "; run this as root"}
+		return &Error{ID: "permission", Message: err.Error() + "; run this as root"}
 	case errors.Is(err, fs.ErrPermission):
-		return &Error{"permission", err.Error()}
+		return &Error{ID: "permission", Message: err.Error()}
 	case errors.Is(err, context.Canceled):
-		return &Error{"interrupted", "interrupted; nothing was changed"}
+		return &Error{ID: "interrupted", Message: "interrupted; nothing was changed"}
 	}
-	return &Error{"io", err.Error()}
+	return &Error{ID: "io", Message: err.Error()}
 }

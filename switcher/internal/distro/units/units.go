@@ -17,6 +17,7 @@ const (
 	NoticeTimer = "kubelet-switch-notice.timer"
 	Hold        = "kubelet-switch-hold.service"
 	UpdatePath  = "kubelet-switch-update.path"
+	VerdictPath = "kubelet-switch-verdict.path"
 	// Start runs before the kubelet, on a node with one kubelet.
 	Start = "kubelet-switch-start.service"
 	// Resume replaces Boot during a switch, on a node where Boot is not installed.
@@ -24,7 +25,7 @@ const (
 )
 
 // Always lists the units that every installation enables.
-var Always = []string{Boot, NoticeTimer, Hold, UpdatePath}
+var Always = []string{Boot, NoticeTimer, Hold, UpdatePath, VerdictPath}
 
 // Link returns the path of the symlink under dir that enables a unit.
 func Link(dir, unit string) string {

@@ -49,10 +49,10 @@ var ErrNoTarget = errors.New("name the kubelet that the nodes are to be ready fo
 
 // Read reports on the nodes that a label selector matches. The default target is the version that most nodes were checked
 // for and don't run yet, or else the API server's minor. servers, if set, are used instead of querying the API server for
-// its version.
-func Read(ctx context.Context, c Cluster, selector, target string, servers []version.Server) (Report, error) {
+// its version. unchecked says by node why a survey got no new verdict from it.
+func Read(ctx context.Context, c Cluster, selector, target string, servers []version.Server, unchecked map[string]string) (Report, error) {
 	r := Report{Target: target, APIServers: append([]version.Server{}, servers...), Counts: map[State]int{}, Nodes: []Node{}, Findings: []finding.Finding{}}
-	if err := c.Nodes(ctx, selector, func(n apiserver.ListedNode) { r.Nodes = append(r.Nodes, nodeOf(n)) }); err != nil {
+	if err := c.Nodes(ctx, selector, func(n apiserver.ListedNode) { r.Nodes = append(r.Nodes, nodeOf(n, unchecked[n.Metadata.Name])) }); err != nil {
 		return Report{}, err
 	}
 	slices.SortFunc(r.Nodes, func(a, b Node) int { return strings.Compare(a.Name, b.Name) })
@@ -78,7 +78,7 @@ func (r Report) likelyTarget() version.Minor {
 		if n.Verdict == nil {
 			continue
 		}
-		if checked, _ := version.Parse(n.Verdict.Target); !satisfies(n.Kubelet, version.Version{Minor: checked.Minor}) {
+		if checked, _ := version.Parse(n.Verdict.Target); !Satisfies(n.Kubelet, version.Version{Minor: checked.Minor}) {
 			votes[checked.Minor]++
 		}
 	}

@@ -44,14 +44,16 @@ type Node struct {
 	setup string
 	// unready is the status of the Ready condition, if that is not True.
 	unready string
+	// unchecked says why the survey that has just run got no verdict.
+	unchecked string
 	// unreadable says why Verdict is nil although the annotation exists.
 	unreadable error
 }
 
-func nodeOf(listed apiserver.ListedNode) Node {
+func nodeOf(listed apiserver.ListedNode, unchecked string) Node {
 	a := listed.Metadata.Annotations
 	n := Node{
-		Name: listed.Metadata.Name, Kubelet: Clip(listed.Status.NodeInfo.KubeletVersion), setup: Clip(a.Setup),
+		Name: listed.Metadata.Name, Kubelet: Clip(listed.Status.NodeInfo.KubeletVersion), setup: Clip(a.Setup), unchecked: Clip(unchecked),
 		Selected: Clip(a.Selected), Installed: Clip(a.Installed), LastOutcome: Clip(a.LastOutcome),
 	}
 	for _, c := range listed.Status.Conditions {
@@ -70,8 +72,8 @@ func nodeOf(listed apiserver.ListedNode) Node {
 	return n
 }
 
-// satisfies reports whether a version matches the wanted one. The patch is compared only if want has one.
-func satisfies(reported string, want version.Version) bool {
+// Satisfies reports whether a version matches the wanted one. The patch is compared only if want has one.
+func Satisfies(reported string, want version.Version) bool {
 	v, err := version.Parse(reported)
 	return err == nil && v.Minor == want.Minor && (!want.HasPatch || v == want)
 }
@@ -94,13 +96,15 @@ func (n *Node) judge(want version.Version, target string) (causes []Finding) {
 	switch v := n.Verdict; {
 	case n.unready != "":
 		n.State, causes = NotReady, because("its Node is not Ready (Ready="+n.unready+")")
-	case satisfies(n.Kubelet, want):
+	case Satisfies(n.Kubelet, want):
 		n.State = There
+	case n.unchecked != "":
+		n.State, causes = NotReady, because("it could not be checked: "+n.unchecked)
 	case n.unreadable != nil:
 		n.State, causes = NeverChecked, because("its verdict "+n.unreadable.Error())
 	case v == nil:
 		n.State, causes = NeverChecked, because("no verdict was published")
-	case !satisfies(v.Target, want):
+	case !Satisfies(v.Target, want):
 		n.State, causes = NeverChecked, because(fmt.Sprintf("checked for %s, not for %s", v.Target, target))
 	case v.Kubelet != n.Kubelet:
 		n.State, causes = Stale, because("another kubelet has run since the check")

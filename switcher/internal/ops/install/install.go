@@ -157,7 +157,7 @@ func install(ctx context.Context, e *engine.Engine, image bool) (Installation, e
 	if stateErr == nil {
 		done.Findings = append(done.Findings, noteWhatRuns(ctx, e, st)...)
 	}
-	for _, unit := range append(e.Observer.Layout.Watchers(), units.NoticeTimer, units.UpdatePath) {
+	for _, unit := range append(e.Observer.Layout.Watchers(), units.NoticeTimer, units.UpdatePath, units.VerdictPath) {
 		done.warn(e.Systemd.Start(unit), "run: systemctl start "+unit)
 	}
 	return done, nil

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/log"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/record/state"
@@ -30,7 +31,7 @@ func (Silent) ReviseNotice(context.Context) {}
 
 // Log sends a line to the journal.
 func (rep Reporter) Log(warning bool, message string) {
-	rep.Journal(warning, Printable(rep.Observer.Hide(message)), nil)
+	rep.Journal(warning, finding.Printable(rep.Observer.Hide(message)), nil)
 }
 
 // eventReasons are the Events' reasons, which people filter by.
@@ -51,7 +52,7 @@ func describe(e state.Entry) (message string, bad bool) {
 		message += "; this switch was automatic, because " + e.Cause
 	}
 	failed := e.Outcome != state.Switched && e.Outcome != state.Selected && e.Outcome != state.Upgraded
-	return Printable(strings.Join(append([]string{message}, e.Effects()...), "; ")), failed || e.Cause != "" || e.Pods != nil && len(e.Pods.Rejected)+len(e.Pods.Harmed) > 0
+	return finding.Printable(strings.Join(append([]string{message}, e.Effects()...), "; ")), failed || e.Cause != "" || e.Pods != nil && len(e.Pods.Rejected)+len(e.Pods.Harmed) > 0
 }
 
 // public returns the part of a record that is safe to publish. It copies each field by name, so that a

@@ -37,11 +37,11 @@ func (rep Reporter) WriteNotice(r Report) (said []finding.Finding) {
 		}
 		said = append(said, f)
 		// Anyone can read the notice.
-		fmt.Fprintf(&text, "kubelet-switch: %s\n", Printable(f.Public()))
+		fmt.Fprintf(&text, "kubelet-switch: %s\n", finding.Printable(f.Public()))
 		if !f.IsPublic() {
 			text.WriteString("  for details, run as root: kubelet-switch status\n")
 		} else if f.Hint != "" {
-			fmt.Fprintf(&text, "  %s\n", Printable(f.Hint))
+			fmt.Fprintf(&text, "  %s\n", finding.Printable(f.Hint))
 		}
 	}
 	// Without root these writes fail, and the timer updates the notice later.

@@ -13,6 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/secret"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -81,7 +82,27 @@ func (rep Reporter) PublishVerdict(ctx context.Context, n facts.Node, v plan.Ver
 	if err != nil {
 		return err
 	}
+	if rep.Observer.Roots.Exists(paths.State) { // a check leaves nothing on a node that has no installation
+		_ = o.Disk().Write(publishedFile, []byte(verdict.Setup+"\n"), 0o644) // without it, only a switch or a boot marks it stale
+	}
 	return client.Annotate(ctx, annotations)
+}
+
+// publishedFile has the setup digest of the published verdict, until the Node shows that the verdict is stale.
+const publishedFile = paths.State + "/published"
+
+// ReviseVerdict marks the published verdict as stale, if the node has changed since. Otherwise it sends no request.
+func (rep Reporter) ReviseVerdict() error {
+	disk := rep.Observer.Disk()
+	published, err := disk.Read(publishedFile)
+	if published == nil {
+		return err
+	}
+	n, err := rep.Observer.Node(&state.State{})
+	if err != nil || string(published) == rep.setup(n)+"\n" || !rep.Publish() { // the timer tries again
+		return err
+	}
+	return disk.Remove(publishedFile)
 }
 
 // Refresh updates the Node's annotations, if those that the report saw are out of date.

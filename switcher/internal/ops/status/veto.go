@@ -33,7 +33,7 @@ func (rep Reporter) Veto(ctx context.Context, id, reason, public string) {
 	if err != nil {
 		rep.Log(true, "status will not report the veto: "+err.Error())
 	}
-	rep.queue(apiserver.Event{ID: id, Reason: "KubeletUpdateVetoed", Message: Printable(lead + public), Warning: true})
+	rep.queue(apiserver.Event{ID: id, Reason: "KubeletUpdateVetoed", Message: finding.Printable(lead + public), Warning: true})
 	rep.PostNotice(ctx)
 }
 

@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"context"
+	"io"
 	"net/url"
 	"time"
 
@@ -41,6 +42,7 @@ func (w Workstation) Server(ctx context.Context) (version.Server, error) {
 type ListedNode struct {
 	Metadata struct {
 		Name        string
+		Labels      map[string]string
 		Annotations struct {
 			Verdict     string `json:"kubelet-switch/verdict"`
 			Setup       string `json:"kubelet-switch/setup"`
@@ -58,7 +60,7 @@ type ListedNode struct {
 // Nodes calls each for every Node that matches a label selector. It fetches one page at a time.
 func (w Workstation) Nodes(ctx context.Context, selector string, each func(ListedNode)) error {
 	// With this limit, a page of real Nodes is a few megabytes.
-	query := url.Values{"limit": {"500"}}
+	query, seen := url.Values{"limit": {"500"}}, map[string]bool{}
 	if selector != "" {
 		query.Set("labelSelector", selector)
 	}
@@ -73,12 +75,39 @@ func (w Workstation) Nodes(ctx context.Context, selector string, each func(Liste
 		for _, n := range page.Items {
 			each(n)
 		}
-		switch page.Metadata.Continue {
-		case "":
+		if page.Metadata.Continue == "" {
 			return nil
-		case query.Get("continue"):
+		}
+		if seen[page.Metadata.Continue] {
 			return &Error{Address: w.client.server.Host, Cause: "gave a list of Nodes that does not end"}
 		}
+		seen[page.Metadata.Continue] = true
 		query.Set("continue", page.Metadata.Continue)
 	}
+}
+
+// Request sends one request, and returns the body of the answer. A PATCH is a merge patch.
+func (w Workstation) Request(ctx context.Context, method, resource string, body []byte) (answer []byte, err error) {
+	err = w.client.retry(ctx, method, func(deadline time.Time) error {
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		response, err := w.client.send(ctx, method, resource, body)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = response.Close() }()
+		if answer, err = io.ReadAll(io.LimitReader(response, maxResponse)); err != nil {
+			return w.client.transportError(err)
+		}
+		return nil
+	})
+	return answer, err
+}
+
+// Watch calls changed for each object of a watch as it is now, and then for each change, until the connection ends.
+func Watch[T any](ctx context.Context, w Workstation, resource string, changed func(object T, deleted bool)) error {
+	return watch(ctx, w.client, resource, func(object T, deleted bool) error {
+		changed(object, deleted)
+		return nil
+	})
 }
