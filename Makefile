@@ -1,9 +1,10 @@
-VERSION := $(shell sed -n 's/^const version = "\(.*\)"/\1/p' cmd/kubelet-switch/main.go)
-NAME    := kubelet-switch-$(VERSION)
-ARCHES  := amd64 arm64
-BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w'
+VERSION := $(shell sed -n 's/^const Release = "\(.*\)"/\1/p' internal/console/version.go)
+TAG     := $(shell git describe --exact-match --tags --match 'v*' --dirty 2>/dev/null)
+COMMIT  := $(shell git describe --always --dirty --abbrev=40 --exclude '*' 2>/dev/null)
+STAMP   := -X kubelet-switch/internal/console.tag=$(TAG) -X kubelet-switch/internal/console.commit=$(COMMIT)
+BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w $(STAMP)'
 UNITS   := $(DESTDIR)/usr/lib/systemd/system
-SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh $(filter-out %.conf,$(wildcard packaging/hooks/*)) packaging/deb/p* packaging/completions/kubelet-switch.bash
+SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh $(filter-out %.conf,$(wildcard packaging/hooks/*)) packaging/deb/p* packaging/krew-manifest packaging/completions/kubelet-switch.bash
 # Runs the real-node tests that match a pattern. RUN=pattern replaces the default pattern of any target that calls this.
 e2e      = e2e/lab/prepare $(2) && go test -tags e2e -count=1 -timeout 0 -v ./e2e -run '$(or $(RUN),$(1))'
 
@@ -14,7 +15,7 @@ install -Dm644 packaging/completions/kubelet-switch.zsh $(1)/usr/share/zsh/site-
 install -Dm644 -t $(1)/usr/share/fish/vendor_completions.d packaging/completions/kubelet-switch.fish
 endef
 
-.PHONY: build test lint demo install e2e e2e-full soak bench node rpm deb dist image clean
+.PHONY: build test lint demo install e2e e2e-full soak bench node vulncheck clean
 .NOTPARALLEL:
 
 build:
@@ -30,6 +31,10 @@ lint:
 	cd packaging/fleet && go vet ./... && golangci-lint run
 	shellcheck -x $(SCRIPTS)
 	cd packaging/fleet && promtool check rules alerts.yaml && promtool test rules alerts_test.yaml
+
+# VULNDB=file:///DIR names a local copy of the database.
+vulncheck:
+	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 $(if $(VULNDB),-db $(VULNDB)) ./cmd/...
 
 demo: build
 	go run ./demo bin/kubelet-switch
@@ -70,44 +75,7 @@ node: build
 	@echo 'The node stays up after you leave this shell. To end it: e2e/lab/lab down'
 	e2e/lab/lab ssh
 
-# The source tarball contains the tracked files and the vendored modules, so rpmbuild needs no network.
-rpm:
-	rm -rf dist/rpm && mkdir -p dist/rpm/SOURCES/$(NAME)
-	git ls-files -z | xargs -0 cp --parents -t dist/rpm/SOURCES/$(NAME)
-	cd dist/rpm/SOURCES/$(NAME) && go mod vendor
-	cd dist/rpm/SOURCES && tar -czf $(NAME).tar.gz $(NAME) && rm -r $(NAME)
-	rpmbuild --quiet -ba --nodeps --define '_topdir $(CURDIR)/dist/rpm' $(RPMFLAGS) packaging/kubelet-switch.spec
-	rm -rf dist/rpm/BUILD dist/rpm/BUILDROOT
-
-dist/linux-%/kubelet-switch: FORCE
-	GOOS=linux GOARCH=$* $(BUILD) -o $@ ./cmd/kubelet-switch
-FORCE:
-
-deb: $(ARCHES:%=dist/kubelet-switch_$(VERSION)_%.deb)
-
-# The units and the apt hook depend on the node, so they are not in the package. Its postinst runs `kubelet-switch install` to write them.
-dist/kubelet-switch_$(VERSION)_%.deb: dist/linux-%/kubelet-switch
-	rm -rf dist/deb
-	install -Dm755 -t dist/deb/usr/bin $<
-	ln -s kubelet-switch dist/deb/usr/bin/kubectl-kubelet_switch
-	$(call manuals,dist/deb)
-	install -Dm644 -t dist/deb/usr/share/doc/kubelet-switch README.md CHANGELOG.md docs/* packaging/sysconfig.kubelet-switch
-	install -m644 LICENSE dist/deb/usr/share/doc/kubelet-switch/copyright
-	install -Dm755 -t dist/deb/DEBIAN packaging/deb/p*
-	sed 's/@VERSION@/$(VERSION)/; s/@ARCH@/$*/' packaging/deb/control >dist/deb/DEBIAN/control
-	dpkg-deb -Zgzip --root-owner-group --build dist/deb $@
-	rm -r dist/deb
-
-dist: $(ARCHES:%=dist/linux-%/kubelet-switch)
-	for arch in $(ARCHES); do \
-	  tar -czf dist/$(NAME)-linux-$$arch.tar.gz --owner=0 --group=0 --transform 's,^,$(NAME)/,' LICENSE README.md CHANGELOG.md docs \
-	    -C packaging kubelet-switch.8 sysconfig.kubelet-switch flatcar.bu Containerfile completions -C ../dist/linux-$$arch kubelet-switch || exit; \
-	done
-	cd dist && sha256sum $(ARCHES:%=$(NAME)-linux-%.tar.gz) >SHA256SUMS
-
-image: $(ARCHES:%=dist/linux-%/kubelet-switch)
-	cd packaging/fleet && go run ./image -o ../../dist/$(NAME).oci.tar -name localhost/kubelet-switch:$(VERSION) \
-	  $(foreach arch,$(ARCHES),$(arch)=../../dist/linux-$(arch)/kubelet-switch)
-
 clean:
 	rm -rf bin dist
+
+include packaging/release.mk

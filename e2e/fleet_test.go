@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"kubelet-switch/internal/console"
 )
 
 // job runs a Job of the shape that system-upgrade-controller makes, and returns its condition and its pods' logs.
@@ -14,7 +16,7 @@ func (n node) job(version string) (condition, logs string) {
 	n.Helper()
 	if n.get("namespace system-upgrade", "{.metadata.name}") == "" {
 		archive := filepath.Join(n.TempDir(), "image.tar")
-		build := exec.Command("go", "run", "./image", "-o", archive, "-name", "localhost/kubelet-switch:0.1.0", "amd64=../"+product)
+		build := exec.Command("go", "run", "./image", "-o", archive, "-name", "localhost/kubelet-switch:"+console.Release, "amd64=../"+product)
 		build.Dir = "../packaging/fleet"
 		n.must(build)
 		n.lab("put", archive, "/root/")

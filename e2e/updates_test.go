@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"kubelet-switch/internal/console"
 )
 
 const (
@@ -39,7 +41,7 @@ func repository(n node, full bool) string {
 		n.must(exec.Command("rpmbuild", args...))
 	}
 	ours := func(build string) {
-		n.must(exec.Command("make", "-C", "..", "rpm", "RPMFLAGS=--define 'build_release "+build+"'"))
+		n.must(exec.Command("make", "-C", "..", "rpm", "ARCHES=amd64", "RPMFLAGS=--define 'build_release "+build+"'"))
 		n.must(exec.Command("cp", "-r", "../dist/rpm/RPMS/.", dir))
 	}
 	for _, build := range []string{"1", "2"} {
@@ -127,7 +129,7 @@ func TestCIUpdates(t *testing.T) {
 
 func TestFullUpdates(t *testing.T) {
 	n := bootPackaged(t, true)
-	n.zypper("in kubelet-switch=0.1.0-1")
+	n.zypper("in kubelet-switch=" + console.Release + "-1")
 	n.run("follow", follows)
 	n.run("a patch update", patchUpdate)
 	n.run("a package overwrites the selection", restoresSelection)
@@ -285,7 +287,7 @@ func swapsPackages(n node) {
 			n.sh("cat "+sysconfig+"; rpm -qf --qf '%{NAME} ' /usr/bin/kubelet; systemctl is-enabled kubelet || true"), before+"\n"+owner+" "+enabled)
 	}
 	const ours, theirs = "kubelet-switch-loader", "kubernetes1.34-kubelet-common"
-	step("in -- "+ours+"=0.1.0-1 -"+theirs, ours, "enabled")
+	step("in -- "+ours+"="+console.Release+"-1 -"+theirs, ours, "enabled")
 	n.equal("the unit's main process", n.sh("systemctl show -P MainPID kubelet"), n.pid())
 	n.sh("sync")
 	n.powerCycle() // kubelet-switch's unit must start the runtime
@@ -306,10 +308,10 @@ func swapsPackages(n node) {
 
 func installsElsewhere(n node) {
 	n.zypper("in kubernetes1.32-kubelet")
-	n.must(exec.Command("make", "-C", "..", "dist"))
+	n.must(exec.Command("make", "-C", "..", "dist", "ARCHES=amd64"))
 	clone := n.TempDir()
 	n.must(exec.Command("bash", "-ec", `(cd ../dist; sha256sum -c SHA256SUMS); git clone -q .. "$1/src"; make -C "$1/src" install DESTDIR="$1/root"; tar -C "$1/root" -cf "$1/made.tar" usr`, "-", clone))
-	n.lab("put", "../dist/kubelet-switch-0.1.0-linux-amd64.tar.gz", clone+"/made.tar", "/root/")
+	n.lab("put", "../dist/kubelet-switch-"+console.Release+"-linux-amd64.tar.gz", clone+"/made.tar", "/root/")
 	n.contains(n.sh("tar xf kubelet-switch-*.tar.gz; cd kubelet-switch-*/; ./kubelet-switch install; kubelet-switch list; kubelet-switch use 1.32"), "selected, running", "Switched")
 	n.on("1.32")
 	n.contains(n.sh("kubelet-switch uninstall; rm /usr/bin/kubelet-switch; tar -C / --keep-directory-symlink -xf made.tar; kubelet-switch list; kubelet-switch use 1.33"), "selected, running", "Switched")

@@ -7,7 +7,7 @@
 %global unguarded /run/kubelet-switch/unguarded
 
 Name:           kubelet-switch
-Version:        0.1.0
+Version:        0.2.0
 Release:        %{?build_release}%{!?build_release:1}
 Summary:        Switch a node's kubelet without losing the node
 License:        Apache-2.0
@@ -36,10 +36,10 @@ It never overwrites KUBELET_VER, and never restarts a running kubelet.
 %setup -q
 
 %build
-GOFLAGS=-mod=vendor GOPROXY=off GOTOOLCHAIN=local make build
+GOFLAGS=-mod=vendor GOPROXY=off GOTOOLCHAIN=local make build %{?stamp}
 
 %install
-GOFLAGS=-mod=vendor GOPROXY=off GOTOOLCHAIN=local make install DESTDIR=%{buildroot}
+GOFLAGS=-mod=vendor GOPROXY=off GOTOOLCHAIN=local make install DESTDIR=%{buildroot} %{?stamp}
 ln -s kubelet-switch %{buildroot}/usr/bin/kubelet
 install -m644 systemd/kubelet.service %{buildroot}%{units}
 install -Dm644 systemd/tmpfiles.conf %{buildroot}/usr/lib/tmpfiles.d/kubelet.conf

@@ -24,15 +24,18 @@ func TestLinksNothingHeavy(t *testing.T) {
 }
 
 func TestVersionIsInStep(t *testing.T) {
-	for file, want := range map[string]string{
-		"kubelet-switch.spec":           "Version:        " + console.Release + "\n",
-		"fleet/plan-control-plane.yaml": "kubelet-switch:" + console.Release + "\n",
-		"fleet/plan-install.yaml":       "kubelet-switch:" + console.Release + "\n",
-		"fleet/plan-survey.yaml":        "kubelet-switch:" + console.Release + "\n",
-		"fleet/plan-workers.yaml":       "kubelet-switch:" + console.Release + "\n",
-	} {
-		if !strings.Contains(read(t, "../../packaging/"+file), want) {
-			t.Errorf("%s lacks %q", file, want)
+	if want := "Version:        " + console.Release + "\n"; !strings.Contains(read(t, "../../packaging/kubelet-switch.spec"), want) {
+		t.Errorf("the RPM spec lacks %q", want)
+	}
+}
+
+func TestPluginNeedsNothingOfLinux(t *testing.T) {
+	for _, system := range []string{"darwin", "windows"} {
+		list := exec.Command("go", "list", "-deps", "../kubectl-kubelet_switch")
+		list.Env = append(list.Environ(), "GOOS="+system)
+		out, err := list.CombinedOutput()
+		if found := regexp.MustCompile(`.*(systemd|dbus|/change/|/rehearsal).*`).FindAll(out, 5); err != nil || found != nil {
+			t.Errorf("%s: %v, %s", system, err, found)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"kubelet-switch/internal/console"
 	"kubelet-switch/switcher"
 )
 
@@ -18,7 +19,7 @@ func TestLastLineClaimsOnlyWhatIsTrue(t *testing.T) {
 		"No kubelet is known to be healthy": {Outcome: switcher.Failed},
 	} {
 		var text strings.Builder
-		(&output{stdout: &text}).result(r)
+		(&output{Output: &console.Output{Stdout: &text}}).result(r)
 		if !strings.Contains(text.String(), want) || strings.Contains(text.String(), "Nothing was changed") {
 			t.Errorf("want %q, got %q", want, &text)
 		}

@@ -28,7 +28,7 @@ const (
 
 // Output is stdout for the result, and stderr for the rest.
 type Output struct {
-	stdout io.Writer
+	Stdout io.Writer
 	Format string
 	colour bool
 	Err    error // the first error from writing the result
@@ -43,7 +43,7 @@ type Output struct {
 func Terminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
 
 func New(format string) *Output {
-	return &Output{stdout: os.Stdout, Format: format, colour: Terminal(os.Stdout) && os.Getenv("NO_COLOR") == "", started: time.Now()}
+	return &Output{Stdout: os.Stdout, Format: format, colour: Terminal(os.Stdout) && os.Getenv("NO_COLOR") == "", started: time.Now()}
 }
 
 // Show prints a result as JSON or as text, unless there is an error.
@@ -81,7 +81,7 @@ func escapeJSON(document string) string {
 }
 
 func (o *Output) Write(text string) {
-	_, err := io.WriteString(o.stdout, text)
+	_, err := io.WriteString(o.Stdout, text)
 	o.Err = cmp.Or(o.Err, err)
 }
 

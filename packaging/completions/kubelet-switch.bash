@@ -9,7 +9,7 @@ _kubelet_switch() {
   case ${COMP_WORDS[COMP_CWORD - 1]} in
     --root) mapfile -t COMPREPLY < <(compgen -d -- "$now"); return ;;
     --kubeconfig | --kubeadm-config) mapfile -t COMPREPLY < <(compgen -f -- "$now"); return ;;
-    --api-version | --timeout | --soak | --mirror | --sha256 | --context | --selector | -l) ;;
+    --api-version | --timeout | --soak | --mirror | --sha256 | --context | --selector | -l | --image | --concurrency) ;;
     --rehearsal) words='full config' ;;
     -o | --output) words='text json wide prometheus' ;;
     --ignore)
@@ -28,11 +28,16 @@ _kubelet_switch() {
         case $command in
           upgrade) words+=' --apply --kubeadm-only --keep-settings --kubeadm-config' ;;
           restart) words+=' --last-good' ;;
-          check) words+=' --publish --exit-zero' ;;
-          fleet) words="--help --output --kubeconfig --api-version --timeout --context --selector" ;;
+          check) words+=' --publish --exit-zero --install' ;;
+          fleet)
+            words='--help --output --kubeconfig --api-version --timeout --context --selector --image --mirror --ignore --fix --dry-run
+              --yes --concurrency --kubelet-only --keep-settings --kubeadm-config'
+            ;;
         esac
       elif [[ -z $command ]]; then
         words=$commands
+      elif [[ $command == fleet ]]; then
+        words='survey upgrade'
       elif [[ $command == add ]]; then
         compopt -o filenames 2>/dev/null
         mapfile -t COMPREPLY < <(compgen -f -- "$now"); return

@@ -29,7 +29,7 @@ if (( ${words[(I)(check|use|upgrade|rollback|restart)]} )); then
 fi
 (( ${words[(I)(check|use|upgrade)]} )) && flags+=('--add[download the target if it is missing]')
 (( ${words[(I)(check|use|upgrade|add)]} )) && flags+=('--mirror=[download from this URL]:URL:' '--sha256=[accept only this checksum]:checksum:')
-(( ${words[(I)check]} )) && flags+=('--publish[write the verdict on the Node]' '--exit-zero[exit 0 once it is published]')
+(( ${words[(I)check]} )) && flags+=('--publish[write the verdict on the Node]' '--exit-zero[exit 0 once it is published]' '--install[first install kubelet-switch if it is missing]')
 (( ${words[(I)upgrade]} )) && flags+=(
   '--apply[allow kubeadm upgrade apply]'
   '--kubeadm-only[stop after the step of kubeadm]'
@@ -37,7 +37,8 @@ fi
   '--kubeadm-config=[configuration file for kubeadm]:file:_files'
 )
 (( ${words[(I)restart]} )) && flags+=('--last-good[restore the last good configuration]')
-(( ${words[(I)fleet]} )) && flags+=('--context=[context of the kubeconfig]:name:' '(-l --selector)'{-l,--selector=}'[only nodes with these labels]:selector:')
+(( ${words[(I)fleet]} )) && flags+=('--context=[context of the kubeconfig]:name:' '(-l --selector)'{-l,--selector=}'[only nodes with these labels]:selector:'
+  '--image=[image for the nodes]:image:' '--yes[do not ask]' '--concurrency=[workers at a time]:number:' '--kubelet-only[run no kubeadm]')
 
 _arguments $flags '--version[print the version]' '1:command:(list status check use upgrade rollback restart add remove history fleet install uninstall version)' '2::version:->version' && return
 [[ $state == version ]] || return

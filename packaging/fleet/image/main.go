@@ -2,7 +2,7 @@
 // no container engine. The same binaries and name give the same bytes, for
 // one Go toolchain.
 //
-//	go run ./image -o FILE.tar -name localhost/kubelet-switch:0.1.0 amd64=PATH arm64=PATH
+//	go run ./image -o FILE.tar -name localhost/kubelet-switch:TAG amd64=PATH arm64=PATH
 package main
 
 import (

@@ -1,13 +1,12 @@
-# The Job that system-upgrade-controller creates from plan-workers.yaml for node1.
-# It omits the drain container, the service account that only that container needs,
-# and the controller's bookkeeping (hash, anti-affinity, time to live).
+# A Job as system-upgrade-controller creates it for node1, from a Plan that checks in `prepare` and switches in `upgrade`.
+# It omits the service account, and the controller's bookkeeping (hash, anti-affinity, time to live).
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: kubelet-switch
   namespace: system-upgrade
 spec:
-  activeDeadlineSeconds: 1800
+  activeDeadlineSeconds: 3600
   backoffLimit: 2
   template:
     metadata:
@@ -40,7 +39,7 @@ spec:
               - {path: annotations, fieldRef: {fieldPath: metadata.annotations}}
       initContainers:
         - name: prepare
-          image: localhost/kubelet-switch:0.1.0
+          image: localhost/kubelet-switch:0.2.0
           imagePullPolicy: IfNotPresent
           args: [check, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended, --add, --drain, --publish]
           securityContext: {privileged: true}
@@ -55,7 +54,7 @@ spec:
             - {name: pod-info, mountPath: /run/system-upgrade/pod, readOnly: true}
       containers:
         - name: upgrade
-          image: localhost/kubelet-switch:0.1.0
+          image: localhost/kubelet-switch:0.2.0
           imagePullPolicy: IfNotPresent
           args: [use, $(SYSTEM_UPGRADE_PLAN_LATEST_VERSION), --unattended, --add]
           securityContext: {privileged: true}
