@@ -42,11 +42,10 @@ func isSurveyed(n node) {
 	n.fleet(3, "1.34", "1 not ready", "1 node: kubelet 1.34", "maxPods", "[config]")
 
 	n.write(config, good)
-	const timer = "systemctl start kubelet-switch-metrics.service"
-	n.sh(timer)
+	n.await("the edit to be noticed", func() bool { return n.sh("find /var/lib/kubelet-switch -name published") == "" })
 	n.fleet(3, "1.34", "1 stale")
 	asked := len(requests(n))
-	n.sh(timer)
+	n.sh("systemctl start kubelet-switch-metrics.service")
 	n.onlyReads(asked)
 
 	n.ks(0, "check 1.34 --publish")
@@ -69,7 +68,7 @@ func realisticNode(i int) string {
 	}
 	verdict := fmt.Sprintf(`{"format":1,"target":"1.34.3","time":"2026-01-01T00:00:00Z","kubelet":"v1.33.4","findings":[{"id":"flag","severity":"error","message":"kubelet 1.34 has no flag --old-%d"}]}`, i%5)
 	const amounts = `{"cpu": "16", "memory": "64Gi", "pods": "110", "ephemeral-storage": "200Gi", "hugepages-2Mi": "0"}`
-	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-%04d", "labels": {%s}, "annotations": {"kubelet-switch/verdict": %q}},
+	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-%04d", "labels": {"kubernetes.io/os": "linux", "kubernetes.io/hostname": "node-%04[1]d", %s}, "annotations": {"kubelet-switch/verdict": %q}},
 		"status": {"capacity": %s, "allocatable": %[4]s, "conditions": [%s], "images": [%s], "nodeInfo": {"kubeletVersion": "v1.33.4"}}}`,
 		i, strings.Join(labels, ","), verdict, amounts, strings.Join(conditions, ","), strings.Join(images, ","))
 }
@@ -83,9 +82,7 @@ func TestBenchFleet(t *testing.T) {
 	for i := range nodes {
 		all.WriteString(realisticNode(i))
 	}
-	create := n.outside("kubectl", "create", "--validate=false", "-f", "-")
-	create.Stdin = strings.NewReader(all.String())
-	n.must(create)
+	n.create(all.String())
 	fmt.Printf("BENCH a Node has %d bytes\n", len(n.kubectl("get --raw /api/v1/nodes/node-0001")))
 	n.fleet(3, "1.34", "1000 nodes: kubelet 1.34 has no flag --old-4", "5000 not ready")
 
@@ -103,4 +100,34 @@ func TestBenchFleet(t *testing.T) {
 		fmt.Printf("BENCH peak memory of fleet %s kB, aim 100000; of kubectl %s kB\n", peak, theirPeak)
 	}
 	report("fleet, 5000 nodes", ours, baseline, 1)
+	benchWaiting(n)
+}
+
+// benchWaiting measures a survey that waits. Two changes of the Plan's status stand in for the controller.
+func benchWaiting(n node) {
+	n.kubectl("apply -f testdata/operator.yaml")
+	n.allowPlans()
+	complete := func(status string) bool {
+		_, _, code := n.exit(n.outside("kubectl", "-n", "system-upgrade", "patch", "plan", "kubelet-switch-1.34-survey", "--subresource=status", "--type=merge",
+			"-p", `{"status": {"conditions": [{"type": "Complete", "status": "`+status+`"}]}}`))
+		return code == 0
+	}
+	process, ends := n.workstation().begin(n, "survey 1.34")
+	n.await("the Plan", func() bool { return complete("False") })
+	for _, wait := range []time.Duration{5 * time.Second, 2 * time.Minute} {
+		time.Sleep(wait)
+		fmt.Printf("BENCH requests of a survey of 5000 nodes, after waiting another %v: %d\n", wait, len(requests(n)))
+	}
+	complete("True")
+	var peak string
+	for ; ; time.Sleep(10 * time.Millisecond) {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Pid))
+		_, rest, running := strings.Cut(string(status), "VmHWM:")
+		if !running {
+			break
+		}
+		peak = strings.Fields(rest)[0]
+	}
+	ends(3, "5000 not ready")
+	fmt.Printf("BENCH the whole survey: %d requests; peak memory %s kB, aim 100000\n", len(requests(n)), peak)
 }

@@ -124,8 +124,7 @@ func run(args []string) int {
 			if !c.Bool("version") {
 				return console.Usage("name a command, such as list, status, check or use")
 			}
-			_, err := printVersion(c.Context, &call{out: out})
-			return err
+			return out.PrintVersion(true)
 		},
 	}
 	for _, cmd := range commands() {
@@ -275,7 +274,7 @@ func history(_ context.Context, c *call) (int, error) {
 }
 
 func printVersion(_ context.Context, c *call) (int, error) {
-	return console.ExitOK, c.out.PrintVersion()
+	return console.ExitOK, c.out.PrintVersion(false)
 }
 
 func fleet(ctx context.Context, c *call) (int, error) {

@@ -12,8 +12,8 @@ const Release = "0.2.0"
 // tag and commit are set by the Makefile. Without it, the commit is the one that Go has recorded, if any.
 var tag, commit string
 
-// PrintVersion prints the version, the tag and the commit.
-func (o *Output) PrintVersion() error {
+// PrintVersion prints the version, the tag and the commit. With brief, the text has only the version.
+func (o *Output) PrintVersion(brief bool) error {
 	type document struct {
 		Version string `json:"version"`
 		// Tag is empty for a snapshot.
@@ -29,6 +29,10 @@ func (o *Output) PrintVersion() error {
 		}
 	}
 	return Show(o, v, nil, func(v document) {
-		o.Line("kubelet-switch %s (%s, commit %s)", v.Version, cmp.Or(v.Tag, "a snapshot"), cmp.Or(v.Commit, "unknown"))
+		o.Line("kubelet-switch %s", v.Version)
+		if !brief {
+			o.Line("tag: %s", cmp.Or(v.Tag, "none, this is a snapshot"))
+			o.Line("commit: %s", cmp.Or(v.Commit, "unknown"))
+		}
 	})
 }

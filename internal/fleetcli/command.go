@@ -71,7 +71,7 @@ func Main(args []string) (code int) {
 		Flags: append(Flags(), console.Toggle("version", "print the version")), OnUsageError: usage, HideHelpCommand: true,
 		Action: func(c *cli.Context) (err error) {
 			if c.Bool("version") || c.Args().First() == "version" {
-				return out.PrintVersion()
+				return out.PrintVersion(c.Bool("version"))
 			}
 			code, err = Run(c.Context, c, out)
 			return err
