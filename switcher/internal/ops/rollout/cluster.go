@@ -145,24 +145,32 @@ func (r *Rollout) setLabels(ctx context.Context, name string, labels map[string]
 	return unlessGone(r.request(ctx, http.MethodPatch, "/api/v1/nodes/"+url.PathEscape(name), patch))
 }
 
-// removeLabels removes the labels that say which nodes have completed some steps.
+// removeLabels removes the labels that say which nodes have completed some steps. It looks again if it found any,
+// since the controller may still label a node whose Job has just ended.
 func (r *Rollout) removeLabels(ctx context.Context, steps ...Step) error {
-	if err := r.readNodes(ctx); err != nil {
-		return err
-	}
-	r.Progress("removing the controller's labels from the nodes")
-	for _, n := range r.nodes {
-		labels := map[string]*string{}
-		for _, s := range steps {
-			if n.labels[s.label()] != "" {
-				labels[s.label()] = nil
+	for again, passes := true, 0; again && passes < 3; passes++ {
+		again = false
+		if err := r.readNodes(ctx); err != nil {
+			return err
+		}
+		for _, n := range r.nodes {
+			labels := map[string]*string{}
+			for _, s := range steps {
+				if n.labels[s.label()] != "" {
+					labels[s.label()] = nil
+				}
+			}
+			if len(labels) == 0 {
+				continue
+			}
+			again = true
+			r.Progress("removing the controller's labels from the nodes")
+			if err := r.setLabels(ctx, n.name, labels); err != nil {
+				return err
 			}
 		}
-		if len(labels) == 0 {
-			continue
-		}
-		if err := r.setLabels(ctx, n.name, labels); err != nil {
-			return err
+		if again {
+			time.Sleep(2 * time.Second)
 		}
 	}
 	return nil

@@ -126,7 +126,7 @@ func (r *Rollout) prepare(ctx context.Context) error {
 func (r *Rollout) runSurvey(ctx context.Context) (report fleet.Report, err error) {
 	s, unchecked := r.survey(r.base), map[string]string{}
 	// Labels from a survey that was killed would make the controller pass over their nodes.
-	if err := errors.Join(r.removePlan(ctx, s), r.removeLabels(ctx, s), r.readNodes(ctx)); err != nil {
+	if err := errors.Join(r.removePlan(ctx, s), r.removeLabels(ctx, s)); err != nil {
 		return report, err
 	}
 	defer func() {
