@@ -157,7 +157,7 @@ func (c *standInController) run(pod, host, fate string, plan apiObject) {
 	default:
 		done := []byte{}
 		if args[0] == "check" {
-			done = c.send("PATCH", node, fmt.Sprintf(`{"metadata": {"annotations": {"kubelet-switch/verdict": %q}}}`, `{"format":1,"target":"1.34.3","ready":true,"kubelet":"v1.33.4"}`))
+			done = c.send("PATCH", node, fmt.Sprintf(`{"metadata": {"annotations": {"kubelet-switch/verdict": %q}}}`, `{"format":1,"target":"1.34.3","time":"2026-01-01T00:00:00Z","findings":[],"ready":true,"kubelet":"v1.33.4"}`))
 		} else if !slices.Contains(args, "--kubeadm-only") {
 			done = c.send("PATCH", node+"/status", `{"status": {"nodeInfo": {"kubeletVersion": "v1.34.3"}}}`)
 		}
