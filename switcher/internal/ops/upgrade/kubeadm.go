@@ -69,7 +69,7 @@ func (k kubeadm) run(ctx context.Context, env []string, each func(line string), 
 	var stderr string
 	go func() {
 		stderr, err = child.Run(ctx, child.Spec{Path: program, Args: append([]string{k.path}, args...), Env: env, Limit: kubeadmLimit, Stream: stream})
-		stream.Close()
+		_ = stream.Close()
 	}()
 	for reader := bufio.NewReader(lines); ; {
 		line, readErr := reader.ReadString('\n')

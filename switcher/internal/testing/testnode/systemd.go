@@ -192,7 +192,7 @@ func (m *Machine) StartWorker(unit string, command []string) error {
 	if len(command) != 4 || m.Read(command[0]) != m.Read(self) || strings.Join(command[1:3], " ") != "hook worker" {
 		return fmt.Errorf("%q is no worker", command)
 	}
-	if m.SystemdFails["RunWorker"] != nil { // as if the power were cut first
+	if _, fails := m.SystemdFails["RunWorker"]; fails { // as if the power were cut first
 		return nil
 	}
 	m.locked(func() { m.workers[unit] = true })
