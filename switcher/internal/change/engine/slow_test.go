@@ -24,6 +24,17 @@ func TestSlowIsNotBroken(t *testing.T) {
 			})
 		})
 	}
+	t.Run("the pod of a slow API server still gets its time to become Ready", func(t *testing.T) {
+		testnode.Run(t, func(m *testnode.Machine) {
+			m.AddPod(testnode.Pod{Name: "kube-apiserver-node1", Container: "kube-apiserver", Static: true, Grace: 20 * time.Second, Startup: 4 * time.Minute})
+			m.Wait(300)
+			m.At("restarting with kubelet 1.34", func() {
+				m.After(15*time.Second, func() { m.API.Away = true })
+				m.After(4*time.Minute, func() { m.API.Away = false })
+			})
+			m.Equal(fmt.Sprint(m.Use(m.T.Context(), "1.34", engine.Options{}, state.Switched).Pods.Restarted), "[default/kube-apiserver-node1]")
+		})
+	})
 	t.Run("static pods are recreated one after the other", func(t *testing.T) {
 		testnode.Run(t, func(m *testnode.Machine) {
 			for i := range 3 {

@@ -68,8 +68,8 @@ func (w *workload) judge(now time.Time, seen observation, kubeletHealthy bool) (
 		if p.fate.kind == unready {
 			unhealthy = append(unhealthy, p.name)
 		}
-		// Watching never fails a switch, so it needs a limit of its own.
-		if now.Sub(cmp.Or(w.admittedAt, w.healthySince)) < w.want.Timeout+p.fate.extra {
+		// Watching never fails a switch, so it needs a limit of its own. Nothing can be seen while the API is away.
+		if min(now.Sub(w.admittedAt), now.Sub(w.healthySince)) < w.want.Timeout+p.fate.extra {
 			watching = cmp.Or(watching, p.fate.watch)
 		}
 	}

@@ -172,7 +172,7 @@ func (m *Machine) podJSON(pod *Pod) string {
 		status = fmt.Sprintf(`"phase": "Failed", "reason": %q, "message": "its selector does not fit, or the disk is full"`, pod.failed)
 	case pod.finished:
 		status = `"phase": "Succeeded"`
-	case pod.container != "" && !pod.unready:
+	case pod.container != "" && !pod.unready && time.Since(pod.created) >= pod.Startup:
 		status += `, "conditions": [{"type": "Ready", "status": "True"}]`
 	}
 	name := cmp.Or(pod.Container, "c")
@@ -182,6 +182,9 @@ func (m *Machine) podJSON(pod *Pod) string {
 	}
 	if pod.Probed {
 		probe = `{"periodSeconds": 10, "timeoutSeconds": 1, "failureThreshold": 3}`
+	}
+	if pod.Startup > 0 {
+		probe += `, "startupProbe": {"periodSeconds": 10, "timeoutSeconds": 1, "failureThreshold": 30}`
 	}
 	return fmt.Sprintf(`{"metadata": {"namespace": "default", "name": %q, "uid": %[1]q, %s}, "spec": {"containers": [{"name": %q, "livenessProbe": %s}]}, "status": {%s,
 		"containerStatuses": [{"name": %q, "containerID": "x://%s", "state": {%s}, "lastState": {"terminated": {"containerID": "x://%s", "exitCode": %d}}}]}}`,

@@ -34,6 +34,8 @@ type Pod struct {
 	NoImage, Budget bool
 	// Probed gives it a liveness probe with the default settings.
 	Probed bool
+	// Startup is how long a container takes to become Ready. Its startup probe allows five minutes.
+	Startup time.Duration
 
 	container, madeBy string
 	created           time.Time
