@@ -88,15 +88,17 @@ func TestFullControlPlane(t *testing.T) {
 		n.isUpgraded(stored + "/v1.34.3/kubelet")
 		n.contains(n.kubectl("get --raw /version")+n.get("-n kube-system configmap kubeadm-config", "{.data}"), `"gitVersion": "v1.34.3"`, "kubernetesVersion: v1.34.3")
 	})
-	n.run("a rollback, with an API server that needs three minutes", func(n node) {
-		if err := os.WriteFile(labDir("run/control-plane/kube-apiserver.delay"), []byte("3m"), 0o600); err != nil {
-			n.Fatal(err)
-		}
-		d := n.ks(0, "rollback --timeout 2m")
-		n.finds(d, "warning", "control-plane", "the API will be away")
-		n.contains(fmt.Sprint(d.Pods.Restarted), "kube-apiserver-node1")
-		n.runsStored("1.33.4")
-	})
+	n.run("a rollback, with an API server that needs three minutes", rollsBackSlowly)
+}
+
+func rollsBackSlowly(n node) {
+	if err := os.WriteFile(labDir("run/control-plane/kube-apiserver.delay"), []byte("3m"), 0o600); err != nil {
+		n.Fatal(err)
+	}
+	d := n.ks(0, "rollback --timeout 2m")
+	n.finds(d, "warning", "control-plane", "the API will be away")
+	n.contains(fmt.Sprint(d.Pods.Restarted), "kube-apiserver-node1")
+	n.runsStored("1.33.4")
 }
 
 // guardsQuorum has three real etcd members beside the guest. The static pod only stands in for the first of them.

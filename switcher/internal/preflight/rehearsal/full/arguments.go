@@ -29,12 +29,17 @@ func arguments(l launch.Launch) []string {
 			args = slices.Delete(args, f.First, f.Last+1)
 		}
 	}
-	// --v must be the last flag, but before any "--". After that it would be a positional argument, which is fatal.
+	return withLast(args, "--v="+judge.Verbosity)
+}
+
+// withLast adds a flag that overrides the others. It goes before any "--": after that it would be a positional argument,
+// which is fatal.
+func withLast(args []string, flag string) []string {
 	end := slices.Index(args, "--")
 	if end < 0 {
 		end = len(args)
 	}
-	return slices.Insert(args, end, "--v="+judge.Verbosity)
+	return slices.Insert(args, end, flag)
 }
 
 // configuration returns one of the node's configuration files without the settings that can't work in the sandbox.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/sandbox"
@@ -68,7 +69,16 @@ func (v *view) addSettings() {
 	for _, file := range v.of.Gone {
 		v.Files[file] = []byte("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n")
 	}
-	for _, c := range v.of.Launch.Configs {
+	// Nor can one be added there. So if a drop-in is new, the kubelet reads them all from the same path under the sandbox's folder.
+	l, dropIns := v.of.Launch, ""
+	if slices.ContainsFunc(l.Configs, func(c launch.Config) bool { return c.DropIn && !v.of.Roots.Exists(c.Path) }) {
+		dropIns = sandbox.Dir
+		v.Args = withLast(v.Args, "--config-dir="+dropIns+l.Path("config-dir", "", ""))
+	}
+	for _, c := range l.Configs {
+		if c.DropIn {
+			c.Path = dropIns + c.Path
+		}
 		v.Files[c.Path] = configuration(c)
 	}
 	for _, value := range append(values(v.of.Launch), paths.ResolvConf) {

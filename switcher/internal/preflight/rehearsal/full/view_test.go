@@ -76,6 +76,18 @@ func TestView(t *testing.T) {
 	}
 }
 
+func TestANewDropInNeedsNoPlaceOnTheHost(t *testing.T) {
+	l := launchOf("--config-dir=/etc/drop", "")
+	l.Configs = append(l.Configs, launch.Config{Path: "/etc/drop/old.conf", DropIn: true}, launch.Config{Path: "/etc/drop/new.conf", DropIn: true})
+	v := view{of: Spec{Roots: testtree.New(t, testtree.Files{"/etc/drop/old.conf": ""}), Launch: l}}
+	v.Args, v.Files = arguments(l), map[string][]byte{}
+	v.addSettings()
+	got := v.Args[len(v.Args)-1] + " " + strings.Join(slices.Sorted(maps.Keys(v.Files)), " ")
+	if got != "--config-dir=/run/rehearsal/etc/drop /run/rehearsal/etc/drop/new.conf /run/rehearsal/etc/drop/old.conf /var/lib/kubelet/config.yaml" {
+		t.Error(got)
+	}
+}
+
 func TestCgroupsAreMirrored(t *testing.T) {
 	live := testtree.New(t, testtree.Files{
 		"/kubepods.slice/kubepods-poda_b.slice/cri-containerd-1.scope/x":             "",
