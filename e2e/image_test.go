@@ -20,24 +20,26 @@ func TestFullImage(t *testing.T) {
 		chroot . /root/kubelet-switch install >&2; find var run -mindepth 1'`), "")
 	n.contains(n.sh("/etc/kubelet-switch/kubelet --version"), "v1.33.4")
 
-	// A deployment labels the image's files by its policy, gives them the time zero, and mounts them read-only.
+	// A deployment labels the image's files by its policy, and gives them the time zero.
 	deploy := func() {
-		n.sh("restorecon -R /etc /usr/bin/kubelet*; touch -d @0 /usr/bin/kubelet*; sync")
+		n.sh("restorecon -R /etc /usr/bin/kubelet*; touch -d @0 /usr/bin/kubelet*; touch /root/deployed; sync")
 		n.powerCycle()
 	}
-	n.sh("echo '/usr/bin /usr/bin none bind,ro' >>/etc/fstab")
+	const changedInUsr = "find /usr/bin /usr/sbin /usr/lib/systemd -cnewer /root/deployed"
 	deploy()
 	n.runsStored("1.33.4")
 	n.inDomain("kubelet_t", programs)
 	n.idle()
 	n.equal("the findings", fmt.Sprint(n.ks(0, "status").Findings), "[]")
+	n.equal("what the boot has changed in the image", n.sh(changedInUsr), "")
 
-	n.sh("mount -o remount,bind,rw /usr/bin; cp --remove-destination /root/next /usr/bin/kubelet")
+	n.sh("cp --remove-destination /root/next /usr/bin/kubelet")
 	deploy()
 	n.runsStored("1.34.3")
 	n.inDomain("kubelet_t", programs)
 	n.idle()
 	n.lastIs("start 1.34 switched")
+	n.equal("what the boot has changed in the image", n.sh(changedInUsr), "")
 	n.ks(0, "rollback"+quick)
 	n.runsStored("1.33.4")
 }
