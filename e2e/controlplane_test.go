@@ -20,6 +20,7 @@ patches: {directory: /root/patches}
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v1.33.4
+apiServer: {certSANs: [192.0.2.1]}
 imageRepository: localhost
 etcd: {local: {imageTag: 3.4.16}}
 dns: {disabled: true}
