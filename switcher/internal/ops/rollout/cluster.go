@@ -21,6 +21,8 @@ const (
 	pods  = "/api/v1/namespaces/" + namespace + "/pods"
 	// outage is how long the API server may be away. The rollout itself restarts it.
 	outage = 20 * time.Minute
+	// warmUp is how long an API server that has just started may refuse every user, while it loads the RBAC rules.
+	warmUp = 2 * time.Minute
 )
 
 // node is what a rollout needs to know about a Node.
@@ -35,13 +37,17 @@ func ofStep(s Step) string {
 	return "?labelSelector=" + url.QueryEscape("upgrade.cattle.io/plan="+s.Name)
 }
 
-// patiently repeats a call while the API server is away. One that has just started may also refuse every credential.
+// patiently repeats a call while the API server is away or warming up.
 func (r *Rollout) patiently(ctx context.Context, call func() error) error {
 	began := time.Now()
+	lastAway := began
 	for pause := time.Second; ; pause = min(2*pause, 15*time.Second) {
 		err := call()
 		status := apiserver.Status(err)
-		starting := (status == http.StatusUnauthorized || status == http.StatusForbidden) && pause < 15*time.Second
+		if apiserver.Retryable(err) {
+			lastAway = time.Now()
+		}
+		starting := (status == http.StatusUnauthorized || status == http.StatusForbidden) && time.Since(lastAway) < warmUp
 		if !r.admitted || !apiserver.Retryable(err) && !starting || ctx.Err() != nil || time.Since(began) > outage {
 			return err
 		}
