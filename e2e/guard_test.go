@@ -110,16 +110,16 @@ func droppedFlagIsHeldBack(n node) {
 }
 
 func restartsOnLastGood(n node) {
-	n.sh("systemctl start kubelet-switch-system")
+	version := strings.TrimPrefix(n.sh("systemctl start kubelet-switch-system; kubelet --version"), "Kubernetes v")
 	n.sh("echo 'maxPods: many' >>" + config + "; systemctl restart kubelet")
 	n.await("the crash loop", func() bool { return n.sh("systemctl show -P SubState kubelet") == "auto-restart" })
 	n.contains(n.ks(3, "status").text+"\n", "restart --last-good")
 	n.contains(n.ks(3, "restart").text, "restart --last-good")
 	n.contains(n.sh("kubelet-switch restart --last-good --dry-run"+quick), "-maxPods: many")
 	// A new drop-in folder is what systemd's own NeedDaemonReload misses.
-	n.write("/run/systemd/system/kubelet.service.d/limit.conf", "[Service]\nLimitNOFILE=54321\n")
+	n.write("/run/systemd/system/kubelet.service.d/limit.conf", "[Service]\nLimitMSGQUEUE=54321\n")
 	n.ks(0, "restart --last-good"+quick)
-	n.runsStored("1.34.3")
+	n.runsStored(version)
 	n.contains(n.sh("cat /var/lib/kubelet-switch/kept/config.yaml.* /proc/"+n.mainPID()+"/limits"), "maxPods: many", "54321")
 }
 
