@@ -100,6 +100,17 @@ func ownError(stderr string) string {
 	return strings.Join(strings.Fields(strings.Join(lines[max(0, len(lines)-most):], " ")), " ")
 }
 
+// whereItFailed names kubeadm's phase and its failed checks. Unlike the rest of its error, those names are safe to publish.
+func whereItFailed(err error) (where string) {
+	if m := regexp.MustCompile(`error execution phase ([a-z/-]+):`).FindStringSubmatch(err.Error()); m != nil {
+		where = " in its phase " + m[1]
+	}
+	for _, m := range regexp.MustCompile(`\[ERROR ([A-Za-z]+)[^]]*\]`).FindAllStringSubmatch(err.Error(), -1) {
+		where += ", at the check " + m[1]
+	}
+	return where
+}
+
 // dryRun is what kubeadm says that it would do to the kubelet's files.
 type dryRun struct {
 	files map[string][]byte

@@ -139,7 +139,7 @@ func (u *upgrade) runKubeadm(ctx context.Context) (why finding.Finding, err erro
 	u.flush()
 	u.step.Backups = slices.DeleteFunc(backups(disk.Roots), func(dir string) bool { return slices.Contains(earlier, dir) })
 	if err != nil {
-		why = finding.Kubeadm.Error("kubeadm failed: " + err.Error()).Publicly("kubeadm failed").WithHint("fix the cause, and run this again")
+		why = finding.Kubeadm.Error("kubeadm failed: " + err.Error()).Publicly("kubeadm failed" + whereItFailed(err)).WithHint("fix the cause, and run this again")
 	} else {
 		why = u.droppedAfterAll(before)
 	}

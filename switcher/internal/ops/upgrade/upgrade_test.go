@@ -33,7 +33,7 @@ config*) printf 'kind: InitConfiguration\n---\nclusterDomain: cluster.local\nsyn
   mkdir -p etc/kubernetes/tmp/kubeadm-kubelet-config1
   cp real.yaml var/lib/kubelet/config.yaml 2>/dev/null || cp cluster.yaml var/lib/kubelet/config.yaml
   echo '[upgrade/kubelet-config] written'
-  if [ -e fail ]; then echo 'W0101 a warning' >&2; echo 'error: the stand-in fails' >&2; exit 1; fi ;;
+  if [ -e fail ]; then echo 'W0101 a warning' >&2; echo 'error: error execution phase preflight: [ERROR Port-10250]: the stand-in fails' >&2; exit 1; fi ;;
 esac
 `
 
@@ -199,7 +199,8 @@ func TestKubeadmFails(t *testing.T) {
 	onWorker(t, "after it has written", func(m *machine) {
 		edit(m, "maxPods: 50\n")
 		m.Write("/fail", "")
-		m.Says(run(m, "1.34", engine.Options{KeepSettings: true}, state.RolledBack).Reason, "error: the stand-in fails", "!a warning", "/etc/kubernetes/tmp/kubeadm-kubelet-config1")
+		m.Says(run(m, "1.34", engine.Options{KeepSettings: true}, state.RolledBack).Reason, "the stand-in fails", "!a warning", "/etc/kubernetes/tmp/kubeadm-kubelet-config1")
+		m.Says(fmt.Sprint(m.API.Events), "kubeadm failed in its phase preflight, at the check Port", "!stand-in")
 		m.Equal(m.Read(paths.KubeletConfig)+m.Read(testtree.Sysconfig)+m.Read(kept), testnode.Config+"maxPods: 50\nKUBELET_VER=1.33\n"+testtree.Absent)
 		m.Equal(fmt.Sprint(m.Started, m.History()), "[]kubeadm 1.34 rolled-back")
 	})
