@@ -158,11 +158,12 @@ func aptBringsABrokenPatch(n node) {
 	n.contains(n.apt("install /media/1.33.99.deb"), "/usr/bin/kubelet is now v1.33.99")
 	n.lastIs("update 1.33 rolled-back")
 	n.runsStored("1.33.4")
-	n.contains(n.sh(notice), "the stand-in dies on start", "stays on its older kubelet v1.33.4")
-	n.policy("notify")
+	n.contains(n.sh(notice), "exited at startup", "stays on its older kubelet v1.33.4")
+	n.contains(n.last().Error, "the stand-in dies on start")
 }
 
 func aptBringsTooNew(n node) {
+	n.policy("notify")
 	n.lab("api", "2", "1.33.4")
 	defer n.lab("stop", "api2")
 	n.await("the older API server", func() bool { return strings.Contains(n.get("endpoints kubernetes", "{.subsets}"), "192.0.2.2") })
