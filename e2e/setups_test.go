@@ -61,6 +61,9 @@ podLogsDir: /srv/logs
 // TestFullHealthySetups checks that the full rehearsal raises no false alarm where the real kubelet is then healthy.
 func TestFullHealthySetups(t *testing.T) {
 	n := bootReal(t, "1.33")
+	// A cluster that uses serverTLSBootstrap has a program that approves the kubelets' requests.
+	n.lab("spawn", "approver", "env", "KUBECONFIG="+labDir("run/kube/admin.conf"), "KUBECACHEDIR="+labDir("run/cache"), "sh", "-c",
+		`while sleep 5; do request=$("$0" get csr -o name); [ -z "$request" ] || exec "$0" certificate approve $request; done`, labDir("k8s/tools/bin/kubectl"))
 	undisturbed := n.pod("bystander", podSpec)
 	for _, s := range healthySetups {
 		n.run(s.name, func(n node) {
