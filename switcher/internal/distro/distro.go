@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io/fs"
 
+	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/launch"
@@ -34,6 +35,10 @@ type Names interface {
 	Command(Task, version.Minor) string
 	Hooks() []Hook
 }
+
+// NeedsUnit reports whether a layout has a use for one of units.Common. Only a package manager's hook takes a hold, and even
+// a unit that systemd skips delays each start of the kubelet.
+func NeedsUnit(l Names, unit string) bool { return unit != units.Hold || len(l.Hooks()) > 0 }
 
 // Layout is one kind of node.
 type Layout interface {

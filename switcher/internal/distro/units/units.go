@@ -24,8 +24,8 @@ const (
 	Resume = "kubelet-switch-resume.service"
 )
 
-// Always lists the units that every installation enables.
-var Always = []string{Boot, NoticeTimer, Hold, UpdatePath, VerdictPath}
+// Common lists the units that an installation enables, apart from those of a node with one kubelet.
+var Common = []string{Boot, NoticeTimer, Hold, UpdatePath, VerdictPath}
 
 // Link returns the path of the symlink under dir that enables a unit.
 func Link(dir, unit string) string {

@@ -149,7 +149,7 @@ func install(ctx context.Context, e *engine.Engine, image bool) (Installation, e
 	if !n.Written().IsZero() {
 		e.Observer.Probe(ctx, &n, n.Selected)
 	}
-	w.putUnits(w.putPrograms(ctx, e, n))
+	w.putUnits(e.Observer.Layout, w.putPrograms(ctx, e, n))
 	done, err := w.do(e)
 	if err != nil || !done.OK || image {
 		return done, err
@@ -227,14 +227,16 @@ func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n facts.Node) 
 	return s.Program
 }
 
-func (w *work) putUnits(program string) {
+func (w *work) putUnits(l distro.Names, program string) {
 	for _, unit := range systemd.Names() {
 		if !w.disk.Roots.Exists(path.Join(paths.VendorUnits, unit)) {
 			w.put(path.Join(paths.AdminUnits, unit), systemd.Unit(unit, program), 0o644)
 		}
 	}
-	for _, unit := range units.Always {
-		if !units.Enabled(w.disk, unit) {
+	for _, unit := range units.Common {
+		if !distro.NeedsUnit(l, unit) {
+			w.remove(units.Link(paths.AdminUnits, unit))
+		} else if !units.Enabled(w.disk, unit) {
 			w.add(units.Link(paths.AdminUnits, unit), func() error { return units.Enable(w.disk, unit) })
 		}
 	}

@@ -144,7 +144,7 @@ func (u *upgrade) preview(ctx context.Context) *plan.Kubeadm {
 	u.Progress("asking kubeadm what it would change")
 	files, err := u.askKubeadm(ctx)
 	if err != nil {
-		u.findings = append(u.findings, finding.Kubeadm.Error("kubeadm's dry run failed: "+err.Error()).Publicly("kubeadm's dry run failed" + whereItFailed(err)).
+		u.findings = append(u.findings, finding.Kubeadm.Error("kubeadm's dry run failed: "+err.Error()).Publicly("kubeadm's dry run failed"+whereItFailed(err)).
 			WithHint("fix the cause; --kubeadm-config can give kubeadm other options"))
 		return nil
 	}

@@ -73,7 +73,7 @@ func (l Live) MissingHooks() []string {
 		}
 	}
 	for _, unit := range []string{units.Boot, units.Hold, units.UpdatePath} {
-		if !units.Enabled(edits.Disk{Roots: paths.Host}, unit) {
+		if distro.NeedsUnit(l, unit) && !units.Enabled(edits.Disk{Roots: paths.Host}, unit) {
 			missing = append(missing, unit)
 		}
 	}
