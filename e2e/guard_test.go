@@ -145,20 +145,25 @@ func startsAfresh(n node) {
 	n.ks(3, "rollback")
 }
 
-// TestBenchGuard times a start with nothing changed. The baseline is the same node without the unit that guards a start.
+// TestBenchGuard times a start with nothing changed. The baseline is the same node with the release that had no guard.
 func TestBenchGuard(t *testing.T) {
+	const ours, old = "/media/ours.deb", "/root/" + releasedDeb
+	built := node{t}.buildReleasedDeb()
 	n := bootDeb(t)
-	n.apt("install /media/ours.deb")
+	n.lab("put", built, old)
 	times := map[string][]time.Duration{}
-	for _, verb := range []string{"enable", "disable", "disable", "enable"} {
-		for _, took := range strings.Fields(n.sh("systemctl -q " + verb + ` kubelet-switch-start; systemctl restart kubelet
-			for i in $(seq 15); do systemctl stop kubelet; a=${EPOCHREALTIME/./}; systemctl start kubelet; echo $((${EPOCHREALTIME/./} - a))us; done`)) {
+	for _, deb := range []string{ours, old, old, ours} {
+		n.apt("install " + deb)
+		for _, took := range strings.Fields(n.sh(`systemctl restart kubelet
+			for i in $(seq 30); do systemctl stop kubelet; a=${EPOCHREALTIME/./}; systemctl start kubelet; echo $((${EPOCHREALTIME/./} - a))us; done`)) {
 			d, err := time.ParseDuration(took)
 			if err != nil {
 				t.Fatal(err)
 			}
-			times[verb] = append(times[verb], d)
+			times[deb] = append(times[deb], d)
 		}
+		n.sh("test -e /etc/kubelet-switch/selection")
+		n.apt("purge kubelet-switch")
 	}
-	report("a start with nothing changed", times["enable"], times["disable"], 1.05)
+	report("a start with nothing changed", times[ours], times[old], 1.05)
 }

@@ -9,8 +9,12 @@ import (
 	"kubelet-switch/internal/console"
 )
 
-// released is the commit of the last release.
-const released = "6eb152a"
+// The commit and the package of the last release.
+const released, releasedDeb = "6eb152a", "kubelet-switch_0.1.0_amd64.deb"
+
+func (n node) buildReleasedDeb() string {
+	return n.cloned("git checkout -q "+released+"; make deb ARCHES=amd64") + "/dist/" + releasedDeb
+}
 
 // cloned runs a script in a fresh clone, and returns the clone's path.
 func (n node) cloned(script string) string {
@@ -32,12 +36,12 @@ func TestFullReproducible(t *testing.T) {
 // TestFullRelease installs the files of a release on a deb node. TestCIUpdates installs the RPM.
 func TestFullRelease(t *testing.T) {
 	host := node{t}
-	old := host.cloned("git checkout -q " + released + "; make deb ARCHES=amd64")
+	old := host.buildReleasedDeb()
 	clone := host.cloned(`git tag -f v` + console.Release + `; make dist ARCHES=amd64; GOBIN=$PWD/dist go install ./cmd/kubelet-switch`)
 	n := bootDeb(t)
-	n.lab("put", old+"/dist/kubelet-switch_0.1.0_amd64.deb", clone+"/dist/kubelet-switch-"+console.Release+"-linux-amd64.tar.gz", clone+"/dist/kubelet-switch", "/root/")
+	n.lab("put", old, clone+"/dist/kubelet-switch-"+console.Release+"-linux-amd64.tar.gz", clone+"/dist/kubelet-switch", "/root/")
 	n.run("the package replaces the last release's", func(n node) {
-		n.apt("install /root/kubelet-switch_0.1.0_amd64.deb")
+		n.apt("install /root/" + releasedDeb)
 		n.ks(0, "use 1.34 --add"+mirror+quick)
 		const kept = "cat /etc/kubelet-switch/selection /var/lib/kubelet-switch/history.jsonl; ls " + stored + "; systemctl show -P MainPID kubelet"
 		before := n.sh(kept)
