@@ -93,7 +93,7 @@ func (e *Engine) Retry(ctx context.Context) error {
 			return nil
 		}
 	}
-	unlock, err := e.Lock(ctx, NewJob(Options{}, plan.Goal{}, RetryID), false)
+	unlock, err := e.Lock(ctx, NewJob(Options{}, plan.Goal{}, state.Chore), false)
 	if _, locked := errors.AsType[*state.LockedError](err); locked {
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 )
 
@@ -17,7 +18,7 @@ func workerUnit(id string) string { return "kubelet-switch-worker-" + id + ".ser
 
 // Delegate runs the job in a worker, relays its progress and returns its result.
 func (e *Engine) Delegate(ctx context.Context, j Job) (Result, error) {
-	if err := e.Store.Held(); err != nil {
+	if err := e.Store.Held(); err != nil && !state.IsChore(err) {
 		return Result{}, err
 	}
 	files := filesOf(e.Observer.Roots, j.ID)

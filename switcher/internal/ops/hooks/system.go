@@ -11,6 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -54,7 +55,7 @@ func (g Runner) settleIfNeeded(ctx context.Context, n facts.Node) (_ facts.Node,
 		return n, false, nil
 	}
 	_ = g.Observer.Disk().Remove(paths.Checked) // the timer tries again
-	unlock, _ := g.lockUnlessSwitching(ctx, engine.NewJob(g.Options, plan.Goal{}, "update"))
+	unlock, _ := g.lockUnlessSwitching(ctx, engine.NewJob(g.Options, plan.Goal{}, state.Chore))
 	if unlock == nil { // the unit's next start settles it
 		return n, false, nil
 	}

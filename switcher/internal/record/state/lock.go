@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,7 +29,20 @@ func (e *LockedError) Error() string {
 	return "another switch is in progress: " + cmp.Or(e.Holder, "it has just started")
 }
 
-// Lock takes the node's lock, and writes the holder's name into it. With wait, it keeps trying until ctx ends.
+// Chore begins the name of a holder that runs in the background, restarts nothing and ends soon.
+const Chore = "clean-up"
+
+// chorePatience is how long everyone waits for a chore.
+const chorePatience = 20 * time.Second
+
+// IsChore reports whether an error says that a chore holds the lock.
+func IsChore(err error) bool {
+	locked, ok := errors.AsType[*LockedError](err)
+	return ok && strings.HasPrefix(locked.Holder, Chore)
+}
+
+// Lock takes the node's lock, and writes the holder's name into it. With wait, it keeps trying until ctx ends. Without,
+// it waits only for a chore.
 func (s Store) Lock(ctx context.Context, holder string, wait bool) (unlock func(), err error) {
 	return s.lock(ctx, lockFile, holder, wait)
 }
@@ -54,17 +68,17 @@ func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock
 	if err != nil {
 		return nil, err
 	}
-	for {
+	for deadline := time.Now().Add(chorePatience); ; {
 		err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 		if err == nil {
 			break
 		}
 		if errors.Is(err, unix.EAGAIN) {
 			time.Sleep(50 * time.Millisecond) // also gives the holder time to write its name
-			if wait && ctx.Err() == nil {
+			err = lockedBy(f)
+			if err == nil || ctx.Err() == nil && (wait || IsChore(err) && time.Now().Before(deadline)) {
 				continue
 			}
-			err = lockedBy(f)
 		}
 		_ = f.Close()
 		return nil, err
@@ -86,14 +100,16 @@ func (s Store) held(file string) error {
 	path, _ := s.Roots.Resolve(file)
 	if f, err := os.Open(path); err == nil {
 		defer f.Close()
-		if lock := (unix.Flock_t{Type: unix.F_WRLCK}); unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK {
-			return lockedBy(f)
-		}
+		return lockedBy(f)
 	}
 	return nil
 }
 
+// lockedBy returns nil if the lock is free. It reads the name first, since a holder erases that before it lets go.
 func lockedBy(f *os.File) error {
-	holder, _ := io.ReadAll(io.LimitReader(f, 1024))
+	holder, _ := io.ReadAll(io.NewSectionReader(f, 0, 1024))
+	if lock := (unix.Flock_t{Type: unix.F_WRLCK}); unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) != nil || lock.Type == unix.F_UNLCK {
+		return nil
+	}
 	return &LockedError{string(holder)}
 }
