@@ -100,6 +100,8 @@ func TestCIRollout(t *testing.T) {
 		w.says(n, upgrade, 1, "system-upgrade-controller is not installed")
 		n.allowPlans()
 		w.says(n, "survey 1.34", 1, "has not taken up the Plan")
+		watches := slices.DeleteFunc(requests(n), func(request string) bool { return !strings.HasPrefix(request, "watch ") })
+		n.equal("the number of watches while nothing happens", fmt.Sprint(len(watches)), "2")
 		n.nothingIsLeft()
 	})
 	c := n.standInController()

@@ -20,7 +20,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: operator, namespace: system-upgrade}
 rules:
-  - {apiGroups: [upgrade.cattle.io], resources: [plans], verbs: [get, watch, create, patch, delete]}
+  - {apiGroups: [upgrade.cattle.io], resources: [plans], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [batch], resources: [jobs], verbs: [deletecollection]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}

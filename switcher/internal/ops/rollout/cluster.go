@@ -67,14 +67,6 @@ func (r *Rollout) request(ctx context.Context, method, resource string, body []b
 	return answer, err
 }
 
-func read[T any](ctx context.Context, r *Rollout, resource string) (value T, err error) {
-	answer, err := r.request(ctx, http.MethodGet, resource, nil)
-	if err == nil {
-		err = json.Unmarshal(answer, &value)
-	}
-	return value, err
-}
-
 func unlessGone(_ []byte, err error) error {
 	if apiserver.Status(err) == http.StatusNotFound {
 		return nil
@@ -86,7 +78,7 @@ func unlessGone(_ []byte, err error) error {
 func (r *Rollout) admit(ctx context.Context) error {
 	var denied []string
 	for _, need := range []struct{ group, resource, namespace, verbs string }{
-		{"upgrade.cattle.io", "plans", namespace, "get watch create patch delete"}, {"batch", "jobs", namespace, "deletecollection"},
+		{"upgrade.cattle.io", "plans", namespace, "get list watch create patch delete"}, {"batch", "jobs", namespace, "deletecollection"},
 		{"", "pods", namespace, "list watch"}, {"", "nodes", "", "list patch"},
 	} {
 		for verb := range strings.FieldsSeq(need.verbs) {

@@ -121,17 +121,17 @@ func (r *Rollout) run(ctx context.Context, s *Step, failed func(Failure) error) 
 
 func (f *follower) carryOut(ctx context.Context) error {
 	// A failure from an earlier run may have been repaired since, so the node gets a new Job.
-	earlier, err := read[struct{ Items []pod }](ctx, f.Rollout, pods+ofStep(*f.step))
+	earlier, err := f.failedPods(ctx)
 	if err != nil {
 		return err
 	}
-	plan, _ := read[planStatus](ctx, f.Rollout, plans+"/"+f.step.Name) // there is none, except after an interruption
+	var plan planStatus
+	answer, _ := f.request(ctx, http.MethodGet, plans+"/"+f.step.Name, nil)
+	_ = json.Unmarshal(answer, &plan) // there is none, except after an interruption
 	_, failure := plan.complete()
 	again := failure != ""
-	for _, p := range earlier.Items {
-		if p.Status.Phase == "Failed" || p.pullError() != "" {
-			f.counted[p.Metadata.UID], again = true, again || !f.done[p.node()]
-		}
+	for _, p := range earlier {
+		f.counted[p.Metadata.UID], again = true, again || !f.done[p.node()]
 	}
 	if again {
 		err = f.removePlan(ctx, *f.step)
@@ -151,11 +151,10 @@ func (f *follower) follow(ctx context.Context) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	planEvents, podEvents := make(chan planStatus), make(chan pod)
-	const watch = "&watch=true&timeoutSeconds=86400"
 	watches.Go(func() {
-		stop(keepWatching(ctx, f.Rollout, plans+"?fieldSelector=metadata.name="+f.step.Name+watch, planEvents, errors.New("someone has deleted the Plan "+f.step.Name)))
+		stop(keepWatching(ctx, f.Rollout, plans+"?fieldSelector=metadata.name="+f.step.Name, planEvents, errors.New("someone has deleted the Plan "+f.step.Name)))
 	})
-	watches.Go(func() { stop(keepWatching(ctx, f.Rollout, pods+ofStep(*f.step)+watch, podEvents, nil)) })
+	watches.Go(func() { stop(keepWatching(ctx, f.Rollout, pods+ofStep(*f.step), podEvents, nil)) })
 	// The step before may have drained the controller's own node.
 	silent := time.After(map[bool]time.Duration{false: 20 * time.Second, true: outage}[f.heard])
 	for {
@@ -186,9 +185,9 @@ func (f *follower) follow(ctx context.Context) error {
 	}
 }
 
-// keepWatching passes on each object, and watches again if the connection ends. It returns ifDeleted, if that is not nil,
-// once an object is deleted.
-func keepWatching[T any](ctx context.Context, r *Rollout, resource string, events chan<- T, ifDeleted error) error {
+// keepWatching passes on each object of a collection, and then each change. It begins again if the connection ends.
+// It returns ifDeleted, if that is not nil, once an object is deleted or there is none.
+func keepWatching[T any](ctx context.Context, r *Rollout, collection string, events chan<- T, ifDeleted error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stop := func(err error) {
@@ -196,26 +195,49 @@ func keepWatching[T any](ctx context.Context, r *Rollout, resource string, event
 			cancel(err)
 		}
 	}
+	pass := func(object T, deleted bool) {
+		if deleted {
+			stop(ifDeleted)
+			return
+		}
+		select {
+		case events <- object:
+		case <-ctx.Done():
+		}
+	}
 	for ctx.Err() == nil {
 		stop(r.patiently(ctx, func() error {
+			empty := true
+			listed, err := apiserver.List(ctx, r.Cluster, collection, func(object T) { empty = false; pass(object, false) })
 			began := time.Now()
-			err := apiserver.Watch(ctx, r.Cluster, resource, func(object T, deleted bool) {
-				if deleted {
+			if err == nil {
+				if empty {
 					stop(ifDeleted)
-					return
 				}
-				select {
-				case events <- object:
-				case <-ctx.Done():
-				}
-			})
-			if time.Since(began) > time.Minute { // it was established, so an outage begins only now
+				err = apiserver.Watch(ctx, r.Cluster, collection, listed, pass)
+			}
+			// After a minute the watch was established, so an outage begins only now. Gone means that the list is too old.
+			if time.Since(began) > time.Minute || apiserver.Status(err) == http.StatusGone {
 				return nil
 			}
 			return err
 		}))
 	}
 	return context.Cause(ctx)
+}
+
+// failedPods returns the step's pods that have failed, or can't pull their image.
+func (f *follower) failedPods(ctx context.Context) (failed []pod, err error) {
+	err = f.patiently(ctx, func() error {
+		failed = nil
+		_, err := apiserver.List(ctx, f.Cluster, pods+ofStep(*f.step), func(p pod) {
+			if p.Status.Phase == "Failed" || p.pullError() != "" {
+				failed = append(failed, p)
+			}
+		})
+		return err
+	})
+	return failed, err
 }
 
 func (f *follower) sawPod(ctx context.Context, p pod) error {
@@ -247,19 +269,19 @@ func (f *follower) fail(failure Failure) error {
 
 // sawFailedJob handles a Job that the controller has given up. Its pod has the cause, unless the deadline has removed it.
 func (f *follower) sawFailedJob(ctx context.Context, message string) error {
-	all, err := read[struct{ Items []pod }](ctx, f.Rollout, pods+ofStep(*f.step))
+	failed, err := f.failedPods(ctx)
 	if err != nil {
 		return err
 	}
 	_, rest, _ := strings.Cut(message, " failed on Node ")
 	name, _, _ := strings.Cut(rest, ":")
-	switch i := slices.IndexFunc(all.Items, func(p pod) bool { return p.node() == name && p.Status.Phase == "Failed" }); {
+	switch i := slices.IndexFunc(failed, func(p pod) bool { return p.node() == name && p.Status.Phase == "Failed" }); {
 	case name == "":
 		return errors.New("the controller can't carry out the Plan: " + message)
 	case f.done[name]:
 		return nil
 	case i >= 0:
-		return f.fail(Failure{name, all.Items[i].exitCode(), f.causeOf(ctx, all.Items[i])})
+		return f.fail(Failure{name, failed[i].exitCode(), f.causeOf(ctx, failed[i])})
 	}
 	return f.fail(Failure{name, 1, message})
 }

@@ -57,29 +57,33 @@ type ListedNode struct {
 	}
 }
 
-// Nodes calls each for every Node that matches a label selector. It fetches one page at a time.
+// Nodes calls each for every Node that matches a label selector.
 func (w Workstation) Nodes(ctx context.Context, selector string, each func(ListedNode)) error {
+	_, err := List(ctx, w, "/api/v1/nodes?labelSelector="+url.QueryEscape(selector), each)
+	return err
+}
+
+// List calls each for every object of a collection, which is a path with a selector as its query. It fetches one page
+// at a time, and returns the list's resourceVersion.
+func List[T any](ctx context.Context, w Workstation, collection string, each func(T)) (resourceVersion string, err error) {
 	// With this limit, a page of real Nodes is a few megabytes.
 	query, seen := url.Values{"limit": {"500"}}, map[string]bool{}
-	if selector != "" {
-		query.Set("labelSelector", selector)
-	}
 	for {
 		page, err := get[struct {
-			Metadata struct{ Continue string }
-			Items    []ListedNode
-		}](ctx, w.client, "/api/v1/nodes?"+query.Encode())
+			Metadata struct{ Continue, ResourceVersion string }
+			Items    []T
+		}](ctx, w.client, collection+"&"+query.Encode())
 		if err != nil {
-			return err
+			return "", err
 		}
-		for _, n := range page.Items {
-			each(n)
+		for _, item := range page.Items {
+			each(item)
 		}
 		if page.Metadata.Continue == "" {
-			return nil
+			return page.Metadata.ResourceVersion, nil
 		}
 		if seen[page.Metadata.Continue] {
-			return &Error{Address: w.client.server.Host, Cause: "gave a list of Nodes that does not end"}
+			return "", &Error{Address: w.client.server.Host, Cause: "gave a list that does not end"}
 		}
 		seen[page.Metadata.Continue] = true
 		query.Set("continue", page.Metadata.Continue)
@@ -104,9 +108,11 @@ func (w Workstation) Request(ctx context.Context, method, resource string, body 
 	return answer, err
 }
 
-// Watch calls changed for each object of a watch as it is now, and then for each change, until the connection ends.
-func Watch[T any](ctx context.Context, w Workstation, resource string, changed func(object T, deleted bool)) error {
-	return watch(ctx, w.client, resource, func(object T, deleted bool) error {
+// Watch calls changed for each change of a collection since a List, until the connection ends. A watch that does not
+// begin at a list's resourceVersion can fail with 504 for as long as no object of its kind changes.
+func Watch[T any](ctx context.Context, w Workstation, collection, resourceVersion string, changed func(object T, deleted bool)) error {
+	query := url.Values{"watch": {"true"}, "timeoutSeconds": {"86400"}, "resourceVersion": {resourceVersion}}
+	return watch(ctx, w.client, collection+"&"+query.Encode(), func(object T, deleted bool) error {
 		changed(object, deleted)
 		return nil
 	})
