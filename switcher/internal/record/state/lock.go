@@ -109,7 +109,7 @@ func (s Store) held(file string) error {
 func lockedBy(f *os.File) error {
 	holder, _ := io.ReadAll(io.NewSectionReader(f, 0, 1024))
 	if lock := (unix.Flock_t{Type: unix.F_WRLCK}); unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) != nil || lock.Type == unix.F_UNLCK {
-		return nil
+		return nil //nolint:nilerr // where locks do not work, nobody holds one
 	}
 	return &LockedError{string(holder)}
 }
