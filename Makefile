@@ -5,8 +5,8 @@ STAMP   := -X kubelet-switch/internal/console.tag=$(TAG) -X kubelet-switch/inter
 BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w $(STAMP)'
 UNITS   := $(DESTDIR)/usr/lib/systemd/system
 SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh $(filter-out %.conf,$(wildcard packaging/hooks/*)) packaging/deb/p* packaging/krew-manifest packaging/completions/kubelet-switch.bash
-# Runs the real-node tests that match a pattern. RUN=pattern replaces the default pattern of any target that calls this.
-e2e      = e2e/lab/prepare $(2) && go test -tags e2e -count=1 -timeout 0 -v ./e2e -run '$(or $(RUN),$(1))'
+# Runs the real-node tests that match a pattern. RUN=pattern replaces the default pattern of any target that calls this, and PACKAGES=./e2e the packages.
+e2e      = e2e/lab/prepare $(2) && go test -tags e2e -count=1 -timeout 0 -p 1 -v $(or $(PACKAGES),./e2e ./switcher/internal/ops/upgrade/controlplane) -run '$(or $(RUN),$(1))'
 
 define manuals
 install -Dm644 -t $(1)/usr/share/man/man8 packaging/kubelet-switch.8

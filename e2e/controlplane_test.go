@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -19,8 +20,10 @@ patches: {directory: /root/patches}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
-kubernetesVersion: v1.33.4
+kubernetesVersion: VERSION
 apiServer: {certSANs: [192.0.2.1]}
+controllerManager: {extraArgs: [{name: leader-elect, value: "false"}]}
+scheduler: {extraArgs: [{name: leader-elect, value: "false"}]}
 imageRepository: localhost
 etcd: {local: {imageTag: 3.4.16}}
 dns: {disabled: true}
@@ -30,14 +33,14 @@ proxy: {disabled: true}
 	etcdPatch     = `[{"op": "remove", "path": "/spec/containers/0/livenessProbe"}, {"op": "remove", "path": "/spec/containers/0/readinessProbe"}, {"op": "remove", "path": "/spec/containers/0/startupProbe"}]`
 	upgradeConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: UpgradeConfiguration
-apply: {etcdUpgrade: false, imagePullPolicy: Never, ignorePreflightErrors: [CreateJob, CoreDNSUnsupportedPlugins, CoreDNSMigration]}
+apply: {patches: {directory: /root/patches}, etcdUpgrade: false, certificateRenewal: false, imagePullPolicy: Never, ignorePreflightErrors: [CreateJob, CoreDNSUnsupportedPlugins, CoreDNSMigration]}
 node: {etcdUpgrade: false, imagePullPolicy: Never}
 `
 	withConfig = " --kubeadm-config /root/upgrade.yaml"
 )
 
 // bootControlPlane boots a deb node on which the real kubeadm has made a cluster. See controlplane/main.go for what is real.
-func bootControlPlane(t *testing.T) node {
+func bootControlPlane(t *testing.T, version string, more ...string) node {
 	n := node{t}
 	if os.Getenv("KEEP") == "" {
 		t.Cleanup(func() { n.lab("down") })
@@ -45,29 +48,30 @@ func bootControlPlane(t *testing.T) node {
 	if os.Getenv("REUSE") != "" {
 		return n
 	}
-	data, program := debMedia(t), n.build("controlplane")
+	data, program := debMedia(t, slices.DeleteFunc([]string{version}, func(v string) bool { return v == "1.33.4" })...), n.build("controlplane")
 	n.must(exec.Command("testdata/images.sh", data+"/images.tar", program))
+	n.must(exec.Command("cp", labDir("k8s/tools/bin/kubectl"), "testdata/control-plane.sh", data))
 	up := exec.Command("lab/lab", "machine")
 	up.Env = append(os.Environ(), "DATA="+data)
 	n.must(up)
 	n.lab("spawn", "agent", program, labDir("run/control-plane"), labDir("k8s"))
 	n.removeKubelets()
-	n.installKubernetes()
-	n.write("/root/init.yaml", initConfig)
+	n.installKubernetes(version)
+	n.write("/root/kubeadm.yaml", strings.Replace(initConfig, "VERSION", "v"+version, 1)+strings.Join(more, "\n"))
 	n.write("/root/upgrade.yaml", upgradeConfig)
 	n.write("/root/patches/etcd+json.json", etcdPatch)
 	n.sh(`echo Gateway=192.0.2.1 >>/etc/systemd/network/lab.network; ip route add default via 192.0.2.1; sysctl -qw net.ipv4.ip_forward=1
 		systemctl start containerd; for image in /root/pause.tar /media/images.tar; do ctr -n k8s.io images import $image; done
-		ctr -n k8s.io images tag localhost/pause:1 localhost/pause:3.10 localhost/pause:3.10.1; kubeadm init --config /root/init.yaml 2>&1`)
+		ctr -n k8s.io images tag localhost/pause:1 localhost/pause:3.10 localhost/pause:3.10.1; kubeadm init --config /root/kubeadm.yaml 2>&1`)
 	n.must(exec.Command("sh", "-c", `mkdir -p "$0"; lab/lab ssh cat /etc/kubernetes/admin.conf >"$0/admin.conf"`, labDir("run/kube")))
-	n.setMaxPods()
 	n.write(settings, slowNode)
 	n.apt("install /media/ours.deb")
 	return n
 }
 
 func TestFullControlPlane(t *testing.T) {
-	n := bootControlPlane(t)
+	n := bootControlPlane(t, "1.33.4")
+	n.setMaxPods()
 	n.serve(n.pack("mirror", t.TempDir(), realKubelet("1.34.3"), "1.34.3"))
 	n.run("what kubeadm would refuse", func(n node) {
 		n.contains(n.finds(n.ks(3, "upgrade 1.35 --add --apply"+mirror), "error", "kubeadm", "can't skip a minor").Hint, "upgrade 1.34 --apply")

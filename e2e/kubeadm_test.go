@@ -74,18 +74,21 @@ func (n node) relabelled() string {
 }
 
 // debMedia returns a folder with kubelet-switch's .deb, and an apt repository.
-func debMedia(t *testing.T) string {
+func debMedia(t *testing.T, older ...string) string {
 	host, data := node{t}, t.TempDir()
 	host.packOurDeb(data)
 	for version, kubelet := range map[string]string{"1.33.4": realKubelet("1.33.4"), "1.34.3": realKubelet("1.34.3"), "1.34.4": host.relabelled()} {
 		host.pack("apt", data+"/apt", kubelet, version)
 	}
+	for _, version := range older {
+		host.pack("apt", data+"/apt", realKubelet(version), version)
+	}
 	return data
 }
 
-func (n node) installKubernetes() {
+func (n node) installKubernetes(version string) {
 	n.sh(`rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] file:/media/apt ./' >/etc/apt/sources.list; apt-get -q update 2>&1`)
-	n.installPackages("kubelet kubeadm", "kubelet='1.33.4-*' kubeadm='1.33.4-*'")
+	n.installPackages("kubelet kubeadm", "kubelet='"+version+"-*' kubeadm='"+version+"-*'")
 	n.sh("echo KUBELET_EXTRA_ARGS=--node-ip=192.0.2.10 >" + debianExtra + "; systemctl daemon-reload")
 }
 
@@ -97,7 +100,7 @@ func bootJoined(t *testing.T) node {
 	}
 	n.allowJoining()
 	n.removeKubelets()
-	n.installKubernetes()
+	n.installKubernetes("1.33.4")
 	n.reset("kubeadm")
 	n.join("kubeadm")
 	n.runs("/usr/bin/kubelet", "1.33.4")

@@ -13,6 +13,8 @@ import (
 type (
 	// KubeadmStep describes kubeadm's step of an upgrade.
 	KubeadmStep = state.KubeadmStep
+	// KubeadmChange is a change of a static pod or an add-on that this step makes.
+	KubeadmChange = state.ObjectChange
 	// KubeadmSetting is a setting of the kubelet that this step changes.
 	KubeadmSetting = state.Setting
 )
@@ -57,7 +59,9 @@ func upgrading[T any](ctx context.Context, o Options, version string, refusal fu
 		}
 		fetcher := fetcherOf(e, o)
 		if o.Add {
-			if err := upgrade.Provide(ctx, fetcher, j); err != nil {
+			discard, err := upgrade.Provide(ctx, fetcher, &j)
+			defer discard()
+			if err != nil {
 				return none, err
 			}
 		}

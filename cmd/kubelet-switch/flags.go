@@ -38,7 +38,7 @@ func switchFlags() []cli.Flag {
 		&cli.StringFlag{Name: "rehearsal", Usage: "`KIND` full really starts the target in a sandbox; config stops it after validation", DefaultText: "full"},
 		&cli.DurationFlag{Name: "soak", Usage: "keep watching the verified kubelet for `TIME`, and undo if it fails", DefaultText: "0"},
 		&cli.StringSliceFlag{Name: "ignore", Usage: "treat the errors with the ids `ID[,ID]` as warnings"},
-		console.Toggle("force", "treat every error that can be ignored as a warning, except unmanaged-pod and local-data"),
+		console.Toggle("force", "treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd"),
 		console.Toggle("unattended", "for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback"),
 	}
 }

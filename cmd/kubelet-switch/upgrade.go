@@ -59,6 +59,17 @@ func (o *output) kubeadmStep(step *switcher.KubeadmStep) {
 		rows = append(rows, []string{"", s.Setting + ":", *cmp.Or(s.From, new("not set")) + " -> " + *cmp.Or(s.To, new("not set")), origin})
 	}
 	o.Table(rows)
+	rows = nil
+	for _, c := range step.ControlPlane {
+		rows = append(rows, []string{"", c.Object, c.Setting + ": " + *cmp.Or(c.From, new("not set")) + " -> " + *cmp.Or(c.To, new("not set"))})
+	}
+	if rows != nil {
+		o.Line("In the control plane, kubeadm itself or its configuration changes:")
+		o.Table(rows)
+	}
+	if step.Snapshot != "" {
+		o.Line("A snapshot of etcd is saved as %s.", step.Snapshot)
+	}
 }
 
 func (o *output) upgradeVerdict(v switcher.Verdict) {
@@ -79,6 +90,9 @@ func (o *output) upgraded(r switcher.Result, kubeadmOnly bool) {
 	o.kubeadmStep(r.Kubeadm)
 	step := cmp.Or(r.Kubeadm, &switcher.KubeadmStep{}).State
 	switch {
+	case step == switcher.StepFailed && r.Outcome == switcher.Failed:
+		o.newFindings(r.Findings)
+		o.Line("The control plane on this node needs manual repair. The kubelet was not restarted.")
 	case step == switcher.StepFailed:
 		o.newFindings(r.Findings)
 		o.Line("The upgrade failed in kubeadm's step. The kubelet was not restarted. Undoing a change of the control plane is kubeadm's job.")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"log"
 	"net"
 	"os"
@@ -66,7 +67,7 @@ func (r request) run(conn net.Conn, work, kubernetes string) error {
 	must(err)
 	defer output.Close()
 	cmd := exec.CommandContext(ctx, filepath.Join(kubernetes, folder, "bin", r.Name), r.arguments(root)...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = output, output, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = output, io.MultiWriter(output, errorsOnly{conn}), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 5*time.Second
 	return cmd.Run()
 }
@@ -82,4 +83,17 @@ func (r request) arguments(root string) (args []string) {
 		args = append(args, "--flex-volume-plugin-dir="+root+"/flex")
 	}
 	return args
+}
+
+// errorsOnly passes errors on to the pod's log. The emulated guest would be slowed by all the rest.
+type errorsOnly struct{ net.Conn }
+
+func (w errorsOnly) Write(data []byte) (int, error) {
+	for line := range bytes.Lines(data) {
+		if line[0] == 'E' || line[0] == 'F' {
+			_ = w.SetWriteDeadline(time.Now().Add(time.Second))
+			_, _ = w.Conn.Write(line) // the pod may be gone
+		}
+	}
+	return len(data), nil
 }

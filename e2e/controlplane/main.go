@@ -69,7 +69,7 @@ func standIn(name string) {
 		<-stop
 		_, _ = conn.Write([]byte{0})
 	}()
-	_, _ = io.Copy(io.Discard, conn) // until the real program has ended
+	_, _ = io.Copy(os.Stderr, conn) // until the real program has ended
 }
 
 // forward opens a port once the real program has.

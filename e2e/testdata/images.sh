@@ -13,5 +13,7 @@ image() { # VERSION TAG...
   printf '{"architecture":"amd64","os":"linux","config":{"Env":["PATH=/bin","VERSION=%s"]},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' "$1" "$layer" >"$tree/$1.json"
   printf '{"Config":"%s.json","Layers":["layer.tar"],"RepoTags":[%s]}' "$1" "$(printf '"localhost/%s",' "${@:2}" | sed 's/,$//')"
 }
-echo "[$(image 1.33.4 etcd:3.4.16 "${components[@]/%/:v1.33.4}"),$(image 1.34.3 "${components[@]/%/:v1.34.3}")]" >"$tree/manifest.json"
-tar -C "$tree" -cf "$1" manifest.json layer.tar 1.33.4.json 1.34.3.json
+images=$(image etcd etcd:3.4.16)
+for version in 1.31.4 1.32.3 1.33.4 1.34.3; do images+=,$(image $version "${components[@]/%/:v$version}"); done
+echo "[$images]" >"$tree/manifest.json"
+(cd "$tree" && tar -cf "$1" ./*.json layer.tar)

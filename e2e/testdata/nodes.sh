@@ -4,15 +4,18 @@
 #   nodes.sh mirror DIR KUBELET VERSION     put the kubelet under DIR, at the same path as on dl.k8s.io
 #   nodes.sh deb|squashfs|erofs FILE KUBELET VERSION
 #   nodes.sh apt DIR KUBELET VERSION        add the packages kubelet, kubeadm and kubectl to the apt repository in DIR
-# The kubeadm beside KUBELET, if there is one, goes into a mirror, an image or a repository too.
+# The kubeadm beside KUBELET, if there is one, goes into a mirror, an image or a repository too. A mirror also gets the
+# components of the control plane.
 set -euo pipefail
 kind=$1 out=$2 kubelet=$3 version=$4
 kubeadm=$(dirname "$kubelet")/kubeadm
 if [[ $kind == mirror ]]; then
   dir=$out/release/v$version/bin/linux/amd64
   install -D "$kubelet" "$dir/kubelet"
-  [[ ! -e $kubeadm ]] || install "$kubeadm" "$dir/"
-  for program in "$dir"/kube{let,adm}; do
+  for program in "$(dirname "$kubelet")"/kube{adm,-apiserver,-controller-manager,-scheduler}; do
+    [[ ! -e $program ]] || ln -sf "$program" "$dir/"
+  done
+  for program in "$dir"/kube{let,adm,-apiserver,-controller-manager,-scheduler}; do
     [[ ! -e $program ]] || sha256sum <"$program" | cut -c-64 | tr -d '\n' >"$program.sha256"
   done
   echo "v$version" >"$out/release/stable-${version%.*}.txt"

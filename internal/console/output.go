@@ -191,8 +191,10 @@ func (o *Output) Findings(findings []fleet.Finding) {
 		if f.File != "" {
 			o.Line("  at %s", f.Source)
 		}
-		if f.Hint != "" {
-			o.Line("  hint: %s", f.Hint)
+		lead := "  hint: "
+		for line := range strings.Lines(f.Hint) {
+			o.Line("%s%s", lead, strings.TrimSuffix(line, "\n"))
+			lead = "        "
 		}
 	}
 }

@@ -106,6 +106,10 @@ func (l adopted) Command(task Task, m version.Minor) string {
 		zypper: {InstallKubelet: repository + "zypper install 'kubelet-" + minor + ".*'", ReinstallKubelet: "zypper install --force kubelet"},
 	}[l.tool][task]
 	switch {
+	case task == InstallKubeadm && l.tool == extension:
+		return "add the system extension that has it: kubelet-switch add FILE"
+	case task == InstallKubeadm:
+		return "install its package"
 	case task != InstallKubelet && task != ReinstallKubelet:
 		return ""
 	case native == "" && l.tool == extension:

@@ -89,6 +89,7 @@ type Task int
 const (
 	InstallKubelet Task = iota
 	ReinstallKubelet
+	InstallKubeadm // openSUSE has no such task, since its packages keep the one kubeadm at the newest minor version
 	AddToSnapshot
 	DropSnapshot
 	InstallOnReadOnly // install kubelet-switch's own packages where /usr is read-only

@@ -48,6 +48,11 @@ const (
 	ControlPlane    ID = "control-plane"
 	DroppedSetting  ID = "dropped-setting"
 	Kubeadm         ID = "kubeadm"
+	Manifest        ID = "manifest"
+	Component       ID = "component"
+	Addon           ID = "addon"
+	Etcd            ID = "etcd"
+	RemovedAPI      ID = "removed-api"
 )
 
 // IDs lists every id.
@@ -55,7 +60,7 @@ var IDs = []ID{
 	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
 	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
 	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable, Eviction, Veto, Unsupported,
-	ControlPlane, DroppedSetting, Kubeadm,
+	ControlPlane, DroppedSetting, Kubeadm, Manifest, Component, Addon, Etcd, RemovedAPI,
 }
 
 // Ignorable reports whether an error may be ignored. It is false where continuing is impossible, not just risky.
@@ -63,8 +68,10 @@ func (id ID) Ignorable() bool {
 	return id != NotInstalled && id != Binary && id != Sysconfig && id != Unsupported
 }
 
-// LosesData reports whether ignoring the error lets a drain destroy something permanently. Each must be ignored by name.
-func (id ID) LosesData() bool { return id == UnmanagedPod || id == LocalData }
+// LosesData reports whether ignoring the error can destroy something permanently. Each must be ignored by name.
+func (id ID) LosesData() bool {
+	return id == UnmanagedPod || id == LocalData || id == Manifest || id == Etcd
+}
 
 type Severity string
 
@@ -170,6 +177,12 @@ func BadCheckpoint(file, why string) Finding {
 func StaysCordoned(node string) Finding {
 	return Drain.Warning("the node stays cordoned, since the switch failed and it needs manual repair").Plain().
 		WithHint("once it is repaired, run: kubectl uncordon " + cmp.Or(node, "NODE"))
+}
+
+// UsesRemovedAPIs is the finding for APIs that are in use, and that a release no longer serves.
+func UsesRemovedAPIs(apis []string, release string) Finding {
+	return RemovedAPI.Warning("a client has used these APIs, which " + release + " no longer serves: " + strings.Join(apis, ", ")).Plain().
+		WithHint("update that client first; the audit log marks its requests with the annotation k8s.io/removed-release")
 }
 
 // ToSetAside returns the hint for moving a checkpoint out of the way. It names only the flags that were not given.

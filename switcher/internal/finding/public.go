@@ -65,4 +65,9 @@ var meanings = map[ID]string{
 	ControlPlane:    "an API server or etcd would restart",
 	DroppedSetting:  "kubeadm would drop a kubelet setting that is in effect",
 	Kubeadm:         "kubeadm is missing, can't make this upgrade, or failed",
+	Manifest:        "kubeadm would drop or change a setting of a static pod, or another file shadows its manifest",
+	Component:       "a component of the control plane would not start, or is not ready",
+	Addon:           "kubeadm would reset an object of the cluster, or create it again",
+	Etcd:            "etcd can't be backed up, has an alarm, or advises against this upgrade",
+	RemovedAPI:      "a client has used an API that the target no longer serves",
 }

@@ -85,6 +85,10 @@ type Job struct {
 	Cause, PublicCause string `json:",omitempty"`
 	// Pod is the UID of the pod that requested the switch, if any.
 	Pod string `json:",omitempty"`
+	// Programs are the node's paths of what the caller has downloaded for the checks of an upgrade, by name. NoPrograms says why
+	// a download failed.
+	Programs   map[string]string `json:",omitempty"`
+	NoPrograms string            `json:",omitempty"`
 	// Update is set, in place of Goal, after a package transaction.
 	Update *policy.Transaction
 	// AfterStart is set, in place of Goal, to verify and report a guarded start of the unit.

@@ -5,7 +5,7 @@ import (
 	"path"
 	"time"
 
-	"kubelet-switch/switcher/internal/sys/cri"
+	"kubelet-switch/switcher/internal/sys/staticpod"
 )
 
 const (
@@ -37,7 +37,7 @@ func (w *watcher) progresses(now time.Time) (progress bool) {
 			case isNew:
 				reach(fmt.Sprint("run ", len(c.ids), " of ", c.name))
 				component := path.Base(c.name)
-				controlPlaneStarts = controlPlaneStarts || (component == cri.APIServer || component == cri.Etcd) && now.Sub(w.pods.firstSeen[current.ID]) < startAllowance
+				controlPlaneStarts = controlPlaneStarts || (component == staticpod.APIServer || component == staticpod.Etcd) && now.Sub(w.pods.firstSeen[current.ID]) < startAllowance
 			case !runs:
 				reach("stopped " + c.name)
 			}

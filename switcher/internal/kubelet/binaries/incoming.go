@@ -21,6 +21,7 @@ import (
 // Incoming is a kubelet that is being written to the store. It is not executable until Seal.
 type Incoming struct {
 	*os.File
+	name  string
 	dir   *os.File
 	room  *headroom.Room
 	model selinux.Model
@@ -30,7 +31,9 @@ type Incoming struct {
 func (in *Incoming) Fits(size int64) error { return in.room.Fits(in.dir.Name(), size) }
 
 // Begin starts adding a kubelet to the store. It needs no lock. The caller must call Discard at the end.
-func (s Store) Begin() (*Incoming, error) {
+func (s Store) Begin() (*Incoming, error) { return s.begin(program, s.model()) }
+
+func (s Store) begin(name string, model selinux.Model) (*Incoming, error) {
 	folder, err := s.folder()
 	if err != nil {
 		return nil, err
@@ -43,7 +46,7 @@ func (s Store) Begin() (*Incoming, error) {
 	if err != nil {
 		return nil, DiskFailure(err)
 	}
-	in := &Incoming{room: s.Room, model: s.model()}
+	in := &Incoming{room: s.Room, model: model, name: name}
 	if in.dir, err = occupy(dir); err != nil {
 		return nil, err
 	}
@@ -55,7 +58,7 @@ func (s Store) Begin() (*Incoming, error) {
 }
 
 func (in *Incoming) create() (err error) {
-	in.File, err = os.OpenFile(filepath.Join(in.dir.Name(), program), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	in.File, err = os.OpenFile(filepath.Join(in.dir.Name(), in.name), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	return err
 }
 

@@ -1,7 +1,10 @@
 package binaries
 
 import (
+	"os"
+	"path"
 	"path/filepath"
+	"strings"
 
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
@@ -11,19 +14,24 @@ import (
 // Kubeadm is where the store keeps one kubeadm, until an upgrade has used it.
 const Kubeadm = paths.Store + "/kubeadm"
 
-// BeginKubeadm is Begin for kubeadm, which gets the SELinux label of an ordinary program.
-func (s Store) BeginKubeadm() (*Incoming, error) {
-	in, err := s.Begin()
-	if err == nil {
-		in.model = selinux.ModelOf(s.Roots)
-	}
-	return in, err
+// BeginProgram is Begin for kubeadm or a component of the control plane, which gets the SELinux label of an ordinary program.
+func (s Store) BeginProgram(name string) (*Incoming, error) {
+	return s.begin(name, selinux.ModelOf(s.Roots))
 }
 
-// CommitKubeadm seals the file, and moves it into place as the store's kubeadm.
-func (in *Incoming) CommitKubeadm() error {
-	if err := in.Seal(); err != nil {
-		return err
+// Path returns the node's path of a file that was not committed. It is there until Discard.
+func (in *Incoming) Path() string {
+	return path.Join(paths.Store, filepath.Base(in.dir.Name()), in.name)
+}
+
+// Discard deletes a file at the Path of an Incoming, which may be another process's.
+func (s Store) Discard(file string) {
+	if dir, err := s.Roots.Entry(path.Dir(file)); err == nil && strings.HasPrefix(filepath.Base(dir), scratch) {
+		_ = os.RemoveAll(dir) // Sweep tries again
 	}
+}
+
+// CommitKubeadm moves a sealed file into place as the store's kubeadm.
+func (in *Incoming) CommitKubeadm() error {
 	return atomicfile.Commit(in.Name(), filepath.Join(filepath.Dir(in.dir.Name()), filepath.Base(Kubeadm)))
 }

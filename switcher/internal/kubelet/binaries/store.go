@@ -89,7 +89,10 @@ func (s Store) Sweep() {
 	names, _ := s.Roots.List(paths.Store)
 	for _, name := range names {
 		dir, err := s.Roots.Entry(path.Join(paths.Store, name))
-		if err != nil || !strings.HasPrefix(name, scratch) || !s.Roots.Exists(StorePath(name)) {
+		if err != nil || !strings.HasPrefix(name, scratch) {
+			continue
+		}
+		if files, _ := os.ReadDir(dir); len(files) == 0 {
 			continue
 		}
 		if held, err := occupy(dir); err == nil {

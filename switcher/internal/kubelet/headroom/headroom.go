@@ -21,7 +21,7 @@ const mebibyte = 1 << 20
 const (
 	// ShortRun is a kubelet that prints its version, or stops after validating its configuration.
 	ShortRun = 80 * mebibyte
-	// FullRun is a full rehearsal.
+	// FullRun is a full rehearsal, or that of a component of the control plane.
 	FullRun = 192 * mebibyte
 )
 
@@ -189,6 +189,28 @@ func (r *Room) Fits(dir string, size int64) error {
 		_, err := r.memory(l, size)
 		return err
 	})
+}
+
+// FitsOnDisk is Fits for a file that does not stay in the page cache. Unlike Fits, it also fails if the disk itself would fill.
+func (r *Room) FitsOnDisk(dir string, size int64) error {
+	if r == nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if fs, err := r.meter.Filesystem(dir); err == nil && fs.Bytes.Capacity > 0 && fs.Bytes.Free < size {
+		return fmt.Errorf("%w: %d MiB are free, and %d are needed", ErrShort, fs.Bytes.Free/mebibyte, (size+mebibyte-1)/mebibyte)
+	}
+	return r.check(func(l Limits) error { return r.disk(l, dir, size) })
+}
+
+// OnOneDisk reports whether two folders may share their free space.
+func (r *Room) OnOneDisk(dir, other string) bool {
+	if r == nil {
+		return true
+	}
+	fs, err := r.meter.Filesystem(dir)
+	return err != nil || r.mayHold(fs, other)
 }
 
 func (r *Room) disk(l Limits, dir string, size int64) error {

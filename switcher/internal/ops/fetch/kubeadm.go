@@ -8,22 +8,37 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 )
 
-// AddKubeadm downloads the kubeadm of a release into the store, and checks it against the published checksum.
+// AddKubeadm downloads the kubeadm of a release into the store.
 func (s Fetcher) AddKubeadm(ctx context.Context, pin string) error {
-	in, err := s.Observer.Store().BeginKubeadm()
+	in, err := s.Program(ctx, pin, "kubeadm")
 	if err != nil {
 		return err
 	}
 	defer in.Discard()
-	from := s.release(pin, "kubeadm")
-	s.SHA256 = "" // that is the kubelet's
-	if _, err := s.fetch(ctx, from, in); err != nil {
-		return binaries.DiskFailure(err)
-	}
-	if err := judgeProgram(head(in.File)); err != nil {
-		return fmt.Errorf("%s: %w", from, err)
-	}
 	return binaries.DiskFailure(in.CommitKubeadm())
+}
+
+// Program downloads a program of a release, and checks it against the published checksum. The caller must discard it.
+func (s Fetcher) Program(ctx context.Context, pin, name string) (*binaries.Incoming, error) {
+	in, err := s.Observer.Store().BeginProgram(name)
+	if err != nil {
+		return nil, err
+	}
+	from := s.release(pin, name)
+	s.SHA256 = "" // that is the kubelet's
+	if _, err = s.fetch(ctx, from, in); err == nil {
+		if err = judgeProgram(head(in.File)); err != nil {
+			err = fmt.Errorf("%s: %w", from, err)
+		}
+	}
+	if err == nil {
+		err = in.Seal()
+	}
+	if err != nil {
+		in.Discard()
+		return nil, binaries.DiskFailure(err)
+	}
+	return in, nil
 }
 
 // kubeadmOfImage copies kubeadm out of a system extension, for an upgrade. It returns nil for any other file, if the image
@@ -38,11 +53,11 @@ func (s Fetcher) kubeadmOfImage(image *os.File) *binaries.Incoming {
 		return nil
 	}
 	defer kubeadm.Close()
-	in, err := s.Observer.Store().BeginKubeadm()
+	in, err := s.Observer.Store().BeginProgram("kubeadm")
 	if err != nil {
 		return nil
 	}
-	if _, err := copyRegular(kubeadm, in); err != nil {
+	if _, err := copyRegular(kubeadm, in); err != nil || in.Seal() != nil {
 		in.Discard()
 		return nil
 	}

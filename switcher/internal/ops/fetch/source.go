@@ -19,6 +19,9 @@ import (
 
 const officialMirror = "https://dl.k8s.io"
 
+// ErrChecksum means that a download is not the file that was published.
+var ErrChecksum = errors.New("has the wrong checksum")
+
 // source is a file on this machine, or a URL.
 type source struct {
 	file, url string
@@ -101,7 +104,7 @@ func (s Fetcher) fetch(ctx context.Context, from source, to *binaries.Incoming) 
 	case IsWebPage(head(to.File)) && ImageType(head(to.File)) == "":
 		return "", fmt.Errorf("%s: %w", from, ErrWebPage)
 	case want != "" && !strings.EqualFold(sum, want):
-		return "", fmt.Errorf("%s has the wrong checksum: its SHA-256 is %s, and %s %s", from, sum, whose, want)
+		return "", fmt.Errorf("%s %w: its SHA-256 is %s, and %s %s", from, ErrChecksum, sum, whose, want)
 	}
 	return sum, nil
 }

@@ -2,9 +2,11 @@ package status
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/staticpod"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -164,4 +167,20 @@ func unguarded(missing []string) []finding.Finding {
 	}
 	return []finding.Finding{finding.Config.Warning("updates and boots are not guarded, since these hooks are not installed: " + strings.Join(missing, ", ")).
 		WithHint("install the package kubelet-switch, or run: kubelet-switch install")}
+}
+
+// ownServerFindings reports an API server on this node that is not ready. Its probes don't restart it for that.
+func ownServerFindings(ctx context.Context, o *facts.Observer, n facts.Node) []finding.Finding {
+	server, _ := o.OwnServer(n) // a credential that can't be read is reported already
+	if server == nil {
+		return nil
+	}
+	defer server.Close()
+	err := server.Ready(ctx)
+	if status := apiserver.Status(err); err == nil || status == http.StatusUnauthorized || status == http.StatusForbidden {
+		return nil
+	}
+	const lead = "the API server on this node is not ready"
+	return []finding.Finding{finding.Component.Error(lead + ": " + err.Error()).Publicly(lead).
+		WithHint("see why: crictl logs $(crictl ps -a -q --latest --name " + staticpod.APIServer + ")")}
 }

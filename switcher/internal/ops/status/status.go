@@ -97,6 +97,9 @@ func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Rep
 			found = append(found, finding.Rollback.Warning("a switch to "+st.Current.To.String()+" was interrupted").Plain().WithHint("the next use, rollback or boot finishes it"))
 		}
 	}
+	if servers == nil && st.Current == nil {
+		found = append(found, ownServerFindings(ctx, o, n)...)
+	}
 	n.Pending = o.Host.PendingSnapshot()
 	if !n.Selected.IsZero() {
 		found = append(found, asWarnings(plan.Pending(n, n.Selection()))...)

@@ -3,29 +3,38 @@ package upgrade
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/ops/upgrade/controlplane"
+	"kubelet-switch/switcher/internal/ops/upgrade/kubeadm"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/edits"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/staticpod"
 )
 
 // upgrade is one upgrade of a node, as far as it has been checked.
 type upgrade struct {
 	*engine.Engine
-	job     engine.Job
-	node    facts.Node
-	last    state.Upgrade
-	route   route
-	kubeadm kubeadm
+	job   engine.Job
+	node  facts.Node
+	last  state.Upgrade
+	route route
+	// plane has kubeadm and its step on any node. The rest of it is used on a control-plane node.
+	plane   controlplane.Upgrade
+	call    kubeadm.Call
+	dryRun  kubeadm.DryRun
 	step    *state.KubeadmStep
 	origins origins
 	// files are the kubelet's files now, and keep are those that --keep-settings writes before kubeadm starts.
@@ -53,7 +62,18 @@ func begin(ctx context.Context, e *engine.Engine, j engine.Job, st *state.State)
 	if j.Goal.IsLatest() {
 		u.job.Goal.Version = u.route.target.Minor.String()
 	}
-	u.step = &state.KubeadmStep{Role: u.route.role(), Command: append([]string{"kubeadm"}, u.route.arguments(j.Options)...), State: state.StepPlanned, Settings: []state.Setting{}}
+	u.plane = controlplane.Upgrade{
+		Observer: e.Observer, Node: u.node, Cluster: u.route.config, Target: u.route.after(), Programs: j.Programs, NoPrograms: j.NoPrograms,
+		MayPull: j.Options.Add, Unattended: j.Options.Unattended,
+	}
+	if u.plane.Step, err = u.route.step(e.Observer.Roots, j.Options); err == nil {
+		u.call, err = u.plane.Step.Call(u.route.target.Minor)
+	}
+	if err != nil {
+		u.findings = append(u.findings, finding.Kubeadm.Error("--kubeadm-config can't be used: "+err.Error()).Publicly("--kubeadm-config can't be used"))
+		return u, nil
+	}
+	u.step = &state.KubeadmStep{Role: u.route.role(), Command: append([]string{"kubeadm"}, u.call.Args...), State: state.StepPlanned, Settings: []state.Setting{}}
 	if u.last.Done && u.last.Cluster == u.route.after().Pin && maps.EqualFunc(u.last.Written, u.files, edits.Same) {
 		u.step.State = state.StepDoneBefore
 	}
@@ -84,6 +104,13 @@ func (u *upgrade) check(ctx context.Context) (plan.Plan, error) {
 	if goal.After != nil {
 		p.Differences = nil // the step lists them
 		u.findings = append(u.findings, u.dropped(u.step.Settings)...)
+		u.add(u.failedBefore()...)
+	}
+	if goal.After != nil && u.route.controlPlane {
+		u.Progress("checking what kubeadm would do to the control plane")
+		foreseen := u.plane.Check(ctx, u.dryRun)
+		u.step.ControlPlane = foreseen.Changes
+		u.add(foreseen.Findings...)
 	}
 	if goal.After != nil && p.OK && u.job.Options.KubeadmOnly {
 		u.checkSelected(ctx, goal.After)
@@ -93,14 +120,35 @@ func (u *upgrade) check(ctx context.Context) (plan.Plan, error) {
 			p.Findings[i].Hint = "no kubelet may move until every API server has: add --kubeadm-only on each control-plane node first, and then run this again"
 		}
 	}
-	return u.verdict(p), nil
+	return u.verdict(p), ctx.Err()
+}
+
+// add adds findings that the operator may ignore.
+func (u *upgrade) add(found ...finding.Finding) {
+	u.findings = append(u.findings, finding.Waive(found, engine.Rules(u.job.Options).Waived)...)
+}
+
+// fingerprint is a digest of what kubeadm is given, and of what it would write.
+func (u *upgrade) fingerprint() string {
+	sum := sha256.New()
+	_, _ = fmt.Fprintf(sum, "%q %q %q %q", u.plane.Kubeadm.Version.Pin, u.call.Args, u.plane.Step.Text, u.dryRun.Files)
+	_, _ = sum.Write(u.route.config.Edited(staticpod.Etcd, func(kubeadm.Section) {})["etcd"]) // the dry run does not show etcd
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
+// failedBefore keeps automation from repeating a step that has failed, and with it the restart of etcd and the API server.
+func (u *upgrade) failedBefore() []finding.Finding {
+	if u.last.Failure == nil || u.last.Failure.Fingerprint != u.fingerprint() {
+		return nil
+	}
+	return plan.Repeats("this same step of kubeadm, with the same configuration,", *u.last.Failure, u.job.Options.Unattended)
 }
 
 // checkSelected refuses files that the selected kubelet can't start on. It stays selected if no switch follows.
 func (u *upgrade) checkSelected(ctx context.Context, after *plan.Kubeadm) {
 	if why := u.selectedFault(ctx, after); why.ID != "" {
 		why.Message = "the selected kubelet could not start again on the files that kubeadm would write: " + why.Message
-		u.findings = append(u.findings, finding.Waive([]finding.Finding{why}, engine.Rules(u.job.Options).Waived)...)
+		u.add(why)
 	}
 }
 
@@ -131,24 +179,36 @@ func (u *upgrade) entry() state.Entry {
 	return e
 }
 
+func (u *upgrade) findKubeadm(ctx context.Context) {
+	u.plane.Kubeadms = kubeadm.Installed(ctx, u.Observer, u.job.Programs["kubeadm"])
+	u.plane.Kubeadm = kubeadm.Pick(u.plane.Kubeadms, u.route.target)
+}
+
 // preview finds kubeadm, and returns what its step would change. It returns nil after it has added an error.
 func (u *upgrade) preview(ctx context.Context) *plan.Kubeadm {
 	target := u.route.target
-	u.kubeadm = findKubeadm(ctx, u.Engine, target)
-	if u.kubeadm.path == "" || u.route.apply && !u.kubeadm.covers(target) {
-		u.findings = append(u.findings, finding.Kubeadm.Error("this node has no kubeadm "+target.Pin).Plain().
-			WithHint("add --add to download it; or install its package, or add the system extension that has it: kubelet-switch add FILE"))
+	u.findKubeadm(ctx)
+	if k := u.plane.Kubeadm; k.Path == "" || u.route.apply && !k.Covers(target) {
+		hint := "add --add to download it"
+		if other := u.node.Layout.Command(distro.InstallKubeadm, target.Minor); other != "" {
+			hint += ", or " + other
+		}
+		u.findings = append(u.findings, finding.Kubeadm.Error("this node has no kubeadm "+target.Pin).Plain().WithHint(hint))
 		return nil
 	}
-	u.step.Command[0], u.step.Version = u.kubeadm.path, u.kubeadm.version.Pin
+	u.step.Command[0], u.step.Version = u.plane.Kubeadm.Path, u.plane.Kubeadm.Version.Pin
 	u.Progress("asking kubeadm what it would change")
 	files, err := u.askKubeadm(ctx)
 	if err != nil {
-		u.findings = append(u.findings, finding.Kubeadm.Error("kubeadm's dry run failed: "+err.Error()).Publicly("kubeadm's dry run failed"+whereItFailed(err)).
+		u.findings = append(u.findings, finding.Kubeadm.Error("kubeadm's dry run failed: "+err.Error()).Publicly("kubeadm's dry run failed"+kubeadm.WhereItFailed(err)).
 			WithHint("fix the cause; --kubeadm-config can give kubeadm other options"))
 		return nil
 	}
 	u.step.Settings = u.changedSettings(u.node.Launch, launch.Resolve(paths.Overlay{Roots: u.Observer.Roots, Files: files}, u.node.Definition))
+	if server := u.dryRun.Server; server != nil {
+		moved := launch.Difference{Setting: "server", From: &server[0], To: &server[1], Source: finding.Source{File: paths.Kubeconfig}}
+		u.step.Settings = append(u.step.Settings, state.Setting{Difference: launch.HideDifferences([]launch.Difference{moved}, u.Observer.Hide)[0]})
+	}
 	u.planKeeping()
 	maps.Copy(files, u.keep)
 	after := &plan.Kubeadm{Files: files, AllServers: u.job.Options.KubeadmOnly}
@@ -160,11 +220,11 @@ func (u *upgrade) preview(ctx context.Context) *plan.Kubeadm {
 
 // askKubeadm returns the files that kubeadm would write, and sets the origins.
 func (u *upgrade) askKubeadm(ctx context.Context) (facts.Edits, error) {
-	d, err := u.kubeadm.dryRun(ctx, u.route.arguments(u.job.Options))
-	if err != nil {
+	var err error
+	if u.dryRun, err = u.plane.Kubeadm.DryRun(ctx, u.call); err != nil {
 		return nil, err
 	}
-	defaults, err := u.kubeadm.defaults(ctx)
+	defaults, err := u.plane.Kubeadm.Defaults(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -174,7 +234,7 @@ func (u *upgrade) askKubeadm(ctx context.Context) (facts.Edits, error) {
 	}
 	cluster, _ := readConfigMap(ctx, u.Observer, u.node, "kubelet-config") // without it, more settings count as local
 	u.origins.weigh(u.Observer.Roots, u.files[paths.KubeletConfig], cluster)
-	return predict(u.files, d)
+	return predict(u.files, u.dryRun)
 }
 
 func (u *upgrade) changedSettings(before, after launch.Launch) []state.Setting {

@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/ops/upgrade/kubeadm"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/record/edits"
 	"kubelet-switch/switcher/internal/record/state"
@@ -74,25 +75,16 @@ func rank(file string, data []byte) int {
 	return 0
 }
 
-// backups lists kubeadm's folders of backups.
-func backups(roots paths.Roots) []string {
-	names, _ := roots.List(paths.KubeadmBackups)
-	for i, name := range names {
-		names[i] = path.Join(paths.KubeadmBackups, name)
-	}
-	return names
-}
-
 // predict returns the files that kubeadm would write. Its dry run does not read the node's files, so what the real run takes
 // from them is added here: from 1.34, the runtime's endpoint moves from the flags to an instance configuration, and that is
 // applied on top of the cluster's.
-func predict(now facts.Edits, d dryRun) (facts.Edits, error) {
+func predict(now facts.Edits, d kubeadm.DryRun) (facts.Edits, error) {
 	const endpoint = "container-runtime-endpoint"
-	config, flags := d.files[paths.KubeletConfig], now[paths.KubeadmFlags]
+	config, flags := d.Files[paths.KubeletConfig], now[paths.KubeadmFlags]
 	if len(leavesOf(config)) == 0 {
 		return nil, errors.New("it does not show the kubelet configuration that it would write")
 	}
-	if d.files[paths.KubeadmInstance] != nil {
+	if d.Files[paths.KubeadmInstance] != nil {
 		instance := now[paths.KubeadmInstance]
 		if instance == nil {
 			given := launch.Launch{Args: launch.Variables(flags)[kubeadmVariable].Args}.Get(endpoint, "")
@@ -103,10 +95,27 @@ func predict(now facts.Edits, d dryRun) (facts.Edits, error) {
 			return nil, err
 		}
 	}
-	for _, flag := range d.removedFlags {
+	for _, flag := range d.RemovedFlags {
 		flags = edits.WithoutFlag(flags, kubeadmVariable, flag)
 	}
 	return facts.Edits{paths.KubeletConfig: config, paths.KubeadmFlags: flags}, nil
+}
+
+// untouchedSince reports whether only kubeadm has written the kubelet's files since they were as in earlier.
+func untouchedSince(earlier, now facts.Edits, d kubeadm.DryRun) bool {
+	written, err := predict(earlier, d)
+	config := func(files facts.Edits) map[string]string {
+		leaves, values := leavesOf(files[paths.KubeletConfig]), map[string]string{}
+		for name := range leaves {
+			values[name] = leaves.value(name)
+		}
+		return values
+	}
+	flags := func(files facts.Edits) []string {
+		return slices.Sorted(slices.Values(launch.Texts(launch.Variables(files[paths.KubeadmFlags])[kubeadmVariable].Args)))
+	}
+	return err == nil && (maps.Equal(config(now), config(earlier)) || maps.Equal(config(now), config(written))) &&
+		(slices.Equal(flags(now), flags(earlier)) || slices.Equal(flags(now), flags(written)))
 }
 
 // withLeaves sets fields in a configuration file.

@@ -4,13 +4,14 @@ import (
 	"strings"
 	"testing"
 
+	"kubelet-switch/switcher/internal/ops/upgrade/kubeadm"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/sys/paths"
 )
 
 // The dry run assumes containerd's socket. The real run takes the endpoint from the node's own files.
 func TestPredictCorrectsTheDryRun(t *testing.T) {
-	d := parseDryRun(`[dryrun] Would write file "/var/lib/kubelet/instance-config.yaml" with content:
+	d := kubeadm.ParseDryRun(`[dryrun] Would write file "/var/lib/kubelet/instance-config.yaml" with content:
 containerRuntimeEndpoint: "unix:///var/run/containerd/containerd.sock"
 [dryrun] Would write file "/var/lib/kubelet/config.yaml" with content:
 	containerRuntimeEndpoint: unix:///var/run/containerd/containerd.sock
@@ -31,7 +32,7 @@ containerRuntimeEndpoint: "unix:///var/run/containerd/containerd.sock"
 			t.Errorf("got %s, %v; want %s", got, err, want)
 		}
 	}
-	if _, err := predict(nil, parseDryRun("[upgrade] a format of the future\n")); err == nil {
+	if _, err := predict(nil, kubeadm.ParseDryRun("[upgrade] a format of the future\n")); err == nil {
 		t.Error("a dry run that shows no file passed")
 	}
 }

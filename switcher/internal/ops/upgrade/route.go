@@ -7,17 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"path"
 	"time"
-
-	"go.yaml.in/yaml/v3"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/ops/upgrade/kubeadm"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/staticpod"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -28,6 +27,7 @@ type route struct {
 	// only a minor was asked for, and the node has no such kubelet.
 	cluster, target version.Build
 	apply           bool
+	config          kubeadm.Cluster
 }
 
 func (r route) role() string {
@@ -45,15 +45,12 @@ func (r route) after() version.Build {
 	return r.cluster
 }
 
-func (r route) arguments(o engine.Options) []string {
-	args := []string{"upgrade", "node"}
+// step returns kubeadm's step with the operator's options.
+func (r route) step(roots paths.Roots, o engine.Options) (kubeadm.Step, error) {
 	if r.apply {
-		args = []string{"upgrade", "apply", r.target.Pin, "--yes"}
+		return kubeadm.ReadStep(roots, r.target.Pin, o.KubeadmConfig)
 	}
-	if o.KubeadmConfig != "" {
-		args = append(args, "--config="+o.KubeadmConfig)
-	}
-	return args
+	return kubeadm.ReadStep(roots, "", o.KubeadmConfig)
 }
 
 // configMap is one of kubeadm's ConfigMaps, which every node may read.
@@ -85,8 +82,8 @@ func readConfigMap(ctx context.Context, o *facts.Observer, n facts.Node, name st
 
 var errNoCluster = errors.New("this node has not joined a cluster")
 
-// clusterVersion asks for up to patience, since kubeadm's step may just have restarted the API server.
-func clusterVersion(ctx context.Context, e *engine.Engine, n facts.Node, patience time.Duration) (version.Build, finding.Finding) {
+// readCluster asks for up to patience, since kubeadm's step may just have restarted the API server.
+func readCluster(ctx context.Context, e *engine.Engine, n facts.Node, patience time.Duration) (kubeadm.Cluster, finding.Finding) {
 	c, err := readConfigMap(ctx, e.Observer, n, "kubeadm-config")
 	for deadline := time.Now().Add(patience); err != nil && ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(time.Second) {
 		e.Progress("waiting for the API server")
@@ -95,30 +92,28 @@ func clusterVersion(ctx context.Context, e *engine.Engine, n facts.Node, patienc
 	const onlyKubelet = "if kubeadm does not manage this node, switch only its kubelet: kubelet-switch use VERSION"
 	switch status := apiserver.Status(err); {
 	case status == http.StatusNotFound, status == http.StatusForbidden, errors.Is(err, errNoCluster):
-		return version.Build{}, finding.Kubeadm.Error("kubeadm's configuration can't be read from the cluster: " + err.Error()).WithHint(onlyKubelet)
+		return kubeadm.Cluster{}, finding.Kubeadm.Error("kubeadm's configuration can't be read from the cluster: " + err.Error()).WithHint(onlyKubelet)
 	case err != nil:
-		return version.Build{}, finding.Kubeadm.Error("kubeadm needs the API server: " + err.Error()).WithHint("try again once it answers")
+		return kubeadm.Cluster{}, finding.Kubeadm.Error("kubeadm needs the API server: " + err.Error()).WithHint("try again once it answers")
 	}
-	var config struct {
-		Version string `yaml:"kubernetesVersion"`
+	config, _ := kubeadm.ParseCluster(c.Data["ClusterConfiguration"]) // kubeadm's dry run says what else is wrong
+	if !version.Pinned(config.KubernetesVersion).IsZero() {
+		return config, finding.Finding{}
 	}
-	_ = yaml.Unmarshal([]byte(c.Data["ClusterConfiguration"]), &config) // leaves no version
-	if cluster := version.Pinned(config.Version); !cluster.IsZero() {
-		return cluster, finding.Finding{}
-	}
-	return version.Build{}, finding.Kubeadm.Error("the ConfigMap kubeadm-config has no kubernetesVersion such as v1.34.3").WithHint(onlyKubelet)
+	return kubeadm.Cluster{}, finding.Kubeadm.Error("the ConfigMap kubeadm-config has no kubernetesVersion such as v1.34.3").WithHint(onlyKubelet)
 }
 
 // findRoute returns the route, or the finding that says why kubeadm can't take it. last is the previous run of the step.
 func findRoute(ctx context.Context, e *engine.Engine, n facts.Node, j engine.Job, last state.Upgrade) (r route, why finding.Finding) {
-	r.controlPlane = e.Observer.Roots.Exists(path.Join(paths.Manifests, "kube-apiserver.yaml"))
+	r.controlPlane = e.Observer.Roots.Exists(staticpod.File(staticpod.APIServer))
 	var patience time.Duration
 	if r.controlPlane && last.Before != nil {
 		patience = engine.Rules(j.Options).Timeout
 	}
-	if r.cluster, why = clusterVersion(ctx, e, n, patience); why.ID != "" {
+	if r.config, why = readCluster(ctx, e, n, patience); why.ID != "" {
 		return r, why
 	}
+	r.cluster = version.Pinned(r.config.KubernetesVersion)
 	asked := j.Goal.Text()
 	if j.Goal.IsLatest() {
 		asked = r.cluster.Minor.String()
@@ -150,7 +145,7 @@ func (r route) refusal(o engine.Options) finding.Finding {
 		return refuse("its control plane must be upgraded before a worker", "first run on a control-plane node: kubelet-switch upgrade "+r.target.String()+" --apply")
 	case r.apply && !o.Apply:
 		return refuse("the step to "+r.target.String()+" is kubeadm upgrade apply, which changes the whole cluster and can't be undone",
-			"back up etcd, and then run: kubelet-switch upgrade "+r.target.String()+" --apply")
+			"to allow it, after a snapshot of etcd, run: kubelet-switch upgrade "+r.target.String()+" --apply")
 	}
 	return finding.Finding{}
 }

@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/ops/upgrade/kubeadm"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
 )
@@ -76,7 +77,7 @@ type origins struct {
 func (o *origins) weigh(roots paths.Roots, config []byte, cluster configMap) {
 	const moment = 500 * time.Millisecond
 	marks := []string{paths.KubeadmFlags, paths.KubeadmInstance}
-	for _, dir := range backups(roots) {
+	for _, dir := range kubeadm.Backups(roots) {
 		marks = append(marks, path.Join(dir, path.Base(paths.KubeletConfig)))
 	}
 	info, err := roots.Stat(paths.KubeletConfig)

@@ -10,11 +10,10 @@ import (
 	"strings"
 	"sync"
 
-	"go.yaml.in/yaml/v3"
-
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/staticpod"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -131,19 +130,10 @@ func (c *Cluster) ask(ctx context.Context, client *apiserver.Client, q Questions
 
 // manifestServer returns the version in the image tag of a static pod's API server, if there is one.
 func (o *Observer) manifestServer(file string) *version.Server {
-	var pod struct {
-		Spec struct {
-			Containers []struct{ Name, Image string }
-		}
-	}
-	if data, err := o.Roots.Read(file); err != nil || yaml.Unmarshal(data, &pod) != nil {
-		return nil
-	}
+	pod, _ := staticpod.Read(o.Roots, file)
 	for _, c := range pod.Spec.Containers {
-		image, _, _ := strings.Cut(c.Image, "@")
-		tag := strings.ReplaceAll(image[strings.LastIndexByte(image, ':')+1:], "_", "+") // a tag can't hold a plus
-		if v, err := version.Parse(tag); err == nil && strings.Contains(c.Name+image, "kube-apiserver") {
-			return &version.Server{Version: tag, Minor: v.Minor}
+		if v, err := version.Parse(c.Version()); err == nil && strings.Contains(c.Name+c.Image, staticpod.APIServer) {
+			return &version.Server{Version: c.Version(), Minor: v.Minor}
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package facts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -8,11 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
-	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/etcd"
+	"kubelet-switch/switcher/internal/sys/staticpod"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -43,14 +43,14 @@ func (o *Observer) AskControlPlane(ctx context.Context, n *Node) {
 		return path.Dir(n.Containers[i].Name)
 	}
 	c := &n.ControlPlane
-	c.APIServer, c.Etcd = podOf(cri.APIServer), podOf(cri.Etcd)
+	c.APIServer, c.Etcd = podOf(staticpod.APIServer), podOf(staticpod.Etcd)
 	if c.APIServer != "" {
-		c.Address = o.commandOf(*n, cri.APIServer).Get("advertise-address", "").Value
+		c.Address = staticpod.Find(o.Roots, n.Launch.Manifests(), staticpod.APIServer).Container(staticpod.APIServer).Flag("advertise-address")
 	}
 	if c.Etcd == "" {
 		return
 	}
-	access, err := o.etcdAccess(o.commandOf(*n, cri.Etcd))
+	access, err := o.EtcdAccess(staticpod.Find(o.Roots, n.Launch.Manifests(), staticpod.Etcd))
 	if err == nil {
 		c.Members, err = etcd.Ask(ctx, access)
 	}
@@ -59,41 +59,41 @@ func (o *Observer) AskControlPlane(ctx context.Context, n *Node) {
 	}
 }
 
-// commandOf returns the command line of a static pod's container. It is empty if no manifest has that container.
-func (o *Observer) commandOf(n Node, container string) launch.Launch {
-	names, _ := o.Roots.List(n.Launch.Manifests())
-	for _, name := range names {
-		var pod struct {
-			Spec struct {
-				Containers []struct {
-					Name          string
-					Command, Args []string
-				}
-			}
-		}
-		data, _ := o.Roots.Read(path.Join(n.Launch.Manifests(), name))
-		_ = yaml.Unmarshal(data, &pod) // the kubelet runs no pod from a file that can't be read
-		for _, c := range pod.Spec.Containers {
-			if c.Name == container && !strings.HasPrefix(name, ".") {
-				return launch.Launch{}.WithArgs(append(c.Command, c.Args...))
-			}
-		}
+// EtcdAccess reaches etcd with the certificate of a pod: an API server, or else a member of etcd, whose certificate kubeadm
+// makes for clients too.
+func (o *Observer) EtcdAccess(pod staticpod.Pod) (a etcd.Access, err error) {
+	c, urls := pod.Container(staticpod.Etcd), "advertise-client-urls"
+	files := map[string]*[]byte{"trusted-ca-file": &a.CA, "cert-file": &a.Cert, "key-file": &a.Key}
+	if server := pod.Container(staticpod.APIServer); server.Name != "" {
+		c, urls = server, "etcd-servers"
+		files = map[string]*[]byte{"etcd-cafile": &a.CA, "etcd-certfile": &a.Cert, "etcd-keyfile": &a.Key}
 	}
-	return launch.Launch{}
-}
-
-// etcdAccess uses the member's own certificate, which kubeadm makes for clients too, and mounts at its path on the node.
-func (o *Observer) etcdAccess(command launch.Launch) (a etcd.Access, err error) {
-	a.URL, _, _ = strings.Cut(command.Get("advertise-client-urls", "").Value, ",")
-	if a.URL == "" {
-		return a, errors.New("its manifest has no --advertise-client-urls")
+	if c.Flag(urls) == "" {
+		return a, errors.New("the manifest has no --" + urls)
 	}
-	for flag, into := range map[string]*[]byte{"trusted-ca-file": &a.CA, "cert-file": &a.Cert, "key-file": &a.Key} {
-		if file := command.Get(flag, "").Value; file != "" {
-			if *into, err = o.Roots.Read(file); err != nil {
-				return a, err
-			}
+	a.URLs, a.Transport = strings.Split(c.Flag(urls), ","), o.Transport
+	for flag, into := range files {
+		if c.Flag(flag) == "" {
+			continue
+		}
+		file, _ := pod.Locate(c, c.Flag(flag))
+		if *into, err = o.Roots.Read(cmp.Or(file, c.Flag(flag))); err != nil {
+			return a, err
 		}
 	}
 	return a, nil
+}
+
+// OwnServer returns a client of the API server that runs on this node as a static pod, or nil if there is none.
+func (o *Observer) OwnServer(n Node) (*apiserver.Client, error) {
+	address := staticpod.Find(o.Roots, n.Launch.Manifests(), staticpod.APIServer).Container(staticpod.APIServer).Address()
+	kubeconfig := o.Credential(n.Launch, n.Joined)
+	if address == "" || kubeconfig == "" {
+		return nil, nil
+	}
+	client, err := o.Client(n.Launch, kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	return client.At(address)
 }

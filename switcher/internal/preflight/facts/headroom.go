@@ -57,7 +57,11 @@ func (o *Observer) StayWithin(room *headroom.Room) {
 	o.Room, o.Version = room, o.Version.Within(room)
 	run, runFully := o.Run, o.RunFully
 	o.Run = func(ctx context.Context, spec sandbox.Spec, timeout time.Duration) (output string, err error) {
-		err = room.Run(ctx, headroom.ShortRun, func(ctx context.Context, _ int64) error {
+		need := int64(headroom.ShortRun)
+		if spec.Container != nil {
+			need = headroom.FullRun
+		}
+		err = room.Run(ctx, need, func(ctx context.Context, _ int64) error {
 			output, err = run(ctx, spec, timeout)
 			return err
 		})

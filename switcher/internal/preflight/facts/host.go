@@ -21,6 +21,8 @@ type Host interface {
 	Runtime(ctx context.Context, socket string) *cri.Runtime
 	Containers(ctx context.Context, socket string) ([]cri.Container, error)
 	ImageFS(ctx context.Context, socket string) string
+	HasImage(ctx context.Context, socket, image string) (bool, error)
+	PullImage(ctx context.Context, socket, image string) error
 	Healthz(ctx context.Context, url string) error
 	Handshake(ctx context.Context, address string) error
 	MissingNetwork(listens []netip.Addr, hasCluster bool) host.Missing
@@ -52,6 +54,14 @@ func (Live) Containers(ctx context.Context, socket string) ([]cri.Container, err
 }
 
 func (Live) ImageFS(ctx context.Context, socket string) string { return cri.ImageFS(ctx, socket) }
+
+func (Live) HasImage(ctx context.Context, socket, image string) (bool, error) {
+	return cri.HasImage(ctx, socket, image)
+}
+
+func (Live) PullImage(ctx context.Context, socket, image string) error {
+	return cri.Pull(ctx, socket, image)
+}
 
 func (Live) Healthz(ctx context.Context, url string) error { return host.Healthz(ctx, url) }
 
@@ -95,6 +105,12 @@ func (Offline) PendingSnapshot() *distro.Pending             { return nil }
 func (Offline) MissingHooks() []string                       { return nil }
 
 func (Offline) MissingNetwork([]netip.Addr, bool) host.Missing { return host.Missing{} }
+
+func (Offline) HasImage(context.Context, string, string) (bool, error) {
+	return false, errors.ErrUnsupported
+}
+
+func (Offline) PullImage(context.Context, string, string) error { return errors.ErrUnsupported }
 
 func (Offline) Containers(context.Context, string) ([]cri.Container, error) {
 	return nil, errors.ErrUnsupported

@@ -27,6 +27,11 @@ func (o *Observer) Hide(text string) string {
 	if text == "" {
 		return ""
 	}
+	return o.Secrets().Hide(text)
+}
+
+// Secrets returns the node's known credentials. A caller may add to them.
+func (o *Observer) Secrets() *secret.Set {
 	o.secretsMu.Lock()
 	defer o.secretsMu.Unlock()
 	if o.secrets == nil {
@@ -41,7 +46,7 @@ func (o *Observer) Hide(text string) string {
 		}
 	}
 	o.unsearched = nil
-	return o.secrets.Hide(text)
+	return o.secrets
 }
 
 // LastError returns the last error of one invocation of the kubelet, or "". If about is set, only an error that

@@ -10,6 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -119,7 +120,12 @@ func FailedBefore(n facts.Node, target version.Minor, fingerprint string, unatte
 	if !ok || failure.Fingerprint != fingerprint {
 		return nil
 	}
-	f := finding.FailedBefore.Warning(fmt.Sprintf("a switch to this same kubelet %s, with the same arguments and configuration, failed at %s: %s", target, failure.Time.Format(time.RFC3339), failure.Reason)).
+	return Repeats("a switch to this same kubelet "+target.String()+", with the same arguments and configuration,", failure, unattended)
+}
+
+// Repeats is the finding for something that is about to be tried again, exactly as it has failed.
+func Repeats(what string, failure state.Failure, unattended bool) []finding.Finding {
+	f := finding.FailedBefore.Warning(fmt.Sprintf("%s failed at %s: %s", what, failure.Time.Format(time.RFC3339), failure.Reason)).
 		WithHint("fix the cause; to try again as it is, add --ignore failed-before")
 	if unattended {
 		return []finding.Finding{f.As(finding.Error)}

@@ -35,10 +35,11 @@ const Chore = "clean-up"
 // chorePatience is how long everyone waits for a chore.
 const chorePatience = 20 * time.Second
 
-// IsChore reports whether an error says that a chore holds the lock.
+// IsChore reports whether an error says that a chore holds the lock, or may hold it.
 func IsChore(err error) bool {
 	locked, ok := errors.AsType[*LockedError](err)
-	return ok && strings.HasPrefix(locked.Holder, Chore)
+	// A holder has no name for a moment after it takes the lock, and before it lets go.
+	return ok && (strings.HasPrefix(locked.Holder, Chore) || locked.Holder == "")
 }
 
 // Lock takes the node's lock, and writes the holder's name into it. With wait, it keeps trying until ctx ends. Without,

@@ -22,6 +22,12 @@ type Upgrade struct {
 	// Written holds the kubelet's files as kubeadm left them, when it last succeeded. Done means that this was for Cluster.
 	Written map[string][]byte `json:"written,omitempty"`
 	Done    bool              `json:"done,omitempty"`
+	// Failure is set if the step has failed. Its fingerprint is of what kubeadm was given.
+	Failure *Failure `json:"failure,omitempty"`
+	// Snapshot is the snapshot of etcd from before the first attempt at this step.
+	Snapshot string `json:"snapshot,omitempty"`
+	// EtcdCopies are the copies of etcd that kubeadm has made in steps that kubelet-switch ran, the oldest first.
+	EtcdCopies []string `json:"etcdCopies,omitempty"`
 }
 
 // KubeadmStep describes kubeadm's step of an upgrade.
@@ -34,8 +40,18 @@ type KubeadmStep struct {
 	State   StepState `json:"state"`
 	// Settings are the kubelet's settings that the step changes.
 	Settings []Setting `json:"settings"`
+	// ControlPlane is what the step changes in the static pods and the add-ons, other than the operator's edits.
+	ControlPlane []ObjectChange `json:"controlPlane,omitempty"`
+	// Snapshot is the file with the snapshot of etcd from before this step.
+	Snapshot string `json:"snapshot,omitempty"`
 	// Backups are the folders that kubeadm has made in this step.
 	Backups []string `json:"backups,omitempty"`
+}
+
+// ObjectChange is a change of a static pod or of an object of the cluster.
+type ObjectChange struct {
+	Object string `json:"object"`
+	launch.Difference
 }
 
 // StepState says what has become of kubeadm's step.

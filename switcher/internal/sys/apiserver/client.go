@@ -182,19 +182,7 @@ func (c *Client) send(ctx context.Context, method, resource string, body []byte)
 }
 
 func get[T any](ctx context.Context, c *Client, resource string) (value T, err error) {
-	err = c.retry(ctx, http.MethodGet, func(deadline time.Time) error {
-		ctx, cancel := context.WithDeadline(ctx, deadline)
-		defer cancel()
-		body, err := c.send(ctx, http.MethodGet, resource, nil)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = body.Close() }()
-		if err := json.NewDecoder(io.LimitReader(body, maxResponse)).Decode(&value); err != nil {
-			return c.transportError(fmt.Errorf("its answer can't be read: %w", err))
-		}
-		return nil
-	})
+	err = c.exchange(ctx, http.MethodGet, resource, nil, func(body io.Reader) error { return json.NewDecoder(body).Decode(&value) })
 	return value, err
 }
 

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"kubelet-switch/switcher/internal/finding"
 )
 
 // Error describes a failed request for an operator.
@@ -76,9 +78,15 @@ func (c *Client) statusError(response *http.Response) error {
 		Message string
 		Details struct{ Causes []struct{ Message string } }
 	}
-	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<16)).Decode(&status) // a load balancer answers in HTML
+	text, _ := io.ReadAll(io.LimitReader(response.Body, 1<<16))
+	_ = json.Unmarshal(text, &status) // a load balancer answers in HTML
+	if checks := failedChecks(text); checks != nil {
+		status.Message = "these checks fail: " + finding.Names(checks)
+	}
 	for _, cause := range status.Details.Causes {
-		status.Message += " " + cause.Message
+		if !strings.Contains(status.Message, cause.Message) {
+			status.Message += " " + cause.Message
+		}
 	}
 	e := &Error{Address: c.server.Host, Status: response.StatusCode}
 	e.retryAfter, e.busy = retryAfter(response)

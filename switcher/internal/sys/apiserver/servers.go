@@ -26,7 +26,7 @@ func (c *Client) Servers(ctx context.Context) (servers []version.Server, unasked
 		front    version.Server
 		frontErr error
 	)
-	wg.Go(func() { front, frontErr = c.version(ctx) })
+	wg.Go(func() { front, frontErr = c.Version(ctx) })
 	addresses, listErr := c.addresses(ctx)
 	answers, errs := make([]version.Server, len(addresses)), make([]error, len(addresses))
 	for i, address := range addresses {
@@ -77,7 +77,7 @@ func (c *Client) sample(ctx context.Context, front version.Server) []version.Ser
 	answers, errs := make([]version.Server, connections), make([]error, connections)
 	var wg sync.WaitGroup
 	for i := range answers {
-		wg.Go(func() { answers[i], errs[i] = versionBy(ctx, rest.CopyConfig(c.config), c.server) })
+		wg.Go(func() { answers[i], errs[i] = c.versionAt(ctx, c.server.Host) })
 	}
 	wg.Wait()
 	servers := []version.Server{front}
@@ -131,24 +131,36 @@ type endpointSlice struct {
 	Ports     ports
 }
 
-// versionAt asks one server directly, by the name that pods use: every server's certificate has it.
-func (c *Client) versionAt(ctx context.Context, address string) (version.Server, error) {
+// At returns a client that asks one server directly, by the name that pods use: every server's certificate has it.
+func (c *Client) At(address string) (*Client, error) {
+	if address == c.server.Host {
+		return c.anew(rest.CopyConfig(c.config), c.server)
+	}
 	config, server := rest.CopyConfig(c.config), &url.URL{Scheme: c.server.Scheme, Host: address}
 	config.Host, config.ServerName = server.String(), "kubernetes.default.svc"
-	return versionBy(ctx, config, server)
+	return c.anew(config, server)
 }
 
-// versionBy uses a connection of its own: client-go shares none among clients that have a proxy function.
-func versionBy(ctx context.Context, config *rest.Config, server *url.URL) (version.Server, error) {
+// anew returns a client with a connection of its own: client-go shares none among clients that have a proxy function.
+func (c *Client) anew(config *rest.Config, server *url.URL) (*Client, error) {
 	client, err := rest.HTTPClientFor(config)
+	return &Client{NodeName: c.NodeName, config: config, server: server, http: client, limit: c.limit, caller: c.caller}, err
+}
+
+// Close closes the idle connections.
+func (c *Client) Close() { utilnet.CloseIdleConnectionsFor(c.http.Transport) }
+
+func (c *Client) versionAt(ctx context.Context, address string) (version.Server, error) {
+	one, err := c.At(address)
 	if err != nil {
 		return version.Server{}, err
 	}
-	defer utilnet.CloseIdleConnectionsFor(client.Transport)
-	return (&Client{config: config, server: server, http: client}).version(ctx)
+	defer one.Close()
+	return one.Version(ctx)
 }
 
-func (c *Client) version(ctx context.Context) (version.Server, error) {
+// Version returns the version of the server that answers.
+func (c *Client) Version(ctx context.Context) (version.Server, error) {
 	type versions struct {
 		GitVersion, Major, Minor                     string
 		EmulationMajor, EmulationMinor               string

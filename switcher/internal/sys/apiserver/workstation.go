@@ -2,7 +2,6 @@ package apiserver
 
 import (
 	"context"
-	"io"
 	"net/url"
 	"time"
 
@@ -35,7 +34,7 @@ func Connect(kubeconfig, context string, limit time.Duration) (Workstation, erro
 
 // Server returns the version of the API server in the kubeconfig. This needs no permission.
 func (w Workstation) Server(ctx context.Context) (version.Server, error) {
-	return w.client.version(ctx)
+	return w.client.Version(ctx)
 }
 
 // ListedNode holds only the needed fields of a Node, so that a whole cluster's Nodes take little memory.
@@ -92,20 +91,7 @@ func List[T any](ctx context.Context, w Workstation, collection string, each fun
 
 // Request sends one request, and returns the body of the answer. A PATCH is a merge patch.
 func (w Workstation) Request(ctx context.Context, method, resource string, body []byte) (answer []byte, err error) {
-	err = w.client.retry(ctx, method, func(deadline time.Time) error {
-		ctx, cancel := context.WithDeadline(ctx, deadline)
-		defer cancel()
-		response, err := w.client.send(ctx, method, resource, body)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = response.Close() }()
-		if answer, err = io.ReadAll(io.LimitReader(response, maxResponse)); err != nil {
-			return w.client.transportError(err)
-		}
-		return nil
-	})
-	return answer, err
+	return w.client.Request(ctx, method, resource, body)
 }
 
 // Watch calls changed for each change of a collection since a List, until the connection ends. A watch that does not

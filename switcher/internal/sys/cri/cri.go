@@ -1,5 +1,5 @@
-// Package cri asks the container runtime which CRI versions it supports, what it runs and which images it has. These
-// queries only read. It also provides both sides of a unary gRPC call, for code that relays CRI calls.
+// Package cri asks the container runtime which CRI versions it supports, what it runs and which images it has. Only Pull
+// changes anything. It also provides both sides of a unary gRPC call, for code that relays CRI calls.
 //
 // The field numbers come from api.proto in k8s.io/cri-api, and are the same in v1 and v1alpha2.
 package cri

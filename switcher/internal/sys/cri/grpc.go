@@ -2,6 +2,7 @@ package cri
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"path"
 	"time"
 
@@ -67,7 +69,8 @@ func post(ctx context.Context, client *http.Client, api, method string, request 
 	case reply.Status == StatusUnimplemented:
 		return nil, errUnimplemented
 	case reply.Status != StatusOK || len(reply.Frames) < frameHeader:
-		return nil, fmt.Errorf("%s failed with gRPC status %q: %s", path.Base(method), reply.Status, reply.Message)
+		why, _ := url.PathUnescape(reply.Message)
+		return nil, fmt.Errorf("%s failed with gRPC status %q: %s", path.Base(method), reply.Status, cmp.Or(why, reply.Message))
 	}
 	return reply.Frames[frameHeader:], nil
 }

@@ -59,10 +59,21 @@ func RunningPods(ctx context.Context, socket string) ([]RunningPod, error) {
 func HasImage(ctx context.Context, socket, image string) (bool, error) {
 	client := dialer(socket, true)
 	defer client.CloseIdleConnections()
-	spec := protowire.AppendString(protowire.AppendTag(nil, 1, protowire.BytesType), image)
-	request := protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), spec)
-	status, err := callEither(ctx, client, "ImageService/ImageStatus", request)
+	status, err := callEither(ctx, client, "ImageService/ImageStatus", imageRequest(image))
 	return len(status.all(1)) > 0, err
+}
+
+// Pull has the runtime pull an image, as kubeadm does: without a credential. Only ctx limits the time.
+func Pull(ctx context.Context, socket, image string) error {
+	client := &http.Client{Transport: Transport(socket, true)}
+	defer client.CloseIdleConnections()
+	_, err := callEither(ctx, client, "ImageService/PullImage", imageRequest(image))
+	return err
+}
+
+func imageRequest(image string) []byte {
+	spec := protowire.AppendString(protowire.AppendTag(nil, 1, protowire.BytesType), image)
+	return protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), spec)
 }
 
 // ImageFS returns the folder in which the runtime keeps its images, or "" if the runtime doesn't report it.

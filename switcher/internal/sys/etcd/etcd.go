@@ -1,5 +1,4 @@
-// Package etcd asks the etcd member on this node which other members there are, and asks each whether it is healthy. It
-// only reads, through etcd's HTTP endpoints.
+// Package etcd asks etcd for its members, their health and a snapshot. It only reads, through etcd's HTTP endpoints.
 package etcd
 
 import (
@@ -20,10 +19,13 @@ import (
 
 const limit = 5 * time.Second
 
-// Access is how to reach the local member. The certificates are PEM, and empty for plain HTTP.
+// Access is how to reach etcd. The certificates are PEM, and empty for plain HTTP.
 type Access struct {
-	URL           string
+	// URLs has at least one.
+	URLs          []string
 	CA, Cert, Key []byte
+	// Transport, if set, replaces the network.
+	Transport http.RoundTripper
 }
 
 // Cluster holds the voting members other than the local one.
@@ -43,7 +45,7 @@ type member struct {
 	IsLearner  bool
 }
 
-// Ask returns the other members, and their health.
+// Ask returns the members other than the one at the first URL, and their health.
 func Ask(ctx context.Context, a Access) (Cluster, error) {
 	client, err := a.client()
 	if err != nil {
@@ -55,12 +57,12 @@ func Ask(ctx context.Context, a Access) (Cluster, error) {
 			MemberID string `json:"member_id"`
 		}
 		Members []member
-	}](ctx, client, http.MethodPost, a.URL+"/v3/cluster/member/list")
+	}](ctx, client, http.MethodPost, a.URLs[0]+"/v3/cluster/member/list")
 	if err != nil {
 		return Cluster{}, err
 	}
 	if len(list.Members) == 0 {
-		return Cluster{}, errors.New(a.URL + " lists no member")
+		return Cluster{}, errors.New(a.URLs[0] + " lists no member")
 	}
 	others := slices.DeleteFunc(list.Members, func(m member) bool { return m.IsLearner || m.ID == list.Header.MemberID })
 	down := make([]string, len(others))
@@ -82,8 +84,14 @@ func healthy(ctx context.Context, client *http.Client, url string) bool {
 }
 
 func (a Access) client() (*http.Client, error) {
-	config := &tls.Config{RootCAs: x509.NewCertPool()}
-	config.RootCAs.AppendCertsFromPEM(a.CA)
+	if a.Transport != nil {
+		return &http.Client{Transport: a.Transport}, nil
+	}
+	config := &tls.Config{}
+	if len(a.CA) > 0 {
+		config.RootCAs = x509.NewCertPool()
+		config.RootCAs.AppendCertsFromPEM(a.CA)
+	}
 	if len(a.Cert) > 0 {
 		pair, err := tls.X509KeyPair(a.Cert, a.Key)
 		if err != nil {
@@ -91,22 +99,33 @@ func (a Access) client() (*http.Client, error) {
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
-	return &http.Client{Timeout: limit, Transport: &http.Transport{TLSClientConfig: config}}, nil
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: config}}, nil
 }
 
-func call[T any](ctx context.Context, client *http.Client, method, url string) (answer T, err error) {
+func open(ctx context.Context, client *http.Client, method, url string) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader("{}"))
 	if err != nil {
-		return answer, err
+		return nil, err
 	}
 	response, err := client.Do(request)
 	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		_ = response.Body.Close()
+		return nil, fmt.Errorf("%s answers %s", url, response.Status)
+	}
+	return response.Body, nil
+}
+
+func call[T any](ctx context.Context, client *http.Client, method, url string) (answer T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	body, err := open(ctx, client, method, url)
+	if err != nil {
 		return answer, err
 	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		return answer, fmt.Errorf("%s answers %s", url, response.Status)
-	}
-	err = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&answer)
+	defer func() { _ = body.Close() }()
+	err = json.NewDecoder(io.LimitReader(body, 1<<20)).Decode(&answer)
 	return answer, err
 }

@@ -29,7 +29,7 @@ func TestAsk(t *testing.T) {
 				"/v3/cluster/member/list": `{"header": {"member_id": "1"}, "members": [` + members + `]}`, "/up/health": `{"health": "true"}`, "/sick/health": `{"health": "false"}`,
 			}[r.URL.Path])
 		}))
-		c, err := Ask(t.Context(), Access{URL: server.URL})
+		c, err := Ask(t.Context(), Access{URLs: []string{server.URL}})
 		if got := fmt.Sprint(c, c.SurvivesRestart()); err != nil || got != want {
 			t.Errorf("%q: got %s, %v; want %s", others, got, err, want)
 		}

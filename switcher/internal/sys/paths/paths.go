@@ -16,6 +16,7 @@ import (
 // The paths of kubeadm, systemd and the container runtimes, which are the same on every distribution.
 const (
 	Kubeconfig       = "/etc/kubernetes/kubelet.conf"
+	AdminKubeconfig  = "/etc/kubernetes/admin.conf"
 	Manifests        = "/etc/kubernetes/manifests"
 	KubeletDir       = "/var/lib/kubelet"
 	KubeletConfig    = "/var/lib/kubelet/config.yaml"
@@ -25,6 +26,7 @@ const (
 	KubeletDropIns   = "/etc/kubernetes/kubelet.conf.d"
 	KubeletCerts     = "/var/lib/kubelet/pki"
 	Logs             = "/var/log"
+	PodLogs          = "/var/log/pods"
 	ResolvConf       = "/etc/resolv.conf"
 	Sysctls          = "/proc/sys"
 	AdminUnits       = "/etc/systemd/system"
@@ -47,12 +49,13 @@ const (
 	OtherStore = "/opt/kubelet-switch/kubelets"
 	Seen       = "/var/lib/kubelet-switch/system"
 	// Transaction exists while a package transaction holds the selection.
-	Transaction = "/var/lib/kubelet-switch/transaction.json"
-	Kept        = "/var/lib/kubelet-switch/kept"
-	Cache       = "/var/cache/kubelet-switch/inventory.json"
-	Run         = "/run/kubelet-switch"
-	Unguarded   = "/run/kubelet-switch/unguarded" // see the RPM spec
-	Notice      = "/run/motd.d/kubelet-switch"
+	Transaction   = "/var/lib/kubelet-switch/transaction.json"
+	Kept          = "/var/lib/kubelet-switch/kept"
+	EtcdSnapshots = "/var/lib/kubelet-switch/etcd"
+	Cache         = "/var/cache/kubelet-switch/inventory.json"
+	Run           = "/run/kubelet-switch"
+	Unguarded     = "/run/kubelet-switch/unguarded" // see the RPM spec
+	Notice        = "/run/motd.d/kubelet-switch"
 	// Checked exists while the kubelet's next start needs no decision. It is in a folder that systemd empties at each
 	// daemon-reload, so that a change of the unit removes it too.
 	Checked = "/run/systemd/generator.late/kubelet-switch.checked"

@@ -21,7 +21,7 @@ func Enter() error {
 	if err == nil {
 		err = enter(r.Spec)
 	}
-	if errors.Is(err, fs.ErrPermission) {
+	if errors.Is(err, fs.ErrPermission) || r.Container != nil { // a component that can't be executed here may run from its image
 		return fmt.Errorf("%s%s: %w", r.Denied, Name, err)
 	}
 	return fmt.Errorf("%s: %w", Name, err)
@@ -36,19 +36,28 @@ func enter(spec Spec) error {
 	if err != nil {
 		return fmt.Errorf("open %s: %w", spec.Program, err)
 	}
-	if err := mounts(spec.Files); err != nil {
+	var capabilities []uintptr
+	if spec.Container != nil {
+		capabilities, err = containerCapabilities, spec.Container.enter(spec.Files)
+	} else {
+		err = mounts(spec.Files)
+	}
+	if err != nil {
 		return err
 	}
 	// Without connect, a kubelet that starts by mistake can't reach a runtime's socket, wherever that is.
-	if err := confine(nil, []uint32{unix.SYS_CONNECT}); err != nil {
+	if err := confine(capabilities, []uint32{unix.SYS_CONNECT}); err != nil {
 		return err
 	}
-	var none [2]unix.CapUserData
-	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
+	var kept [2]unix.CapUserData
+	for _, c := range capabilities {
+		kept[0].Permitted |= 1 << c
+	}
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &kept[0]); err != nil {
 		return fmt.Errorf("dropping capabilities: %w", err)
 	}
 	path := spec.Program
-	if _, err := os.Stat(path); err != nil { // it is under /run, which is now hidden
+	if _, err := os.Stat(path); err != nil { // it is under /run, or outside the container
 		path = "/proc/self/fd/" + strconv.Itoa(program)
 	}
 	if _, err := os.Stdout.WriteString(built); err != nil {
@@ -91,6 +100,9 @@ func hideDevices() error {
 		if err := errors.Join(os.WriteFile(dev+name, nil, 0o600), unix.Mount("/dev"+name, dev+name, "", unix.MS_BIND, "")); err != nil {
 			return err
 		}
+	}
+	if err := errors.Join(os.Symlink("/proc/self/fd/1", dev+"/stdout"), os.Symlink("/proc/self/fd/2", dev+"/stderr")); err != nil {
+		return err
 	}
 	return unix.Mount(dev, "/dev", "", unix.MS_BIND|unix.MS_REC, "")
 }

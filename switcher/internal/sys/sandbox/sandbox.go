@@ -1,7 +1,8 @@
 // Package sandbox runs a program so that it can't change the node, and leaves no process behind. It has two sandboxes.
 //
 // In the sandbox of Run, the program has no network, no socket to connect to, no writable file and no capability. This
-// sandbox needs namespaces, but not systemd.
+// sandbox needs namespaces, but not systemd. With a Container, the program sees only its volumes, may read them whoever owns
+// them, and writes only to memory.
 //
 // In the sandbox of StartFull, the program can see the running node. Two barriers protect the node, and either one is
 // enough: the namespaces show it read-only or hide it, and the program runs as a user who owns nothing on it.
@@ -49,6 +50,10 @@ type Spec struct {
 	Args    []string
 	Env     []string
 	Files   map[string][]byte // by path, below Dir
+	// Container, if set, hides the node's files from the program, except for its volumes.
+	Container *Container
+	// Enough is as in child.Spec.
+	Enough func(pid int, output []byte) bool `json:"-"`
 }
 
 // runRequest is what Run sends to the sandbox.
@@ -86,7 +91,7 @@ func Exec(ctx context.Context, spec Spec, limit time.Duration) (string, error) {
 	}
 	attr := syscall.SysProcAttr{Cloneflags: namespaces}
 	run := func() (string, error) {
-		return child.Run(ctx, child.Spec{Path: "/proc/self/exe", Args: []string{Name}, Env: []string{}, Stdin: request, Limit: limit, Attr: attr})
+		return child.Run(ctx, child.Spec{Path: "/proc/self/exe", Args: []string{Name}, Env: []string{}, Stdin: request, Limit: limit, Attr: attr, Enough: spec.Enough})
 	}
 	out, err := run()
 	if errors.Is(err, syscall.EPERM) { // not root, or root without CAP_SYS_ADMIN

@@ -48,7 +48,7 @@ func run(t *testing.T, spec Spec, limit time.Duration) (string, error) {
 
 func TestProgramSeesItsFilesAndNoPrivilege(t *testing.T) {
 	out, err := run(t, shell("cat "+Dir+"/a/b; ls /dev; grep CapEff /proc/self/status; exit 3"), time.Minute)
-	if want := "given\nnull\nurandom\nzero\nCapEff:\t0000000000000000\n"; err != nil || out != want {
+	if want := "given\nnull\nstderr\nstdout\nurandom\nzero\nCapEff:\t0000000000000000\n"; err != nil || out != want {
 		t.Errorf("%q, %v", out, err)
 	}
 }

@@ -231,3 +231,17 @@ func (m *Machine) Filesystem(string) (fs headroom.Filesystem, err error) {
 }
 
 func (m *Machine) ImageFS(context.Context, string) string { return "/var/lib/containerd" }
+
+func (m *Machine) HasImage(_ context.Context, _, image string) (has bool, err error) {
+	m.locked(func() { _, missing := m.Pulls[image]; has = !missing })
+	return has, nil
+}
+
+func (m *Machine) PullImage(_ context.Context, _, image string) (err error) {
+	m.locked(func() {
+		if err = m.Pulls[image]; err == nil {
+			delete(m.Pulls, image)
+		}
+	})
+	return err
+}

@@ -55,6 +55,8 @@ type Machine struct {
 	RuntimeAway bool
 	// RuntimeIsQuiet means that the runtime does not log to the journal.
 	RuntimeIsQuiet bool
+	// Pulls has the images that the runtime lacks, with what a pull of each returns.
+	Pulls map[string]error
 	// PodsMemory is what all pods use.
 	PodsMemory int64
 	// Free is the node's free memory and disk. Its kubelet has the default eviction thresholds.

@@ -9,6 +9,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -17,6 +19,9 @@ import (
 const SystemPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 const maxOutput = 1 << 20
+
+// ErrEnough means that the program still ran when Spec.Enough ended it.
+var ErrEnough = errors.New("the program was stopped")
 
 // Spec says what to run. Args includes the program's own name.
 type Spec struct {
@@ -28,6 +33,9 @@ type Spec struct {
 	Attr  syscall.SysProcAttr
 	// Stream, if set, gets stdout as it is written, in place of the result.
 	Stream io.Writer
+	// Enough, if set, is asked many times a second with the output so far. Once it says so, the program is killed, and Run
+	// returns ErrEnough.
+	Enough func(pid int, output []byte) bool
 }
 
 // Run returns stdout and stderr combined. If the time limit is exceeded, the error is context.DeadlineExceeded.
@@ -56,20 +64,44 @@ func Run(ctx context.Context, spec Spec) (string, error) {
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
+	var enough atomic.Bool
+	if spec.Enough != nil {
+		go func() {
+			for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+				if spec.Enough(cmd.Process.Pid, out.bytes()) {
+					enough.Store(true)
+					cancel()
+				}
+			}
+		}()
+	}
 	err := cmd.Wait()
 	_ = killGroup() // any processes that the program left behind
 	switch {
+	case enough.Load() && !cmd.ProcessState.Exited():
+		err = ErrEnough
 	case errors.Is(err, exec.ErrWaitDelay):
 		err = nil
 	case err != nil && ctx.Err() != nil:
 		err = ctx.Err()
 	}
-	return string(out.data), err
+	return string(out.bytes()), err
 }
 
-type limited struct{ data []byte }
+type limited struct {
+	mu   sync.Mutex
+	data []byte
+}
+
+func (l *limited) bytes() []byte {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.data
+}
 
 func (l *limited) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.data = append(l.data, p[:min(len(p), maxOutput-len(l.data))]...)
 	return len(p), nil
 }

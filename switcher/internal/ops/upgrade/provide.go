@@ -1,0 +1,78 @@
+package upgrade
+
+import (
+	"context"
+	"errors"
+
+	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/ops/fetch"
+	"kubelet-switch/switcher/internal/ops/upgrade/controlplane"
+	"kubelet-switch/switcher/internal/ops/upgrade/kubeadm"
+	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/staticpod"
+	"kubelet-switch/switcher/internal/version"
+)
+
+// Provide downloads what the node lacks, unless the upgrade is refused anyway. The kubelet and kubeadm go into the store. What
+// only the checks need is noted in the job, and is there until discard is called.
+func Provide(ctx context.Context, f fetch.Fetcher, j *engine.Job) (discard func(), err error) {
+	var downloads []*binaries.Incoming
+	discard = func() {
+		for _, in := range downloads {
+			in.Discard()
+		}
+	}
+	u, err := provideKubeadm(ctx, f, *j)
+	if u == nil || !u.route.controlPlane {
+		return discard, err
+	}
+	j.Programs = map[string]string{}
+	download := func(name string, release version.Build) error {
+		in, err := f.Program(ctx, release.Pin, name)
+		if err == nil {
+			downloads, j.Programs[name] = append(downloads, in), in.Path()
+		}
+		return err
+	}
+	for _, name := range staticpod.Components {
+		if err == nil && controlplane.Installed(ctx, f.Observer, name, u.plane.Target) == "" {
+			err = download(name, u.plane.Target)
+		}
+	}
+	if err != nil {
+		j.NoPrograms = "they could not be downloaded: " + err.Error()
+	} else if running := controlplane.Running(f.Observer.Roots); !running.IsZero() && running.Minor != u.route.target.Minor && kubeadm.Pick(u.plane.Kubeadms, running).Path == "" {
+		err = download("kubeadm", running)
+	}
+	// The checks do without a file that the mirror lacks. A file that was altered is another matter.
+	if errors.Is(err, fetch.ErrChecksum) {
+		return discard, err
+	}
+	return discard, ctx.Err()
+}
+
+// provideKubeadm returns the upgrade, if it has kubeadm's step before it.
+func provideKubeadm(ctx context.Context, f fetch.Fetcher, j engine.Job) (*upgrade, error) {
+	u, err := begin(ctx, f.Engine, j, f.Store.Peek())
+	if err != nil || u.stopped() {
+		return nil, err
+	}
+	// The mirror's newest patch release may be newer than the control plane, and would then ask for an apply.
+	if u.route.target.Pin == "" && u.route.target.Minor == u.route.cluster.Minor {
+		u.job.Goal.Version = u.route.cluster.String()
+	}
+	if err := f.Provide(ctx, u.job.Goal); err != nil {
+		return nil, err
+	}
+	if u, err = begin(ctx, f.Engine, j, f.Store.Peek()); err != nil || u.stopped() || u.step.State == state.StepDoneBefore {
+		return nil, err
+	}
+	u.findKubeadm(ctx)
+	if k := u.plane.Kubeadm; k.Path == "" || u.route.apply && !k.Covers(u.route.target) {
+		if err := f.AddKubeadm(ctx, u.route.target.Pin); err != nil {
+			return nil, err
+		}
+	}
+	return u, nil
+}
