@@ -14,7 +14,7 @@ _kubelet_switch() {
     -o | --output) words='text json wide prometheus' ;;
     --ignore)
       words='skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate
-        checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod eviction control-plane dropped-setting'
+        checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod eviction control-plane dropped-setting manifest component addon etcd removed-api'
       ;;
     *)
       if [[ $now == -* ]]; then

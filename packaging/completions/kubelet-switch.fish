@@ -27,7 +27,7 @@ complete -c kubelet-switch -n $switches -l soak -x -d 'keep watching, and undo o
 complete -c kubelet-switch -n $switches -l force -d 'treat errors as warnings'
 complete -c kubelet-switch -n $switches -l unattended -d 'also refuse on unknown results, for automation'
 complete -c kubelet-switch -n $switches -l ignore -d 'treat these errors as warnings' \
-    -xa 'skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod eviction control-plane dropped-setting'
+    -xa 'skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod eviction control-plane dropped-setting manifest component addon etcd removed-api'
 complete -c kubelet-switch -n '__fish_seen_subcommand_from check' -l publish -d 'write the verdict on the Node'
 complete -c kubelet-switch -n '__fish_seen_subcommand_from check' -l exit-zero -d 'exit 0 once it is published'
 complete -c kubelet-switch -n '__fish_seen_subcommand_from fleet' -l context -x -d 'context of the kubeconfig'

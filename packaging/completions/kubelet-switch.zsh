@@ -22,7 +22,7 @@ if (( ${words[(I)(check|use|upgrade|rollback|restart)]} )); then
     '--no-restart[only select]'
     '--rehearsal=[how far the target is started beforehand]:kind:(full config)'
     '--soak=[keep watching, and undo on failure]:time:'
-    '*--ignore=[treat these errors as warnings]:finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod eviction control-plane dropped-setting'
+    '*--ignore=[treat these errors as warnings]:finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified pod-rejected pod-restart new-pod eviction control-plane dropped-setting manifest component addon etcd removed-api'
     '--force[treat errors as warnings]'
     '--unattended[also refuse on unknown results, for automation]'
   )

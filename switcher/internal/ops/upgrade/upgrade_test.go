@@ -19,17 +19,21 @@ import (
 type machine = testnode.Machine
 
 // standInKubeadm answers as kubeadm does, and writes /cluster.yaml as the kubelet's configuration. With /real.yaml, the real
-// run differs from the dry run. With /fail, it fails after the write. e2e has the real kubeadm.
+// run differs from the dry run. With /fail, it fails after the write. /dry-run is more output for the dry run, and /also
+// a script for the real one. e2e has the real kubeadm.
 const standInKubeadm = `#!/bin/sh
 cd ROOT
 case $* in
 version*) echo v1.34.0 ;;
+init*) exit 1 ;;
 config*) printf 'kind: InitConfiguration\n---\nclusterDomain: cluster.local\nsyncFrequency: 0s\n' ;;
 *--dry-run)
   echo '[dryrun] Would write file "/var/lib/kubelet/config.yaml" with content:'; cat cluster.yaml; echo '[upgrade] done'
+  cat dry-run 2>/dev/null
   echo '[dryrun] Would remove unwanted kubelet flags [gone-flag] from kubeadm-flags.env' ;;
 *)
-  echo "$* with $PATH" >>calls
+  echo "$* with $PATH $SYSTEMD_OFFLINE" >>calls
+  [ ! -e also ] || . ./also
   mkdir -p etc/kubernetes/tmp/kubeadm-kubelet-config1
   cp real.yaml var/lib/kubelet/config.yaml 2>/dev/null || cp cluster.yaml var/lib/kubelet/config.yaml
   echo '[upgrade/kubelet-config] written'
@@ -230,36 +234,53 @@ func TestInterruptedUpgrade(t *testing.T) {
 	}
 }
 
-func TestControlPlaneNode(t *testing.T) {
-	onControlPlane := func(name string, test func(*machine)) {
-		onWorker(t, name, func(m *machine) {
-			m.AddPod(testnode.Pod{Name: "kube-apiserver-node1", Container: "kube-apiserver", Static: true})
-			m.Write(paths.Manifests+"/kube-apiserver.yaml", "")
-			test(m)
+func TestASecondRunRestoresTheFilesFromBeforeTheFirst(t *testing.T) {
+	for edit, want := range map[string]string{"": testnode.Config, "syncFrequency: 1m\n": testnode.Config + "syncFrequency: 1m\n"} {
+		onWorker(t, "edited in between: "+edit, func(m *machine) {
+			m.Write("/cluster.yaml", testnode.Config+"maxPods: 80\n")
+			m.At("kubeadm: [upgrade/kubelet-config]", testnode.Kill)
+			testnode.Killed(func() { run(m, "1.34", engine.Options{}, state.Switched) })
+			if edit != "" {
+				m.Write(paths.KubeletConfig, want)
+			}
+			m.Write("/fail", "")
+			run(m, "1.34", engine.Options{Force: true}, state.RolledBack)
+			m.Equal(m.Read(paths.KubeletConfig), want)
 		})
 	}
-	onControlPlane("the first one", func(m *machine) {
-		clusterAt(m, "v1.33.0")
-		m.At("kubeadm: [upgrade/kubelet-config]", func() { clusterAt(m, "v1.34.0") })
-		r := run(m, "1.34", engine.Options{Apply: true}, state.Switched)
-		m.Says(m.Read("/calls")+testnode.Findings(r.Findings), "upgrade apply v1.34.0 --yes", "warning[control-plane]", "the API will be away")
-	})
-	onControlPlane("a further one, in two passes", func(m *machine) {
-		m.API.Version = "v1.33.0"
-		run(m, "1.34", engine.Options{KubeadmOnly: true}, state.Upgraded)
-		m.On("1.33")
-		m.Says(testnode.Findings(run(m, "1.34", engine.Options{}, state.Refused).Findings), "error[skew]")
-		m.API.Version = "v1.34.0"
-		run(m, "1.34", engine.Options{}, state.Switched)
-		m.Says(m.Read("/calls")+fmt.Sprint(calls(m)), "upgrade node", "\n1")
-	})
-	onControlPlane("an apply that failed after its upload is repeated", func(m *machine) {
-		clusterAt(m, "v1.33.0")
+}
+
+func TestAFailedStepIsNotRepeatedUnattended(t *testing.T) {
+	onWorker(t, "until its input changes, or someone insists", func(m *machine) {
+		unattended := engine.Options{Unattended: true}
 		m.Write("/fail", "")
-		run(m, "1.34", engine.Options{Apply: true}, state.RolledBack)
-		clusterAt(m, "v1.34.0")
+		run(m, "1.34", unattended, state.RolledBack)
+		m.Says(run(m, "1.34", unattended, state.Refused).Reason+fmt.Sprint(" ", calls(m)), "failed-before: ", "the stand-in fails", " 1")
+		m.Says(testnode.Findings(run(m, "1.34", engine.Options{}, state.RolledBack).Findings), "warning[failed-before]")
+		m.Write("/cluster.yaml", testnode.Config+"maxPods: 80\n")
 		m.Remove("/fail")
-		run(m, "1.34", engine.Options{Apply: true}, state.Switched)
-		m.Says(m.Read("/calls"), "!upgrade node")
+		run(m, "1.34", unattended, state.Switched)
+	})
+}
+
+func TestKubeadmChangesTheKubeconfig(t *testing.T) {
+	onWorker(t, "it is restored after a failure, and applied by a restart", func(m *machine) {
+		before := m.Read(paths.Kubeconfig)
+		m.Use(m.T.Context(), "1.34", engine.Options{}, state.Switched)
+		m.Write("/cluster.yaml", testnode.Config)
+		m.Write("/dry-run", `[dryrun] Would change the Server URL from "http://api.invalid" to "http://own.invalid" in kubelet.conf and try to restart kubelet`+"\n")
+		m.Write("/also", "sed -i s/api.invalid/own.invalid/ ."+paths.Kubeconfig)
+		m.Write("/fail", "")
+		run(m, "1.34", engine.Options{}, state.RolledBack)
+		m.Equal(m.Read(paths.Kubeconfig), before)
+		m.Remove("/fail")
+		m.Says(testnode.JSON(m, run(m, "1.34", engine.Options{}, state.Switched).Kubeadm)+m.Read("/calls"), `"to":"http://own.invalid"`, "/opt/bin 1\n")
+	})
+}
+
+func TestHintForAMissingKubeadm(t *testing.T) {
+	onWorker(t, "openSUSE can't have a second one", func(m *machine) {
+		m.Remove("/usr/bin/kubeadm")
+		m.Says(testnode.Findings(run(m, "1.34", engine.Options{}, state.Refused).Findings), "add --add", "!package")
 	})
 }

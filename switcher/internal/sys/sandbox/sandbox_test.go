@@ -108,3 +108,21 @@ func TestProgramThatMayNotBeExecutedIsDenied(t *testing.T) {
 		t.Errorf("a program that says the same: %q, %v", out, err)
 	}
 }
+
+func TestContainerSeesOnlyItsVolumes(t *testing.T) {
+	dir := t.TempDir()
+	if err := errors.Join(os.WriteFile(dir+"/given", []byte("given\n"), 0o600), os.Symlink(dir, dir+"/link")); err != nil {
+		t.Fatal(err)
+	}
+	spec := shell(`read text </ro/given; echo $text; echo more >>/rw/given; read text </made/file; echo $text
+		for file in /etc/passwd /rw/link/given; do [ ! -e $file ] || echo sees $file; done; echo x >/ro/given`)
+	spec.Container = &Container{Volumes: []Volume{{dir, "/ro", false}, {dir, "/rw", true}}, Files: map[string][]byte{"/made/file": []byte("made\n")}}
+	out, err := Run(t.Context(), spec, time.Minute)
+	if errors.Is(err, ErrUnavailable) && os.Geteuid() != 0 {
+		t.Skip(err)
+	}
+	after, _ := os.ReadFile(dir + "/given")
+	if !strings.HasPrefix(out, "given\nmade\n") || strings.Contains(out, "sees") || strings.Count(out, "Read-only") != 1 || string(after) != "given\n" {
+		t.Errorf("%q, %v; the file has %q", out, err, after)
+	}
+}

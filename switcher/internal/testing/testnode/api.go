@@ -29,6 +29,8 @@ type API struct {
 	Annotations   map[string]string
 	// ConfigMaps are those in kube-system, as JSON by name.
 	ConfigMaps map[string]string
+	// Answers are those to any other request, by "METHOD path". They also stand in for etcd.
+	Answers map[string]string
 	// Events has "type reason: message" for each.
 	Events []string
 
@@ -88,6 +90,8 @@ func (m *Machine) RoundTrip(r *http.Request) (*http.Response, error) {
 		m.API.Events = append(m.API.Events, e.Type+" "+e.Reason+": "+e.Message)
 	case m.API.ConfigMaps[strings.TrimPrefix(route, configMaps)] != "":
 		answer = m.API.ConfigMaps[strings.TrimPrefix(route, configMaps)]
+	case m.API.Answers[route] != "":
+		answer = m.API.Answers[route]
 	case isEviction:
 		w.WriteHeader(m.evict(pod, r))
 	default:
@@ -96,6 +100,8 @@ func (m *Machine) RoundTrip(r *http.Request) (*http.Response, error) {
 	_, _ = w.WriteString(answer)
 	return w.Result(), nil
 }
+
+func (m *Machine) CloseIdleConnections() {}
 
 func body[T any](m *Machine, r *http.Request) (value T) {
 	testtree.Must(m.T, json.NewDecoder(r.Body).Decode(&value))

@@ -103,13 +103,14 @@ const awaitServer = `until kubectl --request-timeout 5s --kubeconfig /etc/kubern
 func newCluster(t *testing.T, from, to string) (c cluster, stopServers func()) {
 	c = cluster{t, from, to}
 	c.sh("rm -rf /etc/kubernetes /var/lib/* /root/*; mkdir -p /root/patches /var/lib/kubelet")
-	c.write("/root/kubeadm.yaml", `apiVersion: kubeadm.k8s.io/v1beta4
+	api := map[bool]string{true: "v1beta3", false: "v1beta4"}[from < "1.31"]
+	c.write("/root/kubeadm.yaml", `apiVersion: kubeadm.k8s.io/`+api+`
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: 192.0.2.10}
 patches: {directory: /root/patches}
 nodeRegistration: {name: node1, criSocket: "unix:///run/containerd/containerd.sock"}
 ---
-apiVersion: kubeadm.k8s.io/v1beta4
+apiVersion: kubeadm.k8s.io/`+api+`
 kind: ClusterConfiguration
 apiServer: {certSANs: [node1.example]}
 kubernetesVersion: v`+from)

@@ -4,11 +4,13 @@ package controlplane_test
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -22,6 +24,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/staticpod"
 	"kubelet-switch/switcher/internal/testing/testnode"
 	"kubelet-switch/switcher/internal/testing/testtree"
+	"kubelet-switch/switcher/internal/version"
 )
 
 // says fails unless a text has each word. A word that begins with ! must be missing instead.
@@ -49,6 +52,8 @@ func untouched(t *testing.T, from, to string) {
 }
 
 func TestFullUntouchedClusters(t *testing.T) {
+	t.Run("1.29 to 1.30", func(t *testing.T) { untouched(t, "1.29.4", "1.30.3") })
+	t.Run("1.30 to 1.31", func(t *testing.T) { untouched(t, "1.30.3", "1.31.4") })
 	t.Run("1.31 to 1.32", func(t *testing.T) { untouched(t, "1.31.4", "1.32.3") })
 	t.Run("1.32 to 1.33", func(t *testing.T) { untouched(t, "1.32.3", "1.33.4") })
 	t.Run("1.33 to 1.34", func(t *testing.T) { untouched(t, "1.33.4", "1.34.3") })
@@ -267,4 +272,50 @@ func TestBenchControlPlaneChecks(t *testing.T) {
 	slices.Sort(baseline)
 	slices.Sort(ours)
 	fmt.Printf("BENCH checks of the control plane: %s, kubeadm's dry run %s, ratio %.2f, aim 2\n", ours[4], baseline[4], float64(ours[4])/float64(baseline[4]))
+}
+
+// Each step is stopped where it would wait for a kubelet.
+func TestFullOptionsOfOldKubeadms(t *testing.T) {
+	for _, release := range []string{"1.29.4", "1.30.3"} {
+		for _, apply := range []string{"", "v" + release} {
+			t.Run(release+" "+apply, func(t *testing.T) {
+				c, _ := newCluster(t, release, release)
+				const options = "{patches: {directory: /root/patches}, etcdUpgrade: false, ignorePreflightErrors: [all]}"
+				c.write("/root/upgrade.yaml", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: UpgradeConfiguration\napply: "+options+"\nnode: "+options)
+				c.write("/root/patches/kube-scheduler.yaml", "metadata: {labels: {patched: here}}")
+				step, err := kubeadm.ReadStep(paths.Host, apply, "/root/upgrade.yaml")
+				call, callErr := step.Call(version.Pinned(release).Minor)
+				testtree.Must(t, errors.Join(err, callErr))
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				var said string
+				err = c.upgrade(false).Kubeadm.Run(ctx, call, func(line string) {
+					if said += line; strings.Contains(line, "Applied patch") {
+						cancel()
+					}
+				})
+				c.says(said+err.Error(), "Writing new Static Pod manifests", "Applied patch")
+			})
+		}
+	}
+}
+
+func TestBenchSnapshot(t *testing.T) {
+	c, stop := newCluster(t, "1.33.4", "1.34.3")
+	u := c.upgrade(false)
+	stop()
+	c.sh(flag + "flag etcd --quota-backend-bytes=4000000000; flag etcd --unsafe-no-fsync; mkdir -p " + paths.State + "; mount --bind " + t.TempDir() + " " + paths.State)
+	defer c.sh("umount " + paths.State)
+	c.start("tools", staticpod.Etcd)
+	c.sh(`printf '{"key": "eA==", "value": "%s"}' $(head -c 1000000 /dev/urandom | base64 -w0) >$B/put; sleep 5
+		` + askEtcd + `'/v3/kv/put?[1-2000]' -d @$B/put >/dev/null`)
+	debug.FreeOSMemory()
+	testtree.Must(t, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0)) // resets the peak
+	start := time.Now()
+	file, err := u.SaveSnapshot(t.Context(), "")
+	took := time.Since(start)
+	testtree.Must(t, err)
+	start = time.Now()
+	c.sh("ETCDCTL_API=3 etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/etcd/server.crt --key /etc/kubernetes/pki/etcd/server.key --endpoints https://127.0.0.1:2379 snapshot save " + paths.State + "/baseline")
+	fmt.Printf("BENCH snapshot of %s bytes: %s, etcdctl %s; peak memory %s, aim 60 MB\n", c.sh("stat -c %s "+file), took, time.Since(start), c.sh("awk '/VmHWM/ {print $2 * 1024 / 1e6, \"MB\"}' /proc/1/status"))
 }
