@@ -7,7 +7,7 @@ linters:
   settings:
     errcheck:
       # A file that is written is closed with its error checked. These close what was only read.
-      exclude-functions: [(*os.File).Close]
+      exclude-functions: [(*os.File).Close, (kubelet-switch/switcher/internal/sys/vfs.File).Close]
 formatters:
   enable: [gofmt]
 issues:

@@ -27,6 +27,7 @@ import (
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/sandbox"
+	"kubelet-switch/switcher/internal/sys/sandbox/child"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -78,7 +79,7 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 	limit := engine.Rules(o).Timeout
 	e.Observer = &facts.Observer{
 		Roots: roots, Layout: distro.Choose(roots), Systemd: absent, Host: facts.Offline{},
-		Version: binaries.Direct(limit), Limit: limit, Progress: e.Progress, Log: slog.New(slog.DiscardHandler), Run: sandbox.Run, Kubeconfig: o.Kubeconfig, Tree: o.Root != "",
+		Version: binaries.Direct(limit), Limit: limit, Progress: e.Progress, Log: slog.New(slog.DiscardHandler), Run: sandbox.Run, Exec: child.Run, Kubeconfig: o.Kubeconfig, Tree: o.Root != "",
 	}
 	if o.Log != nil && o.Verbose {
 		e.Observer.LogTo(o.Log, slog.LevelDebug)

@@ -12,6 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/sysconfig"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // OpenSUSE is the layout with kubelets side by side.
@@ -103,7 +104,7 @@ func toolOf(roots paths.Roots, kubelet string) tool {
 // head returns a file's first bytes, or none.
 func head(roots paths.Roots, file string) []byte {
 	resolved, _ := roots.Resolve(file)
-	f, err := os.OpenFile(resolved, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := vfs.OpenFile(resolved, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil
 	}

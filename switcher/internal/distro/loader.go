@@ -109,3 +109,13 @@ func (l openSUSE) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found [
 	}
 	return steps, nil
 }
+
+// ToLoad returns the node's path of the kubelet that the loader runs, or "" and why nothing is selected.
+func ToLoad(roots paths.Roots, env Env, _ binaries.Asker) (string, finding.Finding) {
+	l := OfLoader(roots)
+	selected, why := Selected(l, roots, env)
+	if selected.IsZero() {
+		return ImageKubelet(roots), why
+	}
+	return PathOf(l, selected), why
+}

@@ -1,15 +1,13 @@
 package distro
 
 import (
-	"os"
 	"path"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/sysconfig"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -64,11 +62,10 @@ func Installing(roots paths.Roots) bool {
 
 func writeLocked(roots paths.Roots, file string) bool {
 	resolved, _ := roots.Resolve(file)
-	f, err := os.Open(resolved)
+	f, err := vfs.Open(resolved)
 	if err != nil {
 		return false
 	}
 	defer f.Close()
-	lock := unix.Flock_t{Type: unix.F_RDLCK}
-	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	return f.Locked()
 }

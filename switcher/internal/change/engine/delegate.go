@@ -6,12 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/atomicfile"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 func workerUnit(id string) string { return "kubelet-switch-worker-" + id + ".service" }
@@ -25,7 +25,7 @@ func (e *Engine) Delegate(ctx context.Context, j Job) (Result, error) {
 	if err := atomicfile.Write(files.report, nil, 0o600); err != nil {
 		return Result{}, err
 	}
-	report, err := os.Open(files.report)
+	report, err := vfs.Open(files.report)
 	if err == nil {
 		defer report.Close()
 		err = e.Submit(j)
@@ -87,7 +87,7 @@ func (e *Engine) follow(ctx context.Context, j Job, files jobFiles, report *bufi
 		select {
 		case <-interrupt:
 			interrupt = nil
-			if err := os.WriteFile(files.cancel, nil, 0o600); err != nil {
+			if err := vfs.WriteFile(files.cancel, nil, 0o600); err != nil {
 				e.Progress("the switch can't be interrupted: " + err.Error())
 			}
 		case <-watch.C:

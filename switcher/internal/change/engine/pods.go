@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"path"
 	"time"
 
@@ -12,7 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
-	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 func (k kubelet) Refresh(ctx context.Context, e state.Expect) state.Expect {
@@ -42,13 +41,13 @@ func (k kubelet) awaitHousekeeping(ctx context.Context, kubeletDir string) error
 	if err != nil {
 		return err
 	}
-	if err := os.Mkdir(marker, 0o750); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := vfs.Mkdir(marker, 0o750); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	for paths.Host.Exists(marker) {
+	for vfs.Exists(marker) {
 		select {
 		case <-ctx.Done():
-			_ = os.Remove(marker) // otherwise the next kubelet does
+			_ = vfs.Remove(marker) // otherwise the next kubelet does
 			return ctx.Err()
 		case <-time.After(service.Poll):
 		}

@@ -11,7 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
-	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // Result describes how a switch ended.
@@ -59,8 +59,8 @@ func deferredToBoot(v plan.Verdict, r *state.Record) Result {
 // even if the state file is lost.
 func (e *Engine) markBegun(r *state.Record) {
 	files := filesOf(e.Observer.Roots, r.ID)
-	if entry, err := json.Marshal(r.Entry); err == nil && paths.Host.Exists(files.request) {
-		_ = os.WriteFile(files.begun, entry, 0o600) // needed only if the state file is lost
+	if entry, err := json.Marshal(r.Entry); err == nil && vfs.Exists(files.request) {
+		_ = vfs.WriteFile(files.begun, entry, 0o600) // needed only if the state file is lost
 	}
 }
 
@@ -68,7 +68,7 @@ func (e *Engine) markBegun(r *state.Record) {
 // Otherwise it returns a failed result.
 func (e *Engine) unlessBegun(j Job, err error) (Result, error) {
 	r := &state.Record{Findings: []finding.Finding{}}
-	entry, readErr := os.ReadFile(filesOf(e.Observer.Roots, j.ID).begun)
+	entry, readErr := vfs.ReadFile(filesOf(e.Observer.Roots, j.ID).begun)
 	if readErr != nil || json.Unmarshal(entry, &r.Entry) != nil {
 		return Result{}, err
 	}

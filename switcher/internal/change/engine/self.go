@@ -5,41 +5,42 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"kubelet-switch/switcher/internal/distro/units"
+	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/record/edits"
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/selinux"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // IsSelf reports whether a file on the node is identical to this program. It loads neither file into
 // memory, which may be scarce.
 func (e *Engine) IsSelf(file string) bool {
 	resolved, err := e.Observer.Roots.Resolve(file)
-	other, otherErr := os.Stat(resolved)
-	self, selfErr := os.Stat(e.Self)
+	other, otherErr := vfs.Stat(resolved)
+	self, selfErr := vfs.Stat(e.Self)
 	if errors.Join(err, otherErr, selfErr) != nil || other.Size() != self.Size() {
 		return false
 	}
-	return os.SameFile(self, other) || edits.SHA256(e.Self) == cmp.Or(edits.SHA256(resolved), "unreadable")
+	return binaries.IDOf(self) == binaries.IDOf(other) || edits.SHA256(e.Self) == cmp.Or(edits.SHA256(resolved), "unreadable")
 }
 
 // CopySelf copies this program to a file on the node, if there is enough headroom.
 func (e *Engine) CopySelf(file string, mode fs.FileMode) error {
 	entry, entryErr := e.Observer.Roots.Entry(file)
-	info, statErr := os.Stat(e.Self)
+	info, statErr := vfs.Stat(e.Self)
 	if err := errors.Join(entryErr, statErr); err != nil {
 		return err
 	}
 	if err := e.Observer.Room.Fits(filepath.Dir(entry), info.Size()); err != nil {
 		return fmt.Errorf("%s was not written, since %w", file, err)
 	}
-	self, err := os.ReadFile(e.Self)
+	self, err := vfs.ReadFile(e.Self)
 	if err != nil {
 		return err
 	}

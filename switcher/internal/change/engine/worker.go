@@ -15,6 +15,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // jobFiles are the files in /run through which a caller and its worker communicate. On the running system a worker does
@@ -33,7 +34,7 @@ func filesOf(roots paths.Roots, id string) jobFiles {
 
 func (f jobFiles) remove() {
 	for _, file := range []string{f.request, f.cancel, f.begun, f.report} {
-		_ = os.Remove(file)
+		_ = vfs.Remove(file)
 	}
 }
 
@@ -47,7 +48,7 @@ type message struct {
 }
 
 // reportWriter sends messages to the caller. As an io.Writer it sends the lines of a log.
-type reportWriter struct{ file *os.File }
+type reportWriter struct{ file vfs.File }
 
 func (w reportWriter) send(m message) {
 	line, _ := json.Marshal(m)
@@ -63,7 +64,7 @@ func (w reportWriter) Write(line []byte) (int, error) {
 // again if it is killed.
 func Work(ctx context.Context, roots paths.Roots, id string, journal io.Writer, do func(context.Context, Job) (Result, error)) error {
 	files := filesOf(roots, id)
-	data, err := os.ReadFile(files.request)
+	data, err := vfs.ReadFile(files.request)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -73,7 +74,7 @@ func Work(ctx context.Context, roots paths.Roots, id string, journal io.Writer, 
 	if err := json.Unmarshal(data, &j); err != nil {
 		return fmt.Errorf("%s: %w", files.request, err)
 	}
-	file, err := os.OpenFile(files.report, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	file, err := vfs.OpenFile(files.report, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -103,7 +104,7 @@ func Work(ctx context.Context, roots paths.Roots, id string, journal io.Writer, 
 
 // cancelOn calls cancel as soon as the file exists.
 func cancelOn(ctx context.Context, file string, cancel func()) {
-	for !paths.Host.Exists(file) {
+	for !vfs.Exists(file) {
 		select {
 		case <-ctx.Done():
 			return

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -18,6 +17,7 @@ import (
 
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -116,7 +116,7 @@ func Stat(roots paths.Roots, m version.Minor, path string) Kubelet {
 // Open is Stat for a path on this machine.
 func Open(m version.Minor, file string) Kubelet {
 	k := Kubelet{Minor: m, Source: FromPackage, Path: file, Resolved: file}
-	info, err := os.Stat(file)
+	info, err := vfs.Stat(file)
 	switch {
 	case err != nil:
 		k.Problem = "can't run: " + cause(err)

@@ -3,11 +3,11 @@ package binaries
 import (
 	"encoding/json"
 	"maps"
-	"os"
 	"time"
 
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 const cacheFormat = 1
@@ -66,7 +66,7 @@ func (ks Kubelets) Remember(roots paths.Roots) {
 	}
 	data, err := json.Marshal(c)
 	if path, resolveErr := roots.Resolve(paths.Cache); err == nil && resolveErr == nil {
-		_ = os.Remove(path) // so that the new file doesn't inherit a damaged cache's mode or owner
+		_ = vfs.Remove(path) // so that the new file doesn't inherit a damaged cache's mode or owner
 		_ = atomicfile.Write(path, data, 0o644)
 	}
 }

@@ -6,12 +6,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/sys/atomicfile"
+	"kubelet-switch/switcher/internal/sys/vfs"
 
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/selinux"
@@ -20,9 +20,9 @@ import (
 
 // Incoming is a kubelet that is being written to the store. It is not executable until Seal.
 type Incoming struct {
-	*os.File
+	vfs.File
 	name  string
-	dir   *os.File
+	dir   vfs.File
 	room  *headroom.Room
 	model selinux.Model
 }
@@ -42,8 +42,8 @@ func (s Store) begin(name string, model selinux.Model) (*Incoming, error) {
 	if err := s.Room.Fits(folder, 0); err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp(folder, scratch)
-	if err != nil {
+	dir := vfs.TempName(filepath.Join(folder, scratch))
+	if err := vfs.Mkdir(dir, 0o700); err != nil {
 		return nil, DiskFailure(err)
 	}
 	in := &Incoming{room: s.Room, model: model, name: name}
@@ -58,14 +58,14 @@ func (s Store) begin(name string, model selinux.Model) (*Incoming, error) {
 }
 
 func (in *Incoming) create() (err error) {
-	in.File, err = os.OpenFile(filepath.Join(in.dir.Name(), in.name), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	in.File, err = vfs.OpenFile(filepath.Join(in.dir.Name(), in.name), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	return err
 }
 
 // Again starts over with an empty file, and returns the previous one, which stays readable until it is closed.
-func (in *Incoming) Again() (*os.File, error) {
+func (in *Incoming) Again() (vfs.File, error) {
 	first := in.File
-	if err := errors.Join(os.Remove(first.Name()), in.create()); err != nil {
+	if err := errors.Join(vfs.Remove(first.Name()), in.create()); err != nil {
 		first.Close()
 		return nil, err
 	}
@@ -74,8 +74,10 @@ func (in *Incoming) Again() (*os.File, error) {
 
 // Discard removes whatever was not committed.
 func (in *Incoming) Discard() {
-	in.Close()
-	_ = os.RemoveAll(in.dir.Name()) // Sweep tries again
+	if in.File != nil {
+		in.Close()
+	}
+	_ = vfs.RemoveAll(in.dir.Name()) // Sweep tries again
 	in.dir.Close()
 }
 
@@ -93,7 +95,7 @@ func (in *Incoming) Commit(pin string) error {
 		return err
 	}
 	dir := filepath.Join(filepath.Dir(in.dir.Name()), pin)
-	if _, err := os.Stat(dir); err == nil {
+	if _, err := vfs.Stat(dir); err == nil {
 		return atomicfile.Commit(in.Name(), filepath.Join(dir, program))
 	}
 	if err := errors.Join(in.dir.Chmod(0o755), in.dir.Sync()); err != nil {
@@ -105,7 +107,7 @@ func (in *Incoming) Commit(pin string) error {
 // Keep copies a kubelet into the store with its mtime, which Twin later uses to match the two. If the file system
 // supports it, they share their blocks. The caller holds the lock.
 func (s Store) Keep(k Kubelet) error {
-	from, err := os.Open(k.Resolved)
+	from, err := vfs.Open(k.Resolved)
 	if err != nil {
 		return err
 	}
@@ -126,14 +128,14 @@ func (s Store) Keep(k Kubelet) error {
 		return fmt.Errorf("%s was replaced after it was checked", k.Path)
 	}
 	mark := filepath.Join(in.dir.Name(), keptMark)
-	if err := errors.Join(os.Chtimes(in.Name(), time.Time{}, k.Modified), os.WriteFile(mark, nil, 0o644), in.Seal()); err != nil {
+	if err := errors.Join(vfs.SetModified(in.Name(), k.Modified), vfs.WriteFile(mark, nil, 0o644), in.Seal()); err != nil {
 		return DiskFailure(err)
 	}
 	return in.Commit(k.Version)
 }
 
-func (in *Incoming) copy(from *os.File, size int64) error {
-	if unix.IoctlFileClone(int(in.Fd()), int(from.Fd())) == nil { // a reflink takes no space
+func (in *Incoming) copy(from vfs.File, size int64) error {
+	if unix.IoctlFileClone(int(vfs.Native(in.File).Fd()), int(vfs.Native(from).Fd())) == nil { // a reflink takes no space
 		return nil
 	}
 	if err := in.Fits(size); err != nil {

@@ -1,7 +1,6 @@
 package binaries
 
 import (
-	"os"
 	"path"
 	"path/filepath"
 	"strings"
@@ -9,6 +8,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/selinux"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // Kubeadm is where the store keeps one kubeadm, until an upgrade has used it.
@@ -27,7 +27,7 @@ func (in *Incoming) Path() string {
 // Discard deletes a file at the Path of an Incoming, which may be another process's.
 func (s Store) Discard(file string) {
 	if dir, err := s.Roots.Entry(path.Dir(file)); err == nil && strings.HasPrefix(filepath.Base(dir), scratch) {
-		_ = os.RemoveAll(dir) // Sweep tries again
+		_ = vfs.RemoveAll(dir) // Sweep tries again
 	}
 }
 

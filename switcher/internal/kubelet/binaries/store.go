@@ -12,6 +12,7 @@ import (
 
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/sys/atomicfile"
+	"kubelet-switch/switcher/internal/sys/vfs"
 
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/selinux"
@@ -77,11 +78,11 @@ func (s Store) Remove(pin string) error {
 		return err
 	}
 	gone := filepath.Join(filepath.Dir(dir), scratch+pin)
-	if err := errors.Join(os.RemoveAll(gone), atomicfile.Commit(dir, gone)); err != nil {
+	if err := errors.Join(vfs.RemoveAll(gone), atomicfile.Commit(dir, gone)); err != nil {
 		return err
 	}
 	_ = selinux.Forget(s.Roots, StorePath(pin)) // a rule for a missing file has no effect
-	return os.RemoveAll(gone)
+	return vfs.RemoveAll(gone)
 }
 
 // Sweep removes the scratch folders that a killed process left. It skips empty ones, which may have just been created.
@@ -92,23 +93,23 @@ func (s Store) Sweep() {
 		if err != nil || !strings.HasPrefix(name, scratch) {
 			continue
 		}
-		if files, _ := os.ReadDir(dir); len(files) == 0 {
+		if files, _ := vfs.List(dir); len(files) == 0 {
 			continue
 		}
 		if held, err := occupy(dir); err == nil {
-			_ = os.RemoveAll(dir) // the next sweep tries again
+			_ = vfs.RemoveAll(dir) // the next sweep tries again
 			held.Close()
 		}
 	}
 }
 
 // occupy locks a folder until the file is closed or this process exits. It fails if the folder is already locked.
-func occupy(dir string) (*os.File, error) {
-	f, err := os.Open(dir)
+func occupy(dir string) (vfs.File, error) {
+	f, err := vfs.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+	if err := f.TryLock(); err != nil {
 		f.Close()
 		return nil, err
 	}

@@ -3,12 +3,12 @@ package launch
 import (
 	"bytes"
 	"io"
-	"os"
 	"path"
 	"strings"
 
 	"kubelet-switch/switcher/internal/kubelet/sysconfig"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -75,7 +75,7 @@ func lookPath(roots paths.Roots, program, loader string) string {
 
 // byContent recognizes a loader (kubelet-switch's or a script) by the text KUBELET_VER, which no kubelet contains.
 func byContent(file string, plainName, inLoadersPlace bool, loader string) Kind {
-	f, err := os.Open(file)
+	f, err := vfs.Open(file)
 	if err != nil {
 		return Wrapper
 	}

@@ -13,6 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -60,7 +61,7 @@ func (s Fetcher) Add(ctx context.Context, text string) (Stored, error) {
 	if err != nil {
 		return Stored{}, binaries.DiskFailure(err)
 	}
-	kubeadm := s.kubeadmOfImage(in.File)
+	kubeadm := s.kubeadmOfImage(vfs.Native(in.File))
 	if kubeadm != nil {
 		defer kubeadm.Discard()
 	}

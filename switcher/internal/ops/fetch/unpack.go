@@ -6,13 +6,14 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
+	"io"
 	"runtime"
 
 	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
-func head(f *os.File) []byte {
+func head(f io.ReaderAt) []byte {
 	data := make([]byte, 16<<10)
 	n, _ := f.ReadAt(data, 0) // a short file gives a shorter head
 	return data[:n]
@@ -35,7 +36,7 @@ func extract(in *binaries.Incoming, fsType string) error {
 		return err
 	}
 	defer image.Close()
-	kubelet, err := inImage(image, fsType, "kubelet")
+	kubelet, err := inImage(vfs.Native(image), fsType, "kubelet")
 	if err != nil {
 		return err
 	}

@@ -6,12 +6,9 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/finding"
@@ -21,6 +18,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // resumed returns the record of an earlier attempt at this step that did not succeed, or else the zero value.
@@ -113,6 +111,11 @@ func (u *upgrade) beginRecord() (record state.Upgrade, err error) {
 			}
 		}
 	}
+	// An instance configuration that kubeadm adds must stay. It replaces an annotation of the Node, which kubeadm deletes, and
+	// without either no kubeadm runs on this node again. The kubelet does not read it.
+	if record.Before[paths.KubeadmInstance] == nil {
+		delete(record.Before, paths.KubeadmInstance)
+	}
 	return record, u.Store.SaveUpgrade(record)
 }
 
@@ -132,7 +135,7 @@ func (u *upgrade) pruneCopies(copies []string) (left []string) {
 	for _, dir := range slices.Backward(copies) {
 		files, _ := u.Observer.Roots.List(dir)
 		resolved, err := u.Observer.Roots.Entry(dir)
-		if left == nil && len(files) > 0 || err != nil || os.RemoveAll(resolved) != nil {
+		if left == nil && len(files) > 0 || err != nil || vfs.RemoveAll(resolved) != nil {
 			left = slices.Insert(left, 0, dir)
 		}
 	}
@@ -143,8 +146,8 @@ func (u *upgrade) pruneCopies(copies []string) (left []string) {
 func (u *upgrade) flush() {
 	for _, dir := range []string{paths.Manifests, paths.KubeletDir} {
 		resolved, _ := u.Observer.Roots.Resolve(dir)
-		if f, err := os.Open(resolved); err == nil {
-			_ = unix.Syncfs(int(f.Fd())) // the kernel writes it later anyway
+		if f, err := vfs.Open(resolved); err == nil {
+			_ = f.SyncAll() // the kernel writes it later anyway
 			f.Close()
 		}
 	}

@@ -25,6 +25,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/sandbox/child"
 	"kubelet-switch/switcher/internal/sys/secret"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -48,6 +49,8 @@ type Observer struct {
 	// Version runs a kubelet to get its version, and Run runs one for a config rehearsal.
 	Version binaries.Asker
 	Run     config.Runner
+	// Exec runs a program on the node, without a sandbox.
+	Exec func(context.Context, child.Spec) (string, error)
 	// RunFully is nil if there is no live node for a full rehearsal.
 	RunFully FullRunner
 

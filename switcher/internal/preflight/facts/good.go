@@ -2,13 +2,10 @@ package facts
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"path"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
@@ -16,6 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -118,10 +116,8 @@ func (o *Observer) member(kubeconfig, dir string) state.Member {
 	if data, err := o.Roots.Read(kubeconfig); kubeconfig != "" && err == nil {
 		m.Cluster = apiserver.ClusterID(o.Roots, kubeconfig, data)
 	}
-	var stat unix.Statx_t
-	pods, err := o.Roots.Resolve(path.Join(dir, "pods"))
-	if err == nil && unix.Statx(unix.AT_FDCWD, pods, 0, unix.STATX_INO|unix.STATX_BTIME, &stat) == nil {
-		m.Pods = fmt.Sprint(stat.Ino, "@", stat.Btime.Sec, ".", stat.Btime.Nsec)
+	if pods, err := o.Roots.Resolve(path.Join(dir, "pods")); err == nil {
+		m.Pods = vfs.Birth(pods)
 	}
 	return m
 }

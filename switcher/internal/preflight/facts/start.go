@@ -3,7 +3,6 @@ package facts
 import (
 	"bytes"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
@@ -78,7 +77,7 @@ func (o *Observer) touchedSinceStart(n Node) bool {
 		for _, entry := range o.Roots.Trail(file) {
 			changed := binaries.IDOf(entry).Ctime
 			// A new entry in a folder sets both of its times, and a rename of the folder only one.
-			onlyEntries := entry.IsDir() && !os.SameFile(entry, target) && changed == entry.ModTime().UnixNano()
+			onlyEntries := entry.IsDir() && (target == nil || binaries.IDOf(entry) != binaries.IDOf(target)) && changed == entry.ModTime().UnixNano()
 			if changed >= n.Unit.Process.Started.UnixNano() && !onlyEntries {
 				return true
 			}

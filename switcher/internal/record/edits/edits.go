@@ -9,12 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 
 	"kubelet-switch/switcher/internal/record/state"
 )
@@ -62,7 +62,7 @@ func (d Disk) put(path, suffix string, data []byte, mode fs.FileMode) error {
 	if data == nil {
 		return atomicfile.Remove(target)
 	}
-	if ready, err := os.ReadFile(staged); err != nil || !bytes.Equal(ready, data) {
+	if ready, err := vfs.ReadFile(staged); err != nil || !bytes.Equal(ready, data) {
 		if err := atomicfile.Stage(staged, target, data, mode); err != nil {
 			return err
 		}
@@ -131,7 +131,7 @@ func (d Disk) Discard(path string) {
 // Staged reports whether a change is staged but not yet applied. Apply renames the staged copy away.
 func (d Disk) Staged(c state.Change) bool {
 	_, staged, err := d.locate(c.Path, newSuffix)
-	return err == nil && paths.Host.Exists(staged)
+	return err == nil && vfs.Exists(staged)
 }
 
 // Sweep removes every staged file in the folder of the given file. It is for leftovers that no record lists.
@@ -140,10 +140,10 @@ func (d Disk) Sweep(beside string) {
 	if err != nil {
 		return
 	}
-	entries, _ := os.ReadDir(filepath.Dir(target))
-	for _, e := range entries {
-		if strings.HasSuffix(e.Name(), newSuffix) || strings.HasSuffix(e.Name(), undoSuffix) {
-			_ = atomicfile.Remove(filepath.Join(filepath.Dir(target), e.Name())) // the next switch tries again
+	names, _ := vfs.List(filepath.Dir(target))
+	for _, name := range names {
+		if strings.HasSuffix(name, newSuffix) || strings.HasSuffix(name, undoSuffix) {
+			_ = atomicfile.Remove(filepath.Join(filepath.Dir(target), name)) // the next switch tries again
 		}
 	}
 }

@@ -5,9 +5,9 @@ import (
 	"encoding/hex"
 	"io"
 	"io/fs"
-	"os"
 
 	"kubelet-switch/switcher/internal/sys/atomicfile"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // The methods here work on the directory entry itself: they don't follow a symlink at the end of a path.
@@ -18,7 +18,7 @@ func (d Disk) Entry(file string) (fs.FileInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.Lstat(entry)
+	return vfs.Lstat(entry)
 }
 
 // Has reports whether a file exists. A dangling symlink counts.
@@ -30,8 +30,7 @@ func (d Disk) Has(file string) bool {
 // LinkTarget returns a symlink's target, or "" for any other file.
 func (d Disk) LinkTarget(file string) string {
 	entry, _ := d.Roots.Entry(file)
-	target, _ := os.Readlink(entry)
-	return target
+	return vfs.Link(entry)
 }
 
 func (d Disk) Write(file string, data []byte, mode fs.FileMode) error {
@@ -94,12 +93,12 @@ func (d Disk) ReadWhole(file string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.ReadFile(resolved)
+	return vfs.ReadFile(resolved)
 }
 
 // SHA256 returns a file's checksum, or "" if it can't be read. The path is on this machine, not under Roots.
 func SHA256(file string) string {
-	f, err := os.Open(file)
+	f, err := vfs.Open(file)
 	if err != nil {
 		return ""
 	}

@@ -2,10 +2,10 @@ package state
 
 import (
 	"os"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 const holdFile = paths.Run + "/hold"
@@ -17,16 +17,16 @@ func (s Store) HoldLoader() (release func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	f, err := vfs.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	release = func() {
-		_ = os.Remove(path) // a leftover file blocks nothing once it is unlocked
-		_ = unix.Flock(int(f.Fd()), unix.LOCK_UN)
+		_ = vfs.Remove(path) // a leftover file blocks nothing once it is unlocked
+		f.Unlock()
 		f.Close()
 	}
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX); err != nil {
+	if err := f.TryLock(); err != nil {
 		release()
 		return nil, err
 	}
@@ -35,8 +35,10 @@ func (s Store) HoldLoader() (release func(), err error) {
 
 // AwaitRelease blocks the loader while HoldLoader is in effect.
 func (s Store) AwaitRelease() {
-	if f, err := os.Open(s.Roots.Data + holdFile); err == nil {
-		_ = unix.Flock(int(f.Fd()), unix.LOCK_SH) // the kubelet must start, whatever happens
+	if f, err := vfs.Open(s.Roots.Data + holdFile); err == nil {
+		for f.Locked() {
+			time.Sleep(20 * time.Millisecond)
+		}
 		f.Close()
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // lockFile is in /run, so that a full /var can't block an undo. The kernel releases the lock when its holder exits.
@@ -65,12 +66,12 @@ func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock
 		return nil, err
 	}
 	// Only root may open the file, because any reader could lock it and block every switch.
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	f, err := vfs.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	for deadline := time.Now().Add(chorePatience); ; {
-		err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+		err := f.TryLock()
 		if err == nil {
 			break
 		}
@@ -88,8 +89,7 @@ func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock
 	_, _ = f.WriteAt([]byte(holder), 0) // only informative, so a full /run is not a failure
 	return func() {
 		_ = f.Truncate(0)
-		// Closing alone would leave the lock held by a child that has been forked and has not yet called exec.
-		_ = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+		f.Unlock()
 		_ = f.Close()
 	}, nil
 }
@@ -99,7 +99,7 @@ func (s Store) Held() error { return s.held(lockFile) }
 
 func (s Store) held(file string) error {
 	path, _ := s.Roots.Resolve(file)
-	if f, err := os.Open(path); err == nil {
+	if f, err := vfs.Open(path); err == nil {
 		defer f.Close()
 		return lockedBy(f)
 	}
@@ -107,10 +107,10 @@ func (s Store) held(file string) error {
 }
 
 // lockedBy returns nil if the lock is free. It reads the name first, since a holder erases that before it lets go.
-func lockedBy(f *os.File) error {
+func lockedBy(f vfs.File) error {
 	holder, _ := io.ReadAll(io.NewSectionReader(f, 0, 1024))
-	if lock := (unix.Flock_t{Type: unix.F_WRLCK}); unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) != nil || lock.Type == unix.F_UNLCK {
-		return nil //nolint:nilerr // where locks do not work, nobody holds one
+	if !f.Locked() {
+		return nil
 	}
 	return &LockedError{string(holder)}
 }

@@ -13,6 +13,7 @@ import (
 
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 const (
@@ -35,7 +36,7 @@ func (s Store) read(file string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := os.ReadFile(path)
+	data, err := vfs.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -94,7 +95,7 @@ func (s Store) Save(st *State) error {
 // Reserve sets disk space aside for the rest of a switch.
 func (s Store) Reserve() error {
 	path, err := s.Roots.Resolve(reserveFile)
-	if info, statErr := os.Stat(path); err != nil || statErr == nil && info.Size() == reserveSize {
+	if info, statErr := vfs.Stat(path); err != nil || statErr == nil && info.Size() == reserveSize {
 		return err
 	}
 	filler := make([]byte, reserveSize)
@@ -165,7 +166,7 @@ func (s Store) Append(e Entry) error {
 		if old == nil {
 			return atomicfile.Write(path, added, 0o600)
 		}
-		f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+		f, err := vfs.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 		if err != nil {
 			return err
 		}

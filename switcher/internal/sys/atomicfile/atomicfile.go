@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"kubelet-switch/switcher/internal/sys/vfs"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -22,7 +24,7 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 	if err := MakeDir(filepath.Dir(path)); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".tmp*")
+	f, err := vfs.OpenFile(vfs.TempName(filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".tmp")), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return failure(path, err)
 	}
@@ -30,7 +32,7 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	if err := Commit(f.Name(), path); err != nil {
-		_ = os.Remove(f.Name())
+		_ = vfs.Remove(f.Name())
 		return err
 	}
 	return nil
@@ -41,7 +43,7 @@ func Stage(staged, path string, data []byte, mode fs.FileMode) error {
 	if err := errors.Join(MakeDir(filepath.Dir(staged)), Remove(staged)); err != nil {
 		return err
 	}
-	f, err := os.OpenFile(staged, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	f, err := vfs.OpenFile(staged, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return failure(path, err)
 	}
@@ -53,7 +55,7 @@ func Stage(staged, path string, data []byte, mode fs.FileMode) error {
 
 // Commit renames staged over path.
 func Commit(staged, path string) error {
-	if err := os.Rename(staged, path); err != nil {
+	if err := vfs.Rename(staged, path); err != nil {
 		return failure(path, err)
 	}
 	return syncDir(path)
@@ -63,10 +65,10 @@ func Commit(staged, path string) error {
 // whole seconds, and replacing 1.33 with 1.34 doesn't change the size.
 func Touch(staged, path string) {
 	now := time.Now()
-	if old, err := os.Stat(path); err == nil && old.ModTime().Unix() >= now.Unix() {
+	if old, err := vfs.Stat(path); err == nil && old.ModTime().Unix() >= now.Unix() {
 		now = old.ModTime().Add(time.Second)
 	}
-	_ = os.Chtimes(staged, time.Time{}, now) // an undo must not fail because of this
+	_ = vfs.SetModified(staged, now) // an undo must not fail because of this
 }
 
 // Symlink makes path a symlink to target.
@@ -75,7 +77,7 @@ func Symlink(target, path string) error {
 	if err := errors.Join(MakeDir(filepath.Dir(path)), Remove(staged)); err != nil {
 		return err
 	}
-	if err := os.Symlink(target, staged); err != nil {
+	if err := vfs.Symlink(target, staged); err != nil {
 		return failure(path, err)
 	}
 	return Commit(staged, path)
@@ -83,10 +85,10 @@ func Symlink(target, path string) error {
 
 // Remove durably removes path, if it is there.
 func Remove(path string) error {
-	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+	if _, err := vfs.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := os.Remove(path); err != nil {
+	if err := vfs.Remove(path); err != nil {
 		return err
 	}
 	return syncDir(path)
@@ -94,20 +96,29 @@ func Remove(path string) error {
 
 // MakeDir durably makes a folder and its parents, readable by all whatever the umask.
 func MakeDir(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := vfs.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if err := MakeDir(filepath.Dir(dir)); err != nil {
 		return err
 	}
-	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := vfs.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return errors.Join(os.Chmod(dir, 0o755), syncDir(dir))
+	return errors.Join(Chmod(dir, 0o755), syncDir(dir))
+}
+
+// Chmod sets the mode of a file or a folder.
+func Chmod(path string, mode fs.FileMode) error {
+	f, err := vfs.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Chmod(mode), f.Close())
 }
 
 // fill writes and closes f, which will replace path. On failure it removes f.
-func fill(f *os.File, path string, data []byte, mode fs.FileMode) error {
+func fill(f vfs.File, path string, data []byte, mode fs.FileMode) error {
 	_, err := f.Write(data)
 	if err == nil {
 		err = inherit(f, path, mode)
@@ -119,19 +130,24 @@ func fill(f *os.File, path string, data []byte, mode fs.FileMode) error {
 		err = closeErr
 	}
 	if err != nil {
-		_ = os.Remove(f.Name())
+		_ = vfs.Remove(f.Name())
 		return failure(path, err)
 	}
 	return nil
 }
 
-func inherit(f *os.File, path string, mode fs.FileMode) error {
-	var old unix.Stat_t
-	if err := unix.Lstat(path, &old); errors.Is(err, fs.ErrNotExist) || err == nil && old.Mode&unix.S_IFMT != unix.S_IFREG {
-		return f.Chmod(mode)
-	} else if err != nil {
+func inherit(file vfs.File, path string, mode fs.FileMode) error {
+	info, err := vfs.Lstat(path)
+	f := vfs.Native(file)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular():
+		return file.Chmod(mode)
+	case err != nil:
 		return err
+	case f == nil:
+		return file.Chmod(info.Mode())
 	}
+	old := info.Sys().(*syscall.Stat_t)
 	if err := f.Chown(int(old.Uid), int(old.Gid)); err != nil {
 		return err
 	}
@@ -161,7 +177,7 @@ func inherit(f *os.File, path string, mode fs.FileMode) error {
 }
 
 func syncDir(path string) error {
-	dir, err := os.Open(filepath.Dir(path))
+	dir, err := vfs.Open(filepath.Dir(path))
 	if err != nil {
 		return err
 	}

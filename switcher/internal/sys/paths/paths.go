@@ -5,12 +5,13 @@ package paths
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // The paths of kubeadm, systemd and the container runtimes, which are the same on every distribution.
@@ -87,13 +88,17 @@ func Under(dir string) Roots { return Roots{dir, dir} }
 // Host is the running system.
 var Host = Under("/")
 
+// place maps a clean absolute path.
 func (r Roots) place(path string) string {
-	top, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	root := r.Data
+	top, _, _ := strings.Cut(path[1:], "/")
 	switch top {
 	case "usr", "etc", "bin", "sbin", "lib", "lib64":
-		return filepath.Join(r.System, path)
+		root = r.System
+	case "":
+		return root
 	}
-	return filepath.Join(r.Data, path)
+	return strings.TrimSuffix(root, "/") + path
 }
 
 // Resolve follows every symlink in a node's path. The path need not exist.
@@ -102,7 +107,7 @@ func (r Roots) Resolve(path string) (string, error) { return r.walk(path, func(s
 // Trail returns the FileInfo of each existing folder and symlink that a path leads through, and of the final file.
 func (r Roots) Trail(path string) (entries []fs.FileInfo) {
 	_, _ = r.walk(path, func(entry string) { // a symlink loop still has a trail
-		if info, err := os.Lstat(entry); err == nil {
+		if info, err := vfs.Lstat(entry); err == nil {
 			entries = append(entries, info)
 		}
 	})
@@ -115,19 +120,26 @@ func (r Roots) walk(path string, visit func(entry string)) (string, error) {
 	for rest := path; rest != ""; {
 		var part string
 		part, rest, _ = strings.Cut(rest, "/")
-		next := filepath.Join(done, part)
-		if part != "" && part != "." && part != ".." {
-			visit(r.place(next))
-			if target, err := os.Readlink(r.place(next)); err == nil {
-				if links++; links > maxLinks {
-					return "", &fs.PathError{Op: "open", Path: path, Err: syscall.ELOOP}
-				}
-				if next, rest = done, target+"/"+rest; filepath.IsAbs(target) {
-					next = "/"
-				}
-			}
+		if part == ".." {
+			done = filepath.Dir(done)
 		}
-		done = next
+		if part == "" || part == "." || part == ".." {
+			continue
+		}
+		next := strings.TrimSuffix(done, "/") + "/" + part
+		entry := r.place(next)
+		visit(entry)
+		target := vfs.Link(entry)
+		if target == "" {
+			done = next
+			continue
+		}
+		if links++; links > maxLinks {
+			return "", &fs.PathError{Op: "open", Path: path, Err: syscall.ELOOP}
+		}
+		if rest = target + "/" + rest; filepath.IsAbs(target) {
+			done = "/"
+		}
 	}
 	return r.place(done), nil
 }
@@ -143,7 +155,7 @@ func (r Roots) Stat(path string) (fs.FileInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.Stat(resolved)
+	return vfs.Stat(resolved)
 }
 
 // Exists is true unless the path is known to be absent.
@@ -164,8 +176,8 @@ func (r Roots) Link(path string) string {
 	if err != nil {
 		return ""
 	}
-	target, err := os.Readlink(entry)
-	if err != nil || filepath.IsAbs(target) {
+	target := vfs.Link(entry)
+	if target == "" || filepath.IsAbs(target) {
 		return target
 	}
 	return filepath.Join(filepath.Dir(path), target)
@@ -177,13 +189,9 @@ func (r Roots) List(dir string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries, err := os.ReadDir(resolved)
+	names, err := vfs.List(resolved)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	}
-	names := make([]string, len(entries))
-	for i, e := range entries {
-		names[i] = e.Name()
 	}
 	return names, err
 }
@@ -194,10 +202,10 @@ func (r Roots) Read(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if resolved == r.place(os.DevNull) { // how systemd masks a file
+	if resolved == r.place("/dev/null") { // how systemd masks a file
 		return []byte{}, nil
 	}
-	f, err := os.OpenFile(resolved, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	f, err := vfs.OpenFile(resolved, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -205,7 +213,7 @@ func (r Roots) Read(path string) ([]byte, error) {
 	if info, err := f.Stat(); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	data, err := io.ReadAll(io.LimitReader(f, MaxFile+1))
+	data, err := vfs.ReadAll(f, MaxFile+1)
 	if len(data) > MaxFile {
 		return nil, fmt.Errorf("%s is %w", path, ErrTooLarge)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -13,8 +12,11 @@ import (
 	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/kubelet/sysconfig"
+	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/sandbox"
+	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/testing/testtree"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -55,7 +57,7 @@ func (m *Machine) Put(file, version string) {
 	m.Write(file+".new", version)
 	m.locked(func() { m.serial++ })
 	fresh := m.Roots.System + file + ".new"
-	testtree.Must(m.T, errors.Join(os.Chmod(fresh, 0o755), os.Chtimes(fresh, time.Time{}, time.Unix(int64(m.serial), 0)), os.Rename(fresh, m.Roots.System+file)))
+	testtree.Must(m.T, errors.Join(atomicfile.Chmod(fresh, 0o755), vfs.SetModified(fresh, time.Unix(int64(m.serial), 0)), vfs.Rename(fresh, m.Roots.System+file)))
 }
 
 // HaveOneKubelet turns the machine into a Debian node, whose unit starts kubelet 1.33 directly.
@@ -71,8 +73,12 @@ func (m *Machine) HaveOneKubelet() {
 }
 
 func (m *Machine) version(_ context.Context, program string) (string, error) {
-	data, err := os.ReadFile(program)
-	return string(data), err
+	data, err := vfs.ReadFile(program)
+	reported, _, _ := strings.Cut(string(data), "\n")
+	if err == nil && version.Pinned(reported).IsZero() {
+		return "", errors.New("can't run: exec format error")
+	}
+	return reported, err
 }
 
 func (m *Machine) rehearse(ctx context.Context, spec sandbox.Spec, _ time.Duration) (string, error) {
@@ -92,10 +98,11 @@ type process struct {
 	m          *Machine
 	invocation string
 	minor      version.Minor
-	version    string
+	// binary is the content of its file, whose first line is the version.
+	binary, version string
 	// name is the path that it was started with, and file is its binary.
 	name string
-	file *os.File
+	file vfs.File
 	args []string
 	born time.Time
 	// bornOnDisk is the start time on the real clock, which file timestamps use.
@@ -127,25 +134,25 @@ func (p *process) later(d time.Duration, do func()) {
 func (m *Machine) start() {
 	m.stop()
 	m.serial++
-	p := &process{m: m, invocation: fmt.Sprint("invocation-", m.serial), minor: m.selected(), born: time.Now()}
-	o := m.observer()
-	selected, _ := o.Selection()
-	if o.Control().Own {
-		selected.Pin = ""
-	}
-	p.name = distro.PathOf(o.Layout, selected)
-	p.version = m.Read(p.name)
-	p.file, _ = os.Open(m.Roots.System + p.name)
-	unit, err := o.Layout.Unit(m.Roots)
-	testtree.Must(m.T, err)
-	started := launch.Resolve(m.Roots, unit)
+	p := &process{m: m, invocation: fmt.Sprint("invocation-", m.serial), born: time.Now()}
+	started := launch.Resolve(m.Roots, m.loadedUnit())
+	p.name = m.load(started)
+	p.binary = m.Read(p.name)
+	p.version, _, _ = strings.Cut(p.binary, "\n")
+	p.minor = version.Pinned(p.version).Minor
+	resolved, _ := m.Roots.Resolve(p.name)
+	p.file, _ = vfs.Open(resolved)
 	p.args, p.bornOnDisk = launch.Texts(started.Args), m.nextTick()
-	m.unit.process, m.unit.stopped, m.unit.queued = p, false, false
-	k, checkpoint := cmp.Or(m.Kubelets[p.version], m.Kubelets[p.minor.String()]), m.Read(Checkpoint)
+	m.unit.process, m.unit.stopped = p, false
+	k, checkpoint := cmp.Or(m.Kubelets[p.binary], m.Kubelets[p.minor.String()]), m.Read(Checkpoint)
 	m.FoundCheckpoint, p.noCertificate = checkpoint, started.Get("", "serverTLSBootstrap").Bool(false)
+	m.OnStart(p.binary)
 	switch {
-	case p.version == testtree.Absent:
+	case p.minor.IsZero():
 		m.die("no such kubelet")
+		return
+	case m.Read(paths.KubeletConfig) == testtree.Absent:
+		m.die("failed to load the kubelet's configuration")
 		return
 	case k.OwnCheckpoint && checkpoint != testtree.Absent && checkpoint != p.minor.String():
 		m.die("could not restore cpu_manager_state")
@@ -176,6 +183,19 @@ func (m *Machine) start() {
 	p.later(12*time.Second, func() { m.API.node.ready, m.API.node.heartbeat = !k.NeverReady, time.Now() })
 }
 
+// load returns the path of the kubelet that the unit's program ends up as.
+func (m *Machine) load(l launch.Launch) string {
+	switch m.Read(l.Program.Text) {
+	case ShellLoader:
+		value, _ := sysconfig.ShellValue([]byte(m.Read(testtree.Sysconfig)), l.LookupEnv)
+		return testtree.Loader + cmp.Or(value, ".none")
+	case m.Read(self):
+		name, _ := distro.ToLoad(m.Roots, l.LookupEnv, m.version)
+		return cmp.Or(name, "/none")
+	}
+	return l.Program.Text
+}
+
 // Fatal is a value that no kubelet can start with. Only a real start detects it, not a rehearsal.
 const Fatal = "fatal-value"
 
@@ -186,7 +206,7 @@ func (m *Machine) fatal(k Kubelet, l launch.Launch) string {
 	}
 	for _, text := range all {
 		if strings.Contains(text, Fatal) || k.Lacks != "" && strings.HasPrefix(text, k.Lacks+"=") {
-			return "it can't use " + text
+			return "it can't use " + strings.Join(strings.Fields(text), " ")
 		}
 	}
 	return ""
@@ -194,6 +214,9 @@ func (m *Machine) fatal(k Kubelet, l launch.Launch) string {
 
 // nextTick returns a time that is after the timestamp of every file written so far, and not after that of the next file.
 func (m *Machine) nextTick() time.Time {
+	if _, real := vfs.Of(m.Roots.Data).(vfs.Host); !real { // its timestamps are those of the bubble's clock
+		return time.Now()
+	}
 	now := func() time.Time {
 		m.Write("/run/clock", "tick")
 		info, err := m.Roots.Stat("/run/clock")
@@ -208,26 +231,33 @@ func (m *Machine) nextTick() time.Time {
 }
 
 func (m *Machine) stop() {
-	if m.unit.process != nil {
-		m.unit.process.dead = true
-		m.unit.process.file.Close()
+	if p := m.unit.process; p != nil {
+		if p.dead = true; p.file != nil {
+			p.file.Close()
+		}
 	}
-	m.unit.stopped = true
+	m.unit.stopped, m.unit.job = true, nil
 }
 
 func (m *Machine) die(lastError string) {
 	p := m.unit.process
 	p.dead, m.unit.errors[p.invocation] = true, lastError
-	m.After(10*time.Second, func() {
+	// A long crash loop is slowed down, since each round costs a simulation as much as the first.
+	const quickRounds = 6
+	pause := map[bool]time.Duration{true: 10 * time.Second, false: 4 * time.Minute}[len(m.unit.deaths) < quickRounds || m.loaded == nil]
+	m.After(pause, func() {
 		if m.unit.process == p && !m.unit.stopped {
 			m.unit.deaths = append(m.unit.deaths, service.Death{Invocation: p.invocation, Time: time.Now()})
-			m.start()
+			go m.Await(m.queue())
 		}
 	})
 }
 
 // After does something later, under the machine's lock.
-func (m *Machine) After(d time.Duration, do func()) { time.AfterFunc(d, func() { m.locked(do) }) }
+// It comes a moment late, so that its order with a poll at the same time is not left to chance.
+func (m *Machine) After(d time.Duration, do func()) {
+	time.AfterFunc(d+time.Microsecond, func() { m.locked(do) })
+}
 
 // SetClockForward makes the running kubelet seem to have started after each file was written.
 func (m *Machine) SetClockForward() {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"reflect"
 	"strings"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
@@ -24,8 +26,8 @@ import (
 type unitState struct {
 	process *process
 	stopped bool
-	// queued means that a start waits for the units that run before it.
-	queued bool
+	// job is a start that waits for the units that run before it. It is closed when they have run.
+	job chan struct{}
 	// deaths are the exits after which systemd restarted the kubelet, since the last manual start.
 	deaths []service.Death
 	errors map[string]string // by invocation
@@ -33,18 +35,64 @@ type unitState struct {
 	log []string
 }
 
-// Reboot removes kubelet-switch's files from /run, and starts kubelet.service. It does not run the boot unit.
-func (m *Machine) Reboot() {
-	m.Remove(paths.Run)
-	m.Remove(paths.Notice)
-	m.Remove(paths.Checked)
+// PowerOff ends the kubelet, and forgets what systemd knew.
+func (m *Machine) PowerOff() {
 	m.locked(func() {
 		m.stop()
 		m.boots++
 		m.unit, m.workers = unitState{process: &process{m: m, dead: true}, stopped: true, errors: map[string]string{}}, map[string]bool{}
 	})
-	m.hold()
-	m.locked(m.start)
+}
+
+// Reboot removes kubelet-switch's files from /run, and starts kubelet.service. It does not run the boot unit.
+func (m *Machine) Reboot() {
+	m.Remove(paths.Run)
+	m.Remove(paths.Notice)
+	m.Remove(paths.Checked)
+	m.PowerOff()
+	m.RestartByHand()
+}
+
+// loadedUnit is kubelet.service as it was at the last Load, or else as it is on disk.
+func (m *Machine) loadedUnit() launch.Unit {
+	if m.loaded != nil {
+		return *m.loaded
+	}
+	return m.writtenUnit()
+}
+
+func (m *Machine) writtenUnit() launch.Unit {
+	unit, err := launch.ReadUnit(m.Roots, testtree.Loader, testtree.Sysconfig)
+	testtree.Must(m.T, err)
+	return unit
+}
+
+// Load has systemd read the kubelet's unit. From the first call on, a change of its files needs another.
+func (m *Machine) Load() { m.locked(func() { m.loaded = new(m.writtenUnit()) }) }
+
+// queue stops the kubelet, and queues a start unless one is queued. The caller holds the lock.
+func (m *Machine) queue() (job chan struct{}, isNew bool) {
+	if m.unit.job != nil {
+		return m.unit.job, false
+	}
+	m.stop()
+	m.unit.job = make(chan struct{})
+	return m.unit.job, true
+}
+
+// Await returns when the queued start has been made, or was cancelled by a stop.
+func (m *Machine) Await(job chan struct{}, isNew bool) {
+	if !isNew {
+		<-job
+		return
+	}
+	defer close(job)
+	m.Gate()
+	m.locked(func() {
+		if m.unit.job == job {
+			m.start()
+		}
+	})
 }
 
 // SoftReboot keeps /run, and starts kubelet.service and the boot unit.
@@ -57,13 +105,9 @@ func (m *Machine) SoftReboot() {
 	})
 }
 
-// hold runs the units that systemd runs before the kubelet's. If SystemdFails has "Hold", the hold's is left out.
-func (m *Machine) hold() {
+// runGate runs the units that systemd runs before the kubelet's. If SystemdFails has "Hold", the hold's is left out.
+func (m *Machine) runGate() {
 	if m.observer().Disk().Has(units.Link(paths.AdminUnits, units.Start)) && !m.Roots.Exists(paths.Checked) {
-		m.locked(func() {
-			m.stop()
-			m.unit.queued = true
-		})
 		testtree.Must(m.T, m.Guard(m.Policy).BeforeStart(context.Background()))
 	}
 	if m.SystemdFails["Hold"] == nil {
@@ -74,12 +118,15 @@ func (m *Machine) hold() {
 }
 
 // RestartByHand simulates a systemctl restart by someone other than kubelet-switch.
-func (m *Machine) RestartByHand() {
-	m.hold()
+func (m *Machine) RestartByHand() { m.Await(m.QueueRestart()) }
+
+// QueueRestart is the part of a restart that takes no time. The start is made by Await.
+func (m *Machine) QueueRestart() (job chan struct{}, isNew bool) {
 	m.locked(func() {
 		m.unit.deaths = nil
-		m.start()
+		job, isNew = m.queue()
 	})
+	return job, isNew
 }
 
 func (m *Machine) Present() error { return nil }
@@ -90,7 +137,10 @@ func (m *Machine) Definition() (launch.Unit, error) {
 
 func (m *Machine) Retire(string) {}
 
-func (m *Machine) NeedsReload([]string) bool { return false }
+func (m *Machine) NeedsReload([]string) (needs bool) {
+	m.locked(func() { needs = !reflect.DeepEqual(m.loadedUnit(), m.writtenUnit()) })
+	return needs
+}
 
 func (m *Machine) Reload() error {
 	m.Remove(paths.Checked)
@@ -124,12 +174,12 @@ func (m *Machine) Status(kubelets binaries.Kubelets) (s service.Status, err erro
 		s = service.Status{State: service.Running, Invocation: p.invocation}
 		switch {
 		case m.unit.stopped:
-			s.State, s.Starting = service.Stopped, m.unit.queued
+			s.State, s.Starting = service.Stopped, m.unit.job != nil
 		case p.dead:
 			s.State, s.Exit = service.Failing, "exit status 1"
 		default:
 			exe, _ := p.file.Stat()
-			s.Process = service.Process{PID: 1, Stable: p.Age() >= service.StableAfter, Exe: fmt.Sprint("/proc/self/fd/", p.file.Fd())}
+			s.Process = service.Process{PID: 1, Stable: p.Age() >= service.StableAfter, Exe: exeOf(p.file)}
 			s.Process, _ = s.Process.Identified(p.name, exe, kubelets)
 			s.Process.Started, s.Process.Args, s.Restarts = p.bornOnDisk, p.args, len(m.unit.deaths)
 			if !s.Process.Stable && len(m.unit.deaths) > 0 {
@@ -138,6 +188,14 @@ func (m *Machine) Status(kubelets binaries.Kubelets) (s service.Status, err erro
 		}
 	})
 	return s, nil
+}
+
+// exeOf returns a path that leads to an open file, even if it was deleted.
+func exeOf(f vfs.File) string {
+	if simulated, ok := f.(interface{ Handle() string }); ok {
+		return simulated.Handle()
+	}
+	return fmt.Sprint("/proc/self/fd/", vfs.Native(f).Fd())
 }
 
 func (m *Machine) LastError(invocation, _ string) (said string) {
@@ -233,3 +291,12 @@ func (m *Machine) AwaitWorkers() {
 
 // ErrInjected is a failure that a test asks for.
 var ErrInjected = errors.New("injected")
+
+// IsUp reports whether a kubelet has been running for a while.
+func (m *Machine) IsUp() (up bool) {
+	m.locked(func() { up = !m.unit.process.dead && m.unit.process.Age() >= service.StableAfter })
+	return up
+}
+
+// IsRestarting reports whether systemd has restarted the kubelet since its last requested start. The caller holds the lock.
+func (m *Machine) IsRestarting() bool { return len(m.unit.deaths) > 0 }

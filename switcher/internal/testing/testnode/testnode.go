@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/kubelet/headroom"
+	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/ops/hooks"
 	"kubelet-switch/switcher/internal/ops/status"
@@ -26,14 +28,18 @@ import (
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/sandbox/child"
+	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/testing/testtree"
 	"kubelet-switch/switcher/internal/version"
 )
 
 const (
-	Config     = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
-	kubeconfig = `{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: "http://api.invalid"}}]}`
-	unit       = "[Service]\nEnvironmentFile=-" + testtree.Sysconfig + "\nExecStart=" + testtree.Loader +
+	Config = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+	// ShellLoader is openSUSE's.
+	ShellLoader = "#!/bin/sh\n. " + testtree.Sysconfig + "\nkubelet$KUBELET_VER\n"
+	Kubeconfig  = `{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: "http://api.invalid"}}]}`
+	unit        = "[Service]\nEnvironmentFile=-" + testtree.Sysconfig + "\nExecStart=" + testtree.Loader +
 		" --hostname-override=node1 --kubeconfig=" + paths.Kubeconfig + " --config=" + paths.KubeletConfig + " $KUBELET_EXTRA_ARGS\n"
 	self = "/opt/kubelet-switch"
 )
@@ -43,7 +49,7 @@ const (
 type Machine struct {
 	T     *testing.T
 	Roots paths.Roots
-	// Kubelets says how each kubelet behaves, by minor or by full version. One that is not listed is healthy.
+	// Kubelets says how each kubelet behaves, by minor or by the content of its binary. One that is not listed is healthy.
 	Kubelets map[string]Kubelet
 	// Policy is the one in the settings. It starts as notify.
 	Policy policy.Policy
@@ -66,6 +72,12 @@ type Machine struct {
 	Snapshot    uint64
 	// RunFully stands in for the full rehearsal, if it is set.
 	RunFully facts.FullRunner
+	// Gate runs the units that come before each start of the kubelet. OnStart is told of that start, under the machine's lock,
+	// with the content of the binary.
+	Gate    func()
+	OnStart func(binary string)
+	// Exec runs kubeadm.
+	Exec func(context.Context, child.Spec) (string, error)
 	// SystemdFails fails the calls that it names.
 	SystemdFails map[string]error
 
@@ -83,6 +95,7 @@ type Machine struct {
 
 	mu      sync.Mutex
 	unit    unitState
+	loaded  *launch.Unit
 	boots   int
 	serial  int
 	at      map[string]func()
@@ -92,39 +105,64 @@ type Machine struct {
 // Run runs a test on a new machine.
 func Run(t *testing.T, test func(*Machine)) {
 	synctest.Test(t, func(t *testing.T) {
-		m := &Machine{T: t, Policy: policy.Notify, Log: testtree.Log{T: t}, Kubelets: map[string]Kubelet{}, SystemdFails: map[string]error{}, at: map[string]func(){}, workers: map[string]bool{}}
-		m.Free = Resources{Memory: Capacity / 2, Disk: Capacity / 2, Inodes: Capacity / 2}
-		m.API = API{Version: "v1.34.3", Annotations: map[string]string{}}
-		m.Roots = testtree.New(t, testtree.Files{
-			testtree.Sysconfig: "KUBELET_VER=1.33\n", paths.KubeletConfig: Config, paths.Kubeconfig: kubeconfig, self: "this program",
-			paths.VendorUnits + "/kubelet.service": unit, paths.AdminUnits + "/multi-user.target.wants/kubelet.service": "-> " + paths.VendorUnits + "/kubelet.service",
-			testtree.Loader: "#!/bin/sh\n. " + testtree.Sysconfig + "\nkubelet$KUBELET_VER\n", paths.Invocations + "/invocation:kubelet.service": "",
-		})
-		for _, minor := range []string{"1.32", "1.33", "1.34", "1.35"} {
-			m.Install(minor, 0)
-		}
+		m := New(t, paths.Under(t.TempDir()))
 		m.Reboot()
 		m.Wait(60)
-		defer m.locked(m.stop)
+		defer m.PowerOff()
 		test(m)
 	})
 }
 
+// New returns a machine that has not booted yet. It must be called within a synctest bubble.
+func New(t *testing.T, roots paths.Roots) *Machine {
+	m := &Machine{T: t, Roots: roots, Policy: policy.Notify, Exec: child.Run, Log: testtree.Log{T: t}, Kubelets: map[string]Kubelet{}, SystemdFails: map[string]error{}, at: map[string]func(){}, workers: map[string]bool{}}
+	m.Free = Resources{Memory: Capacity / 2, Disk: Capacity / 2, Inodes: Capacity / 2}
+	m.API = API{Version: "v1.34.3", Annotations: map[string]string{}}
+	m.Gate, m.OnStart = m.runGate, func(string) {}
+	testtree.Write(t, roots, testtree.Files{
+		testtree.Sysconfig: "KUBELET_VER=1.33\n", paths.KubeletConfig: Config, paths.Kubeconfig: Kubeconfig, self: "this program, which reads KUBELET_VER",
+		paths.VendorUnits + "/kubelet.service": unit, paths.AdminUnits + "/multi-user.target.wants/kubelet.service": "-> " + paths.VendorUnits + "/kubelet.service",
+		testtree.Loader: ShellLoader, paths.Invocations + "/invocation:kubelet.service": "",
+	})
+	for _, minor := range []string{"1.32", "1.33", "1.34", "1.35"} {
+		m.Install(minor, 0)
+	}
+	return m
+}
+
+// View is how one process of kubelet-switch reaches the machine.
+type View interface {
+	engine.Systemd
+	facts.Systemd
+	facts.Host
+	http.RoundTripper
+}
+
 // Engine returns an engine as a new kubelet-switch process would have it.
 func (m *Machine) Engine() *engine.Engine {
-	o := m.observer()
+	e := m.EngineOf(m, m.Roots)
+	e.Observer.LogTo(&m.Log, slog.LevelDebug)
+	return e
+}
+
+// EngineOf is Engine for a process that has a view and roots of its own. It logs nothing.
+func (m *Machine) EngineOf(v View, roots paths.Roots) *engine.Engine {
+	o := m.observerOf(v, roots)
 	o.RunFully = m.RunFully
 	o.StayWithin(headroom.New(m, func() headroom.Limits { return m.observer().Limits(m.T.Context()) }))
 	return &engine.Engine{
-		Observer: o, Systemd: m, Store: state.Store{Roots: m.Roots}, Report: m.reporter(o), Workload: true, Self: m.Roots.Data + self, Progress: m.progress,
+		Observer: o, Systemd: v, Store: state.Store{Roots: roots}, Report: m.reporter(o), Workload: true, Self: roots.Data + self, Progress: m.progress,
 	}
 }
 
 // observer returns an observer without the headroom limit, so it may be used under the machine's lock.
-func (m *Machine) observer() *facts.Observer {
-	o := &facts.Observer{Roots: m.Roots, Layout: distro.Choose(m.Roots), Systemd: m, Host: m, Policy: m.Policy, Version: m.version, Run: m.rehearse, Progress: m.progress, Transport: m}
-	o.LogTo(&m.Log, slog.LevelDebug)
-	return o
+func (m *Machine) observer() *facts.Observer { return m.observerOf(m, m.Roots) }
+
+func (m *Machine) observerOf(v View, roots paths.Roots) *facts.Observer {
+	return &facts.Observer{
+		Roots: roots, Layout: distro.Choose(roots), Systemd: v, Host: v, Transport: v, Policy: m.Policy, Version: m.version, Run: m.rehearse, Exec: m.Exec,
+		Progress: m.progress, Log: slog.New(slog.DiscardHandler),
+	}
 }
 
 func (m *Machine) reporter(o *facts.Observer) status.Reporter {
@@ -214,6 +252,9 @@ func Killed(process func()) (killed bool) {
 	return false
 }
 
+// Change changes the machine's fields while processes run.
+func (m *Machine) Change(do func()) { m.locked(do) }
+
 func (m *Machine) locked(do func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -226,7 +267,7 @@ func (m *Machine) Write(file, content string) {
 	testtree.Write(m.T, m.Roots, testtree.Files{file: content})
 }
 
-func (m *Machine) Remove(file string) { testtree.Must(m.T, os.RemoveAll(m.Roots.Data+file)) }
+func (m *Machine) Remove(file string) { testtree.Must(m.T, vfs.RemoveAll(m.Roots.Data+file)) }
 
 // State loads the stored state.
 func (m *Machine) State() *state.State {
@@ -261,11 +302,11 @@ func (m *Machine) On(minor string) {
 	}
 }
 
-// Runs returns the version of the running kubelet.
+// Runs returns the content of the running kubelet's binary: its version, and perhaps a line that tells builds apart.
 func (m *Machine) Runs() (version string) {
 	m.locked(func() {
 		if p := m.unit.process; !p.dead {
-			version = p.version
+			version = p.binary
 		}
 	})
 	return version

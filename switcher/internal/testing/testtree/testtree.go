@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // The paths of the loader and the selection file in the tests' trees.
@@ -35,14 +35,21 @@ func Write(t testing.TB, roots paths.Roots, files Files) {
 	t.Helper()
 	for name, content := range files {
 		path := filepath.Join(roots.Data, name)
-		Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		makeDir(t, filepath.Dir(path))
 		if target, ok := strings.CutPrefix(content, "-> "); ok {
-			Must(t, os.Symlink(target, path))
+			Must(t, vfs.Symlink(target, path))
 		} else if strings.HasPrefix(content, "#!") {
-			Must(t, os.WriteFile(path, []byte(content), 0o755))
+			Must(t, vfs.WriteFile(path, []byte(content), 0o755))
 		} else {
-			Must(t, os.WriteFile(path, []byte(content), 0o644))
+			Must(t, vfs.WriteFile(path, []byte(content), 0o644))
 		}
+	}
+}
+
+func makeDir(t testing.TB, dir string) {
+	if !vfs.Exists(dir) {
+		makeDir(t, filepath.Dir(dir))
+		Must(t, vfs.Mkdir(dir, 0o755))
 	}
 }
 

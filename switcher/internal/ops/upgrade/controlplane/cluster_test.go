@@ -27,6 +27,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/sandbox"
+	"kubelet-switch/switcher/internal/sys/sandbox/child"
 	"kubelet-switch/switcher/internal/sys/staticpod"
 	"kubelet-switch/switcher/internal/testing/testtree"
 	"kubelet-switch/switcher/internal/version"
@@ -132,7 +133,7 @@ kubernetesVersion: v`+from)
 // upgrade returns kubeadm's step as the command would have it. formerKubeadm leaves the kubeadm of the running version on the node.
 func (c cluster) upgrade(formerKubeadm bool) controlplane.Upgrade {
 	o := &facts.Observer{
-		Roots: paths.Host, Layout: distro.Choose(paths.Host), Systemd: service.Absent{}, Host: facts.Offline{}, Version: binaries.Direct(time.Minute), Run: sandbox.Run,
+		Roots: paths.Host, Layout: distro.Choose(paths.Host), Systemd: service.Absent{}, Host: facts.Offline{}, Version: binaries.Direct(time.Minute), Run: sandbox.Run, Exec: child.Run,
 		Limit: time.Minute, Progress: func(string) {}, Log: slog.New(slog.DiscardHandler), Room: headroom.New(headroom.Host{}, func() headroom.Limits { return headroom.Limits{} }),
 	}
 	u := controlplane.Upgrade{Observer: o, Node: facts.Node{Now: time.Now(), Joined: true, Launch: launch.Launch{}.WithArgs([]string{"--pod-manifest-path=" + paths.Manifests})}, Target: version.Pinned(c.to), Programs: map[string]string{}}

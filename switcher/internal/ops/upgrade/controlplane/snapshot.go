@@ -15,6 +15,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // SaveSnapshot saves a snapshot of etcd, and returns its path. It keeps one other: first, if that is there, or else the newest.
@@ -28,14 +29,14 @@ func (u Upgrade) SaveSnapshot(ctx context.Context, first string) (string, error)
 	}
 	// A snapshot holds every Secret of the cluster.
 	partial := filepath.Join(dir, "partial")
-	if err := errors.Join(atomicfile.MakeDir(dir), os.Chmod(dir, 0o700), atomicfile.Remove(partial), u.Room.FitsOnDisk(dir, status.Size)); err != nil {
+	if err := errors.Join(atomicfile.MakeDir(dir), atomicfile.Chmod(dir, 0o700), atomicfile.Remove(partial), u.Room.FitsOnDisk(dir, status.Size)); err != nil {
 		return "", err
 	}
-	f, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	f, err := vfs.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = os.Remove(partial) }()
+	defer func() { _ = vfs.Remove(partial) }()
 	name := "snapshot-" + time.Now().UTC().Format("20060102T150405Z") + "-before-" + u.Target.Pin + ".db"
 	err = access.Snapshot(ctx, status.URL, u.Limit, &uncached{file: f, room: u.Room})
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
@@ -52,7 +53,7 @@ func (u Upgrade) SaveSnapshot(ctx context.Context, first string) (string, error)
 	}
 	for i, other := range names {
 		if i != kept {
-			_ = os.Remove(filepath.Join(dir, other)) // the next snapshot tries again
+			_ = vfs.Remove(filepath.Join(dir, other)) // the next snapshot tries again
 		}
 	}
 	return path.Join(paths.EtcdSnapshots, name), nil
@@ -60,7 +61,7 @@ func (u Upgrade) SaveSnapshot(ctx context.Context, first string) (string, error)
 
 // uncached writes a large file without filling the page cache, which counts as the node's memory, or the disk.
 type uncached struct {
-	file   *os.File
+	file   vfs.File
 	room   *headroom.Room
 	cached int
 }
@@ -72,7 +73,7 @@ func (w *uncached) Write(data []byte) (int, error) {
 		if err := errors.Join(w.file.Sync(), w.room.FitsOnDisk(filepath.Dir(w.file.Name()), most)); err != nil {
 			return 0, err
 		}
-		_ = unix.Fadvise(int(w.file.Fd()), 0, 0, unix.FADV_DONTNEED) // the kernel can also drop clean pages by itself
+		_ = unix.Fadvise(int(vfs.Native(w.file).Fd()), 0, 0, unix.FADV_DONTNEED) // the kernel can also drop clean pages by itself
 	}
 	return w.file.Write(data)
 }

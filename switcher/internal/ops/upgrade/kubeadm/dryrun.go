@@ -2,7 +2,6 @@ package kubeadm
 
 import (
 	"context"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
 // DryRun is what kubeadm says that it would do.
@@ -30,7 +30,7 @@ func (k Program) DryRun(ctx context.Context, c Call) (DryRun, error) {
 	if err != nil {
 		return DryRun{}, err
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
+	defer func() { _ = vfs.RemoveAll(dir) }()
 	defer k.removeLeftovers(Backups(k.observer.Roots))
 	c.Env, c.Args = []string{"KUBEADM_UPGRADE_DRYRUN_DIR=" + dir}, append(slices.Clip(c.Args), "--dry-run")
 	out, err := k.output(ctx, c)
@@ -46,7 +46,8 @@ func (k Program) scratch() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return os.MkdirTemp(run, "kubeadm-")
+	dir := vfs.TempName(run + "/kubeadm-")
+	return dir, vfs.Mkdir(dir, 0o700)
 }
 
 // removeLeftovers removes the folders that some releases make among the backups in a dry run, whatever the variable says.
@@ -56,9 +57,9 @@ func (k Program) removeLeftovers(earlier []string) {
 		switch name := path.Base(dir); {
 		case err != nil || slices.Contains(earlier, dir):
 		case strings.HasPrefix(name, "kubeadm-upgrade-dryrun"):
-			_ = os.RemoveAll(resolved)
+			_ = vfs.RemoveAll(resolved)
 		case strings.HasPrefix(name, "kubeadm-kubelet-config"):
-			_ = os.Remove(resolved) // fails for a real run's, which is not empty
+			_ = vfs.Remove(resolved) // fails for a real run's, which is not empty
 		}
 	}
 }

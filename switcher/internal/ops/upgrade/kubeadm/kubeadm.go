@@ -91,8 +91,8 @@ func (k Program) Run(ctx context.Context, c Call, each func(line string)) error 
 	lines, stream := io.Pipe()
 	var stderr string
 	go func() {
-		stderr, err = child.Run(ctx, child.Spec{Path: program, Args: append([]string{k.Path}, c.Args...), Env: env, Stdin: c.Stdin, Limit: limit, Stream: stream})
-		_ = stream.Close()
+		defer func() { _ = stream.Close() }()
+		stderr, err = k.observer.Exec(ctx, child.Spec{Path: program, Args: append([]string{k.Path}, c.Args...), Env: env, Stdin: c.Stdin, Limit: limit, Stream: stream})
 	}()
 	for reader := bufio.NewReader(lines); ; {
 		line, readErr := reader.ReadString('\n')

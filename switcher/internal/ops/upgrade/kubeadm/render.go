@@ -8,11 +8,11 @@ import (
 	"io/fs"
 	"maps"
 	"net/netip"
-	"os"
 	"path"
 	"path/filepath"
 
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -44,11 +44,11 @@ func (k Program) Render(ctx context.Context, in Input, phase string) (DryRun, er
 	if err != nil {
 		return DryRun{}, err
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
+	defer func() { _ = vfs.RemoveAll(dir) }()
 	// With the real certificates, kubeadm init would check that the node is fit for a new cluster.
 	config, certificates := filepath.Join(dir, "config"), filepath.Join(dir, "no-certificates")
 	admin, _ := k.observer.Roots.Resolve(paths.AdminKubeconfig)
-	if err := errors.Join(os.WriteFile(config, in.configuration(certificates), 0o600), os.Symlink(admin, filepath.Join(dir, "admin.conf"))); err != nil {
+	if err := errors.Join(vfs.WriteFile(config, in.configuration(certificates), 0o600), vfs.Symlink(admin, filepath.Join(dir, "admin.conf"))); err != nil {
 		return DryRun{}, err
 	}
 	args := map[string][]string{ControlPlanePhase: {phase, "all"}, EtcdPhase: {phase, "local"}, BootstrapPhase: {phase, "--skip-token-print"}}[phase]
@@ -68,7 +68,7 @@ func (k Program) Render(ctx context.Context, in Input, phase string) (DryRun, er
 	return d, errors.Join(err, filepath.WalkDir(dir, func(file string, _ fs.DirEntry, err error) error {
 		if err == nil && filepath.Ext(file) == ".yaml" {
 			var text []byte
-			text, err = os.ReadFile(file)
+			text, err = vfs.ReadFile(file)
 			d.Files[path.Join(paths.Manifests, filepath.Base(file))] = bytes.ReplaceAll(text, []byte(certificates), []byte(in.Cluster.CertificatesDir))
 		}
 		return err
