@@ -15,7 +15,7 @@ install -Dm644 packaging/completions/kubelet-switch.zsh $(1)/usr/share/zsh/site-
 install -Dm644 -t $(1)/usr/share/fish/vendor_completions.d packaging/completions/kubelet-switch.fish
 endef
 
-.PHONY: build test lint demo install e2e e2e-full soak bench node vulncheck clean
+.PHONY: build test simulate lint demo install e2e e2e-full soak bench node vulncheck clean
 .NOTPARALLEL:
 
 build:
@@ -24,6 +24,11 @@ build:
 test:
 	go test ./...
 	cd packaging/fleet && go test ./...
+
+# SEEDS=N runs the first N histories of the simulation, and SEED=N prints one.
+simulate:
+	@go test -c -o bin/simulation ./switcher/internal/testing/simulation
+	@bin/simulation -test.run '^TestSimulation$$' $(if $(SEED),-seed $(SEED),-seeds $(or $(SEEDS),1000))
 
 lint:
 	go vet -tags e2e ./...
@@ -46,9 +51,9 @@ install: build
 	install -Dm644 -t $(UNITS) systemd/kubelet-switch-*
 	install -d $(UNITS)/multi-user.target.wants $(UNITS)/timers.target.wants $(UNITS)/paths.target.wants $(UNITS)/kubelet.service.wants
 	ln -sf ../kubelet-switch-boot.service $(UNITS)/multi-user.target.wants/
-	ln -sf ../kubelet-switch-notice.timer $(UNITS)/timers.target.wants/
-	ln -sf ../kubelet-switch-update.path ../kubelet-switch-verdict.path $(UNITS)/paths.target.wants/
-	ln -sf ../kubelet-switch-hold.service $(UNITS)/kubelet.service.wants/
+	ln -sf ../kubelet-switch-boot.timer $(UNITS)/timers.target.wants/
+	ln -sf ../kubelet-switch-boot.path $(UNITS)/paths.target.wants/
+	ln -sf ../kubelet-switch-start.service $(UNITS)/kubelet.service.wants/
 	install -Dm644 packaging/hooks/apply.conf $(DESTDIR)/usr/lib/tmpfiles.d/kubelet-switch.conf
 	install -Dm755 packaging/hooks/zypp $(DESTDIR)/usr/lib/zypp/plugins/commit/kubelet-switch
 	install -Dm755 packaging/hooks/tukit $(DESTDIR)/usr/lib/tukit/plugins/kubelet-switch

@@ -1,8 +1,8 @@
 package packaging
 
 import (
+	"bytes"
 	"embed"
-	"strings"
 )
 
 //go:embed adopted completions kubelet-switch.8
@@ -14,8 +14,7 @@ func File(name string) []byte {
 	return data
 }
 
-// Adopted returns a unit or a hook for a node with one kubelet, with the paths of this program and that kubelet filled in.
-func Adopted(name, program, kubelet string) []byte {
-	places := strings.NewReplacer("/usr/bin/kubelet-switch", program, "/usr/bin/kubelet", kubelet)
-	return []byte(places.Replace(string(File("adopted/" + name))))
+// Adopted returns a file for a node with one kubelet, with the path of this program filled in.
+func Adopted(name, program string) []byte {
+	return bytes.ReplaceAll(File("adopted/"+name), []byte("/usr/bin/kubelet-switch"), []byte(program))
 }

@@ -53,16 +53,19 @@ ln -s service %{buildroot}/usr/sbin/rckubelet
 [ -e /etc/sysconfig/kubelet-switch ] || install -Dm644 /usr/share/fillup-templates/sysconfig.kubelet-switch /etc/sysconfig/kubelet-switch
 %endif
 [ "$1" -gt 1 ] || install -Dm644 /dev/null %{unguarded} || :
-[ ! -d /run/systemd/system ] || { systemctl daemon-reload && systemctl start --no-block kubelet-switch-notice.timer kubelet-switch-update.path kubelet-switch-verdict.path; } || :
+# Release 0.2.0 had these units.
+[ ! -d /run/systemd/system ] || systemctl -q stop kubelet-switch-notice.timer kubelet-switch-update.path kubelet-switch-verdict.path 2>/dev/null || :
+[ ! -d /run/systemd/system ] || { systemctl daemon-reload && systemctl start --no-block kubelet-switch-boot.timer kubelet-switch-boot.path; } || :
 [ ! -d /run/systemd/system ] || systemd-tmpfiles --create /usr/lib/tmpfiles.d/kubelet-switch.conf || :
 
 %preun
 # If a drop-in makes kubelet.service start kubelet-switch's loader, restore the original unit before removing the package.
 [ "$1" -gt 0 ] || [ ! -e /etc/systemd/system/kubelet.service.d/zz-kubelet-switch.conf ] || kubelet-switch uninstall || exit 1
-[ "$1" -gt 0 ] || systemctl -q disable --now kubelet-switch-notice.timer kubelet-switch-metrics.timer kubelet-switch-update.path kubelet-switch-verdict.path 2>/dev/null || :
+[ "$1" -gt 0 ] || systemctl -q disable --now kubelet-switch-metrics.timer kubelet-switch-boot.timer kubelet-switch-boot.path kubelet-switch-boot.service 2>/dev/null || :
 
 %postun
-[ "$1" -gt 0 ] || rm -f /run/motd.d/kubelet-switch
+[ "$1" -gt 0 ] || rm -f /run/motd.d/kubelet-switch /etc/systemd/system/kubelet.service.d/zz-kubelet-switch-loader.conf /etc/kubelet-switch/kubelet /etc/kubelet-switch/choice.json
+[ "$1" -gt 0 ] || rmdir /etc/kubelet-switch 2>/dev/null || :
 [ ! -d /run/systemd/system ] || systemctl daemon-reload || :
 
 # zypper shows the output of a package script, but not the output of a plugin.

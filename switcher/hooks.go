@@ -1,16 +1,16 @@
 package switcher
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"os"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/ops/hooks"
-	"kubelet-switch/switcher/internal/ops/install"
+	"kubelet-switch/switcher/internal/ops/upgrade"
+	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/sandbox"
@@ -53,73 +53,72 @@ func Work(ctx context.Context, id string) error {
 			if err := e.Systemd.Present(); err != nil {
 				return Result{}, err
 			}
-			return hooks.Runner{Engine: e, Reporter: reporter(e), Policy: e.Observer.Policy, Options: j.Options}.Work(ctx, j)
+			if j.Trigger == state.UpgradeTrigger {
+				return upgrade.Run(ctx, e, j)
+			}
+			return e.Use(ctx, j)
 		})
 	})
 }
 
-// Boot finishes a switch that a power cut interrupted, verifies the selected kubelet if it is not the verified one, and
-// falls back if the kubelet can't run. It tries once, and an unreachable API server is not a failure.
+// Boot is the reconciler. It finishes an interrupted switch, verifies a kubelet that is not the verified one, falls back if the
+// kubelet can't run, and applies the update policy. An unreachable API server is not a failure.
 func Boot(ctx context.Context, s Settings, progress func(string)) error {
-	g := unitRunner(s, progress)
-	release := connect(g.Engine)
+	if !units.Enabled(edits.Disk{Roots: paths.Host}, units.Boot) { // it runs only once, after a power cut in a switch
+		s.OnUpdate = policy.Off
+	}
+	g, release := unitRunner(s, progress)
 	defer release()
-	return g.Boot(ctx)
+	g.Connect()
+	if err := g.Systemd.Present(); err != nil {
+		return err
+	}
+	return g.Reconcile(ctx)
 }
 
-// BeforeStart decides what the kubelet's unit starts, on a node with one kubelet. systemd calls it before a start, if the
-// distribution's kubelet or the unit may have changed.
+// BeforeStart is the gate. It decides what the kubelet's unit starts, and systemd calls it before each start.
 func BeforeStart(ctx context.Context, s Settings) error {
-	g := unitRunner(s, nil)
-	release := connect(g.Engine)
+	g, release := unitRunner(s, nil)
 	defer release()
-	if err := install.Finish(ctx, g.Engine); err != nil {
-		return fmt.Errorf("the distribution's kubelet starts, and no copy of it is kept: %w", err)
-	}
 	return g.BeforeStart(ctx)
 }
 
 // unitRunner returns the runner for a hook that runs as a systemd unit, whose stderr is the journal.
-func unitRunner(s Settings, progress func(string)) hooks.Runner {
+func unitRunner(s Settings, progress func(string)) (g hooks.Runner, release func()) {
 	o := s.unattended(progress)
 	o.Log = os.Stderr
-	return runnerOf(o, s.OnUpdate, "/")
+	return liveRunner(o, s.OnUpdate)
 }
 
 // BootVerdict waits for Boot, and returns an error if the OS should be rolled back: a kubelet ran on an earlier snapshot,
 // and none has run on this new one yet.
 func BootVerdict(ctx context.Context) error {
-	g := runnerOf(Options{}, policy.Off, "/")
-	release := connect(g.Engine)
+	g, release := liveRunner(Options{}, policy.Off)
 	defer release()
-	return g.BootVerdict(ctx)
+	g.Connect()
+	return g.SnapshotHealth(ctx)
 }
 
 // Update is a package transaction that has begun.
 type Update struct{ end func(context.Context) error }
 
-// BeginUpdate notes what is installed and selected, and holds the selection until End. snapshot is the folder
+// BeginUpdate notes what is installed and selected, and protects the selection until End. snapshot is the folder
 // of the OS snapshot that the transaction writes to, if it does. It runs no kubelet, and sends no request.
 func BeginUpdate(s Settings, snapshot string) *Update {
-	g := runnerOf(s.unattended(nil), s.OnUpdate, cmp.Or(snapshot, "/"))
 	if snapshot != "" {
+		g := runnerOf(s.unattended(nil), s.OnUpdate, snapshot)
 		found := g.BeginUpdateInSnapshot()
 		return &Update{func(ctx context.Context) error { return g.EndUpdateInSnapshot(ctx, found) }}
 	}
+	g, release := liveRunner(s.unattended(nil), s.OnUpdate)
 	update := g.BeginUpdate(context.Background())
 	return &Update{func(ctx context.Context) error {
-		defer update.Close()
-		t, concerns, err := update.End(ctx)
-		if !concerns {
-			return err
-		}
-		release := connect(g.Engine)
 		defer release()
-		return errors.Join(err, g.HandOver(ctx, t))
+		return update.End(ctx)
 	}}
 }
 
-// End applies the policy. On the running system it hands that to a worker, and doesn't wait.
+// End applies the policy. On the running system it leaves that to the reconciler, and doesn't wait.
 func (u *Update) End(ctx context.Context) error { return u.end(ctx) }
 
 // UpdatedSnapshot returns the snapshot for BeginUpdate. It may start this program again, as EnterSnapshot does.
@@ -136,22 +135,19 @@ func UpdatedSnapshot() (string, error) {
 	return dir, err
 }
 
-// Hold restores a selection that a package has overwritten. systemd calls it before it starts the kubelet.
-func Hold(ctx context.Context) error { return runnerOf(Options{}, policy.Off, "/").Hold(ctx) }
+// Hold restores a selection that a package has overwritten. BeforeStart does so too.
+func Hold(ctx context.Context) error { return runnerOf(Options{}, policy.Off, "/").Reselect(ctx) }
 
-// HoldFromScript holds the selection from a package script, unless BeginUpdate already does. Settle ends the hold.
+// HoldFromScript protects the selection from a package script, unless BeginUpdate already does. Boot ends that.
 func HoldFromScript(ctx context.Context, s Settings) {
 	if service.Booted() && isLive(Options{}) {
-		runnerOf(Options{}, s.OnUpdate, "/").HoldFromScript(ctx)
+		runnerOf(Options{}, s.OnUpdate, "/").MarkFromScript(ctx)
 	}
 }
 
-// Settle finishes a package transaction that no plugin is watching, and verifies a snapshot applied without a reboot.
+// Settle is Boot, which also finishes a package transaction that no plugin is watching, and verifies an applied snapshot.
 func Settle(ctx context.Context, s Settings, progress func(string)) error {
-	g := unitRunner(s, progress)
-	release := connect(g.Engine)
-	defer release()
-	return errors.Join(g.EndAbandoned(ctx), g.Applied(ctx))
+	return Boot(ctx, s, progress)
 }
 
 // UpdateHint returns a line for the package manager's output when a kubelet is installed. It may be empty.
@@ -160,9 +156,9 @@ func UpdateHint(s Settings) string { return runnerOf(Options{}, s.OnUpdate, "/")
 // FinalizeSnapshot applies the policy to a snapshot that is about to be closed, based on how it
 // differs from the running system.
 func FinalizeSnapshot(ctx context.Context, s Settings, dir string) error {
-	live := runnerOf(s.unattended(nil), s.OnUpdate, "/")
-	release := connect(live.Engine)
+	live, release := liveRunner(s.unattended(nil), s.OnUpdate)
 	defer release()
+	live.Connect()
 	return runnerOf(s.unattended(nil), s.OnUpdate, dir).FinalizeSnapshot(ctx, live, s.Veto)
 }
 
@@ -178,5 +174,6 @@ func Annotate(o Options, r Report) {
 
 // ReviseVerdict marks the Node's published verdict as stale, if the node's kubelets or their settings have changed since.
 func ReviseVerdict(s Settings) error {
-	return reporter(offline(s.unattended(nil), paths.Host)).ReviseVerdict()
+	reporter(offline(s.unattended(nil), paths.Host)).Publish() // a failure is in the journal
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"time"
 
 	"kubelet-switch/switcher/internal/distro"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
@@ -30,12 +31,8 @@ func Load(root string, args []string) LoadError {
 	}
 	state.Store{Roots: roots}.AwaitRelease()
 	l := distro.OfLoader(roots)
-	selected, why := distro.Selected(l, roots, os.LookupEnv)
+	name, selected, why := distro.ToLoad(roots, os.LookupEnv, binaries.Direct(time.Minute))
 	failure := LoadError{Cause: fmt.Sprintf("%s: %s", why.Source, secret.Hide(why.Message)), Remedy: why.Hint}
-	name := distro.PathOf(l, selected)
-	if selected.IsZero() {
-		name = distro.ImageKubelet(roots)
-	}
 	if name != "" {
 		program, err := roots.Resolve(name)
 		if err == nil {

@@ -65,8 +65,8 @@ func Remove(ctx context.Context, o Options, version string) (Stored, error) {
 // SystemUpdate applies the update policy if apt, dnf or a system extension has changed the node's single kubelet. It
 // doesn't wait for a switch, and returns a line for the package manager's output, which may be empty.
 func SystemUpdate(ctx context.Context, s Settings) (string, error) {
-	g := runnerOf(s.unattended(nil), s.OnUpdate, "/")
-	release := connect(g.Engine)
+	g, release := liveRunner(s.unattended(nil), s.OnUpdate)
 	defer release()
+	g.Connect()
 	return g.SystemUpdate(ctx)
 }

@@ -182,7 +182,7 @@ func Rollback(ctx context.Context, o Options) (Result, error) {
 // Restart is a switch to the selected kubelet, with the configuration that is now on disk. If that fails, the last good
 // configuration is restored. With Options.LastGood, that is restored first.
 func Restart(ctx context.Context, o Options) (Result, error) {
-	return request(ctx, engine.NewJob(o, plan.Goal{Restart: true, LastGood: o.LastGood}, "restart"))
+	return request(ctx, engine.NewJob(o, plan.Goal{Restart: true, LastGood: o.LastGood}, state.RestartTrigger))
 }
 
 // request runs a job, in a worker if there is a systemd to run one.
@@ -215,7 +215,12 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 
 // Install puts the binary, the loader, the hooks and the units in place. It never restarts the kubelet.
 func Install(ctx context.Context, o Options) (Installation, error) {
-	return supported(o, refusedInstallation, func(e *engine.Engine) (Installation, error) { return install.Install(ctx, e) })
+	return supported(o, refusedInstallation, func(e *engine.Engine) (Installation, error) { return install.Install(ctx, e, false) })
+}
+
+// CheckInstall lists the paths that Install would write or remove.
+func CheckInstall(ctx context.Context, o Options) (Installation, error) {
+	return supported(o, refusedInstallation, func(e *engine.Engine) (Installation, error) { return install.Install(ctx, e, true) })
 }
 
 // InstallIfMissing is Install, except that it leaves an installation of any version as it is.
@@ -224,18 +229,25 @@ func InstallIfMissing(ctx context.Context, o Options) (Installation, error) {
 		if units.Enabled(e.Observer.Disk(), units.Boot) && !e.Observer.Control().Own {
 			return Installation{OK: true, Findings: []Finding{}, Paths: []string{}}, nil
 		}
-		return install.Install(ctx, e)
+		return install.Install(ctx, e, false)
 	})
 }
 
-// Uninstall restores the original loader, and removes the units and hooks that no package owns. The binary, the settings,
-// the history and the store stay.
-func Uninstall(ctx context.Context, o Options) (Installation, error) {
+// Uninstall restores the original loader, and removes the units and hooks that no package owns. The binary, the history and
+// the store stay, unless Options.Purge is set.
+func Uninstall(ctx context.Context, o Options) (Installation, error) { return uninstall(ctx, o, false) }
+
+// CheckUninstall lists the paths that Uninstall would write or remove.
+func CheckUninstall(ctx context.Context, o Options) (Installation, error) {
+	return uninstall(ctx, o, true)
+}
+
+func uninstall(ctx context.Context, o Options, dryRun bool) (Installation, error) {
 	return on(o, func(e *engine.Engine) (Installation, error) {
 		// An unsupported node may have been set up before its other tool was installed.
 		if why := Unsupported(o); why != nil && !units.Enabled(e.Observer.Disk(), units.Boot) {
 			return refusedInstallation(why), nil
 		}
-		return install.Uninstall(ctx, e)
+		return install.Uninstall(ctx, e, o.Purge, dryRun)
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"kubelet-switch/switcher/internal/change/engine"
@@ -127,6 +128,13 @@ func runnerOf(o Options, p policy.Policy, dir string) hooks.Runner {
 	e := offline(o, paths.Roots{System: dir, Data: "/"})
 	e.Observer.Policy = p
 	return hooks.Runner{Engine: e, Reporter: reporter(e), Policy: p, Options: o}
+}
+
+// liveRunner returns the hook runner for the running system. It connects to that only when it needs to.
+func liveRunner(o Options, p policy.Policy) (g hooks.Runner, release func()) {
+	g, disconnect := runnerOf(o, p, "/"), func() {}
+	g.Connect = sync.OnceFunc(func() { disconnect = connect(g.Engine) })
+	return g, func() { disconnect() }
 }
 
 func rootsOf(dir string) (paths.Roots, error) {

@@ -80,15 +80,17 @@ func commands() []command {
 		}},
 		{name: "install", usage: "put the loader, the hooks and the units in place without a package", do: install, examples: []example{
 			{"install", "guard this node; the kubelet is not restarted"},
+			{"install --dry-run", "list each path that would be written"},
 			{"install --root /mnt/image", "install into an image that is being built"},
 		}},
 		{name: "uninstall", usage: "restore the distribution's own way of starting the kubelet", do: uninstall, examples: []example{
 			{"uninstall", "remove the loader and the hooks; the history and the store stay"},
+			{"uninstall --purge --dry-run", "list all that kubelet-switch has put on this node"},
 		}},
 		{name: "version", usage: "print the version of kubelet-switch", do: printVersion, examples: []example{
 			{"version -o json", "print it for a script"},
 		}},
-		{name: "hook", args: "zypp|tukit|health-checker|boot|hold|settle|start|system|verdict|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook, examples: []example{
+		{name: "hook", args: "zypp|tukit|health-checker|boot|start|system|rpm|metrics", least: 1, most: 9, usage: "entry points for packaging", do: hook, examples: []example{
 			{"hook metrics /var/lib/node_exporter/kubelet-switch.prom", "write the metrics for node_exporter's textfile collector"},
 		}},
 	}
@@ -282,11 +284,17 @@ func fleet(ctx context.Context, c *call) (int, error) {
 }
 
 func install(ctx context.Context, c *call) (int, error) {
-	done, err := switcher.Install(ctx, c.options)
-	return console.RefusedUnless(done.OK), showDone(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Installed") })
+	return c.installed(ctx, switcher.Install, switcher.CheckInstall, "Installed")
 }
 
 func uninstall(ctx context.Context, c *call) (int, error) {
-	done, err := switcher.Uninstall(ctx, c.options)
-	return console.RefusedUnless(done.OK), showDone(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, "Uninstalled") })
+	return c.installed(ctx, switcher.Uninstall, switcher.CheckUninstall, "Uninstalled")
+}
+
+func (c *call) installed(ctx context.Context, do, dryRun func(context.Context, switcher.Options) (switcher.Installation, error), past string) (int, error) {
+	if c.flags.Bool("dry-run") {
+		do = dryRun
+	}
+	done, err := do(ctx, c.options)
+	return console.RefusedUnless(done.OK), showDone(c.out, done, err, func(i switcher.Installation) { c.out.installation(i, past, c.flags.Bool("dry-run")) })
 }

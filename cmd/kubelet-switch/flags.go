@@ -64,12 +64,24 @@ func restartFlags() []cli.Flag {
 	return []cli.Flag{console.Toggle("last-good", "first restore the last good configuration; the edited files are saved")}
 }
 
+// uninstallFlags are those of uninstall. install has only the first.
+func uninstallFlags() []cli.Flag {
+	return []cli.Flag{
+		console.Toggle("dry-run", "only list each path that would be written or removed"),
+		console.Toggle("purge", "also delete the binary, the store and the state, with the history and the snapshots of etcd"),
+	}
+}
+
 func flagsOf(cmd command) []cli.Flag {
 	switch {
 	case cmd.name == "fleet":
 		return fleetcli.Flags()
 	case cmd.name == "version":
 		return commonFlags()[:1]
+	case cmd.name == "install":
+		return append(uninstallFlags()[:1], commonFlags()...)
+	case cmd.name == "uninstall":
+		return append(uninstallFlags(), commonFlags()...)
 	case cmd.name == "check":
 		return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), commonFlags())
 	case cmd.name == "upgrade":
@@ -87,7 +99,7 @@ func flagsOf(cmd command) []cli.Flag {
 }
 
 func allFlags() []cli.Flag {
-	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), restartFlags(), upgradeFlags(), commonFlags(), fleetcli.Flags())
+	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), restartFlags(), upgradeFlags(), uninstallFlags(), commonFlags(), fleetcli.Flags())
 }
 
 // configure takes each option from its flag, else the environment, else the settings file.
@@ -134,6 +146,7 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		o.Add = toggle("add", c.settings.Add)
 	}
 	if !cmd.switches {
+		o.Purge = flags.Bool("purge")
 		return nil
 	}
 	if !o.Add && (flags.IsSet("mirror") || flags.IsSet("sha256")) {

@@ -32,15 +32,9 @@ func hook(ctx context.Context, c *call) (int, error) {
 		return c.objection(switcher.BootVerdict(ctx), console.ExitRefused), nil
 	case name == "boot" && len(args) == 0:
 		return c.kubeletOrNone(switcher.Boot(ctx, c.settings, nil))
-	case name == "settle" && len(args) == 0:
-		return c.kubeletOrNone(switcher.Settle(ctx, c.settings, nil))
-	case name == "hold" && len(args) == 0:
-		return console.ExitOK, switcher.Hold(ctx)
 	case name == "rpm" && len(args) == 1 && args[0] == "hold":
 		switcher.HoldFromScript(ctx, c.settings)
 		return console.ExitOK, nil
-	case name == "verdict" && len(args) == 0:
-		return console.ExitOK, switcher.ReviseVerdict(c.settings)
 	case name == "start" && len(args) == 0:
 		return console.ExitOK, switcher.BeforeStart(ctx, c.settings)
 	case name == "system" && len(args) == 0:
@@ -62,7 +56,7 @@ func hook(ctx context.Context, c *call) (int, error) {
 		defer stop()
 		return console.ExitOK, switcher.Work(ctx, args[0])
 	}
-	return 0, console.Usage("the hooks are: zypp, tukit STAGE..., health-checker check|stop, boot, hold, settle, start, system, verdict, rpm [hold], metrics FILE")
+	return 0, console.Usage("the hooks are: zypp, tukit STAGE..., health-checker check|stop, boot, start, system, rpm [hold], metrics FILE")
 }
 
 func (c *call) kubeletOrNone(err error) (int, error) {

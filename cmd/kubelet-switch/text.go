@@ -68,7 +68,9 @@ func when(e switcher.Entry) string { return e.Time.Local().Format(time.DateTime)
 
 func (o *output) report(r switcher.Report) {
 	running := "unknown"
-	if r.Running != nil {
+	if r.Starting {
+		running = "the kubelet is starting"
+	} else if r.Running != nil {
 		running = orNone(*r.Running)
 	}
 	var servers []string
@@ -293,13 +295,17 @@ func (o *output) history(h historyDocument) {
 	o.Table(rows)
 }
 
-func (o *output) installation(i switcher.Installation, done string) {
+func (o *output) installation(i switcher.Installation, done string, dryRun bool) {
 	o.Findings(i.Findings)
 	if !i.Changed {
 		o.Line("Nothing was changed.")
 		return
 	}
-	o.Line("%s, without a restart. Changed:", done)
+	if dryRun {
+		o.Line("Nothing was changed. Without --dry-run, these would be written or removed:")
+	} else {
+		o.Line("%s, without a restart. Changed:", done)
+	}
 	for _, path := range slices.Sorted(slices.Values(i.Paths)) {
 		o.Line("  %s", path)
 	}

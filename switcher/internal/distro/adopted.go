@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"regexp"
-	"slices"
 	"strings"
 
 	"kubelet-switch/switcher/internal/finding"
@@ -50,30 +49,9 @@ func adopt(roots paths.Roots) adopted {
 	return adopted{program, toolOf(roots, program.Path)}
 }
 
-// withoutDropIn is a view of the tree without kubelet-switch's drop-in.
-type withoutDropIn struct{ launch.Tree }
+func (adopted) Unit(tree launch.Tree) (launch.Unit, error) { return takenOverUnit(tree) }
 
-func (t withoutDropIn) List(dir string) ([]string, error) {
-	names, err := t.Tree.List(dir)
-	return slices.DeleteFunc(names, func(name string) bool { return path.Join(dir, name) == dropIn }), err
-}
-
-func extraArguments(tree launch.Tree) string {
-	if tree.Exists(debianArguments) {
-		return debianArguments
-	}
-	return sysconfigFile
-}
-
-func unitWithoutDropIn(tree launch.Tree) (launch.Unit, error) {
-	return launch.ReadUnit(withoutDropIn{tree}, loader, extraArguments(tree))
-}
-
-func (adopted) Unit(tree launch.Tree) (launch.Unit, error) {
-	unit, err := launch.ReadUnit(tree, loader, extraArguments(tree))
-	beneath, _ := unitWithoutDropIn(tree) // it reads a subset of the same files, so err covers it
-	return unit.CopiedFrom(beneath), err
-}
+func (l adopted) takeover() takeover { return takeover{dropIn, l.program} }
 
 func (adopted) Loader() string { return ownLoader }
 
@@ -136,42 +114,18 @@ func (l adopted) Control(roots paths.Roots, program launch.Program) Control {
 	at := beneath.Program().Source
 	if program.Path == ownLoader && (program.Kind == launch.Loader || roots.Exists(dropIn)) && !FromImage(roots) {
 		c := Control{Pins: true, DropIn: dropIn, Bypassed: !isShim(roots, onPath(roots))}
-		c.Renewed, c.Stale = l.stale(roots, beneath)
+		c.Renewed, c.Stale = l.takeover().stale(roots)
 		return c
 	}
 	c := Control{Own: true}
 	switch l.program.Kind {
 	case launch.Wrapper:
-		c.Refusal = l.foreign().At(at)
+		c.Refusal = l.takeover().foreign().At(at)
 	case launch.Missing:
 		c.Refusal = finding.NotInstalled.Error(launch.UnitName + " has no kubelet to start: " + l.program.Path + " is not there, or can't be run").
 			At(at).WithHint("install the distribution's kubelet and its unit, and then run: kubelet-switch install")
 	}
 	return c
-}
-
-func (l adopted) foreign() finding.Finding {
-	return finding.Sysconfig.Error(launch.UnitName + " starts " + l.program.Path + ", which is not a kubelet but a wrapper, or a container tool, so this unit can't be taken over").
-		WithHint("have ExecStart start the kubelet's own binary, and then run: kubelet-switch install")
-}
-
-// stale returns a finding if the distribution's unit is gone, or no longer matches the arguments copied into the drop-in.
-// renewed is a drop-in that matches, if one can be written.
-func (l adopted) stale(roots paths.Roots, beneath launch.Unit) (renewed []byte, why finding.Finding) {
-	unit, err := l.Unit(roots)
-	if err == nil && beneath.Program().Source.File == "" {
-		return nil, finding.Config.Error("the distribution's " + launch.UnitName + " is gone, so systemd can start no kubelet").Plain().
-			WithHint("install the distribution's kubelet again")
-	}
-	if err != nil || unit.SameArguments(beneath) && l.program.Kind != launch.Wrapper {
-		return nil, finding.Finding{}
-	}
-	why = finding.Config.Warning("the unit's own ExecStart has changed, and the kubelet has not been started with the new arguments yet").Plain().At(beneath.Program().Source)
-	line, refusal := l.execStart(roots)
-	if refusal.ID != "" {
-		return nil, why.WithHint("they can't be copied; to see why, run: kubelet-switch install")
-	}
-	return fmt.Appendf(nil, dropInText, line), why.WithHint("to apply them, with all checks and an undo: kubelet-switch restart")
 }
 
 func fault(l Names, err error) finding.Finding {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io/fs"
 
-	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/launch"
@@ -36,10 +35,6 @@ type Names interface {
 	Hooks() []Hook
 }
 
-// NeedsUnit reports whether a layout has a use for one of units.Common. Only a package manager's hook takes a hold, and even
-// a unit that systemd skips delays each start of the kubelet.
-func NeedsUnit(l Names, unit string) bool { return unit != units.Hold || len(l.Hooks()) > 0 }
-
 // Layout is one kind of node.
 type Layout interface {
 	Names
@@ -57,8 +52,9 @@ type Layout interface {
 	PendingSnapshot() *Pending
 	// Places are the paths where this program may be installed, in order of preference.
 	Places(paths.Roots) []string
-	// Watchers are the units that InstallLoader enables.
-	Watchers() []string
+	// MendLoader returns the steps that the gate and the reconciler take by themselves, so that the unit can start a stored
+	// kubelet. program is where this program is installed. It only reads a few files.
+	MendLoader(d edits.Disk, program string) []Step
 	// InstallLoader returns the steps that make the unit start this program, or the findings that prevent it.
 	InstallLoader(context.Context, edits.Disk, Selection, binaries.Asker) ([]Step, []finding.Finding)
 	// RemoveLoader returns the steps that restore the distribution's own setup, or the findings that prevent it.

@@ -10,6 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/headroom"
+	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/sysconfig"
 	"kubelet-switch/switcher/internal/record/edits"
 	"kubelet-switch/switcher/internal/record/state"
@@ -32,7 +33,7 @@ func (openSUSE) InstallLoader(ctx context.Context, d edits.Disk, s Selection, as
 	if !d.Has(loader) {
 		return []Step{link}, nil
 	}
-	if data, _ := d.Read(sysconfigFile); Pin(data).Minor == s.Build.Minor && !s.Build.IsZero() && Pin(data).Pin != s.Without.Version && s.Without.Version != "" {
+	if data, _ := d.Read(sysconfigFile); !d.Has(loaderDropIn) && Pin(data).Minor == s.Build.Minor && !s.Build.IsZero() && Pin(data).Pin != s.Without.Version && s.Without.Version != "" {
 		return nil, []finding.Finding{finding.Sysconfig.Error(fmt.Sprintf("%s starts kubelet %s, and the new loader would start %s from the store", loader, s.Without.Version, Pin(data))).
 			At(finding.Source{File: sysconfigFile}).WithHint("remove the line that sets " + sysconfig.PinKey)}
 	}
@@ -86,7 +87,7 @@ func (l openSUSE) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found [
 		return nil, []finding.Finding{finding.Config.Error("there is no previous loader to restore, and without " + loader + " no kubelet starts").
 			WithHint("install openSUSE's in its place: zypper install " + kubeletPackage(s.Build.Minor) + "-common")}
 	}
-	if found := wouldChange(l, s); ours && s.Usable && found != nil {
+	if found := wouldChange(l, s); (ours || d.Has(loaderDropIn)) && s.Usable && found != nil {
 		return nil, found
 	}
 	// The old loader must read the same kubelet from the file as kubelet-switch's loader does.
@@ -107,15 +108,46 @@ func (l openSUSE) RemoveLoader(d edits.Disk, s Selection) (steps []Step, found [
 	if saved {
 		steps = append(steps, Step{savedLoader, func() error { return d.Remove(savedLoader) }})
 	}
-	return steps, nil
+	return append(steps, removing(d, loaderDropIn, ownLoader)...), nil
 }
 
-// ToLoad returns the node's path of the kubelet that the loader runs, or "" and why nothing is selected.
-func ToLoad(roots paths.Roots, env Env, _ binaries.Asker) (string, finding.Finding) {
-	l := OfLoader(roots)
-	selected, why := Selected(l, roots, env)
-	if selected.IsZero() {
-		return ImageKubelet(roots), why
+// MendLoader takes over a unit that starts the shell loader, and lets go of one that has been given another program.
+func (openSUSE) MendLoader(d edits.Disk, program string) []Step {
+	isTakenOver := d.Has(loaderDropIn)
+	if !isTakenOver && !isScript(d.Roots, loader) {
+		return nil
 	}
-	return PathOf(l, selected), why
+	unit, _ := unitWithoutDropIn(d.Roots) // an unreadable one starts no loader
+	if launch.Identify(d.Roots, unit.Program().Text, loader) != besideLoader.program {
+		return removing(d, loaderDropIn, ownLoader)
+	}
+	if isTakenOver {
+		return linkLoader(d, program)
+	}
+	text, refusal := besideLoader.text(d.Roots)
+	if refusal.ID != "" {
+		return nil
+	}
+	return append(linkLoader(d, program), put(d, loaderDropIn, text)...)
+}
+
+// ToLoad returns the node's path of the program that the loader runs, or "" and why nothing is selected.
+func ToLoad(roots paths.Roots, env Env, ask binaries.Asker) (program string, selected version.Build, why finding.Finding) {
+	l := OfLoader(roots)
+	selected, why = Selected(l, roots, env)
+	switch {
+	case selected.Pin == "" && roots.Exists(loaderDropIn) && isScript(roots, loader): // only a stored kubelet needs another loader
+		return loader, selected, why
+	case selected.IsZero():
+		return ImageKubelet(roots), selected, why
+	case selected.Pin == "" || roots.Exists(PathOf(l, selected)):
+		return PathOf(l, selected), selected, why
+	}
+	// The store has been deleted. The distribution may have the same version.
+	own := Choose(roots).Path(selected.Minor)
+	resolved, _ := roots.Resolve(own)
+	if reported, _ := ask(context.Background(), resolved); reported == version.Reported(selected.Pin) {
+		return own, selected, why
+	}
+	return PathOf(l, selected), selected, why
 }

@@ -40,6 +40,9 @@ func (l openSUSE) Select(data []byte, b version.Build) ([]byte, finding.Finding)
 }
 
 func (openSUSE) Unit(tree launch.Tree) (launch.Unit, error) {
+	if tree.Exists(loaderDropIn) {
+		return takenOverUnit(tree)
+	}
 	return launch.ReadUnit(tree, loader, sysconfigFile)
 }
 
@@ -48,12 +51,19 @@ func (openSUSE) Control(roots paths.Roots, program launch.Program) Control {
 	if program.Kind != launch.Loader {
 		program.Path = loader
 	}
-	return Control{Pins: !bytes.HasPrefix(head(roots, program.Path), []byte("#!"))}
+	c := Control{Pins: !isScript(roots, program.Path)}
+	if roots.Exists(loaderDropIn) {
+		c.DropIn = loaderDropIn
+		c.Renewed, c.Stale = besideLoader.stale(roots)
+	}
+	return c
+}
+
+func isScript(roots paths.Roots, file string) bool {
+	return bytes.HasPrefix(head(roots, file), []byte("#!"))
 }
 
 func (openSUSE) Places(paths.Roots) []string { return []string{paths.Program} }
-
-func (openSUSE) Watchers() []string { return nil }
 
 func kubeletPackage(m version.Minor) string {
 	return "kubernetes" + cmp.Or(m.String(), "1.X") + "-kubelet"

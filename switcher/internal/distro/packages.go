@@ -55,9 +55,9 @@ func (openSUSE) Overwriters(roots paths.Roots) Overwriters {
 	return found
 }
 
-// Installing reports whether rpm is running a transaction. rpm keeps running even if zypper is killed.
+// Installing reports whether rpm or dpkg is running a transaction. rpm keeps running even if zypper is killed.
 func Installing(roots paths.Roots) bool {
-	return writeLocked(roots, "/usr/lib/sysimage/rpm/.rpm.lock") || writeLocked(roots, "/var/lib/rpm/.rpm.lock")
+	return writeLocked(roots, "/usr/lib/sysimage/rpm/.rpm.lock") || writeLocked(roots, "/var/lib/rpm/.rpm.lock") || writeLocked(roots, "/var/lib/dpkg/lock")
 }
 
 func writeLocked(roots paths.Roots, file string) bool {

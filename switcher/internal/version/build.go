@@ -1,6 +1,7 @@
 package version
 
 import (
+	"fmt"
 	"strings"
 
 	version "github.com/hashicorp/go-version"
@@ -45,4 +46,30 @@ func Compare(a, b string) int {
 		return -1
 	}
 	return 0
+}
+
+// MarshalText is String.
+func (b Build) MarshalText() ([]byte, error) { return []byte(b.String()), nil }
+
+func (b *Build) UnmarshalText(text []byte) error {
+	if *b = Pinned(string(text)); !b.IsZero() {
+		return nil
+	}
+	return b.Minor.UnmarshalText(text)
+}
+
+// NthBuild returns the pin of another binary that reports the same version: v1.34.3+build.2 is the second.
+func NthBuild(reported string, n int) string {
+	if strings.Contains(reported, "+") {
+		return fmt.Sprint(reported, ".build.", n)
+	}
+	return fmt.Sprint(reported, "+build.", n)
+}
+
+// Reported returns the version that the kubelet of a pin reports.
+func Reported(pin string) string {
+	if i := strings.LastIndex(pin, "build."); i > 0 && strings.Trim(pin[i+len("build."):], "0123456789") == "" && strings.Contains(pin[:i], "+") {
+		return pin[:i-1]
+	}
+	return pin
 }

@@ -10,6 +10,7 @@ import (
 	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/version"
 	"kubelet-switch/systemd"
 )
 
@@ -27,7 +28,7 @@ func (e *Engine) Run(ctx context.Context, st *state.State, r *state.Record) erro
 		st.Current = nil
 		return err
 	}
-	state.Switches.Log(e.Observer.Log, state.Checking, r.Phase)
+	state.LogTransition(e.Observer.Log, state.Checking, r.Phase)
 	return e.advance(ctx, st, false)
 }
 
@@ -37,7 +38,7 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 	defer e.releaseLoader()
 	s := phases.Switch{
 		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
-		Workload: o.Workload, Announce: e.Report.Announce, Hide: o.Hide, Progress: e.Progress, Log: o.Log, Boot: o.Host.BootID(), Resumed: resumed,
+		Workload: o.Workload, Announce: e.conclude, Hide: o.Hide, Progress: e.Progress, Log: o.Log, Boot: o.Host.BootID(), Resumed: resumed,
 	}
 	e.reload = st.Current.Reload
 	r, err := s.Advance(ctx)
@@ -57,6 +58,19 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 	}
 	e.Report.ReviseNotice(context.WithoutCancel(ctx))
 	return nil
+}
+
+// conclude stores the choice of a switch that has ended, and announces it. After a crash, the resumed switch does so again.
+func (e *Engine) conclude(r *state.Record) {
+	succeeded := r.Outcome == state.Switched || r.Outcome == state.Selected
+	if selected, err := e.Observer.Selection(); err == nil && r.Choice != nil && (succeeded || r.Automatic) {
+		c := *r.Choice
+		if c.Selected = selected; c.Wanted == selected || succeeded && r.Origin() != r.Target() {
+			c.Wanted = version.Build{}
+		}
+		e.SaveChoice(c)
+	}
+	e.Report.Announce(r)
 }
 
 // armBoot makes sure that the boot unit runs after a power cut during the switch. systemd needs no reload for that.

@@ -28,7 +28,7 @@ func TestRuntimeThatStaysAwayIsNotHeldAgainstTheKubelet(t *testing.T) {
 		m.At("restarting", func() { m.RuntimeAway = true })
 		result := m.Use(m.T.Context(), "1.34", options{}, state.Failed)
 		m.Says(result.Reason+findings(result.Findings), "container runtime", "!did not help")
-		m.Equal(m.Read(paths.KubeletConfig)+fmt.Sprint(m.State().Failures), goodEdit+"map[]")
+		m.Equal(m.Read(paths.KubeletConfig)+fmt.Sprint(m.State().Rejected), goodEdit+"[]")
 	})
 }
 
@@ -80,7 +80,7 @@ func TestSelectionThatIsOverwrittenIsNoSwitch(t *testing.T) {
 			m.At("runs; waiting", func() { m.Write(testtree.Sysconfig, "KUBELET_VER="+theirs+"\nTHEIRS=1\n") })
 			m.Says(m.Use(m.T.Context(), "1.34", options{}, state.RolledBack).Reason, "selection")
 			m.On("1.33")
-			m.Equal(starts(m)+m.Read(testtree.Sysconfig)+fmt.Sprint(m.State().Failures), "1.34 1.33KUBELET_VER=1.33\nTHEIRS=1\nmap[]")
+			m.Equal(starts(m)+m.Read(testtree.Sysconfig)+fmt.Sprint(m.State().Rejected), "1.34 1.33KUBELET_VER=1.33\nTHEIRS=1\n[]")
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"kubelet-switch/switcher/internal/record/edits"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/paths"
 )
 
 // RetryID is the id of the worker that a timer starts until the cluster has been updated. It has no request file.
@@ -93,7 +94,7 @@ func (e *Engine) Retry(ctx context.Context) error {
 			return nil
 		}
 	}
-	unlock, err := e.Lock(ctx, NewJob(Options{}, plan.Goal{}, state.Chore), false)
+	unlock, err := e.Lock(ctx, NewJob(Options{}, plan.Goal{}, state.CleanUp), false)
 	if _, locked := errors.AsType[*state.LockedError](err); locked {
 		return nil
 	}
@@ -106,5 +107,11 @@ func (e *Engine) Retry(ctx context.Context) error {
 		return nil
 	}
 	e.Report.ReviseNotice(ctx)
+	e.Wake() // a kubelet may have been held back for lack of an API server
 	return e.Systemd.StopRetries()
+}
+
+// Wake has systemd run the reconciler, after its current run if it has one.
+func (e *Engine) Wake() {
+	_ = e.Observer.Disk().Write(paths.Wake, nil, 0o600) // its timer does so too
 }

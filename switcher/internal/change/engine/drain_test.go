@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/testing/testnode"
 )
@@ -29,7 +28,7 @@ func TestNodeThatNeedsRepairStaysCordoned(t *testing.T) {
 			m.Wait(120)
 			m.Says(findings(m.Report().Findings), "kubectl uncordon node1")
 			m.Reboot()
-			_ = m.Guard(policy.Notify).Boot(m.T.Context())
+			_ = m.Reconcile()
 			delete(m.Kubelets, "1.33")
 			m.Use(m.T.Context(), "restart", options{}, state.Switched)
 			m.Equal(fmt.Sprint(m.API.Unschedulable), "true")

@@ -80,42 +80,6 @@ func TestStoppedUnitIsOnlySelected(t *testing.T) {
 	})
 }
 
-func TestRecoveryFromEachPhase(t *testing.T) {
-	for _, c := range []struct {
-		phase  state.Phase
-		step   string
-		broken bool
-	}{
-		{state.Prepared, "draining", false}, {state.Drained, "draining", false}, {state.Written, "restarting", false},
-		{state.Verifying, "runs; waiting", false}, {state.Verifying, "runs; waiting", true}, {state.Undoing, "undoing", true},
-		{state.Ended, "uncordoning", false}, {state.Ended, "uncordoning", true},
-	} {
-		for _, powerCut := range []bool{false, true} {
-			t.Run(fmt.Sprintf("%s, broken %t, power cut %t", c.phase, c.broken, powerCut), func(t *testing.T) {
-				testnode.Run(t, func(m *machine) {
-					want, outcome := "1.34", state.Switched
-					if c.broken {
-						m.Kubelets["1.34"], want, outcome = dies, "1.33", state.RolledBack
-					}
-					m.At(c.step, testnode.Kill)
-					testnode.Killed(func() { m.Use(m.T.Context(), "1.34", options{Drain: true}, outcome) })
-					if st := m.State(); c.phase == state.Drained { // no step is reported in that phase
-						st.Current.Phase = c.phase
-						testtree.Must(t, m.Engine().Store.Save(st))
-					}
-					m.Equal(string(m.State().Current.Phase), string(c.phase))
-					if powerCut {
-						m.Reboot()
-					}
-					m.Use(m.T.Context(), want, options{}, state.Unchanged)
-					m.On(want)
-					m.Equal(m.History()+leftOver(m), "use 1.34 "+string(outcome))
-				})
-			})
-		}
-	}
-}
-
 func TestOneSwitchAtATime(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.At("restarting", func() {

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/change/phases"
-	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/host"
 )
 
@@ -51,6 +51,8 @@ type Options struct {
 	Mirror, SHA256 string
 	// Publish makes Check write its verdict on the Node.
 	Publish bool
+	// Purge makes Uninstall delete the binary, the store and the state too.
+	Purge bool
 	// Progress is called for each step.
 	Progress func(step string) `json:"-"`
 	// BeforeSwitch gets the verdict of a switch that has passed its checks, before anything is changed.
@@ -89,10 +91,9 @@ type Job struct {
 	// a download failed.
 	Programs   map[string]string `json:",omitempty"`
 	NoPrograms string            `json:",omitempty"`
-	// Update is set, in place of Goal, after a package transaction.
-	Update *policy.Transaction
-	// AfterStart is set, in place of Goal, to verify and report a guarded start of the unit.
-	AfterStart bool `json:",omitempty"`
+	// Choice is set if no operator has asked for the switch, and is theirs from before it. Generation, if set, names its target.
+	Choice     *state.Choice `json:",omitempty"`
+	Generation string        `json:",omitempty"`
 }
 
 // NewJob returns a job with a new id, attributed to the user who runs this process.

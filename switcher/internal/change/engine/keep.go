@@ -40,14 +40,28 @@ func (e *Engine) keepRunning(ctx context.Context, n facts.Node) error {
 	if k.Unasked != "" {
 		return errors.New("it " + k.Unasked)
 	}
-	// The store may hold another build of this version that must stay: an added or pinned one, or the rollback target.
-	other, taken := n.Kubelets.Get(version.Pinned(k.Version))
-	isRollbackTarget := n.State.Reversible != nil && n.State.Reversible.FromPin == k.Version
-	if k.Problem != "" || taken && (!other.Kept || isRollbackTarget || n.Pin == k.Version) {
+	if k.Problem != "" || k.Version == "" {
 		return nil
 	}
 	e.Progress("keeping a copy of kubelet " + k.Version)
-	return e.Observer.Store().Keep(k)
+	return e.Observer.Store().Keep(k, n.Kubelets.PinOf(k))
+}
+
+// RestoreCopy puts a selected kubelet back that is missing from the store, from the running process or from the distribution's
+// kubelet of that version. It reports whether there was one. The caller holds the lock.
+func (e *Engine) RestoreCopy(ctx context.Context, n facts.Node) (bool, error) {
+	own, _ := n.Distributions(n.Selection())
+	sources := binaries.Kubelets{own}
+	if n.Running() == n.Selected {
+		sources = binaries.Kubelets{e.RunningFile(ctx, n), own}
+	}
+	for _, k := range sources {
+		if n.Pin != "" && k.Source != binaries.FromStore && k.Problem == "" && k.Version == version.Reported(n.Pin) {
+			e.Report.Log(true, "the selected kubelet "+n.Selection().String()+" is missing from the store or damaged, so it is copied there again")
+			return true, e.Observer.Store().Keep(k, n.Pin)
+		}
+	}
+	return false, nil
 }
 
 // KeepRollbackTarget copies the running kubelet to the store, and removes the copies that are no longer needed. If the
@@ -80,7 +94,7 @@ func (e *Engine) StoreSystem(n facts.Node, needed ...string) error {
 		return nil
 	}
 	e.Progress("copying " + k.Path + " to the store")
-	if err := e.Observer.Store().Keep(k); err != nil {
+	if err := e.Observer.Store().Keep(k, k.Pin); err != nil {
 		return fmt.Errorf("%w; nothing was changed", err)
 	}
 	return nil
@@ -90,10 +104,10 @@ func (e *Engine) StoreSystem(n facts.Node, needed ...string) error {
 func (e *Engine) NoteSystem(n facts.Node) (changed bool) {
 	k, disk := n.System, e.Observer.Disk()
 	now := fmt.Appendln(nil, k.Path, k.Version, k.ID.Size, k.Modified.Unix(), n.Control.Stale.Source)
-	seen, _ := disk.Read(paths.Seen)
-	if slices.Equal(seen, now) {
+	announced, _ := disk.Read(paths.Announced)
+	if slices.Equal(announced, now) {
 		return false
 	}
-	_ = disk.Write(paths.Seen, now, 0o644) // at worst the policy is applied again
+	_ = disk.Write(paths.Announced, now, 0o644) // at worst it is announced again
 	return true
 }

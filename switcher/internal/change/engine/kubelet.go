@@ -8,12 +8,14 @@ import (
 	"kubelet-switch/switcher/internal/change/verify"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/host"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/staticpod"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -22,7 +24,7 @@ type kubelet struct{ *Engine }
 
 func (k kubelet) Selected() (version.Build, error) { return k.Observer.Selection() }
 
-func (k kubelet) Held() bool { return k.Observer.Disk().Has(paths.Transaction) }
+func (k kubelet) InTransaction() bool { return k.Observer.Disk().Has(paths.Transaction) }
 
 // Select writes the selection, and does nothing else.
 func (e *Engine) Select(target version.Build) error {
@@ -34,7 +36,7 @@ func (e *Engine) Select(target version.Build) error {
 	if change == nil {
 		return errors.New(why.Summary())
 	}
-	return e.Observer.Disk().Apply(*change)
+	return e.Store.WithReserve(func() error { return e.Observer.Disk().Apply(*change) })
 }
 
 // Stop keeps the kubelet down until Restart, even if systemd starts the unit again.
@@ -100,7 +102,7 @@ func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Evidence,
 	l := o.Launch()
 	probes := verify.Probes{
 		Missing:       func(ctx context.Context) host.Missing { return o.Missing(ctx, want.Minor, l) },
-		Misconfigured: o.Misconfigured, Restart: k.Restart,
+		Misconfigured: o.Misconfigured, Restart: k.restartUnlessStopped,
 		Status: k.Status, Follow: o.Host.Follow, Healthz: o.Host.Healthz, Version: binary[0].Version, Progress: e.Progress,
 		Containers: func(ctx context.Context) ([]cri.Container, error) { return o.Host.Containers(ctx, want.Expect.Socket) },
 		WhyDown:    func(pod, invocation string) string { return o.LastError(invocation, path.Base(pod)) },
@@ -135,5 +137,16 @@ func (e *Engine) Verify(ctx context.Context, want verify.Want) (verify.Evidence,
 			return err
 		}
 	}
-	return verify.Kubelet(ctx, probes, want)
+	want.OwnServer = want.Expect.Containers == nil && staticpod.Find(o.Roots, l.Manifests(), staticpod.APIServer).Container(staticpod.APIServer).Name != ""
+	evidence, err := verify.Kubelet(ctx, probes, want)
+	evidence.Binary = facts.AsVerified(kubelets, binary[0])
+	return evidence, err
+}
+
+// restartUnlessStopped leaves it to the verification to report a unit that someone has stopped.
+func (k kubelet) restartUnlessStopped() error {
+	if status, err := k.Status(); err != nil || status.StoppedByHand() {
+		return err
+	}
+	return k.Restart()
 }

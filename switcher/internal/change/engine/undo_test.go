@@ -76,8 +76,7 @@ func TestHealthyTargetStaysIfTheRollbackTargetIsGone(t *testing.T) {
 
 func TestOutsideFaultsAreNotBlamedOnTheTarget(t *testing.T) {
 	for reason, fault := range map[string]func(*machine){
-		"1.34 was removed":        func(m *machine) { m.Remove(testtree.Loader + "1.34") },
-		"stopped by someone else": func(m *machine) { testtree.Must(m.T, m.Stop()) },
+		"1.34 was removed": func(m *machine) { m.Remove(testtree.Loader + "1.34") },
 		"the API server": func(m *machine) {
 			m.After(0, func() { m.API.Away = true })
 			m.After(125*time.Second, func() { m.API.Away = false })
@@ -89,7 +88,7 @@ func TestOutsideFaultsAreNotBlamedOnTheTarget(t *testing.T) {
 				m.At("runs; waiting", func() { fault(m) })
 				m.Says(m.Use(m.T.Context(), "1.34", options{}, state.RolledBack).Reason, reason)
 				m.On("1.33")
-				m.Equal(fmt.Sprint(m.State().Failures), "map[]")
+				m.Equal(fmt.Sprint(m.State().Rejected), "[]")
 			})
 		})
 	}

@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
+	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
@@ -95,20 +97,37 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	e.noteGood(n)
 	st.Cordoned = st.Cordoned || n.Cluster.Node != nil && n.Cluster.Node.CordonedBySwitch
 	p.Findings = finding.Waive(append(p.Findings, noCopy...), nil)
-	return e.Carry(ctx, j, n, p)
+	return e.Execute(ctx, j, n, p)
 }
 
 // Refuse records and announces a switch that a finding has stopped.
 func (e *Engine) Refuse(j Job, r *state.Record, why finding.Finding) {
-	state.Switches.Log(e.Observer.Log, state.Checking, state.Phase(state.Refused))
+	state.LogTransition(e.Observer.Log, state.Checking, state.Phase(state.Refused))
 	r.ID, r.User, r.Trigger = j.ID, j.User, j.Trigger
 	r.Outcome, r.Error, r.PublicError = state.Refused, string(why.ID)+": "+why.Summary(), string(why.ID)+": "+why.Public()
+	if j.Choice != nil && e.isRepeated(r.Entry) {
+		return
+	}
 	_ = e.Store.Append(r.Entry) // the switch is refused even if the history can't be written
 	e.Report.Announce(r)
 }
 
-// Carry carries out a plan, or refuses it. The caller has held the lock since n was observed.
-func (e *Engine) Carry(ctx context.Context, j Job, n facts.Node, p plan.Plan) (Result, error) {
+// isRepeated reports whether the history has the same refusal since the last switch that succeeded.
+func (e *Engine) isRepeated(refusal state.Entry) bool {
+	history, _ := e.Store.History()
+	for _, old := range slices.Backward(history) {
+		switch {
+		case old.Outcome == state.Switched || old.Outcome == state.Selected:
+			return false
+		case old.Target() == refusal.Target() && old.Error == refusal.Error:
+			return true
+		}
+	}
+	return false
+}
+
+// Execute carries out a plan, or refuses it. The caller has held the lock since n was observed.
+func (e *Engine) Execute(ctx context.Context, j Job, n facts.Node, p plan.Plan) (Result, error) {
 	st, r := n.State, p.Record
 	r.Findings, r.AtStart = p.Findings, n.AtStart
 	r.ID, r.User, r.Trigger, r.Cause, r.PublicCause = j.ID, j.User, j.Trigger, e.Observer.Hide(j.Cause), j.PublicCause
@@ -116,17 +135,18 @@ func (e *Engine) Carry(ctx context.Context, j Job, n facts.Node, p plan.Plan) (R
 		e.Refuse(j, r, first)
 		return resultOf(p.Verdict, r)
 	}
-	if state.IsChoice(j.Trigger) || j.Goal.System {
-		r.Distribution = n.SystemName()
+	r.Choice, r.Automatic, r.Fingerprint = j.Choice, j.Choice != nil, cmp.Or(j.Generation, r.Fingerprint)
+	if state.IsChoice(j.Trigger) {
+		r.Choice = new(n.Choosing(r.Target()))
 	}
 	if err := e.StoreSystem(n, r.Pin, r.BackPin); err != nil {
 		return e.unlessBegun(j, err)
 	}
 	if !p.Changed {
-		state.Switches.Log(e.Observer.Log, state.Checking, state.Phase(state.Unchanged))
+		state.LogTransition(e.Observer.Log, state.Checking, state.Phase(state.Unchanged))
 		p.Pods = nil // a result reports what happened to the pods, not a prediction
 		e.NoteVerified(st, n)
-		e.acknowledge(ctx, st, r.Distribution)
+		e.acknowledge(ctx, st, r)
 		return Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}, nil
 	}
 
@@ -203,20 +223,30 @@ func (e *Engine) NoteVerified(st *state.State, n facts.Node) {
 	if !n.Runs(n.Selected) || !n.Unit.Process.Stable || k.Version == "" {
 		return
 	}
-	st.Verified, st.Snapshot = state.Verified{Minor: k.Minor, Version: k.Version}, max(st.Snapshot, e.Observer.Host.BootedSnapshot())
+	st.Verified, st.Snapshot = facts.AsVerified(n.Kubelets, k), max(st.Snapshot, e.Observer.Host.BootedSnapshot())
 	_ = e.Store.Save(st) // no change was requested, so a full disk is not a failure
 }
 
 // acknowledge clears the notice about an automatic fallback or restore, or about a kubelet that was held back, once the
-// operator selects the running kubelet. distribution is as in state.Record.
-func (e *Engine) acknowledge(ctx context.Context, st *state.State, distribution string) {
-	fellBack := st.Last.Unrequested() && !st.Last.Acknowledged
-	if fellBack {
-		st.Last.Acknowledged = true
+// operator selects the running kubelet.
+func (e *Engine) acknowledge(ctx context.Context, st *state.State, r *state.Record) {
+	if r.Choice != nil {
+		r.Choice.Selected = r.Target()
+		e.SaveChoice(*r.Choice)
 	}
-	if decides := distribution != "" && distribution != st.Distribution; decides || fellBack {
-		st.Distribution = cmp.Or(distribution, st.Distribution)
+	if st.Last.Unrequested() && !st.Last.Acknowledged && !r.Automatic {
+		st.Last.Acknowledged = true
 		_ = e.Store.Save(st) // at worst the notice stays
-		e.Report.ReviseNotice(ctx)
+	}
+	e.Report.ReviseNotice(ctx)
+}
+
+// SaveChoice stores a choice, on a node whose gate would read it.
+func (e *Engine) SaveChoice(c state.Choice) {
+	if !units.Enabled(e.Observer.Disk(), units.Start) {
+		return
+	}
+	if err := e.Store.SaveChoice(c); err != nil { // the selection then counts as made by hand
+		e.Report.Log(true, "the choice of kubelet "+c.Selected.String()+" was not recorded: "+err.Error())
 	}
 }

@@ -52,8 +52,12 @@ func (s *Switch) putCheckpoints(checkpoints func() map[string][]byte) error {
 	if len(checkpoints()) == 0 {
 		return nil
 	}
-	if err := s.Kubelet.Stop(); err != nil {
-		return err
+	if !s.isStopped() {
+		s.r.MayStart = true
+		_ = s.Store.Save(s.State) // it matters only if this process is killed before the restart
+		if err := s.Kubelet.Stop(); err != nil {
+			return err
+		}
 	}
 	var errs []error
 	wanted := checkpoints() // the kubelet may have admitted a pod while it stopped

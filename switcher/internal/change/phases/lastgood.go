@@ -62,6 +62,9 @@ func (s *Switch) failedAlready() bool {
 // kubelet is still not healthy, the edited files are reinstated.
 func (s *Switch) restoreLastGood(ctx context.Context) error {
 	r := s.r
+	if r.Phase != state.Restoring && s.isStopped() { // as by kubeadm reset, which has deleted the files
+		return errStopped
+	}
 	s.Progress("restoring the last good configuration")
 	s.explain()
 	_ = s.reach(state.Restoring) // copies of the edited files are saved even if this phase is not
@@ -79,7 +82,7 @@ func (s *Switch) restoreLastGood(ctx context.Context) error {
 		}
 		return nil
 	}
-	if backErr := errors.Join(errors.Join(s.revert(r.LastGoodChanges)...), s.Kubelet.Restart()); backErr != nil {
+	if backErr := errors.Join(errors.Join(s.revert(r.LastGoodChanges)...), s.restart()); backErr != nil {
 		return fmt.Errorf("%w; and restoring your edited files failed: %w", err, backErr)
 	}
 	s.note(finding.Rollback.Warning("the last good configuration did not help, so your edited files are in place again"))

@@ -47,8 +47,8 @@ type Disk interface {
 type Kubelet interface {
 	Selected() (version.Build, error)
 	Select(version.Build) error
-	// Held reports whether a package transaction holds the selection. If so, a package caused any change to it.
-	Held() bool
+	// InTransaction reports whether a package transaction is open. If so, a package caused any change to the selection.
+	InTransaction() bool
 	Status() (service.Status, error)
 	Stop() error
 	Restart() error
@@ -194,7 +194,7 @@ func (s *Switch) forward(ctx context.Context) error {
 }
 
 func (s *Switch) reach(phase state.Phase) error {
-	state.Switches.Log(s.Log, s.r.Phase, phase)
+	state.LogTransition(s.Log, s.r.Phase, phase)
 	s.r.Phase = phase
 	return s.Store.Save(s.State)
 }
@@ -246,7 +246,7 @@ func (s *Switch) prepare(ctx context.Context) error {
 
 // end saves the outcome before it is announced, so that a crash can't lead to two different outcomes.
 func (s *Switch) end(outcome state.Outcome) {
-	state.Switches.Log(s.Log, s.r.Phase, state.Phase(outcome))
+	state.LogTransition(s.Log, s.r.Phase, state.Phase(outcome))
 	s.r.Phase, s.r.Outcome = state.Ended, outcome
 	for _, f := range s.podFindings {
 		s.note(f)

@@ -156,7 +156,7 @@ func TestBrokenTargetIsBlamedAndItsCheckpointsGo(t *testing.T) {
 	n := newNode(t)
 	n.broken[newer] = true
 	n.ended(n.run(n.plan()), state.RolledBack, "last error of 1.34")
-	if st := n.load(); st.Failures[newer].Fingerprint != "print" || st.Verified.Minor != older {
+	if st := n.load(); st.Rejection("print") == nil || st.Verified.Minor != older {
 		t.Errorf("state: %+v", st)
 	}
 	if n.read(added) != testtree.Absent || n.read(added+edits.AsideSuffix) != "1.34" {
@@ -170,8 +170,8 @@ func TestCancelBlamesNobodyAndRestartsOnlyIfItMust(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		n.at(step, cancel)
 		testtree.Must(t, n.begin(ctx, n.plan()))
-		if st := n.load(); n.starts-1 != restarts || len(st.Failures) > 0 {
-			t.Errorf("after %s: %d restarts, failures %v", step, n.starts-1, st.Failures)
+		if st := n.load(); n.starts-1 != restarts || len(st.Rejected) > 0 {
+			t.Errorf("after %s: %d restarts, failures %v", step, n.starts-1, st.Rejected)
 		}
 	}
 }

@@ -226,7 +226,7 @@ func (n *node) Drain(ctx context.Context, _ state.Drain, _ func(string)) error {
 	})
 }
 
-func (n *node) Held() bool { return false }
+func (n *node) InTransaction() bool { return false }
 
 func (n *node) NodeName() string { return "node1" }
 

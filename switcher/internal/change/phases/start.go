@@ -9,6 +9,7 @@ import (
 
 	"kubelet-switch/switcher/internal/change/verify"
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/record/state"
 )
 
@@ -48,7 +49,7 @@ func (s *Switch) stillSelected() error {
 	switch {
 	case selected == s.r.Target():
 		return nil
-	case s.Kubelet.Held():
+	case s.Kubelet.InTransaction():
 		return s.Kubelet.Select(s.r.Target())
 	}
 	return plainError("someone changed the selection to " + cmp.Or(selected.String(), "none") + " during the switch")
@@ -70,7 +71,7 @@ func (s *Switch) startKubelet(ctx context.Context, want verify.Want, checkpoints
 	s.Progress("restarting with kubelet " + want.Build().String())
 	// Restart even if the checkpoints could not be written, so that the unit is not left stopped.
 	checkpointErr := retry(func() error { return s.putCheckpoints(checkpoints) })
-	if err := errors.Join(s.Kubelet.Restart(), started()); err != nil {
+	if err := errors.Join(s.restart(), started()); err != nil {
 		return err
 	}
 	err = s.verify(ctx, want)
@@ -80,11 +81,33 @@ func (s *Switch) startKubelet(ctx context.Context, want verify.Want, checkpoints
 	return err
 }
 
+const errStopped = plainError("someone has stopped " + launch.UnitName)
+
+// isStopped reports, and records, whether someone else has stopped the unit. The switch must not start it then.
+func (s *Switch) isStopped() bool {
+	_ = retry(func() error { // if systemd does not answer, it starts nothing either
+		status, err := s.Kubelet.Status()
+		s.r.Stopped = err == nil && status.StoppedByHand() && !s.r.MayStart
+		return err
+	})
+	return s.r.Stopped
+}
+
+func (s *Switch) restart() error {
+	if s.isStopped() {
+		return errStopped
+	}
+	err := s.Kubelet.Restart()
+	s.r.MayStart = s.r.MayStart && err != nil
+	return err
+}
+
 // verify verifies the kubelet, and records what was confirmed and what could not be checked.
 func (s *Switch) verify(ctx context.Context, want verify.Want) error {
 	r := s.r
 	evidence, err := s.Kubelet.Verify(ctx, want)
-	r.Runs, r.Allocatable = state.Verified{Minor: want.Minor, Version: evidence.Version}, evidence.Allocatable
+	r.Runs, r.Allocatable = evidence.Binary, evidence.Allocatable
+	r.Runs.Minor, r.Runs.Version = want.Minor, evidence.Version
 	s.podFindings = evidence.Findings
 	if r.Phase.IsUndo() {
 		r.Pods = verify.AfterUndo(r.Pods, evidence.Pods)

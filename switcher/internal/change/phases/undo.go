@@ -125,7 +125,8 @@ func (s *Switch) undo(ctx context.Context) error {
 		s.overruleSelection()
 	}
 	err := errors.Join(s.revertFiles()...)
-	if err == nil && r.Restart && !s.untouched() {
+	reverted := err == nil
+	if reverted && r.Restart && !s.untouched() {
 		err = s.startPrevious(ctx)
 		if errors.Is(err, service.ErrShuttingDown) {
 			return err
@@ -135,6 +136,11 @@ func (s *Switch) undo(ctx context.Context) error {
 	failure, failed := errors.AsType[*verify.Failure](err)
 	switch {
 	case err == nil:
+		s.excuseUnreadyPods()
+		s.end(state.RolledBack)
+	case reverted && s.isStopped():
+		const stays = "; the files were reverted, and the unit stays stopped"
+		r.Error, r.PublicError, r.Runs = r.Error+stays, r.PublicError+stays, state.Verified{}
 		s.end(state.RolledBack)
 	case failed && failure.Down != "":
 		r.Error += fmt.Sprintf("; kubelet %s runs again, but %s", r.Runs.Minor, failure.Down)
@@ -143,9 +149,20 @@ func (s *Switch) undo(ctx context.Context) error {
 	case failed:
 		s.giveUp(withLastError(err, s.Kubelet.LastError(failure.Invocation)))
 	default:
+		r.UndoBlocked = true
 		s.giveUp(err)
 	}
 	return nil
+}
+
+// excuseUnreadyPods takes the blame off a target whose only fault was pods that are not Ready on the previous kubelet either.
+func (s *Switch) excuseUnreadyPods() {
+	r := s.r
+	blames := func(h state.Harmed) bool { return h.Reason != verify.NotReady || h.Recovered == nil || *h.Recovered }
+	if r.Harmful && r.Pods != nil && len(r.Pods.Harmed) > 0 && !slices.ContainsFunc(r.Pods.Harmed, blames) {
+		const excuse = "; they are not Ready on the previous kubelet either, so the target was not to blame"
+		r.Error, r.PublicError, r.Fault = r.Error+excuse, r.PublicError+excuse, state.OutsideFault
+	}
 }
 
 // lostRollbackTarget returns the rollback target if it is no longer installed while the target is selected and running.

@@ -53,6 +53,9 @@ const (
 	evicted // also by the memory limit on all pods
 )
 
+// NotReady is the reason of the harm to a pod whose containers all run.
+const NotReady = "NotReady"
+
 // fate is what has become of a pod so far.
 type fate struct {
 	kind            kind
@@ -212,7 +215,7 @@ func (w *workload) fateOfRunning(now time.Time, seen observation, p *pod, status
 	case p.before.Healthy && notReady && starting && !isDown:
 		return fate{kind: unknown, message: "it is still within its startup time", watch: "the recreated pods to start"}
 	case p.before.Healthy && seen.pods != nil && (notReady || isDown && !p.static):
-		reason, message, _ := strings.Cut(cmp.Or(status.Waiting, "NotReady"), ": ")
+		reason, message, _ := strings.Cut(cmp.Or(status.Waiting, NotReady), ": ")
 		return fate{kind: unready, reason: reason, message: cmp.Or(message, seen.log.SyncError(p.name), "it did not become Ready again")}
 	case isDown:
 		return fate{kind: down, message: status.Waiting}

@@ -14,9 +14,9 @@ import (
 	"kubelet-switch/switcher/internal/record/state"
 )
 
-// tally reports what became of each pod. It returns nil if the pods were not listed before the switch. settled means that
+// tally reports what became of each pod. It returns nil if the pods were not listed before the switch. hadTime means that
 // the pods have had their time, so one that is not Ready counts as harmed.
-func (w *workload) tally(seen observation, settled bool) (*state.Pods, []finding.Finding) {
+func (w *workload) tally(seen observation, hadTime bool) (*state.Pods, []finding.Finding) {
 	if w.want.Expect.Containers == nil {
 		return nil, nil
 	}
@@ -28,7 +28,7 @@ func (w *workload) tally(seen observation, settled bool) (*state.Pods, []finding
 	var notes []string
 	for _, p := range w.pods {
 		f := p.fate
-		if p.isHarmed(settled) {
+		if p.isHarmed(hadTime) {
 			pods.Harmed = append(pods.Harmed, p.harm())
 		}
 		switch {
@@ -39,7 +39,7 @@ func (w *workload) tally(seen observation, settled bool) (*state.Pods, []finding
 		case f.kind == rejected:
 			pods.Rejected = append(pods.Rejected, p.name)
 			found = append(found, finding.Workload.Warning("the kubelet rejected the pod "+p.name+": "+f.reason+": "+log.Short(f.message)))
-		case !p.isHarmed(settled):
+		case !p.isHarmed(hadTime):
 			pods.Unjudged = append(pods.Unjudged, p.name)
 		}
 		switch {

@@ -38,6 +38,8 @@ type Want struct {
 	Soak    time.Duration
 	// APIOptional lets a kubelet pass on the node's local checks alone if the API server is unreachable.
 	APIOptional bool
+	// OwnServer means that the kubelet has yet to start this node's API server, so it gets nearly all of the timeout for that.
+	OwnServer bool
 	// ReportHarm means that harm to ordinary pods, pressure and the TLS port are only reported. It is for a start that has
 	// no better alternative, such as an undo.
 	ReportHarm bool
@@ -48,6 +50,8 @@ func (w Want) Build() version.Build { return version.Build{Minor: w.Minor, Pin: 
 // Evidence is what was observed of a healthy kubelet.
 type Evidence struct {
 	Version string
+	// Binary identifies its file. The caller fills it in.
+	Binary state.Verified
 	// Unverified names what could not be queried.
 	Unverified string
 	// Allocatable holds the Node's resources that have changed.

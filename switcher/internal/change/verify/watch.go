@@ -100,7 +100,11 @@ func (w *watcher) evaluate(now time.Time) (watching string) {
 	seen.cluster, w.unverified = cmp.Or(seen.cluster, w.oldHeartbeat(*seen)), ""
 	if seen.cluster.away {
 		w.lastAway = now
-		if w.soaking || w.want.APIOptional && w.process.Age() >= min(apiGrace, w.want.Timeout/2) {
+		grace := min(apiGrace, w.want.Timeout/2)
+		if w.want.OwnServer {
+			grace = w.want.Timeout * 9 / 10
+		}
+		if w.soaking || w.want.APIOptional && w.process.Age() >= grace {
 			// Without the API server the kubelet gets no pods, and their statuses are stale.
 			w.unverified, seen.cluster, seen.admission, seen.pods = seen.cluster.String(), wait{}, wait{}, nil
 		}

@@ -52,8 +52,6 @@ func (d Disk) Has(m version.Minor) bool {
 type Reaction struct {
 	// Enable is true if the unit must be enabled again, because removing the loader's old package disabled it.
 	Enable bool
-	// Reselect is the selection to restore, because a package script overwrote it.
-	Reselect version.Minor
 	// Gone is true if the selected kubelet was removed. The first of Replacements that passes the checks is selected.
 	Gone         bool
 	Replacements []version.Minor
@@ -70,11 +68,7 @@ func React(p Policy, before, after Disk) Reaction {
 		Enable: before.Enabled && !after.Enabled && before.Loader != after.Loader && after.Loader != binaries.FileID{},
 		Follow: p == Follow,
 	}
-	switch {
-	case before.Selected.IsZero():
-	case after.Has(before.Selected) && after.Selected != before.Selected:
-		r.Reselect = before.Selected
-	case !after.Has(before.Selected) && (before.Has(before.Selected) || !after.Has(after.Selected)):
+	if !before.Selected.IsZero() && !after.Has(before.Selected) && (before.Has(before.Selected) || !after.Has(after.Selected)) {
 		r.Gone, r.Replacements = true, Nearest(before.Selected, after.Minors())
 	}
 	return r
@@ -87,17 +81,4 @@ func Nearest(to version.Minor, installed []version.Minor) []version.Minor {
 	others := slices.DeleteFunc(slices.Clone(installed), func(m version.Minor) bool { return m == to })
 	slices.SortFunc(others, func(a, b version.Minor) int { return cmp.Or(distance(a)-distance(b), b.Compare(a)) })
 	return others
-}
-
-// Transaction is the state of the node at the start of a package transaction.
-type Transaction struct {
-	Policy Policy
-	Before Disk
-	// Active means that the kubelet's unit was started.
-	Active bool
-	// LastSwitch is the ID of the last switch. It distinguishes a switch during the transaction from a package script's
-	// edit.
-	LastSwitch string
-	// Overwritten is what a package had selected when the transaction ended, before that was reverted.
-	Overwritten version.Minor `json:",omitzero"`
 }

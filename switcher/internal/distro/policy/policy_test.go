@@ -41,8 +41,8 @@ func TestReact(t *testing.T) {
 	}{
 		{"a newer one", disk(33, 33), disk(33, 33, 34), Reaction{}},
 		{"a patch update", disk(33, 33), patched, Reaction{}},
-		{"overwritten", disk(33, 33), disk(34, 33, 34), Reaction{Reselect: version.V1(33)}},
-		{"emptied", disk(33, 33), disk(0, 33), Reaction{Reselect: version.V1(33)}},
+		{"overwritten", disk(33, 33), disk(34, 33, 34), Reaction{}},
+		{"emptied", disk(33, 33), disk(0, 33), Reaction{}},
 		{"first install", disk(0), disk(34, 34), Reaction{}},
 		{"removed", disk(32, 32), disk(32, 29, 31, 33, 34), Reaction{Gone: true, Replacements: minors(33, 31, 34, 29)}},
 		{"removed and overwritten", disk(32, 32), disk(34, 33, 34), Reaction{Gone: true, Replacements: minors(33, 34)}},

@@ -13,25 +13,37 @@ import (
 
 // The units of kubelet-switch.
 const (
-	Boot        = "kubelet-switch-boot.service"
-	NoticeTimer = "kubelet-switch-notice.timer"
-	Hold        = "kubelet-switch-hold.service"
-	UpdatePath  = "kubelet-switch-update.path"
-	VerdictPath = "kubelet-switch-verdict.path"
-	// Start runs before the kubelet, on a node with one kubelet.
+	// Start is the gate, which runs before the kubelet.
 	Start = "kubelet-switch-start.service"
+	// Boot is the reconciler. Path and Timer start it too.
+	Boot  = "kubelet-switch-boot.service"
+	Path  = "kubelet-switch-boot.path"
+	Timer = "kubelet-switch-boot.timer"
 	// Resume replaces Boot during a switch, on a node where Boot is not installed.
 	Resume = "kubelet-switch-resume.service"
 )
 
-// Common lists the units that an installation enables, apart from those of a node with one kubelet.
-var Common = []string{Boot, NoticeTimer, Hold, UpdatePath, VerdictPath}
+// Guards are the units that an installation enables.
+var Guards = []string{Start, Boot, Path, Timer}
+
+// RetiredTimer is one of Retired that each installation had.
+const RetiredTimer = "kubelet-switch-notice.timer"
+
+// Retired returns the files of the units that release 0.2.0 installed, and this one has not.
+func Retired() (files []string) {
+	for _, name := range []string{"notice.timer", "notice.service", "update.path", "update.service", "verdict.path", "verdict.service", "hold.service",
+		"system.timer", "system.path", "system.service", "changed.path", "changed.service"} {
+		unit := "kubelet-switch-" + name
+		files = append(files, Link(paths.AdminUnits, unit), path.Join(paths.AdminUnits, unit))
+	}
+	return append([]string{path.Join(paths.AdminUnits, launch.UnitName+".wants", "kubelet-switch-hold.service")}, files...)
+}
 
 // Link returns the path of the symlink under dir that enables a unit.
 func Link(dir, unit string) string {
 	target := "multi-user.target"
 	switch {
-	case unit == Hold, unit == Start:
+	case unit == Start:
 		target = launch.UnitName
 	case path.Ext(unit) == ".timer":
 		target = "timers.target"

@@ -56,8 +56,10 @@ type Kubelet struct {
 	Resolved    string // on this machine
 	ID          FileID
 	Modified    time.Time
-	Version     string // as reported by --version; empty until probed
-	Problem     string // why it can't be used
+	// Sum is a checksum of its content. It is known only if that is needed to tell it from a stored kubelet: see Compare.
+	Sum     uint32
+	Version string // as reported by --version; empty until probed
+	Problem string // why it can't be used
 	// Silent is true if the only Problem is that it didn't answer in time.
 	Silent bool
 	// Unasked says why it was not run, if the node had too little headroom. It doesn't mean that the kubelet is broken.
@@ -150,7 +152,7 @@ func (ks Kubelets) Probe(ctx context.Context, ask Asker, wanted ...version.Minor
 func (k *Kubelet) accept(reported string, err error) {
 	unasked := errors.Is(err, headroom.ErrShort)
 	if unasked && k.Source != FromSystem { // its minor is known from its name
-		k.Version, k.Unasked = k.Pin, err.Error()
+		k.Version, k.Unasked = version.Reported(k.Pin), err.Error()
 		return
 	}
 	if err != nil {
@@ -161,7 +163,7 @@ func (k *Kubelet) accept(reported string, err error) {
 	if k.Source == FromSystem { // its minor is known only from its answer
 		k.Minor, k.Pin = version.Pinned(reported).Minor, version.Pinned(reported).Pin
 	}
-	if v, err := version.Parse(reported); err != nil || v.Minor != k.Minor || k.Pin != "" && reported != k.Pin {
+	if v, err := version.Parse(reported); err != nil || v.Minor != k.Minor || k.Pin != "" && reported != k.Pin && reported != version.Reported(k.Pin) {
 		k.Problem = fmt.Sprintf("reports %s, which is not %s", reported, cmp.Or(k.Build().String(), "a full version"))
 	}
 }

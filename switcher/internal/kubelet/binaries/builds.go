@@ -2,9 +2,13 @@ package binaries
 
 import (
 	"cmp"
+	"hash/crc32"
+	"io"
+	"math"
 	"slices"
 	"strings"
 
+	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -24,11 +28,64 @@ func (k Kubelet) Build() version.Build { return version.Build{Minor: k.Minor, Pi
 // Offered is false for a copy that is only kept for an undo.
 func (k Kubelet) Offered() bool { return !k.Kept || !k.Aside }
 
-// Twin reports whether two kubelets are the same file, or a file and its copy in the store.
+// Twin reports whether two kubelets have the same content, as a file and its copy in the store do. A running binary that an
+// update has replaced has no checksum, so its time decides.
 func (k Kubelet) Twin(o Kubelet) bool {
-	mine, other := cmp.Or(k.Version, k.Pin), cmp.Or(o.Version, o.Pin)
-	sameVersion := mine == "" || other == "" || mine == other
-	return k.ID.Size != 0 && k.ID.Size == o.ID.Size && k.Modified.Equal(o.Modified) && sameVersion
+	mine, other := cmp.Or(k.Version, version.Reported(k.Pin)), cmp.Or(o.Version, version.Reported(o.Pin))
+	if k.ID.Size == 0 || k.ID.Size != o.ID.Size || mine != "" && other != "" && mine != other {
+		return false
+	}
+	if k.Sum != 0 && o.Sum != 0 {
+		return k.Sum == o.Sum
+	}
+	return k.Modified.Equal(o.Modified)
+}
+
+// Compare sets Sum where a distribution's kubelet and a stored one have the same size. Neither the version nor the time tells a
+// rebuilt package from its copy: a reproducible build keeps both. known has the sums from earlier calls, and gets the new ones.
+func (ks Kubelets) Compare(known map[FileID]uint32) {
+	for i, k := range ks {
+		rival := func(o Kubelet) bool {
+			return o.ID.Size == k.ID.Size && (o.Source == FromStore) != (k.Source == FromStore)
+		}
+		if k.Sum == 0 && k.Problem == "" && slices.ContainsFunc(ks, rival) {
+			if known[k.ID] == 0 {
+				known[k.ID] = checksum(k.Resolved)
+			}
+			ks[i].Sum = known[k.ID]
+		}
+	}
+}
+
+// checksum returns 0 for a file that can't be read. It guards against accidents, not attacks, and must be quick.
+func checksum(file string) uint32 {
+	f, err := vfs.Open(file)
+	if err != nil {
+		return 0
+	}
+	defer f.Close()
+	sum := crc32.NewIEEE()
+	if _, err := io.Copy(sum, io.LimitReader(f, math.MaxInt64)); err != nil {
+		return 0
+	}
+	return sum.Sum32()
+}
+
+// PinOf returns the name that a kubelet has in the store, or would get there. That is its version, unless another build has
+// taken that name. It is empty if the version is not known.
+func (ks Kubelets) PinOf(k Kubelet) string {
+	if k.Source == FromStore {
+		return k.Pin
+	}
+	stored := ks.Of(FromStore)
+	if i := slices.IndexFunc(stored, func(o Kubelet) bool { return o.Minor == k.Minor && o.Twin(k) }); i >= 0 {
+		return stored[i].Pin
+	}
+	pin := version.Pinned(k.Version).Pin
+	for n := 2; slices.ContainsFunc(stored, func(o Kubelet) bool { return o.Pin == pin }); n++ {
+		pin = version.NthBuild(k.Version, n)
+	}
+	return pin
 }
 
 // Sort orders by minor, and then by patch version where it is known. A stored build comes before its original.
@@ -90,12 +147,12 @@ func (ks Kubelets) Pick(asked string) (Kubelet, bool) {
 	}
 	_, packaged := fitting.Get(version.Build{Minor: want.Minor})
 	merits := func(k Kubelet) []int {
-		return []int{rank(k.Problem == "" || k.Silent), rank(k.Version == exact), rank(!packaged || k.Offered())}
+		return []int{rank(k.Problem == "" || k.Silent), rank(k.Version == version.Reported(exact)), rank(!packaged || k.Offered()), rank(ks.PinOf(k) == exact)}
 	}
 	best := slices.MaxFunc(fitting, func(a, b Kubelet) int {
 		// A package whose version is unknown may be the newest.
 		unknown := rank(a.Pin+a.Version == "") - rank(b.Pin+b.Version == "")
-		return cmp.Or(slices.Compare(merits(a), merits(b)), unknown, version.Compare(cmp.Or(a.Pin, a.Version), cmp.Or(b.Pin, b.Version)), rank(a.Pin == "")-rank(b.Pin == ""))
+		return cmp.Or(slices.Compare(merits(a), merits(b)), unknown, version.Compare(cmp.Or(a.Pin, a.Version), cmp.Or(b.Pin, b.Version)), rank(a.Source != FromStore)-rank(b.Source != FromStore))
 	})
 	return ks.Get(best.Build())
 }

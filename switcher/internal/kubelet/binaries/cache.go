@@ -22,6 +22,7 @@ type cache struct {
 type cached struct {
 	FileID
 	Version string `json:"version"`
+	Sum     uint32 `json:"sum,omitempty"`
 }
 
 func (k Kubelet) cacheKey() string {
@@ -39,12 +40,14 @@ func readCache(roots paths.Roots) map[string]cached {
 	return c.Kubelets
 }
 
-// Recall fills in the versions of the binaries that have not changed since Remember.
+// Recall fills in the versions and checksums of the binaries that have not changed since Remember.
 func (ks Kubelets) Recall(roots paths.Roots) {
 	known := readCache(roots)
 	for i, k := range ks {
 		if c, ok := known[k.cacheKey()]; ok && k.Problem == "" && c.FileID == k.ID {
-			k.accept(c.Version, nil)
+			if k.Sum = c.Sum; c.Version != "" {
+				k.accept(c.Version, nil)
+			}
 			if k.Problem == "" {
 				ks[i] = k
 			}
@@ -57,8 +60,8 @@ func (ks Kubelets) Remember(roots paths.Roots) {
 	c := cache{cacheFormat, map[string]cached{}}
 	for _, k := range ks {
 		// An image may give all its files the time zero. The next image's kubelet can then have the same FileID.
-		if k.Version != "" && k.Problem+k.Unasked == "" && k.ID.Ctime > int64(time.Second) {
-			c.Kubelets[k.cacheKey()] = cached{k.ID, k.Version}
+		if (k.Version != "" || k.Sum != 0) && k.Problem+k.Unasked == "" && k.ID.Ctime > int64(time.Second) {
+			c.Kubelets[k.cacheKey()] = cached{k.ID, k.Version, k.Sum}
 		}
 	}
 	if maps.Equal(c.Kubelets, readCache(roots)) {

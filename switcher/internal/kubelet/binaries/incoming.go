@@ -104,9 +104,9 @@ func (in *Incoming) Commit(pin string) error {
 	return atomicfile.Commit(in.dir.Name(), dir)
 }
 
-// Keep copies a kubelet into the store with its mtime, which Twin later uses to match the two. If the file system
-// supports it, they share their blocks. The caller holds the lock.
-func (s Store) Keep(k Kubelet) error {
+// Keep copies a kubelet into the store with its mtime. If the file system supports it, they share their blocks. The caller
+// holds the lock.
+func (s Store) Keep(k Kubelet, pin string) error {
 	from, err := vfs.Open(k.Resolved)
 	if err != nil {
 		return err
@@ -131,7 +131,7 @@ func (s Store) Keep(k Kubelet) error {
 	if err := errors.Join(vfs.SetModified(in.Name(), k.Modified), vfs.WriteFile(mark, nil, 0o644), in.Seal()); err != nil {
 		return DiskFailure(err)
 	}
-	return in.Commit(k.Version)
+	return in.Commit(pin)
 }
 
 func (in *Incoming) copy(from vfs.File, size int64) error {

@@ -30,9 +30,9 @@ func TestKeepTakesOnlyTheFileThatWasChecked(t *testing.T) {
 	s := Store{Roots: testtree.New(t, testtree.Files{testtree.Loader: "checked"})}
 	k := Stat(s.Roots, version.V1(33), testtree.Loader)
 	k.Version = "v1.33.4"
-	testtree.Must(t, s.Keep(k))
+	testtree.Must(t, s.Keep(k, k.Version))
 	testtree.Write(t, s.Roots, testtree.Files{testtree.Loader: "an update"})
-	err := s.Keep(k)
+	err := s.Keep(k, k.Version)
 	if listed, _ := s.List(); err == nil || len(listed) != 1 || !listed[0].Kept || !listed[0].Twin(k) {
 		t.Fatal(err, listed)
 	}
@@ -43,7 +43,7 @@ func TestThePolicyKnowsEachStoredKubelet(t *testing.T) {
 	s.Model = func() selinux.Model { return selinux.ModelOf(s.Roots, testtree.Loader) }
 	k := Stat(s.Roots, version.V1(33), testtree.Loader)
 	for _, k.Version = range []string{"v1.33.4", "v1.33.5"} {
-		testtree.Must(t, s.Keep(k))
+		testtree.Must(t, s.Keep(k, k.Version))
 	}
 	testtree.Must(t, s.Remove("v1.33.4"))
 	if rules, _ := s.Roots.Read(selinux.RulesFile(s.Roots)); string(rules) != StorePath("v1.33.5")+" /usr/bin/kubelet\n" {

@@ -132,9 +132,6 @@ func (p Process) Identified(name string, exe fs.FileInfo, kubelets binaries.Kube
 		}
 	}
 	p.Minor, p.Pin, p.Stored = file.Minor, file.Pin, file.Pin != ""
-	if file.Path == "" && !isKubelet {
-		return p, false
-	}
 	if file.Path == "" {
 		p.Minor, p.Replaced = named, exe != nil
 	}
@@ -146,7 +143,7 @@ func (p Process) Identified(name string, exe fs.FileInfo, kubelets binaries.Kube
 			p.Minor, p.Pin = k.Minor, k.Pin
 		}
 	}
-	return p, true
+	return p, file.Path != "" || isKubelet || p.Pin != "" // the distribution's file may be gone, or broken
 }
 
 // Followed is a kubelet process that is watched during verification.

@@ -28,6 +28,8 @@ type Status struct {
 	Invocation string
 	// Starting is true while the unit is alive or queued, and has no kubelet yet.
 	Starting bool
+	// Skipped means that a condition of the unit has kept systemd from starting it.
+	Skipped bool
 	// Process is the kubelet, if one is running. A crash-looping unit has one only part of the time.
 	Process Process
 	// Exit says how the last kubelet ended.
@@ -38,6 +40,9 @@ type Status struct {
 	Unasked string
 }
 
+// StoppedByHand reports whether the kubelet is not meant to run.
+func (s Status) StoppedByHand() bool { return s.State == Stopped && !s.Starting && !s.Skipped }
+
 // Status returns the unit's status, and identifies which of the kubelets it runs.
 func (s *Systemd) Status(kubelets binaries.Kubelets) (Status, error) {
 	p := &properties{systemd: s, unit: launch.UnitName}
@@ -47,6 +52,7 @@ func (s *Systemd) Status(kubelets binaries.Kubelets) (Status, error) {
 	switch sub {
 	case "dead", "":
 		st.State, st.Starting = Stopped, queued
+		st.Skipped = !property[bool](p, false, "ConditionResult") && property[uint64](p, false, "ConditionTimestampMonotonic") != 0
 	case "auto-restart", "auto-restart-queued", "failed", "dead-before-auto-restart", "failed-before-auto-restart":
 		const exited = 1 // CLD_EXITED
 		how := "signal"

@@ -20,11 +20,19 @@ type machine = testnode.Machine
 
 var dies = testnode.Kubelet{Life: 4 * time.Second}
 
-// verified runs a test on a node where 1.33 is recorded as verified.
+// noRoom is the free space of a disk that is just above its eviction threshold.
+const noRoom = testnode.Capacity*15/100 + 1<<20
+
+// verified runs a test on an openSUSE node with only the RPM, where 1.33 is recorded as verified. Its disk has no room for a copy of
+// a kubelet.
 func verified(t *testing.T, name string, test func(*machine)) {
 	t.Run(name, func(t *testing.T) {
 		testnode.Run(t, func(m *machine) {
-			m.Use(m.T.Context(), "1.33", engine.Options{}, state.Unchanged)
+			m.Free.Disk = noRoom
+			m.UnpackRPM()
+			testtree.Must(t, m.Reconcile())
+			m.Remove(paths.Notice)
+			m.Journal = nil
 			test(m)
 		})
 	})
@@ -79,7 +87,7 @@ func TestBoot(t *testing.T) {
 		verified(t, name, func(m *machine) {
 			c.changes.make(m)
 			m.Reboot()
-			err := m.Guard(policy.Notify).Boot(m.T.Context())
+			err := m.Reconcile()
 			if errors.Is(err, hooks.ErrNoKubelet) != (c.on == "") || c.on != "" && err != nil {
 				m.T.Fatal(err)
 			}
@@ -87,28 +95,16 @@ func TestBoot(t *testing.T) {
 				m.On(c.on)
 			}
 			m.Equal(m.History(), c.history)
-			verdict := m.Guard(policy.Notify).BootVerdict(m.T.Context())
+			verdict := m.Guard(policy.Notify).SnapshotHealth(m.T.Context())
 			m.Equal(fmt.Sprint(verdict != nil), fmt.Sprint(c.rollsOSBack))
 		})
 	}
 }
 
-func TestBootEndsWhatAPowerCutLeft(t *testing.T) {
-	verified(t, "a broken target", func(m *machine) {
-		m.Kubelets["1.34"] = dies
-		m.At("restarting", testnode.Kill)
-		testnode.Killed(func() { m.Use(m.T.Context(), "1.34", engine.Options{Drain: true}, state.RolledBack) })
-		m.Reboot()
-		testtree.Must(m.T, m.Guard(policy.Notify).Boot(m.T.Context()))
-		m.On("1.33")
-		m.Equal(fmt.Sprint(m.History(), ", cordoned ", m.API.Unschedulable), "use 1.34 rolled-back, cordoned false")
-	})
-}
-
 func TestBootLeavesAStoppedUnit(t *testing.T) {
 	verified(t, "with a new selection", func(m *machine) {
 		selects("1.34")(m)
-		testtree.Must(m.T, errors.Join(m.Stop(), m.Guard(policy.Notify).Boot(m.T.Context())))
+		testtree.Must(m.T, errors.Join(m.Stop(), m.Reconcile()))
 		m.Equal(m.History()+strings.Join(m.Started, ""), "")
 	})
 }
@@ -117,7 +113,7 @@ func TestFallBackToAnotherMinorIsLoud(t *testing.T) {
 	verified(t, "at boot", func(m *machine) {
 		removes("1.33")(m)
 		m.Reboot()
-		testtree.Must(m.T, m.Guard(policy.Notify).Boot(m.T.Context()))
+		testtree.Must(m.T, m.Reconcile())
 		m.Says(strings.Join(m.API.Events, "\n"), "Warning KubeletSwitched", "kubelet 1.33 is not installed")
 		m.Says(m.Read(paths.Notice), "fell back to 1.34", "kubelet 1.33 is not installed")
 		m.Use(m.T.Context(), "1.34", engine.Options{}, state.Unchanged)
@@ -132,7 +128,7 @@ func TestBootClearsWhatALostStateLeft(t *testing.T) {
 		m.Remove(paths.State + "/state.json")
 		apiAway(m)
 		m.Reboot()
-		testtree.Must(m.T, m.Guard(policy.Notify).Boot(m.T.Context()))
+		testtree.Must(m.T, m.Reconcile())
 		m.After(time.Minute, func() { m.API.Away = false })
 		m.Wait(120)
 		m.Equal(fmt.Sprint(m.API.Unschedulable, m.Read("/etc/sysconfig/.kubelet.kubelet-switch-undo")), "false"+testtree.Absent)

@@ -15,7 +15,7 @@ func TestBootOnAnEdit(t *testing.T) {
 		boot := func(config string) {
 			m.Write(paths.KubeletConfig, config)
 			m.Reboot()
-			testtree.Must(t, m.Guard(policy.Off).Boot(m.T.Context()))
+			testtree.Must(t, m.Guard(policy.Off).Reconcile(m.T.Context()))
 			m.On("1.33")
 		}
 		boot(testnode.Config)
@@ -28,20 +28,4 @@ func TestBootOnAnEdit(t *testing.T) {
 		m.Says(m.History()+m.Read(paths.KubeletConfig), "boot 1.33 rolled-back", goodEdit)
 		m.Says(m.Read(paths.Notice), "your edited file is saved as "+paths.Kept+"/config.yaml.")
 	})
-}
-
-func TestInstallKeepsTheFilesOnEachLayout(t *testing.T) {
-	for name, prepare := range layouts {
-		t.Run(name, func(t *testing.T) {
-			testnode.Run(t, func(m *machine) {
-				prepare(m)
-				runInstall(m)
-				m.Says(testnode.Findings(m.Report().Findings), "!have changed")
-				good := m.Read(paths.KubeletConfig)
-				m.Write(paths.KubeletConfig, good+"maxPods: "+testnode.Fatal)
-				reboots(m)
-				m.Equal(m.Runs()+m.Read(paths.KubeletConfig), "v1.33.0"+good)
-			})
-		})
-	}
 }

@@ -45,6 +45,7 @@ func TestShortMemoryMeansALesserRehearsal(t *testing.T) {
 func TestThresholdsAreThoseThatTheKubeletStartedWith(t *testing.T) {
 	const high = testnode.Config + "evictionHard: {memory.available: 60%}\n"
 	verified(t, "and not those on disk", func(m *machine) {
+		m.Free.Disk = testnode.Capacity / 2
 		m.Write(paths.KubeletConfig, high)
 		m.Says(testnode.Findings(m.Use(m.T.Context(), "restart", engine.Options{Ignore: []string{"eviction"}}, state.Switched).Findings), "!headroom")
 		m.Write(paths.KubeletConfig, testnode.Config)
@@ -56,7 +57,7 @@ func TestThresholdsAreThoseThatTheKubeletStartedWith(t *testing.T) {
 
 func TestShortMemoryBlocksNoRepair(t *testing.T) {
 	verified(t, "the kubelet is crash-looping", func(m *machine) {
-		m.Free.Memory = 0
+		m.Free.Memory, m.SystemdFails["Gate"] = 0, testnode.ErrInjected
 		changes{selects("1.34"), breaks("1.34"), (*machine).RestartByHand}.make(m)
 		m.Wait(5)
 		result := m.Use(m.T.Context(), "1.33", engine.Options{Unattended: true}, state.Switched)
@@ -72,7 +73,7 @@ func TestNoCopyCrossesAThreshold(t *testing.T) {
 		withCopy(t, signal, func(m *machine) {
 			m.Remove(paths.Store)
 			shorten(&m.Free)
-			done, err := install.Install(m.T.Context(), m.Engine())
+			done, err := install.Install(m.T.Context(), m.Engine(), false)
 			testtree.Must(m.T, err)
 			reboots(m)
 			m.Wait(60)

@@ -1,13 +1,12 @@
-// Package hooks keeps a node's kubelet working when no operator is present: at boot, around a package update, before
-// a start of the unit, and on a new OS snapshot. It changes the minor version only if the policy asks for that, or if the
-// selected kubelet can't run.
+// Package hooks keeps a node's kubelet working when no operator is present. The gate runs before each start of the unit, and the
+// reconciler after it and after any other change; both do what package rule says. The hooks of package managers only mark a
+// transaction and wake the reconciler, except in an OS snapshot that is not booted yet.
 package hooks
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/distro"
@@ -30,16 +29,25 @@ type Runner struct {
 	Policy   policy.Policy
 	// Options apply to each switch that a hook makes.
 	Options engine.Options
+	// Connect connects the engine to systemd and the running system, unless it is connected.
+	Connect func()
 }
 
 // attempt tries one switch. cause is set if it moves the node off a kubelet that can't run.
 type attempt func(target version.Build, o engine.Options, cause finding.Finding) (state.Outcome, error)
 
+// job returns one that no operator has asked for, and that keeps their choice.
+func (g Runner) job(n facts.Node, goal plan.Goal, trigger string) engine.Job {
+	j := engine.NewJob(g.Options, goal, trigger)
+	j.Choice = new(n.Choice())
+	return j
+}
+
 // switching returns an attempt that makes a real switch. The caller holds the lock.
-func (g Runner) switching(ctx context.Context, trigger string) attempt {
+func (g Runner) switching(ctx context.Context, n facts.Node, trigger string) attempt {
 	return func(target version.Build, o engine.Options, cause finding.Finding) (state.Outcome, error) {
-		j := engine.NewJob(o, goalOf(target, o), trigger)
-		j.Cause, j.PublicCause = cause.Summary(), cause.Public()
+		j := g.job(n, goalOf(target, o), trigger)
+		j.Options, j.Cause, j.PublicCause = o, cause.Summary(), cause.Public()
 		result, err := g.Use(ctx, j)
 		return result.Outcome, err
 	}
@@ -71,20 +79,4 @@ func (g Runner) postNotice(ctx context.Context) {
 	for _, f := range g.Reporter.PostNotice(ctx) {
 		g.Reporter.Log(f.Severity == finding.Error, f.Summary()+"; "+cmp.Or(f.Hint, "see: kubelet-switch status"))
 	}
-}
-
-// follow switches to the newest kubelet that passes the checks, or else to a patch update of the running one.
-func (g Runner) follow(try attempt) error {
-	n, err := g.look()
-	if err != nil || n.Selected.IsZero() || !n.Joined {
-		return err
-	}
-	for _, k := range slices.Backward(distributed(n)) {
-		if n.Selected.Before(k) || k == n.Selected && (n.Unit.Process.Replaced || n.Pin != "") {
-			if outcome, err := try(version.Build{Minor: k}, g.Options, finding.Finding{}); err != nil || outcome != state.Refused {
-				return err
-			}
-		}
-	}
-	return nil
 }

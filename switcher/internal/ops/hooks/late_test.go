@@ -56,7 +56,7 @@ func TestSnapshotWithoutARuntimeIsRolledBack(t *testing.T) {
 	verified(t, "and no kubelet is blamed", func(m *machine) {
 		changes{newOS, runtimeLate(20 * time.Minute)}.make(m)
 		m.SoftReboot()
-		m.Says(fmt.Sprint(m.Guard(policy.Notify).BootVerdict(m.T.Context())), "no kubelet runs", "container runtime")
+		m.Says(fmt.Sprint(m.Guard(policy.Notify).SnapshotHealth(m.T.Context())), "no kubelet runs", "container runtime")
 		m.AwaitWorkers()
 		m.Equal(m.History()+m.Runs(), "v1.33.0")
 	})

@@ -3,10 +3,12 @@ package hooks
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/change/rule"
 	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/preflight/facts"
@@ -15,28 +17,51 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// replaceGone selects a replacement if a transaction has removed the selected kubelet. was is the removed one.
-func (g Runner) replaceGone(ctx context.Context, r policy.Reaction, was version.Minor, try attempt) error {
-	if !r.Gone {
-		return nil
-	}
-	done, err := g.replace(ctx, was, r.Replacements, finding.NotInstalled.Error(fmt.Sprintf("an update removed kubelet %s", was)).Plain(), try)
-	if done || err != nil {
+// replaceSelected finds a kubelet in place of a selected one that is gone. The caller holds the lock.
+func (g Runner) replaceSelected(ctx context.Context, n facts.Node, s rule.Situation, node rule.Generation, trigger string) error {
+	if restored, err := g.RestoreCopy(ctx, n); restored || err != nil {
 		return err
 	}
-	return fmt.Errorf("%w after the next restart: the selected kubelet %s was removed, and none of the others (%s) passes the checks; see: kubelet-switch history", ErrNoKubelet, was, version.Join(r.Replacements))
+	_ = g.KeepRollbackTarget(ctx, n.State) // CleanUp reports a copy that can't be made
+	why := rule.Unusable(n)
+	if why.ID == finding.NotInstalled && !s.Booted && n.Pin == "" && n.IsKnownSelection() {
+		why = removed(n.Selected)
+	}
+	err := g.fallBack(ctx, n, why, trigger)
+	if errors.Is(err, ErrNoKubelet) {
+		g.Observer.Ask(ctx, &n, facts.Questions{})
+		g.recordRejection(n, node, why)
+	}
+	return err
+}
+
+func removed(m version.Minor) finding.Finding {
+	return finding.NotInstalled.Error(fmt.Sprintf("an update removed kubelet %s", m)).Plain()
+}
+
+// fallBack switches to the kubelet that is nearest to the verified one. why says what is wrong with the selected kubelet.
+func (g Runner) fallBack(ctx context.Context, n facts.Node, why finding.Finding, trigger string) error {
+	anchor := cmp.Or(n.Running(), n.State.Verified.Minor, n.Selected)
+	if anchor.IsZero() {
+		return fmt.Errorf("%w: %s", ErrNoKubelet, why.Summary())
+	}
+	candidates := policy.Nearest(anchor, n.Kubelets.Minors())
+	if other, ok := n.Kubelets.Pick(anchor.String()); ok && other.Problem == "" && other.Build() != n.Selection() {
+		candidates = slices.Insert(candidates, 0, anchor)
+	}
+	return g.replace(ctx, anchor, candidates, why, g.switching(ctx, n, trigger))
 }
 
 // replace selects a kubelet in place of one that can't be started. The node stays on the kubelet that it was running
 // if that, or a copy of it, can be started. Only otherwise does it move, to the first candidate that passes.
-func (g Runner) replace(ctx context.Context, gone version.Minor, candidates []version.Minor, cause finding.Finding, try attempt) (done bool, err error) {
+func (g Runner) replace(ctx context.Context, gone version.Minor, candidates []version.Minor, cause finding.Finding, try attempt) error {
 	n, err := g.Observer.Node(g.Store.Peek())
 	if err != nil {
-		return false, err
+		return err
 	}
 	if same, ok := stillStartable(n, gone); ok {
 		if done, err := succeeded(try(same, g.unchecked(n.RunsBuild(same)), cause)); done || err != nil {
-			return done, err
+			return err
 		}
 	}
 	g.Observer.Ask(ctx, &n, facts.Questions{Versions: []version.Minor{gone}})
@@ -54,10 +79,11 @@ func (g Runner) replace(ctx context.Context, gone version.Minor, candidates []ve
 			o.NoRestart, o.Ignore = true, slices.Concat(o.Ignore, harmToPods)
 		}
 		if done, err := succeeded(try(version.Build{Minor: c.minor}, o, cause)); done || err != nil {
-			return done, err
+			return err
 		}
 	}
-	return false, nil
+	when := map[bool]string{false: " after the next restart"}[n.Down()]
+	return fmt.Errorf("%w%s: %s, and none of the others (%s) passes the checks; see: kubelet-switch history", ErrNoKubelet, when, cause.Summary(), version.Join(candidates))
 }
 
 func succeeded(outcome state.Outcome, err error) (bool, error) {

@@ -21,7 +21,7 @@ func TestNoValueLeavesTheNode(t *testing.T) {
 			local := testnode.JSON(m, use(m, "1.34", state.Failed))
 			m.Wait(60)
 			m.Reboot()
-			local += fmt.Sprint(m.Guard(policy.Notify).Boot(m.T.Context()))
+			local += fmt.Sprint(m.Reconcile())
 			update(m, policy.Notify, changes{removes("1.33")})
 
 			local += testnode.JSON(m, m.Report()) + strings.Join(m.Journal, "\n") + m.Read(paths.State+"/history.jsonl")

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/change/rule"
 	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/finding"
@@ -57,7 +58,7 @@ func (g Runner) FinalizeSnapshot(ctx context.Context, live Runner, veto bool) er
 }
 
 // reactInSnapshot applies the policy. It writes only to the snapshot and restarts nothing: /var belongs to the running
-// system, and the boot unit verifies later. The quick steps come first, in case the rest is interrupted.
+// system, and the boot verifies later. The quick steps come first, in case the rest is interrupted.
 func (g Runner) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
 	if g.Policy == policy.Off {
 		return nil
@@ -74,15 +75,34 @@ func (g Runner) reactInSnapshot(ctx context.Context, u SnapshotUpdate) error {
 	if r.Enable {
 		errs = append(errs, units.Enable(g.Observer.Disk(), launch.UnitName))
 	}
-	errs = append(errs, g.replaceGone(ctx, r, was, g.selecting(ctx)))
+	if r.Gone {
+		errs = append(errs, g.replace(ctx, was, r.Replacements, removed(was), g.selecting(ctx)))
+	}
 	if r.Follow && (r.Gone || !u.chosen) {
-		errs = append(errs, g.follow(g.selecting(ctx)))
+		errs = append(errs, g.followInSnapshot(ctx))
 	}
 	err := errors.Join(errs...)
 	if err != nil {
 		g.Reporter.Log(true, "in the new snapshot: "+err.Error())
 	}
 	return err
+}
+
+// followInSnapshot selects the most wanted of the distribution's kubelets that passes the checks.
+func (g Runner) followInSnapshot(ctx context.Context) error {
+	n, err := g.Observer.Node(g.Store.Peek())
+	if err != nil {
+		return err
+	}
+	for _, wanted := range rule.Wanted(n) {
+		if !wanted.AtOnce || wanted.Kubelet.Build() == n.Selection() {
+			continue
+		}
+		if outcome, err := g.selecting(ctx)(wanted.Kubelet.Build(), g.Options, finding.Finding{}); err != nil || outcome != state.Refused {
+			return err
+		}
+	}
+	return nil
 }
 
 // selecting returns an attempt that only checks and selects, instead of making a switch.
@@ -96,6 +116,9 @@ func (g Runner) selecting(ctx context.Context) attempt {
 			g.Reporter.Log(true, fmt.Sprintf("the new snapshot does not select kubelet %s: %s", target, why.Summary()))
 			return state.Refused, nil
 		}
+		c := g.Store.Choice()
+		c.Selected, c.Wanted = build, version.Build{}
+		g.SaveChoice(c)
 		return state.Selected, g.selectedInSnapshot(target.Minor, false, g.Select(build))
 	}
 }
@@ -126,7 +149,7 @@ func (g Runner) selectedInSnapshot(target version.Minor, chosen bool, err error)
 // UseInSnapshot checks and selects a kubelet for an operator, and later updates keep that choice. Nothing is recorded on
 // the running system, because the snapshot may still be discarded.
 func (g Runner) UseInSnapshot(ctx context.Context, goal plan.Goal) (engine.Result, error) {
-	_, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(g.Options))
+	n, p, err := g.Plan(ctx, g.Store.Peek(), goal, engine.Rules(g.Options))
 	if err != nil {
 		return engine.Result{}, err
 	}
@@ -152,5 +175,6 @@ func (g Runner) UseInSnapshot(ctx context.Context, goal plan.Goal) (engine.Resul
 		p.Record.Outcome = state.Selected
 		result.Outcome, result.Findings = state.Selected, p.Record.FinalFindings()
 	}
+	g.SaveChoice(n.Choosing(p.Record.Target()))
 	return result, g.noteIntent(p.Target, true)
 }

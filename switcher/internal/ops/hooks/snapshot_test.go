@@ -106,7 +106,7 @@ func TestVetoIsLoudUntilAnUpdatePasses(t *testing.T) {
 		m.Says(strings.Join(m.API.Events, "\n"), "Warning KubeletUpdateVetoed", "too new")
 		m.Says(m.Read(paths.Notice), "vetoed", "too new")
 		m.Reboot()
-		testtree.Must(m.T, m.Guard(policy.Off).Boot(m.T.Context()))
+		testtree.Must(m.T, m.Guard(policy.Off).Reconcile(m.T.Context()))
 		m.Says(m.Read(paths.Notice), "vetoed")
 		m.Says(told(m), "warning[veto]", "kubelet_switch_update_vetoed 1")
 

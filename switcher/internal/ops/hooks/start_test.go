@@ -95,23 +95,21 @@ func TestGuardRunsTheDistributionsKubelet(t *testing.T) {
 		m.AwaitWorkers()
 		m.Equal(m.Runs()+" "+m.History(), "v1.34.0 start 1.34 switched")
 	})
-	guarded(t, "the timer then starts no worker, which would lock an operator out", func(m *machine) {
+	guarded(t, "apt has nothing to say after that start", func(m *machine) {
 		brings(m, "v1.34.0")
-		m.SystemdFails["RunWorker"] = testnode.ErrInjected
 		m.Equal(systemUpdate(m), "")
 	})
-	guarded(t, "with nothing changed, systemd skips the unit", func(m *machine) {
-		startsUnit(m)
-		m.Equal(fmt.Sprint(m.Roots.Exists(paths.Checked), m.Rehearsals, m.History()), "true 0")
+	guarded(t, "with nothing changed, the gate only reads", func(m *machine) {
+		reboots(m)
+		m.RestartByHand()
+		m.Equal(fmt.Sprint(m.Roots.Exists(paths.Wake), m.Rehearsals, m.History()), "false 0")
 	})
 	guarded(t, "a power cut before the verification", func(m *machine) {
 		m.Kubelets["1.34"] = dies
 		m.Put(testtree.Loader, "v1.34.0")
-		m.SystemdFails["RunWorker"] = testnode.ErrInjected
 		m.RestartByHand()
-		delete(m.SystemdFails, "RunWorker")
 		m.Reboot()
-		testtree.Must(m.T, m.Guard(m.Policy).Boot(m.T.Context()))
+		testtree.Must(m.T, m.Reconcile())
 		m.Equal(m.Runs()+" "+m.History(), "v1.33.0 start 1.34 rolled-back")
 		isLoud(m, "1.34")
 	})
@@ -147,7 +145,7 @@ func TestGuardHoldsBack(t *testing.T) {
 		guarded(t, name, func(m *machine) {
 			c.fault(m)
 			brings(m, c.version)
-			startsUnit(m)
+			reboots(m)
 			m.Equal(m.Runs()+" "+m.History(), "v1.33.0 "+c.history)
 			isLoud(m, c.cause)
 			c.cure(m)
@@ -285,8 +283,8 @@ func TestResetStartsAfresh(t *testing.T) {
 			m.Write(paths.KubeletConfig, testnode.Config)
 			m.RestartByHand()
 			m.Write(paths.Kubeconfig, kubeconfig)
-			m.Wait(60)
-			m.Says(m.Runs()+m.Read(paths.Notice)+m.History(), "v1.32.0"+testtree.Absent, "reset 1.32 selected")
+			m.AwaitWorkers()
+			m.Says(m.Runs()+m.History(), "v1.32.0", "reset 1.32 selected")
 			m.Says(testnode.JSON(m, m.State()), "!1.34", "!1.35")
 			m.Equal(m.API.Annotations["kubelet-switch/selected"], "1.32")
 			isQuiet(m)
@@ -315,7 +313,8 @@ func TestResetStartsAfresh(t *testing.T) {
 }
 
 func TestRestartOnTheLastGoodConfiguration(t *testing.T) {
-	guarded(t, "after a restart by hand on a bad edit", func(m *machine) {
+	guarded(t, "after a restart by hand on a bad edit, under the policy off", func(m *machine) {
+		m.Policy = policy.Off
 		edit := testnode.Config + "x: " + testnode.Fatal + "\n"
 		m.Write(paths.KubeletConfig, edit)
 		startsUnit(m)

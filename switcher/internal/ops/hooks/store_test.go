@@ -19,8 +19,10 @@ import (
 var layouts = map[string]func(*machine){"openSUSE": func(*machine) {}, "one kubelet": (*machine).HaveOneKubelet}
 
 func runInstall(m *machine) {
-	done, err := install.Install(m.T.Context(), m.Engine())
+	m.Free.Disk = testnode.Capacity / 2
+	done, err := install.Install(m.T.Context(), m.Engine(), false)
 	m.Equal(fmt.Sprint(err, done.OK, m.Started), "<nil> true []")
+	m.AwaitWorkers()
 }
 
 // withLoader runs a test on an openSUSE node that has kubelet-switch's loader, and only 1.33.
@@ -40,14 +42,14 @@ func use(m *machine, version string, want state.Outcome) engine.Result {
 
 func reboots(m *machine) {
 	m.Reboot()
-	testtree.Must(m.T, m.Guard(policy.Notify).Boot(m.T.Context()))
+	testtree.Must(m.T, m.Reconcile())
 }
 
 func TestPatchUpdateCanBeRolledBack(t *testing.T) {
 	withLoader(t, "it fails under follow", func(m *machine) {
 		update(m, policy.Follow, changes{installs("1.33", 1), breaks("v1.33.1")})
 		m.Equal(m.History()+" "+m.Runs(), "update 1.33 rolled-back v1.33.0")
-		m.Says(m.Read(paths.Notice), "was updated to v1.33.1, and the node stays on its older kubelet v1.33.0")
+		m.Says(m.Read(paths.Notice), "v1.33.1 was held back", "the node stays on kubelet 1.33.0")
 		reboots(m)
 		m.Equal(m.Runs(), "v1.33.0")
 		update(m, policy.Follow, changes{installs("1.33", 2)})
@@ -136,7 +138,7 @@ func TestSystemUpdate(t *testing.T) {
 		"v1.33.9": {end{"v1.33.0", "stays on its older kubelet"}, end{"v1.33.0", "1.33.9 died 4"}},
 		"v1.34.0": {end{"v1.33.0", "kubelet-switch use 1.34"}, end{"v1.34.0", testtree.Absent}},
 		"v1.35.0": {end{"v1.33.0", "too new"}, end{"v1.33.0", "too new"}},
-		"garbage": {end{"v1.33.0", "/usr/bin/kubelet can't be used"}, end{"v1.33.0", "/usr/bin/kubelet can't be used"}},
+		"garbage": {end{"v1.33.0", "/usr/bin/kubelet can't be used"}, end{"v1.33.0", "/usr/bin/kubelet can't be run"}},
 	} {
 		for p, want := range map[policy.Policy]end{policy.Off: {"v1.33.0", testtree.Absent}, policy.Notify: c.notify, policy.Follow: c.follow} {
 			t.Run(version+"/"+string(p), func(t *testing.T) {
@@ -148,6 +150,7 @@ func TestSystemUpdate(t *testing.T) {
 						return said
 					}
 					m.HaveOneKubelet()
+					m.Policy = p
 					m.Kubelets["v1.33.9"] = dies
 					runInstall(m)
 					m.Equal(look(), "")

@@ -19,14 +19,10 @@ func installs(minor string, patch int) func(*machine) {
 
 // update runs a package transaction, and waits until the policy has been applied.
 func update(m *machine, p policy.Policy, c changes) {
-	g := m.Guard(p)
-	u := g.BeginUpdate(m.T.Context())
+	m.Policy = p
+	u := m.Guard(p).BeginUpdate(m.T.Context())
 	c.make(m)
-	t, concerns, err := u.End(m.T.Context())
-	if testtree.Must(m.T, err); concerns {
-		testtree.Must(m.T, g.HandOver(m.T.Context(), t))
-	}
-	u.Close()
+	testtree.Must(m.T, u.End(m.T.Context()))
 	m.AwaitWorkers()
 }
 
@@ -42,7 +38,7 @@ func TestPolicies(t *testing.T) {
 		"a broken one": {
 			changes{installs("1.34", 0), breaks("1.34")}, end{"", "kubelet-switch use 1.34"}, end{"update 1.34 rolled-back", "kubelet 1.34 died 4"},
 		},
-		"a newer one, with no API server": {changes{installs("1.34", 0), apiAway}, end{"", "version skew is not known"}, end{"update 1.34 refused", "version skew is not known"}},
+		"a newer one, with no API server": {changes{installs("1.34", 0), apiAway}, end{"", "version skew is not known"}, end{"update 1.34 refused", "v1.34.0 was held back"}},
 		"a patch update":                  {changes{installs("1.33", 1)}, end{"", "the old binary still runs"}, end{"update 1.33 switched", ""}},
 		"an overwritten selection":        {changes{selects("1.32")}, end{"update 1.33 selected", ""}, end{"update 1.33 selected", ""}},
 		"overwritten and restarted":       {changes{selects("1.32"), (*machine).RestartByHand}, end{"update 1.33 selected", ""}, end{"update 1.33 selected", ""}},
@@ -71,7 +67,7 @@ func TestUpdateRepairs(t *testing.T) {
 	})
 	verified(t, "and no other passes", func(m *machine) {
 		update(m, policy.Notify, changes{removes("1.32", "1.33", "1.34")})
-		m.Says(strings.Join(m.Journal, "\n"), "after the update: no kubelet runs after the next restart", "none of the others (1.35)")
+		m.Says(strings.Join(m.Journal, "\n"), "no kubelet runs after the next restart", "none of the others (1.35)")
 	})
 	verified(t, "the loader's package is swapped", func(m *machine) {
 		update(m, policy.Notify, changes{func(m *machine) {

@@ -12,6 +12,7 @@ import (
 	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/state"
 )
 
 // ErrVeto means that the node must not reboot into a snapshot. It is returned only if the settings enable the veto.
@@ -64,7 +65,7 @@ func (g Runner) reportVeto(ctx context.Context, err error) {
 		g.Reporter.LiftVeto(ctx)
 		return
 	}
-	j := engine.NewJob(g.Options, plan.Goal{}, "update")
+	j := engine.NewJob(g.Options, plan.Goal{}, state.UpdateTrigger)
 	g.Reporter.Veto(ctx, j.ID, veto.Error(), veto.describe(finding.Finding.Public))
 	// If another process holds the lock, it sends the Event when it finishes.
 	if unlock, err := g.Lock(ctx, j, false); err == nil {

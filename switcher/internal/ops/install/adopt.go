@@ -20,10 +20,10 @@ func (w *work) keepOwn(ctx context.Context, e *engine.Engine, n facts.Node) vers
 		k = e.RunningFile(ctx, n)
 	}
 	// With a transient /etc, each boot has the image's selection again. A new image's kubelet must still be checked.
-	if last := version.Pinned(n.State.Verified.Version); distro.FromImage(w.disk.Roots) && n.Running().IsZero() && n.Kubelets.Of(binaries.FromStore).Has(last) {
+	if last := n.State.Verified.Stored(); distro.FromImage(w.disk.Roots) && n.Running().IsZero() && n.Kubelets.Of(binaries.FromStore).Has(last) {
 		return last
 	}
-	own := version.Pinned(k.Version)
+	own := version.Pinned(n.Kubelets.PinOf(k))
 	if k.Problem != "" || own.IsZero() {
 		return version.Build{}
 	}
@@ -34,7 +34,7 @@ func (w *work) keepOwn(ctx context.Context, e *engine.Engine, n facts.Node) vers
 	}
 	w.add(binaries.StorePath(own.Pin), func() error {
 		e.Progress("copying " + k.Path + " to the store")
-		if err := e.Observer.Store().Keep(k); err != nil {
+		if err := e.Observer.Store().Keep(k, own.Pin); err != nil {
 			return err
 		}
 		copied := binaries.Kubelets{binaries.Stat(w.disk.Roots, own.Minor, binaries.StorePath(own.Pin))}

@@ -1,13 +1,10 @@
 package install
 
 import (
-	"context"
-	"errors"
 	"slices"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/distro"
-	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/sys/paths"
 )
@@ -32,15 +29,3 @@ func (w *work) places(l distro.Layout) []string {
 }
 
 func (w *work) leavesOut(file string) bool { return w.image && distro.InVar(w.disk.Roots, file) }
-
-// Finish stores and selects the distribution's kubelet, if the installation was made in an image and could not.
-func Finish(ctx context.Context, e *engine.Engine) error {
-	if !distro.FromImage(e.Observer.Roots) {
-		return nil
-	}
-	done, err := install(ctx, e, false)
-	if i := slices.IndexFunc(done.Findings, func(f finding.Finding) bool { return f.Severity == finding.Error }); i >= 0 {
-		return errors.New(done.Findings[i].Summary())
-	}
-	return err
-}

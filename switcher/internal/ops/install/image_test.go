@@ -16,7 +16,7 @@ func TestTransientEtcStaysOnTheVerifiedKubelet(t *testing.T) {
 		m.Write("/usr/bin/bootc", "")
 		build := m.Engine()
 		build.Observer.Tree = true
-		_, err := install.Install(m.T.Context(), build)
+		_, err := install.Install(m.T.Context(), build, false)
 		testtree.Must(t, err)
 		image := m.Read(selection)
 		if m.Roots.Exists(paths.Store) {

@@ -42,6 +42,8 @@ type work struct {
 	findings []finding.Finding
 	// image is the result of buildsImage.
 	image bool
+	// dryRun means that the steps are only listed.
+	dryRun bool
 	// prove, if set, runs after the steps. Its error reverts them.
 	prove func() error
 	// undo reverts what the steps change besides their own paths.
@@ -76,6 +78,12 @@ func (w *work) do(e *engine.Engine) (Installation, error) {
 	if !done.OK || len(w.steps) == 0 {
 		return done, nil
 	}
+	if w.dryRun {
+		for _, step := range w.steps {
+			done.Changed, done.Paths = true, append(done.Paths, step.Path)
+		}
+		return done, nil
+	}
 	relabel := keepLoadersLabel(e.Observer)
 	defer relabel()
 	undo := w.undo
@@ -96,6 +104,11 @@ func (w *work) do(e *engine.Engine) (Installation, error) {
 		}
 	}
 	done.warn(e.Systemd.Reload(), "run: systemctl daemon-reload")
+	for _, file := range done.Paths {
+		if path.Dir(file) == paths.AdminUnits && path.Ext(file) != ".service" && !w.disk.Has(file) && !w.disk.Has(path.Join(paths.VendorUnits, path.Base(file))) {
+			e.Systemd.Retire(path.Base(file))
+		}
+	}
 	return done, nil
 }
 
@@ -124,12 +137,12 @@ func selection(n facts.Node) distro.Selection {
 }
 
 // Install installs kubelet-switch. It refuses if the new loader would start a different kubelet than the old one.
-func Install(ctx context.Context, e *engine.Engine) (Installation, error) {
-	return install(ctx, e, buildsImage(e))
+func Install(ctx context.Context, e *engine.Engine, dryRun bool) (Installation, error) {
+	return install(ctx, e, buildsImage(e), dryRun)
 }
 
-func install(ctx context.Context, e *engine.Engine, image bool) (Installation, error) {
-	if !image {
+func install(ctx context.Context, e *engine.Engine, image, dryRun bool) (Installation, error) {
+	if !image && !dryRun {
 		unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "install"), false)
 		if err != nil {
 			return Installation{}, err
@@ -141,7 +154,7 @@ func install(ctx context.Context, e *engine.Engine, image bool) (Installation, e
 	if err != nil {
 		return Installation{}, err
 	}
-	w := work{disk: e.Observer.Disk(), image: image}
+	w := work{disk: e.Observer.Disk(), image: image, dryRun: dryRun}
 	if n.Control.Refusal.ID != "" {
 		w.findings = []finding.Finding{n.Control.Refusal}
 		return w.do(e)
@@ -149,15 +162,18 @@ func install(ctx context.Context, e *engine.Engine, image bool) (Installation, e
 	if !n.Written().IsZero() {
 		e.Observer.Probe(ctx, &n, n.Selected)
 	}
-	w.putUnits(e.Observer.Layout, w.putPrograms(ctx, e, n))
+	w.putUnits(w.putPrograms(ctx, e, n))
 	done, err := w.do(e)
-	if err != nil || !done.OK || image {
+	if err != nil || !done.OK || image || dryRun {
 		return done, err
 	}
 	if stateErr == nil {
 		done.Findings = append(done.Findings, noteWhatRuns(ctx, e, st)...)
 	}
-	for _, unit := range append(e.Observer.Layout.Watchers(), units.NoticeTimer, units.UpdatePath, units.VerdictPath) {
+	if e.Systemd.Present() == nil {
+		e.Wake()
+	}
+	for _, unit := range []string{units.Path, units.Timer} {
 		done.warn(e.Systemd.Start(unit), "run: systemctl start "+unit)
 	}
 	return done, nil
@@ -173,12 +189,11 @@ func noteWhatRuns(ctx context.Context, e *engine.Engine, st *state.State) []find
 		e.Observer.Probe(ctx, &n, n.Selected)
 		e.NoteVerified(st, n)
 	}
-	if e.Observer.Layout.Watchers() != nil {
+	if n.System.Path != "" {
 		e.NoteSystem(n)
-		if n.Decided() != st.Distribution && st.Current == nil && !st.Verified.Minor.IsZero() {
-			st.Distribution = n.Decided()
-			_ = e.Store.Save(st) // the unit's next start records it too
-		}
+	}
+	if st.Current == nil && n.Kubelets.Usable(n.Selected) {
+		e.SaveChoice(n.Choice())
 	}
 	defer e.Report.ReviseNotice(ctx)
 	return e.KeepRollbackTarget(ctx, st)
@@ -216,7 +231,7 @@ func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n facts.Node) 
 		s.Build = w.keepOwn(ctx, e, n)
 	}
 	if !w.image {
-		w.proveStart(o, s.Build)
+		w.proveStart(o, o.Layout.Loader(), s.Build)
 	}
 	steps, found := o.Layout.InstallLoader(ctx, w.disk, s, o.Version)
 	steps = slices.DeleteFunc(steps, func(step distro.Step) bool { return w.leavesOut(step.Path) })
@@ -227,55 +242,22 @@ func (w *work) putPrograms(ctx context.Context, e *engine.Engine, n facts.Node) 
 	return s.Program
 }
 
-func (w *work) putUnits(l distro.Names, program string) {
+func (w *work) putUnits(program string) {
 	for _, unit := range systemd.Names() {
+		file := path.Join(paths.AdminUnits, unit)
 		if !w.disk.Roots.Exists(path.Join(paths.VendorUnits, unit)) {
-			w.put(path.Join(paths.AdminUnits, unit), systemd.Unit(unit, program), 0o644)
-		}
-	}
-	for _, unit := range units.Common {
-		if !distro.NeedsUnit(l, unit) {
-			w.remove(units.Link(paths.AdminUnits, unit))
-		} else if !units.Enabled(w.disk, unit) {
-			w.add(units.Link(paths.AdminUnits, unit), func() error { return units.Enable(w.disk, unit) })
-		}
-	}
-}
-
-// Uninstall removes only what no package owns. The binary, the settings, the history and the store stay.
-func Uninstall(ctx context.Context, e *engine.Engine) (Installation, error) {
-	unlock, err := e.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{}, "uninstall"), false)
-	if err != nil {
-		return Installation{}, err
-	}
-	defer unlock()
-	n, err := e.Observer.Node(e.Store.Peek())
-	if err != nil {
-		return Installation{}, err
-	}
-	w := work{disk: e.Observer.Disk()}
-	if n.Pin != "" {
-		e.Observer.Probe(ctx, &n, n.Selected)
-	}
-	w.steps, w.findings = e.Observer.Layout.RemoveLoader(w.disk, selection(n))
-	for _, unit := range systemd.Names() {
-		if file := path.Join(paths.AdminUnits, unit); w.disk.Has(file) {
+			w.put(file, systemd.Unit(unit, program), 0o644)
+		} else if old, _ := w.disk.Read(file); unit == units.Start && bytes.Contains(old, []byte("kubelet-switch-changed")) { // it would hide the package's
 			w.remove(units.Link(paths.AdminUnits, unit))
 			w.remove(file)
 		}
 	}
-	if packaged := w.disk.Has(path.Join(paths.VendorUnits, units.Boot)); !packaged {
-		for _, h := range e.Observer.Layout.Hooks() {
-			w.remove(h.Path)
+	for _, unit := range units.Guards {
+		if !units.Enabled(w.disk, unit) {
+			w.add(units.Link(paths.AdminUnits, unit), func() error { return units.Enable(w.disk, unit) })
 		}
 	}
-	w.remove(paths.Notice)
-	w.removeManuals()
-	done, err := w.do(e)
-	for _, file := range done.Paths {
-		if path.Dir(file) == paths.AdminUnits && path.Ext(file) != ".service" {
-			e.Systemd.Retire(path.Base(file))
-		}
+	for _, file := range units.Retired() {
+		w.remove(file)
 	}
-	return done, err
 }

@@ -19,7 +19,7 @@ func TestInstallThatFailsLeavesNothing(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		loader := m.Read(testtree.Loader)
 		m.Write(paths.AdminUnits+"/timers.target.wants", "a file, where a folder must be")
-		if _, err := install.Install(m.T.Context(), m.Engine()); err == nil {
+		if _, err := install.Install(m.T.Context(), m.Engine(), false); err == nil {
 			t.Fatal("no error")
 		}
 		m.Equal(m.Read(testtree.Loader)+m.Read(paths.Program)+m.Read(paths.AdminUnits+"/kubelet-switch-boot.service"), loader+testtree.Absent+testtree.Absent)
@@ -30,7 +30,7 @@ func TestSystemdThatFailsAfterTheInstallIsAWarning(t *testing.T) {
 	for _, call := range []string{"Reload", "Start"} {
 		testnode.Run(t, func(m *machine) {
 			m.SystemdFails[call] = testnode.ErrInjected
-			done, err := install.Install(m.T.Context(), m.Engine())
+			done, err := install.Install(m.T.Context(), m.Engine(), false)
 			m.Says(fmt.Sprint(err, done.OK, done.Changed, testnode.Findings(done.Findings)), "<nil> true true", "warning", "injected")
 		})
 	}
@@ -42,7 +42,7 @@ func TestKubeletThatIsSlowToAnswerKeepsItsPlace(t *testing.T) {
 		m.Remove(testtree.Sysconfig)
 		e := m.Engine()
 		e.Observer.Version = func(context.Context, string) (string, error) { return "", binaries.ErrNoAnswer }
-		done, err := install.Install(m.T.Context(), e)
+		done, err := install.Install(m.T.Context(), e, false)
 		m.Equal(fmt.Sprint(err, done.OK, m.Read(testtree.Loader)), "<nil> falsea real kubelet")
 	})
 }

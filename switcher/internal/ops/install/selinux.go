@@ -36,13 +36,13 @@ func keepLoadersLabel(o *facts.Observer) func() {
 }
 
 // proveStart has the installation reverted if SELinux would then keep the selected kubelet from running.
-func (w *work) proveStart(o *facts.Observer, selected version.Build) {
+func (w *work) proveStart(o *facts.Observer, program string, selected version.Build) {
 	if o.Roots != paths.Host || !selinux.Enforcing() || selected.IsZero() {
 		return
 	}
 	own := selinux.Trace(o.Layout.Path(version.Minor{}))
 	w.prove = func() error {
-		loader, _ := o.Roots.Resolve(o.Layout.Loader()) // Trace reports a missing file
+		loader, _ := o.Roots.Resolve(program) // Trace reports a missing file
 		for _, f := range plan.Domain(selinux.Trace(loader, distro.PathOf(o.Layout, selected)), own) {
 			if f.Severity == finding.Error {
 				return errors.New(f.Message)

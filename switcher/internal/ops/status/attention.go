@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"kubelet-switch/switcher/internal/change/rule"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/preflight/facts"
@@ -63,7 +64,7 @@ func remedy(n facts.Node) string {
 	return ""
 }
 
-// missing says why the selected kubelet can't run. The loader never uses the distribution's binary if its copy is missing.
+// missing says why the selected kubelet can't run, or that its copy is gone.
 func missing(n facts.Node) []finding.Finding {
 	n.Kubelets = slices.DeleteFunc(slices.Clone(n.Kubelets), func(k binaries.Kubelet) bool { return k.Aside && k.Build() == n.Selection() })
 	return plan.Installed(n, n.Selection())
@@ -76,6 +77,9 @@ func selectedFindings(n facts.Node) []finding.Finding {
 	found := missing(n)
 	if len(found) > 0 && remedy(n) != "" {
 		found[0].Hint += "; or run: " + remedy(n)
+	}
+	if own, applies := plan.SkewByOwnServer(n, n.Selected); applies {
+		return append(found, slices.DeleteFunc(own, func(f finding.Finding) bool { return f.ID != finding.Skew })...)
 	}
 	if len(n.Cluster.Servers) > 0 {
 		if verdict, reason := version.Judge(n.Selected, n.Cluster.Servers); verdict != version.OK {
@@ -92,14 +96,14 @@ func selectedFindings(n facts.Node) []finding.Finding {
 }
 
 func newerFindings(n facts.Node) []finding.Finding {
-	if n.Selected.IsZero() || n.HeldBack() != nil {
+	if _, held := rule.HeldBack(n); n.Selected.IsZero() || held || n.Unit.Starting {
 		return nil
 	}
 	var found []finding.Finding
 	allowed := newer(n)
 	if !allowed.IsZero() && serversWereGiven(n) {
 		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and would be allowed, and %s is selected", allowed, n.Selected)).Plain())
-	} else if !allowed.IsZero() && (!waiting(n) || allowed != n.System.Minor) {
+	} else if !allowed.IsZero() && !slices.ContainsFunc(rule.Wanted(n), func(g rule.Generation) bool { return g.Kubelet.Minor == allowed }) {
 		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and allowed, and %s is selected", allowed, n.Selected)).Plain().
 			WithHint("to move: kubelet-switch use "+allowed.String()))
 	}
@@ -121,13 +125,14 @@ func lastSwitchFindings(n facts.Node, idle bool) []finding.Finding {
 	var found []finding.Finding
 	last := n.State.Last
 	notice := last.Notice()
+	_, held := rule.HeldBack(n)
 	switch {
 	case notice == state.RestoreNotice:
 		for _, r := range last.Restored {
 			found = append(found, finding.Rollback.Warning(fmt.Sprintf("the kubelet was not healthy with the edited files at %s, so %s", last.Time.Format(time.RFC3339), r)).Plain().
 				WithHint("see why: kubelet-switch history; to keep the restored configuration and clear this warning: kubelet-switch use "+n.Selection().String()))
 		}
-	case notice == state.FailureNotice && (!last.AtStart || last.Outcome == state.Failed): // else HeldBack has it
+	case notice == state.FailureNotice && (!last.Automatic && !last.AtStart || last.Outcome == state.Failed || !held && last.Cause != ""):
 		lead := fmt.Sprintf("the last switch, to %s at %s, ended as %s: ", last.To, last.Time.Format(time.RFC3339), last.Outcome)
 		found = append(found, finding.FailedBefore.Warning(lead+last.Error).Publicly(lead+cmp.Or(last.PublicError, "it failed")).
 			WithHint("see why: kubelet-switch history; fix the cause, and switch again"))

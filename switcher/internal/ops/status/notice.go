@@ -32,7 +32,7 @@ func (rep Reporter) ReviseNotice(ctx context.Context) {
 func (rep Reporter) WriteNotice(r Report) (said []finding.Finding) {
 	var text strings.Builder
 	for _, f := range r.Findings {
-		if f.ID == finding.APIUnreachable || f.ID == finding.Config && f.Severity != finding.Error && f.File == "" {
+		if f.Severity != finding.Error && (f.ID == finding.APIUnreachable || f.ID == finding.Config && f.File == "") {
 			continue
 		}
 		said = append(said, f)

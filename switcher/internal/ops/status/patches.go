@@ -14,16 +14,16 @@ import (
 // oldPatch reports a newer patch of the selected kubelet, because no update changes a selection from the store.
 func oldPatch(n facts.Node) []finding.Finding {
 	selected, ok := n.Kubelets.Find(n.Selected)
-	if !ok || selected.Version == "" || waiting(n) {
+	if !ok || selected.Version == "" {
 		return nil
 	}
 	for _, k := range slices.Backward(n.Kubelets) {
 		order := version.Compare(k.Version, selected.Version)
-		rebuilt := order == 0 && k.Source == binaries.FromPackage && selected.Kept && !k.Twin(selected)
-		if k.Minor != n.Selected || k.Problem != "" || !k.Offered() || order <= 0 && !rebuilt {
+		rebuilt := order == 0 && k.Source != binaries.FromStore && selected.Kept && !k.Twin(selected)
+		if k.Minor != n.Selected || k.Problem != "" || !k.Offered() || order <= 0 && !rebuilt || isWanted(n, k) {
 			continue
 		}
-		use := "to move: kubelet-switch use " + version.Pinned(k.Version).String()
+		use := "to move: kubelet-switch use " + version.Pinned(n.Kubelets.PinOf(k)).String()
 		if k.Source == binaries.FromStore {
 			return []finding.Finding{finding.Binary.Info(fmt.Sprintf("the newer patch %s is in the store, and %s is selected", k.Version, selected.Version)).Plain().WithHint(use)}
 		}

@@ -31,6 +31,12 @@ func (rep Reporter) queue(e apiserver.Event) {
 	}
 }
 
+// HasEvents reports whether an Event has not been sent yet.
+func (rep Reporter) HasEvents() bool {
+	names, _ := rep.Observer.Roots.List(eventQueue)
+	return len(names) > 0
+}
+
 // Publish annotates the Node with what is selected and installed, and sends the queued Events. It
 // returns false if that should be retried.
 func (rep Reporter) Publish() (done bool) {

@@ -26,6 +26,8 @@ type Report struct {
 	APIServers []version.Server `json:"apiServers"`
 	// Headroom is how many minors the control plane can still move up; nil when unknown.
 	Headroom *int `json:"headroom"`
+	// Starting means that systemd is starting the unit, and no kubelet runs yet.
+	Starting bool `json:"starting,omitempty"`
 	// Waiting means that the node has not joined a cluster.
 	Waiting  bool         `json:"waiting"`
 	Last     *state.Entry `json:"lastSwitch"`
@@ -66,7 +68,7 @@ func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Rep
 	}
 	r := Report{
 		Selected: n.Selected, Pin: n.Pin, Installed: n.Kubelets.Minors(), APIServers: append([]version.Server{}, n.Cluster.Servers...),
-		Waiting: !n.Joined, doubtful: n.Unit.Process.Replaced && !n.Runs(n.Selected),
+		Waiting: !n.Joined, Starting: n.Unit.Starting, doubtful: n.Unit.Process.Replaced && !n.Runs(n.Selected),
 	}
 	if n.Unit.State != service.Unknown {
 		r.Running = new(n.Running())
@@ -80,7 +82,7 @@ func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Rep
 	if st.Last != nil {
 		r.Last = new(st.Last.Hidden(o.Hide))
 	}
-	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), distributionFindings(n), oldPatch(n), unasked(n), newerFindings(n), lastSwitchFindings(n, store.Held() == nil), unreadable(stateErr))
+	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), wantedFindings(n), oldPatch(n), unasked(n), newerFindings(n), lastSwitchFindings(n, store.Held() == nil), unreadable(stateErr))
 	if st.Current != nil {
 		r.UnderWay = &UnderWay{st.Current.Hidden(o.Hide), string(st.Current.Phase.Stored())}
 	}

@@ -18,8 +18,9 @@ import (
 	"kubelet-switch/switcher/internal/version"
 )
 
-// setup returns a digest of what a verdict depends on: the node's kubelets, their settings, and its last reset.
-func (rep Reporter) setup(n facts.Node) string {
+// Digests returns one of what a verdict depends on: the node's kubelets, their settings, and its last reset. The other is of the
+// distribution's kubelets alone.
+func (rep Reporter) Digests(n facts.Node) (setup, distribution string) {
 	var kubelets []string
 	for _, k := range n.Kubelets {
 		if !k.Kept { // automatic copies are added and removed all the time
@@ -41,7 +42,13 @@ func (rep Reporter) setup(n facts.Node) string {
 	var secrets secret.Set
 	n.Launch.NoteSecrets(n.Definition, &secrets)
 	const enough = 16
-	return launch.Launch{}.Digest(append(kubelets, n.Selection().String(), secrets.Hide(strings.Join(settings, "\n"))))[:enough]
+	setup = launch.Launch{}.Digest(append(kubelets, n.Selection().String(), secrets.Hide(strings.Join(settings, "\n"))))[:enough]
+	return setup, launch.Launch{}.Digest(slices.DeleteFunc(kubelets, func(k string) bool { return strings.HasPrefix(k, paths.Store) }))[:enough]
+}
+
+func (rep Reporter) setup(n facts.Node) string {
+	setup, _ := rep.Digests(n)
+	return setup
 }
 
 // PublishVerdict writes the verdict of a check on the Node. n is the node as the check saw it, and
@@ -82,27 +89,7 @@ func (rep Reporter) PublishVerdict(ctx context.Context, n facts.Node, v plan.Ver
 	if err != nil {
 		return err
 	}
-	if rep.Observer.Roots.Exists(paths.State) { // a check leaves nothing on a node that has no installation
-		_ = o.Disk().Write(publishedFile, []byte(verdict.Setup+"\n"), 0o644) // without it, only a switch or a boot marks it stale
-	}
 	return client.Annotate(ctx, annotations)
-}
-
-// publishedFile has the setup digest of the published verdict, until the Node shows that the verdict is stale.
-const publishedFile = paths.State + "/published"
-
-// ReviseVerdict marks the published verdict as stale, if the node has changed since. Otherwise it sends no request.
-func (rep Reporter) ReviseVerdict() error {
-	disk := rep.Observer.Disk()
-	published, err := disk.Read(publishedFile)
-	if published == nil {
-		return err
-	}
-	n, err := rep.Observer.Node(&state.State{})
-	if err != nil || string(published) == rep.setup(n)+"\n" || !rep.Publish() { // the timer tries again
-		return err
-	}
-	return disk.Remove(publishedFile)
 }
 
 // Refresh updates the Node's annotations, if those that the report saw are out of date.

@@ -81,6 +81,9 @@ func (o *Observer) askCluster(ctx context.Context, l launch.Launch, kubeconfig s
 	client, err := o.Client(l, kubeconfig)
 	if err == nil {
 		err = c.ask(ctx, client, q)
+		if len(c.Servers)+len(c.Unasked) > 1 && q.Servers == nil {
+			c.Own = client.OwnServer(ctx, staticpod.Find(o.Roots, l.Manifests(), staticpod.APIServer).Container(staticpod.APIServer).Address())
+		}
 		c.Pods = slices.DeleteFunc(c.Pods, func(p apiserver.Pod) bool { return o.isOwn(p.UID) })
 	} else if q.Node {
 		c.NodeUnknown = err.Error()

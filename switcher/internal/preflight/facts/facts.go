@@ -54,6 +54,8 @@ type Observer struct {
 	// RunFully is nil if there is no live node for a full rehearsal.
 	RunFully FullRunner
 
+	// Passed, if set, is an earlier result for the very generation that is being checked. Its rehearsals are not repeated.
+	Passed *Passed
 	// Room is set by StayWithin.
 	Room *headroom.Room
 	// Limit is the time that one run of a kubelet may take.
@@ -76,6 +78,9 @@ type Observer struct {
 	secretsMu  sync.Mutex
 	secrets    *secret.Set
 	unsearched []resolved
+
+	sumsMu sync.Mutex
+	sums   map[binaries.FileID]uint32
 
 	clientsMu sync.Mutex
 	clients   map[string]*apiserver.Client // by kubeconfig
@@ -112,7 +117,7 @@ func (o *Observer) Node(st *state.State) (n Node, err error) {
 	o.noteSecrets(n.Definition, n.Launch)
 	n.Program = o.program(n.Launch)
 	n.Control = o.Layout.Control(o.Roots, n.Program)
-	n.Guarded = o.Policy == policy.Guard && n.Control.DropIn != ""
+	n.Policy, n.stored = o.Policy, state.Store{Roots: o.Roots}.Choice()
 	if n.Control.Renewed != nil {
 		o.readFile(&n, n.Control.DropIn)
 	}

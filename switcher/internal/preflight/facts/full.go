@@ -3,8 +3,10 @@ package facts
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
+	"slices"
 
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/kubelet/launch"
@@ -38,9 +40,44 @@ type Full struct {
 	MissingExecStartPre []launch.Arg
 }
 
+// Passed is what the rehearsals of a generation have shown, when it passed its checks.
+type Passed struct {
+	Generation string
+	// Full holds for as long as the digest Pods is the node's.
+	Full *Full
+	Pods string
+}
+
+// Passing returns the record of a generation whose full rehearsal, which may be nil, had this result.
+func (n Node) Passing(generation string, full *Full) *Passed {
+	if full != nil && full.NotRun+full.Inconclusive != "" {
+		full = nil
+	}
+	return &Passed{generation, full, n.podsDigest()}
+}
+
+// podsDigest changes with all that decides what a restart does to the pods, apart from the generation.
+func (n Node) podsDigest() string {
+	var words []string
+	for _, p := range n.Cluster.Pods {
+		words = append(words, fmt.Sprint(p.UID, p.Finished, p.Terminating, p.Requests))
+	}
+	for _, c := range n.Containers {
+		words = append(words, c.ID)
+	}
+	slices.Sort(words)
+	if node := n.Cluster.Node; node != nil {
+		words = append(words, fmt.Sprint(node.Allocatable, node.Pressure, node.Placement))
+	}
+	return launch.Launch{}.Digest(append(words, fmt.Sprint(n.Checkpoints, n.Cluster.PodsUnknown, n.ContainersUnknown)))
+}
+
 // RehearseFully starts the target with the given checkpoints replaced; a nil value leaves that file out. If the
 // target fails, it also starts the rollback target, to find out whether the node already has the fault.
 func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehearsed, checkpoints map[string][]byte, drained []string) *Full {
+	if p := o.Passed; p != nil && p.Full != nil && p.Pods == n.podsDigest() {
+		return p.Full
+	}
 	o.Progress("rehearsing kubelet " + target.Build().String())
 	full := o.startFully(ctx, n, target, checkpoints, drained)
 	full.MissingExecStartPre = n.Definition.MissingExecStartPre(o.Roots)

@@ -122,6 +122,9 @@ func (o *Observer) member(kubeconfig, dir string) state.Member {
 	return m
 }
 
+// StartedOnTheseFiles reports whether nothing suggests an edit since the running kubelet started.
+func (c Configuration) StartedOnTheseFiles() bool { return !c.touched && !c.Edited }
+
 // RunsOnTheseFiles reports whether the running kubelet is known, by their content, to have started on the current settings.
 func (c Configuration) RunsOnTheseFiles() bool {
 	return c.start.Files != nil && !c.touched && !c.Edited

@@ -82,8 +82,8 @@ func (l Live) MissingHooks() []string {
 			missing = append(missing, h.Path)
 		}
 	}
-	for _, unit := range []string{units.Boot, units.Hold, units.UpdatePath} {
-		if distro.NeedsUnit(l, unit) && !units.Enabled(edits.Disk{Roots: paths.Host}, unit) {
+	for _, unit := range units.Guards {
+		if !units.Enabled(edits.Disk{Roots: paths.Host}, unit) {
 			missing = append(missing, unit)
 		}
 	}

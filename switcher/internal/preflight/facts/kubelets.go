@@ -25,12 +25,23 @@ func (o *Observer) Kubelets() (all binaries.Kubelets, system binaries.Kubelet, e
 	stored, storeErr := o.Store().List()
 	all = slices.Concat(own, stored)
 	all.Recall(o.Roots)
+	o.sumsMu.Lock()
+	if o.sums == nil {
+		o.sums = map[binaries.FileID]uint32{}
+	}
+	all.Compare(o.sums)
+	o.sumsMu.Unlock()
 	if len(own) > 0 && own[0].Source == binaries.FromSystem {
 		if o.system.ID != all[0].ID || o.system.Path == "" {
 			all[:1].Probe(context.Background(), o.Version, all[0].Minor)
 			o.system = all[0]
 		}
-		all[0], system = o.system, o.system
+		system = o.system
+		system.Sum = all[0].Sum
+		if system.Pin != "" {
+			system.Pin = all.PinOf(system)
+		}
+		all[0] = system
 	}
 	all = slices.DeleteFunc(all, func(k binaries.Kubelet) bool { return k.Minor.IsZero() })
 	all.Sort()

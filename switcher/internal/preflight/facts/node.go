@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/headroom"
@@ -37,8 +38,9 @@ type Node struct {
 	// Program is what the unit starts.
 	Program launch.Program
 	Control distro.Control
-	// Guarded means that the unit's next start runs the distribution's new kubelet, if that passes the checks.
-	Guarded bool
+	Policy  policy.Policy
+	// stored is what Choice is derived from.
+	stored state.Choice
 	// AtStart means that systemd is about to start the unit, and waits for a decision.
 	AtStart bool
 	// StaleUnit means that the unit's files have changed since systemd read them.
@@ -85,6 +87,8 @@ type Cluster struct {
 	// Manifest is the API server that runs on this node, with the version taken from its image tag.
 	Manifest     *version.Server
 	ManifestPath string
+	// Own is the API server on this node, if the kubelet talks to no other.
+	Own *version.Server
 
 	Node *apiserver.NodeStatus
 	// NodeUnknown says why Node is nil, if it was asked for.
@@ -124,7 +128,7 @@ func (n Node) CurrentBuild() version.Build {
 // VerifiedBuild returns the last kubelet that was healthy. That is the stored copy if the distribution's binary has changed.
 func (n Node) VerifiedBuild() version.Build {
 	verified := n.State.Verified
-	stored, kept := n.Kubelets.Get(version.Pinned(verified.Version))
+	stored, kept := n.Kubelets.Get(verified.Stored())
 	own, installed := n.Kubelets.Get(version.Build{Minor: verified.Minor})
 	same := installed && (own.Twin(stored) || !stored.Kept && own.Version == verified.Version)
 	if kept && (n.Control.Pins && !same || stored.Build() == n.Selection()) {

@@ -56,7 +56,7 @@ func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed 
 	stage := config.Stage{Run: o.runLogged, Limit: o.Limit, OtherMachine: o.Tree}
 	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: o.unitWith(n, start.Edits), GateDefault: stage.GateDefaults(ctx, current)}
 	input.Rehearse = func(l launch.Launch) config.Outcome {
-		if !start.Rehearse || start.Running {
+		if !start.Rehearse || start.Running || o.Passed != nil {
 			return config.Outcome{Accepted: l}
 		}
 		o.Log.Info("rehearsing the configuration", "kubelet", k.Resolved)

@@ -97,6 +97,7 @@ func startable(n facts.Node, target version.Build) []finding.Finding {
 // Needed says why a stored build must not be removed, or returns "".
 func Needed(n facts.Node, pin string) string {
 	last, under := n.State.Reversible, n.State.Current
+	_, isUpdate := n.Update()
 	switch {
 	case n.Unit.Process.Pin == pin:
 		return "it runs"
@@ -104,8 +105,10 @@ func Needed(n facts.Node, pin string) string {
 		return "it is selected"
 	case under != nil && (under.Pin == pin || under.BackPin == pin):
 		return "an interrupted switch needs it"
-	case n.State.Verified.Version == pin:
+	case n.State.Verified.Stored().Pin == pin:
 		return "it is the last healthy kubelet, which an undo would start"
+	case isUpdate && n.System.Pin == pin:
+		return "the next start needs it"
 	case last != nil && cmp.Or(last.FromPin, last.FromVersion) == pin:
 		return "it is the rollback target"
 	}

@@ -259,7 +259,7 @@ func TestPending(t *testing.T) {
 
 func TestFailedBefore(t *testing.T) {
 	n := node(func(n *facts.Node) {
-		n.State.Failures = map[version.Minor]state.Failure{v(34): {Fingerprint: "f", Reason: "died"}}
+		n.State.Rejected = []state.Rejection{{Generation: "f", Cause: finding.Start.Error("died"), Failed: true}}
 	})
 	expect(t, FailedBefore(n, v(34), "f", true), "error failed-before died")
 	expect(t, FailedBefore(n, v(34), "f", false), "warning failed-before")

@@ -24,8 +24,9 @@ type Goal struct {
 	AsWritten bool `json:",omitempty"`
 	// Restart starts the target even if it is already running, or was stopped.
 	Restart bool
-	// System is the distribution's only kubelet, in place of a version.
-	System bool `json:",omitempty"`
+	// Exact is one build, in place of a version. System means that it is the distribution's only kubelet, which may be broken.
+	Exact  version.Build `json:",omitzero"`
+	System bool          `json:",omitempty"`
 	// LastGood restores the last good configuration.
 	LastGood bool `json:",omitempty"`
 	// KeepArguments leaves a change of the unit's own ExecStart for a later start.
@@ -79,7 +80,7 @@ func (g Goal) Named() (version.Version, error) {
 // Involved returns the kubelets whose versions Choose needs: those that may be the target or the rollback target.
 func Involved(n facts.Node, g Goal) []version.Minor {
 	named, _ := g.Named()
-	involved := []version.Minor{named.Minor, n.Current(), n.Selected, n.State.Verified.Minor}
+	involved := []version.Minor{named.Minor, g.Exact.Minor, n.Current(), n.Selected, n.State.Verified.Minor}
 	if g.Rollback && n.State.Reversible != nil {
 		involved = append(involved, n.State.Reversible.From)
 	}
@@ -112,6 +113,8 @@ func Choose(n facts.Node, rules Rules, g Goal) Choice {
 			WithHint("install it again: " + n.Layout.Command(distro.ReinstallKubelet, n.System.Minor))}
 	case g.System:
 		target, faults = n.System.Build(), Installed(n, n.System.Build())
+	case !g.Exact.IsZero():
+		target, faults = g.Exact, Installed(n, g.Exact)
 	case n.Selected.IsZero() && (n.Control.Own || g.Version == "" && !g.Rollback):
 		c.findings = []finding.Finding{n.Unselected}
 	case g.Rollback:

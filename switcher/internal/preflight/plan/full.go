@@ -113,8 +113,10 @@ func (d *draft) addStart(full *facts.Full) {
 	d.add(f)
 }
 
+const currentToo = "; the current kubelet "
+
 func (d *draft) currentFailsToo() string {
-	return fmt.Sprintf("; the current kubelet %s can't start again either, so this node would not survive a reboot", d.back.Build())
+	return fmt.Sprintf("%s%s can't start again either, so this node would not survive a reboot", currentToo, d.back.Build())
 }
 
 // markOldFaults marks the target's faults, found without a full rehearsal, that the running kubelet also has.

@@ -20,7 +20,11 @@ type Rules struct {
 	// Waived are the ids whose errors become warnings.
 	Waived []finding.ID
 	// Named are those of Waived that the operator has named, and not only forced.
-	Named      []finding.ID
+	Named []finding.ID
+	// Excused are errors that become warnings although nobody has ignored them. One without a message stands for all of its id.
+	Excused []finding.Finding
+	// OwnServer means that the version skew goes by the node's own API server, if the kubelet talks to no other.
+	OwnServer  bool
 	NoRestart  bool
 	Drain      bool
 	Fix        bool
@@ -67,6 +71,8 @@ type Plan struct {
 	Verdict
 	Record *state.Record
 	Harm   Harm
+	// Full is the result of the target's full rehearsal, if it had one.
+	Full *facts.Full
 }
 
 // Hide removes the credentials from every part of a plan that is shown.
@@ -98,6 +104,8 @@ type draft struct {
 	harm         Harm
 	// evicts says why the target would evict pods, if the switch causes that.
 	evicts string
+	// excused are the ids of the errors that Rules.Excused has made warnings.
+	excused []finding.ID
 }
 
 func (d *draft) add(found ...finding.Finding) { d.Findings = append(d.Findings, found...) }
@@ -111,7 +119,11 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 	d.Differences = n.Differences
 	d.add(c.findings...)
 	if !d.Target.IsZero() {
-		d.add(Skew(n, d.Target, rules.Unattended)...)
+		if own, applies := SkewByOwnServer(n, d.Target); applies && rules.OwnServer {
+			d.add(own...)
+		} else {
+			d.add(Skew(n, d.Target, rules.Unattended)...)
+		}
 		d.addComplaints()
 		d.add(Pending(n, target.Build())...)
 		d.planFiles()
@@ -131,6 +143,7 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 	if c.lastGood == nil {
 		d.offerLastGood()
 	}
+	d.excuse()
 	d.Findings = finding.Waive(d.Findings, rules.Waived)
 	for i, f := range d.Findings {
 		if f.Ignored && slices.Contains(hintIsToIgnore, f.ID) {
@@ -139,14 +152,14 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 	}
 	d.OK = finding.OK(d.Findings)
 	d.Changed, d.Restart = d.Changed && d.OK, d.Restart && d.OK
-	return Plan{Verdict: d.Verdict, Record: d.record(), Harm: d.harm}
+	return Plan{Verdict: d.Verdict, Record: d.record(), Harm: d.harm, Full: target.Full}
 }
 
-// Adopt returns a switch record for the kubelet that the boot has started, so that it is verified, recorded and
+// Adopt returns a switch record for the kubelet that systemd has started, so that it is verified, recorded and
 // undone like any other switch.
 func Adopt(n facts.Node, timeout time.Duration) *state.Record {
-	n.Unit = service.Status{State: service.Failing} // no kubelet has been healthy in this boot yet
-	d := draft{node: n, rules: Rules{Timeout: timeout}, fingerprint: fingerprint(n, n.Selection(), n.Launch)}
+	n.Unit = service.Status{State: service.Failing} // it has not been healthy yet
+	d := draft{node: n, rules: Rules{Timeout: timeout}, fingerprint: Fingerprint(n, n.Selection(), n.Launch)}
 	d.Target, d.From, d.Restart, d.Findings = n.Selected, n.State.Verified.Minor, true, []finding.Finding{}
 	d.target.Minor, d.target.Pin, d.Pin, d.FromPin = n.Selected, n.Pin, n.Pin, n.VerifiedBuild().Pin
 	d.back.Edits, d.checkpoints.Dir = rollbackEdits(n, n.Selection()), n.Launch.KubeletDir()
@@ -192,7 +205,7 @@ func (d *draft) checkStart() {
 	if d.Restart {
 		d.add(Restartable(n)...)
 	}
-	d.fingerprint = fingerprint(n, d.target.Build(), d.target.Launch)
+	d.fingerprint = Fingerprint(n, d.target.Build(), d.target.Launch)
 	d.add(FailedBefore(n, d.Target, d.fingerprint, d.rules.Unattended)...)
 	d.add(d.restoreLastGood(d.faultsOfTheRollbackTarget())...)
 	if d.rules.Drain && d.Restart {
@@ -208,10 +221,13 @@ func (d *draft) checkStart() {
 	}
 }
 
-// fingerprint changes with the binary, its arguments or its configuration. It holds no inode, so that it
+// Fingerprint names a generation. It changes with the binary, its arguments or its configuration. It holds no inode, so that it
 // is the same in every OS snapshot.
-func fingerprint(n facts.Node, target version.Build, l launch.Launch) string {
-	k, _ := n.Kubelets.Get(target)
+func Fingerprint(n facts.Node, target version.Build, l launch.Launch) string {
+	k, ok := n.Kubelets.Get(target)
+	if !ok {
+		k = n.System // it reports no version
+	}
 	return l.Digest(append(launch.Texts(l.Args), fmt.Sprint(k.Version, k.ID.Size, k.Modified.UnixNano())))
 }
 
@@ -222,8 +238,8 @@ func (d *draft) record() *state.Record {
 	r := &state.Record{
 		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, FromPin: d.FromPin, Pin: d.Pin, Ignored: []finding.ID{}},
 		Phase: state.Prepared, Findings: d.Findings, Wordings: d.wordings, Changes: d.changes, Fixed: len(d.target.Edits) > 0 || len(d.changes) > 1,
-		Restart: d.Restart, Back: n.RollbackTarget().Minor, BackPin: n.RollbackTarget().Pin, FromVersion: origin.Version, Fix: d.rules.Fix, Timeout: d.rules.Timeout, Soak: d.rules.Soak, Version: target.Version, Fingerprint: d.fingerprint,
-		Checkpoints: d.checkpoints, Edited: n.Edited, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig,
+		Restart: d.Restart, Back: n.RollbackTarget().Minor, BackPin: n.RollbackTarget().Pin, FromVersion: n.Kubelets.PinOf(origin), Fix: d.rules.Fix, Timeout: d.rules.Timeout, Soak: d.rules.Soak, Version: target.Version, Fingerprint: d.fingerprint,
+		Checkpoints: d.checkpoints, Edited: n.Edited, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig, MayStart: d.Restart && n.Idle(),
 	}
 	if earlier := n.State.Reversible; earlier != nil && earlier.Outcome == state.Selected && earlier.To == d.Target && earlier.From == d.From {
 		r.Fixed = r.Fixed || earlier.Fixed
@@ -238,7 +254,7 @@ func (d *draft) record() *state.Record {
 	}
 	r.Reload = slices.ContainsFunc(d.changes, func(c state.Change) bool { return c.Path == n.Control.DropIn })
 	if d.Restart {
-		r.Expect = d.expect(r.Ignored)
+		r.Expect = d.expect(slices.Concat(r.Ignored, d.excused))
 	}
 	if n.AtStart {
 		expectAtStart(n, r)

@@ -83,6 +83,22 @@ func Skew(n facts.Node, target version.Minor, unattended bool) []finding.Finding
 	return found
 }
 
+// SkewByOwnServer applies if the kubelet talks only to this node's API server, and that allows it. The other servers then only
+// give warnings, since tools such as kubespray upgrade a control-plane node's API server and kubelet together.
+func SkewByOwnServer(n facts.Node, target version.Minor) (found []finding.Finding, applies bool) {
+	if n.Cluster.Own == nil {
+		return nil, false
+	}
+	for _, f := range Skew(n, target, false) {
+		if f.Severity == finding.Error {
+			f = finding.Skew.Warning(f.Message + "; it talks only to this node's API server, which allows it").Plain().WithHint("upgrade the other control-plane nodes")
+		}
+		found = append(found, f)
+	}
+	fit, _ := version.Judge(target, []version.Server{*n.Cluster.Own})
+	return found, fit == version.OK
+}
+
 // SkewBasis says what the version skew is judged on, if the node may not list the API servers. That is a lasting choice
 // of the cluster, so unlike a server that does not answer, it stops no unattended switch.
 func SkewBasis(servers []version.Server) []finding.Finding {
@@ -116,10 +132,11 @@ func Pending(n facts.Node, b version.Build) []finding.Finding {
 
 // FailedBefore keeps an unattended retry from restarting the kubelet for a switch that has already failed.
 func FailedBefore(n facts.Node, target version.Minor, fingerprint string, unattended bool) []finding.Finding {
-	failure, ok := n.State.Failures[target]
-	if !ok || failure.Fingerprint != fingerprint {
+	r := n.State.Rejection(fingerprint)
+	if r == nil || !r.Failed {
 		return nil
 	}
+	failure := state.Failure{Time: r.Time, Reason: r.Cause.Message}
 	return Repeats("a switch to this same kubelet "+target.String()+", with the same arguments and configuration,", failure, unattended)
 }
 

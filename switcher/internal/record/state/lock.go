@@ -30,21 +30,21 @@ func (e *LockedError) Error() string {
 	return "another switch is in progress: " + cmp.Or(e.Holder, "it has just started")
 }
 
-// Chore begins the name of a holder that runs in the background, restarts nothing and ends soon.
-const Chore = "clean-up"
+// CleanUp begins the name of a holder that runs in the background, restarts nothing and ends soon.
+const CleanUp = "clean-up"
 
-// chorePatience is how long everyone waits for a chore.
-const chorePatience = 20 * time.Second
+// cleanUpPatience is how long everyone waits for a clean-up.
+const cleanUpPatience = 20 * time.Second
 
-// IsChore reports whether an error says that a chore holds the lock, or may hold it.
-func IsChore(err error) bool {
+// IsCleanUp reports whether an error says that a clean-up holds the lock, or may hold it.
+func IsCleanUp(err error) bool {
 	locked, ok := errors.AsType[*LockedError](err)
 	// A holder has no name for a moment after it takes the lock, and before it lets go.
-	return ok && (strings.HasPrefix(locked.Holder, Chore) || locked.Holder == "")
+	return ok && (strings.HasPrefix(locked.Holder, CleanUp) || locked.Holder == "")
 }
 
 // Lock takes the node's lock, and writes the holder's name into it. With wait, it keeps trying until ctx ends. Without,
-// it waits only for a chore.
+// it waits only for a clean-up.
 func (s Store) Lock(ctx context.Context, holder string, wait bool) (unlock func(), err error) {
 	return s.lock(ctx, lockFile, holder, wait)
 }
@@ -70,7 +70,7 @@ func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock
 	if err != nil {
 		return nil, err
 	}
-	for deadline := time.Now().Add(chorePatience); ; {
+	for deadline := time.Now().Add(cleanUpPatience); ; {
 		err := f.TryLock()
 		if err == nil {
 			break
@@ -78,7 +78,7 @@ func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock
 		if errors.Is(err, unix.EAGAIN) {
 			time.Sleep(50 * time.Millisecond) // also gives the holder time to write its name
 			err = lockedBy(f)
-			if err == nil || ctx.Err() == nil && (wait || IsChore(err) && time.Now().Before(deadline)) {
+			if err == nil || ctx.Err() == nil && (wait || IsCleanUp(err) && time.Now().Before(deadline)) {
 				continue
 			}
 		}

@@ -14,8 +14,8 @@ func TestOnlyAChoreIsWaitedFor(t *testing.T) {
 		holds  time.Duration
 		gets   bool
 	}{
-		{Chore + " by root", 5 * time.Second, true},
-		{Chore + " by root", time.Hour, false},
+		{CleanUp + " by root", 5 * time.Second, true},
+		{CleanUp + " by root", time.Hour, false},
 		{"use 1.34 by ada", 5 * time.Second, false},
 		{"use 1.34 by ada", time.Millisecond, true},
 	} {

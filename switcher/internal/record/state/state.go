@@ -25,16 +25,15 @@ type State struct {
 	// Reversible is the last successful switch, which rollback reverses.
 	Reversible *Record  `json:"reversible,omitempty"`
 	Verified   Verified `json:"proven,omitzero"`
-	// Failures are the switches that were undone, by target.
-	Failures map[version.Minor]Failure `json:"failures,omitempty"`
+	// Rejected has the newest last.
+	Rejected []Rejection `json:"rejected,omitempty"`
 	// Cordoned means that the node may still be cordoned by kubelet-switch.
 	Cordoned bool `json:"cordoned,omitempty"`
 	// Snapshot is the newest OS snapshot on which a kubelet has run, or on which none was meant to run.
 	Snapshot uint64 `json:"snapshot,omitempty"`
-	// Distribution is the version that the distribution's only kubelet had when the selection was last decided.
+	// Distribution is what release 0.2.0 stored in place of a Choice: the version that the distribution's only kubelet had when the
+	// selection was last decided.
 	Distribution string `json:"distribution,omitempty"`
-	// HeldBack says why the last guarded start did not run what the distribution has installed.
-	HeldBack *HeldBack `json:"heldBack,omitempty"`
 }
 
 // NeedsRepair reports whether the last switch failed, and its undo too.
@@ -44,9 +43,16 @@ func (st *State) NeedsRepair() bool { return st.Last != nil && st.Last.Outcome =
 type Verified struct {
 	Minor   version.Minor `json:"minor"`
 	Version string        `json:"version"`
+	// Pin is its name in the store, if that is not its version.
+	Pin string `json:"pin,omitempty"`
+	// Modified is its file's time, in seconds.
+	Modified int64 `json:"modified,omitempty"`
 }
 
-// Failure records why a switch was undone, with a digest of the target's binary, arguments and configuration at the time.
+// Stored is the build of its copy in the store.
+func (v Verified) Stored() version.Build { return version.Pinned(cmp.Or(v.Pin, v.Version)) }
+
+// Failure records why a step failed, with a digest of all that it depended on.
 type Failure struct {
 	Fingerprint string    `json:"fingerprint"`
 	Time        time.Time `json:"time"`
@@ -106,8 +112,16 @@ type Record struct {
 	BackPin string        `json:"backPin,omitempty"`
 	// FromVersion names the stored copy that a rollback uses if From's package was removed.
 	FromVersion string `json:"fromVersion,omitempty"`
-	// Distribution becomes State.Distribution if the switch succeeds. It is empty if the switch decides nothing about that.
-	Distribution string `json:"distribution,omitempty"`
+	// Choice is stored if the switch succeeds, or is Automatic.
+	Choice *Choice `json:"choice,omitempty"`
+	// Automatic means that no operator has asked for the switch.
+	Automatic bool `json:"automatic,omitempty"`
+	// MayStart means that the unit is stopped because of the switch, or that the operator has asked to start it.
+	MayStart bool `json:"mayStart,omitempty"`
+	// Stopped means that someone else has stopped the unit, which ends the switch.
+	Stopped bool `json:"stopped,omitempty"`
+	// UndoBlocked means that the undo failed for a cause other than a kubelet, such as a full disk.
+	UndoBlocked bool `json:"undoBlocked,omitempty"`
 	// Reload means that systemd must read the unit's files again before each start.
 	Reload bool `json:"reload,omitempty"`
 	// Fix means that --fix was given.
@@ -127,7 +141,7 @@ type Record struct {
 	Soak    time.Duration `json:"soak,omitempty"`
 	Drain   *Drain        `json:"drain,omitempty"`
 	Expect  Expect        `json:"expect"`
-	// Version is the target's full version. Fingerprint is the digest that Failure describes.
+	// Version is the target's full version. Fingerprint is the digest of its generation.
 	Version     string `json:"version"`
 	Fingerprint string `json:"fingerprint,omitempty"`
 
@@ -232,7 +246,7 @@ type Expect struct {
 	Manifests []string `json:"manifests,omitempty"`
 }
 
-// Conclude moves the current switch to Last, and updates Verified, Reversible and Failures from its outcome.
+// Conclude moves the current switch to Last, and updates Verified, Reversible and Rejected from its outcome.
 func (st *State) Conclude() {
 	r := st.Current
 	st.Current, st.Last = nil, r
@@ -240,14 +254,13 @@ func (st *State) Conclude() {
 	if r.Runs.Version != "" && (r.Outcome == Switched || r.Outcome == RolledBack) {
 		st.Verified = r.Runs
 	}
-	st.concludeDistribution(r)
 	// A boot only confirms the selection of an earlier switch, unless it has found a patch update.
 	earlier := st.Reversible
 	confirms := r.Started && earlier != nil && earlier.To == r.To && (r.From != r.To || r.Origin() == r.Target() || earlier.Version == r.Version)
 	switch r.Outcome {
 	case Switched, Selected:
 		if r.Outcome == Switched {
-			delete(st.Failures, r.To)
+			st.Forgive(r.Fingerprint)
 		}
 		// A restart on a patch update has nothing to reverse if no copy of the old binary was kept.
 		if !r.From.IsZero() && !confirms && (r.Origin() != r.Target() || r.Fixed) {
@@ -257,12 +270,8 @@ func (st *State) Conclude() {
 		if confirms {
 			st.Reversible = nil
 		}
-		// Keep the first reason, because later failures may be its consequences.
-		if r.Fault != OutsideFault && r.Fingerprint != "" && st.Failures[r.To].Fingerprint != r.Fingerprint {
-			if st.Failures == nil {
-				st.Failures = map[version.Minor]Failure{}
-			}
-			st.Failures[r.To] = Failure{r.Fingerprint, r.Time, r.Error}
-		}
+		st.rejectTarget(r)
+	case Refused: // by the drain, or by a file that could not be written
+		st.rejectTarget(r)
 	}
 }

@@ -22,9 +22,14 @@ func TestFormat1LosesNothing(t *testing.T) {
 	st, err := sample.Load()
 	testtree.Must(t, err)
 	testtree.Must(t, s.Save(st))
-	var want, got any // untyped, so that a renamed field is noticed
+	var want, got map[string]any // untyped, so that a renamed field is noticed
 	testtree.Must(t, json.Unmarshal([]byte(testtree.Read(t, sample.Roots, stateFile)), &want))
 	testtree.Must(t, json.Unmarshal([]byte(testtree.Read(t, s.Roots, stateFile)), &got))
+	if r := s.Peek().Rejection("f1"); r == nil || !r.Failed || r.Cause.Message != "it died" || r.Time.Hour() != 12 {
+		t.Errorf("the failure has become %+v", r)
+	}
+	delete(want, "failures")
+	delete(got, "rejected")
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %v\nwant %v", got, want)
 	}
@@ -129,14 +134,18 @@ func TestConclude(t *testing.T) {
 		"no fault of its own":  {record(a, b, RolledBack, func(r *Record) { r.Fingerprint, r.Fault = "g", OutsideFault }), "old", "first"},
 		"nothing was selected": {record(version.Minor{}, b, Switched, plain), "old", ""},
 	} {
-		st := State{Current: c.r, Reversible: &Record{Entry: Entry{ID: "old", To: b}}, Failures: map[version.Minor]Failure{b: {Fingerprint: "f", Reason: "first"}}}
+		st := State{Current: c.r, Reversible: &Record{Entry: Entry{ID: "old", To: b}}, Rejected: []Rejection{{Generation: "f", Cause: finding.Start.Error("first"), Failed: true}}}
 		st.Conclude()
 		reversible := ""
 		if st.Reversible != nil {
 			reversible = st.Reversible.ID
 		}
-		if st.Current != nil || st.Last != c.r || reversible != c.reversible || st.Failures[b].Reason != c.failure {
-			t.Errorf("%s: reversible %q, failure %q", name, reversible, st.Failures[b].Reason)
+		var failure string
+		for _, r := range st.Rejected {
+			failure = r.Cause.Message
+		}
+		if st.Current != nil || st.Last != c.r || reversible != c.reversible || failure != c.failure {
+			t.Errorf("%s: reversible %q, failure %q", name, reversible, failure)
 		}
 	}
 }

@@ -55,8 +55,13 @@ func (s Store) Load() (*State, error) {
 	// Parse the format number first, because the rest of a later format may not parse.
 	var header struct{ Format int }
 	_ = json.Unmarshal(data, &header)
-	var st State
-	err = json.Unmarshal(data, &st)
+	var stored struct {
+		State
+		earlierRejections
+	}
+	err = json.Unmarshal(data, &stored)
+	st := stored.State
+	st.Rejected = append(st.Rejected, stored.migrated()...)
 	switch {
 	case header.Format > Format:
 		return &State{}, fmt.Errorf("%s has format %d, and this kubelet-switch knows only %d: update it, or move the file away", stateFile, header.Format, Format)
@@ -92,7 +97,7 @@ func (s Store) Save(st *State) error {
 	return s.write(stateFile, func(path string) error { return atomicfile.Write(path, append(data, '\n'), 0o600) })
 }
 
-// Reserve sets disk space aside for the rest of a switch.
+// Reserve sets disk space aside for the rest of a switch, and for a repair.
 func (s Store) Reserve() error {
 	path, err := s.Roots.Resolve(reserveFile)
 	if info, statErr := vfs.Stat(path); err != nil || statErr == nil && info.Size() == reserveSize {
@@ -103,15 +108,20 @@ func (s Store) Reserve() error {
 	return atomicfile.Write(path, filler, 0o600)
 }
 
-// write calls do. If the disk is full, it deletes the reserve file and tries again.
 func (s Store) write(file string, do func(path string) error) error {
 	path, err := s.Roots.Resolve(file)
 	if err != nil {
 		return err
 	}
-	if err = do(path); errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	return s.WithReserve(func() error { return do(path) })
+}
+
+// WithReserve calls write. If the disk is full, it deletes the reserve file and tries again.
+func (s Store) WithReserve(write func() error) error {
+	err := write()
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		if reserve, resolveErr := s.Roots.Resolve(reserveFile); resolveErr == nil && atomicfile.Remove(reserve) == nil {
-			err = do(path)
+			err = write()
 		}
 	}
 	return err

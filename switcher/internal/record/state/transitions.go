@@ -36,43 +36,9 @@ const (
 	Upgraded Outcome = "upgraded"
 )
 
-// Boot is how far the verification of a boot has come.
-type Boot string
-
-const (
-	BootWaiting     Boot = "waiting"      // for the container runtime and the network
-	BootResuming    Boot = "resuming"     // an interrupted switch, if there is one
-	BootChecking    Boot = "checking"     // whether the kubelet and its files are the verified ones
-	BootVerifying   Boot = "verifying"    // a switch to the kubelet that the boot has started
-	BootFallingBack Boot = "falling-back" // a switch to another kubelet
-	BootUnchanged   Boot = "unchanged"    // nothing needed verifying, or no kubelet is meant to run
-	BootVerified    Boot = "verified"
-	BootRolledBack  Boot = "rolled-back"
-	BootFellBack    Boot = "fell-back"
-	BootNoKubelet   Boot = "no-kubelet"
-)
-
-// Update is how far the reaction to a package transaction has come. Its last value is the outcome.
-type Update string
-
-const (
-	UpdateEnded      Update = "ended"      // the package manager is done, and the selection was held meanwhile
-	UpdateReselected Update = "reselected" // a package changed the selection despite the hold, and that was reverted
-	UpdateReplaced   Update = "replaced"   // the selected kubelet was removed; a switch to its copy or another has begun
-	UpdateNoKubelet  Update = "no-kubelet" // it was removed, and no other passes the checks and runs
-	UpdateFollowed   Update = "followed"   // the policy follow has begun a switch
-	UpdateUnchanged  Update = "unchanged"
-)
-
-// Transitions says which states may follow each state of one procedure.
-type Transitions[S ~string] struct {
-	Name string
-	Next map[S][]S
-}
-
-// Switches lists a switch's phases and outcomes. After a kill or a power cut, a switch resumes in its saved phase. Each
+// Transitions lists a switch's phases and outcomes. After a kill or a power cut, a switch resumes in its saved phase. Each
 // phase can lead to Failed, the outcome of a switch that was interrupted too many times.
-var Switches = Transitions[Phase]{"switch", map[Phase][]Phase{
+var Transitions = map[Phase][]Phase{
 	Checking:  {Prepared, Phase(Unchanged), Phase(Refused)},
 	Prepared:  {Drained, Undoing, Phase(Refused), Phase(Failed)},
 	Drained:   {Written, Undoing, Phase(Selected), Phase(Failed)},
@@ -80,51 +46,16 @@ var Switches = Transitions[Phase]{"switch", map[Phase][]Phase{
 	Verifying: {Written, Undoing, Phase(Switched), Phase(Failed)},
 	Undoing:   {Restoring, Phase(RolledBack), Phase(Switched), Phase(Failed)},
 	Restoring: {Phase(RolledBack), Phase(Switched), Phase(Failed)},
-}}
+}
 
-// Boots lists the states of a boot. They are not saved: after a power cut the next boot starts over.
-var Boots = Transitions[Boot]{"boot", map[Boot][]Boot{
-	BootWaiting:     {BootResuming},
-	BootResuming:    {BootChecking},
-	BootChecking:    {BootUnchanged, BootVerifying, BootFallingBack},
-	BootVerifying:   {BootVerified, BootRolledBack, BootFallingBack, BootNoKubelet},
-	BootFallingBack: {BootFellBack, BootNoKubelet},
-}}
-
-// Updates has the states of an update on the running system.
-var Updates = Transitions[Update]{"update", map[Update][]Update{
-	UpdateEnded:      {UpdateUnchanged, UpdateReselected, UpdateReplaced, UpdateNoKubelet, UpdateFollowed},
-	UpdateReselected: {UpdateFollowed},
-	UpdateReplaced:   {UpdateNoKubelet, UpdateFollowed},
-	UpdateNoKubelet:  {UpdateFollowed},
-}}
-
-// Log logs one transition. One that is not listed is a bug, and is logged as an error, which fails a test.
+// LogTransition logs one of a switch. One that is not listed is a bug, and is logged as an error, which fails a test.
 // It is not refused: on a real node, stopping halfway would do more harm than going on.
-func (t Transitions[S]) Log(log *slog.Logger, from, to S) {
+func LogTransition(log *slog.Logger, from, to Phase) {
 	switch {
 	case from == to:
-	case slices.Contains(t.Next[from], to):
-		log.Info(t.Name+" state", "from", from, "to", to)
+	case slices.Contains(Transitions[from], to):
+		log.Info("switch state", "from", from, "to", to)
 	default:
-		log.Error("unexpected "+t.Name+" state", "from", from, "to", to)
+		log.Error("unexpected switch state", "from", from, "to", to)
 	}
-}
-
-// Tracker holds the current state of a procedure that saves none.
-type Tracker[S ~string] struct {
-	Now         S
-	transitions Transitions[S]
-	log         *slog.Logger
-}
-
-// Track returns a Tracker that starts in the state first.
-func (t Transitions[S]) Track(log *slog.Logger, first S) *Tracker[S] {
-	return &Tracker[S]{first, t, log}
-}
-
-// Enter moves to the next state.
-func (t *Tracker[S]) Enter(next S) {
-	t.transitions.Log(t.log, t.Now, next)
-	t.Now = next
 }

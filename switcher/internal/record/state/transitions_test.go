@@ -10,28 +10,20 @@ import (
 	"testing"
 )
 
-func edges[S ~string](t Transitions[S]) (all []string) {
-	id := func(s S) string { return t.Name + "_" + strings.ReplaceAll(string(s), "-", "_") }
-	for from, next := range t.Next {
-		for _, to := range next {
-			all = append(all, id(from)+" --> "+id(to))
-		}
-	}
-	return all
-}
-
 func TestTheManualDrawsExactlyTheseTransitions(t *testing.T) {
 	manual, err := os.ReadFile("../../../../docs/states.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	var drawn []string
-	for _, m := range regexp.MustCompile(`(?m)^ +((switch|boot|update)_\w+ --> (switch|boot|update)_\w+)`).FindAllStringSubmatch(string(manual), -1) {
-		if m[2] == m[3] {
-			drawn = append(drawn, m[1])
+	var drawn, want []string
+	for _, m := range regexp.MustCompile(`(?m)^ +(\w+ --> \w+)`).FindAllStringSubmatch(string(manual), -1) {
+		drawn = append(drawn, m[1])
+	}
+	for from, next := range Transitions {
+		for _, to := range next {
+			want = append(want, strings.ReplaceAll(string(from), "-", "_")+" --> "+strings.ReplaceAll(string(to), "-", "_"))
 		}
 	}
-	want := slices.Concat(edges(Switches), edges(Boots), edges(Updates))
 	slices.Sort(want)
 	slices.Sort(drawn)
 	if !slices.Equal(drawn, want) {
@@ -41,13 +33,11 @@ func TestTheManualDrawsExactlyTheseTransitions(t *testing.T) {
 
 func TestATransitionThatIsNotListedIsLoggedAsAnError(t *testing.T) {
 	var log strings.Builder
-	boot := Boots.Track(slog.New(slog.NewTextHandler(&log, nil)), BootWaiting)
-	boot.Enter(BootResuming)
-	if strings.Contains(log.String(), "ERROR") {
+	logger := slog.New(slog.NewTextHandler(&log, nil))
+	if LogTransition(logger, Checking, Prepared); strings.Contains(log.String(), "ERROR") {
 		t.Error(log.String())
 	}
-	boot.Enter(BootVerified)
-	if !strings.Contains(log.String(), "level=ERROR") || boot.Now != BootVerified {
+	if LogTransition(logger, Prepared, Verifying); !strings.Contains(log.String(), "level=ERROR") {
 		t.Error(log.String())
 	}
 }

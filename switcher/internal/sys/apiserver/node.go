@@ -3,6 +3,7 @@ package apiserver
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -23,12 +24,16 @@ type metadata struct {
 	UID             string             `json:"uid,omitempty"`
 	ResourceVersion string             `json:"resourceVersion,omitempty"`
 	Annotations     map[string]*string `json:"annotations,omitempty"` // in a patch, nil removes one
+	Labels          map[string]string  `json:"labels,omitempty"`
 }
 
 type nodeObject struct {
 	Metadata metadata
-	Spec     struct{ Unschedulable bool }
-	Status   struct {
+	Spec     struct {
+		Unschedulable bool
+		Taints        []struct{ Key, Value, Effect string }
+	}
+	Status struct {
 		Allocatable map[string]string
 		NodeInfo    struct{ KubeletVersion string }
 		Conditions  []struct {
@@ -48,8 +53,10 @@ type NodeStatus struct {
 	Allocatable map[string]string
 	// Pressure has the types of the pressure conditions that are True, such as DiskPressure.
 	Pressure []string
-	Name     string
-	Cordoned bool
+	// Placement changes with the labels and the taints by which a kubelet admits pods.
+	Placement string
+	Name      string
+	Cordoned  bool
 	// CordonedBySwitch is true while the Node has the annotation that Cordon sets and Uncordon removes.
 	CordonedBySwitch bool
 	// Annotations holds kubelet-switch's annotations, without Prefix.
@@ -60,6 +67,14 @@ func (o nodeObject) node() NodeStatus {
 	n := NodeStatus{Version: o.Status.NodeInfo.KubeletVersion, Allocatable: o.Status.Allocatable, CordonedBySwitch: o.Metadata.Annotations[cordonMark] != nil}
 	n.Name, n.Cordoned = o.Metadata.Name, o.Spec.Unschedulable
 	n.Annotations = map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(o.Metadata.Labels)) {
+		n.Placement += key + "=" + o.Metadata.Labels[key] + ","
+	}
+	for _, taint := range o.Spec.Taints {
+		if taint.Effect == "NoExecute" {
+			n.Placement += fmt.Sprint(taint)
+		}
+	}
 	for key, value := range o.Metadata.Annotations {
 		if name, ours := strings.CutPrefix(key, Prefix); ours && value != nil {
 			n.Annotations[name] = *value

@@ -60,6 +60,20 @@ func (c *Client) Servers(ctx context.Context) (servers []version.Server, unasked
 	return servers, unasked, nil
 }
 
+// OwnServer returns the API server that listens at an address of this node, if the kubeconfig leads to that one, and no other.
+func (c *Client) OwnServer(ctx context.Context, address string) *version.Server {
+	host, port, _ := net.SplitHostPort(address)
+	named := c.server.Hostname()
+	if port == "" || c.server.Port() != port || named != host && named != "localhost" && !net.ParseIP(named).IsLoopback() {
+		return nil
+	}
+	own, err := c.Version(ctx)
+	if err != nil {
+		return nil
+	}
+	return &own
+}
+
 func hasVersion(servers []version.Server, other version.Server) bool {
 	return slices.ContainsFunc(servers, func(s version.Server) bool {
 		return s.Version == other.Version && s.Minor == other.Minor && s.MinCompatibility == other.MinCompatibility

@@ -43,13 +43,15 @@ const (
 const (
 	Program  = "/usr/bin/kubelet-switch"
 	Settings = "/etc/sysconfig/kubelet-switch"
+	Choice   = "/etc/kubelet-switch/choice.json"
 	State    = "/var/lib/kubelet-switch"
 	Worker   = "/var/lib/kubelet-switch/worker"
 	Store    = "/var/lib/kubelet-switch/kubelets"
 	// OtherStore is the target of the Store symlink on nodes where /var is mounted noexec.
 	OtherStore = "/opt/kubelet-switch/kubelets"
-	Seen       = "/var/lib/kubelet-switch/system"
-	// Transaction exists while a package transaction holds the selection.
+	// Announced describes the kubelet that apt's hook has last told of.
+	Announced = "/var/lib/kubelet-switch/system"
+	// Transaction exists from the start of a package transaction until its end has been handled.
 	Transaction   = "/var/lib/kubelet-switch/transaction.json"
 	Kept          = "/var/lib/kubelet-switch/kept"
 	EtcdSnapshots = "/var/lib/kubelet-switch/etcd"
@@ -57,9 +59,8 @@ const (
 	Run           = "/run/kubelet-switch"
 	Unguarded     = "/run/kubelet-switch/unguarded" // see the RPM spec
 	Notice        = "/run/motd.d/kubelet-switch"
-	// Checked exists while the kubelet's next start needs no decision. It is in a folder that systemd empties at each
-	// daemon-reload, so that a change of the unit removes it too.
-	Checked = "/run/systemd/generator.late/kubelet-switch.checked"
+	// Wake starts the reconciler, which deletes it.
+	Wake = "/run/kubelet-switch/wake"
 )
 
 // Programs are the paths where install may put this program, in order of preference.

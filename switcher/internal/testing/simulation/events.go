@@ -23,7 +23,7 @@ func (w *world) setUp() {
 	w.m = testnode.New(w.t, w.mountFor(nil))
 	m := w.m
 	m.Policy, m.Gate, m.OnStart, w.disk.changed = w.history.Policy, w.gate, w.started, w.fileChanged
-	w.joined, w.healthy, w.told, w.edits = true, "1.33", map[string]bool{}, edits{}
+	w.joined, w.told, w.edits = true, map[string]bool{}, edits{}
 	m.API.ConfigMaps = map[string]string{}
 	w.moveAPI("v1.34.0")
 	m.Write(podsFolder+"/app/etc-hosts", "")
@@ -48,7 +48,7 @@ func (w *world) setUp() {
 		w.installRPM()
 	} else {
 		w.spawn("install", func(p *process) error {
-			done, err := install.Install(p.ctx, p.runner(engine.Options{}, "").Engine)
+			done, err := install.Install(p.ctx, p.runner(engine.Options{}, "").Engine, false)
 			if err != nil || !done.OK {
 				w.t.Errorf("install: %v %s", err, testnode.Findings(done.Findings))
 			}
@@ -194,13 +194,18 @@ func (w *world) command(s Step) {
 func (w *world) run(j engine.Job) (outcome state.Outcome) {
 	line := strings.TrimSpace(j.Trigger+" "+j.Goal.Version) + map[bool]string{true: " --drain"}[j.Options.Drain] + map[bool]string{true: " --last-good"}[j.Goal.LastGood]
 	w.say("the operator runs kubelet-switch %s", line)
-	before := w.beginCommand(j)
+	w.beginCommand(j)
+	defer func() {
+		if w.isStopped() && !w.known().off { // the command did not get as far as starting it
+			w.set(func() { w.stopped = w.stopped || j.Trigger == state.RestartTrigger && outcome != state.Switched })
+		}
+	}()
 	<-w.spawn("the command", func(p *process) error {
 		e := p.runner(j.Options, "").Engine
 		result, err := e.Delegate(p.ctx, j)
 		p.alive()
 		outcome = result.Outcome
-		w.endCommand(j, before, result, err)
+		w.endCommand(result, err)
 		return err
 	}).done
 	return outcome

@@ -1,21 +1,18 @@
 package simulation
 
 import (
-	"errors"
 	"fmt"
 	"path"
 	"regexp"
 	"strings"
 	"time"
 
-	"kubelet-switch/packaging"
 	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/testing/testnode"
 	"kubelet-switch/switcher/internal/testing/testtree"
-	"kubelet-switch/systemd"
 )
 
 // pending holds the /usr and /etc of the next boot, and previous those of the snapshot before this one.
@@ -26,23 +23,10 @@ const (
 
 // installRPM does what the package does: it ships the units enabled, and starts those that watch.
 func (w *world) installRPM() {
-	w.m.Write(paths.Program, w.m.Read("/opt/kubelet-switch"))
-	w.m.Write("/usr/lib/tmpfiles.d/kubelet-switch.conf", string(packaging.Hook("apply.conf")))
-	var watchers []string
-	for _, name := range systemd.Names() {
-		text := string(systemd.Unit(name, paths.Program))
-		w.m.Write(path.Join(paths.VendorUnits, name), text)
-		if strings.Contains(text, "WantedBy=") && !strings.Contains(name, "metrics") {
-			w.m.Write(units.Link(paths.VendorUnits, name), "-> ../"+name)
-			watchers = append(watchers, name)
-		}
-	}
+	w.m.UnpackRPM()
 	w.reload()
-	for _, name := range watchers {
-		if path.Ext(name) != ".service" {
-			w.start(name)
-		}
-	}
+	w.start(units.Path)
+	w.start(units.Timer)
 	w.createTemporaryFiles()
 }
 
@@ -124,14 +108,9 @@ func (p *process) plugin(root string, install func()) error {
 		install()
 		return g.EndUpdateInSnapshot(p.ctx, found)
 	}
-	update := g.BeginUpdate(p.ctx)
+	update := p.unconnected(g).BeginUpdate(p.ctx)
 	install()
-	defer update.Close()
-	t, concerns, err := update.End(p.ctx)
-	if concerns {
-		err = errors.Join(err, g.HandOver(p.ctx, t))
-	}
-	return err
+	return update.End(p.ctx)
 }
 
 // zypperScripts returns the steps of openSUSE's packages.
@@ -146,7 +125,6 @@ func (w *world) zypperScripts(s Step, root string) (what string, scripts []func(
 			w.m.Write(testtree.Loader, "-> kubelet-switch")
 		}, func() { // the old package's %preun
 			w.m.Remove(units.Link(paths.AdminUnits, launch.UnitName))
-			w.set(func() { w.unitDisabled = true })
 			w.stopKubelet()
 			w.reload()
 		}}

@@ -23,7 +23,9 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/ops/hooks"
 	"kubelet-switch/switcher/internal/ops/status"
+	"kubelet-switch/switcher/internal/ops/upgrade"
 	"kubelet-switch/switcher/internal/preflight/facts"
+	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/sandbox/child"
@@ -243,7 +245,15 @@ func (p *process) runner(o engine.Options, dir string) hooks.Runner {
 		absent := service.Absent{Why: errors.New("this OS snapshot is not booted yet")}
 		e.Systemd, e.Observer.Systemd, e.Observer.Host, e.Report, e.Workload = absent, absent, facts.Offline{}, status.Silent{}, false
 	}
-	return hooks.Runner{Engine: e, Reporter: reporter, Policy: p.Policy, Options: o}
+	return hooks.Runner{Engine: e, Reporter: reporter, Policy: p.Policy, Options: o, Connect: func() {}}
+}
+
+// unconnected returns a runner that reaches neither systemd nor the host until it connects.
+func (p *process) unconnected(g hooks.Runner) hooks.Runner {
+	absent := service.Absent{Why: errors.New("it has not connected")}
+	g.Systemd, g.Observer.Systemd, g.Observer.Host = absent, absent, facts.Offline{}
+	g.Connect = func() { g.Systemd, g.Observer.Systemd, g.Observer.Host = p, p, p }
+	return g
 }
 
 // Write gets the errors in the product's log, each of which is a bug.
@@ -262,18 +272,9 @@ func (p *process) hook(args []string) error {
 	g := p.runner(unattended, "")
 	switch strings.Join(args, " ") {
 	case "hook boot":
-		return g.Boot(p.ctx)
+		return g.Reconcile(p.ctx)
 	case "hook start":
-		return g.BeforeStart(p.ctx)
-	case "hook hold":
-		return g.Hold(p.ctx)
-	case "hook settle":
-		return errors.Join(g.EndAbandoned(p.ctx), g.Applied(p.ctx))
-	case "hook verdict":
-		return g.Reporter.ReviseVerdict()
-	case "status":
-		g.Reporter.ReviseNotice(p.ctx)
-		return nil
+		return p.unconnected(g).BeforeStart(p.ctx)
 	case "hook system":
 		_, err := g.SystemUpdate(p.ctx)
 		return err
@@ -284,7 +285,10 @@ func (p *process) hook(args []string) error {
 		p.w.t.Fatalf("the simulation does not know the command %q", args)
 	}
 	return engine.Work(p.ctx, p.roots, args[2], io.Discard, func(ctx context.Context, j engine.Job) (engine.Result, error) {
-		return p.runner(j.Options, "").Work(ctx, j)
+		if j.Trigger == state.UpgradeTrigger {
+			return upgrade.Run(ctx, p.runner(j.Options, "").Engine, j)
+		}
+		return p.runner(j.Options, "").Use(ctx, j)
 	})
 }
 

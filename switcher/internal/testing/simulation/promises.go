@@ -49,11 +49,10 @@ type truth struct {
 	// rested means that the node was healthy and quiet since it last lost the means for an undo.
 	rested bool
 	// chose means that the operator has chosen a kubelet since the last package.
-	chose, everChose                   bool
-	wasReset, rolledBack, unitDisabled bool
-	// healthy is the minor that last ran for a while. told has those that the operator has selected without a check.
-	healthy string
-	told    map[string]bool
+	chose, everChose     bool
+	wasReset, rolledBack bool
+	// told has the minors that the operator has selected without a check.
+	told map[string]bool
 	// edits holds the value of the last edit of the configuration (false) and of the flags (true), unless it was overwritten.
 	edits  edits
 	starts int
@@ -126,18 +125,16 @@ func (w *world) announced(message string, fields map[string]string) {
 	w.detail("the history says: %s", message)
 }
 
-// beginCommand returns the selection before a command.
-func (w *world) beginCommand(j engine.Job) (selection string) {
+func (w *world) beginCommand(j engine.Job) {
 	w.set(func() {
 		w.chose = w.chose || j.Trigger != "restart"
 		w.everChose = w.everChose || w.chose
 		w.stopped = w.stopped && j.Trigger != "restart"
 	})
-	return w.m.Runs()
 }
 
 // endCommand checks a command's result at the moment when it is printed.
-func (w *world) endCommand(j engine.Job, before string, r engine.Result, err error) {
+func (w *world) endCommand(r engine.Result, err error) {
 	running := versionOf(w.m.Runs())
 	if err == nil && r.Outcome == state.Switched && running.Minor != r.Target && !w.known().stopped && !w.known().disturbed && w.m.IsUp() {
 		w.broken(truthful, "the command has switched to %s, and %s runs", r.Target, running)
@@ -221,7 +218,7 @@ func (w *world) checkState(final bool) {
 		w.checkDown(is, r, slices.Concat(distribution, stored))
 		return
 	}
-	w.set(func() { w.rested, w.healthy = true, versionOf(running).Minor.String() })
+	w.set(func() { w.rested = true })
 	if r.Running == nil || *r.Running != versionOf(running).Minor {
 		w.broken(truthful, "status says that %v runs, and it is %s", r.Running, describe(running))
 	}
@@ -279,10 +276,12 @@ func (w *world) finish() {
 	w.m.Change(func() { w.m.API.Away = false })
 	w.settle()
 	w.checkEdits()
-	if r := w.status(); r.OK && waitsForStart(r) && !w.isStopped() {
-		w.say("status says that a kubelet waits for the next start, so the operator runs systemctl restart kubelet")
-		w.restartByHand()
-		w.awaitQuiet()
+	for range 2 { // the first start may fail on an edit, which is then reverted
+		if r := w.status(); r.OK && waitsForStart(r) && !w.isStopped() {
+			w.say("status says that a kubelet waits for the next start, so the operator runs systemctl restart kubelet")
+			w.restartByHand()
+			w.awaitQuiet()
+		}
 	}
 	w.checkState(true)
 	w.checkRest()
@@ -311,18 +310,26 @@ func (w *world) ours() (sizes map[string]int) {
 	return sizes
 }
 
+// checkRest gives the node a few periods to come to rest, since what a fault has held back is tried again after a pause.
 func (w *world) checkRest() {
-	const mostStored, slack = 4, 64 // a counter or a time may get longer
-	before, starts, up := w.ours(), w.known().starts, w.m.IsUp()
-	w.settle()
-	if up && w.known().starts != starts {
-		w.broken(rests, "the kubelet was restarted")
-	}
-	now := w.ours()
-	for _, file := range slices.Sorted(maps.Keys(now)) {
-		if size, was := before[file]; !was || now[file] > size+slack {
-			w.broken(rests, "%s has grown", file)
+	const periods, mostStored, slack = 4, 4, 64 // a counter or a time may get longer
+	var unrest string
+	for range periods {
+		before, starts, up := w.ours(), w.known().starts, w.m.IsUp()
+		w.settle()
+		now := w.ours()
+		unrest = map[bool]string{true: "the kubelet was restarted"}[up && w.known().starts != starts]
+		for _, file := range slices.Sorted(maps.Keys(now)) {
+			if size, was := before[file]; !was || now[file] > size+slack {
+				unrest = file + " has grown"
+			}
 		}
+		if unrest == "" || !w.known().disturbed {
+			break
+		}
+	}
+	if unrest != "" {
+		w.broken(rests, "%s", unrest)
 	}
 	if _, stored := w.kubelets(); len(stored) > mostStored {
 		w.broken(rests, "the store has %d kubelets", len(stored))

@@ -71,7 +71,6 @@ var unitDirs = []string{paths.VendorUnits, paths.AdminUnits}
 
 // reload is systemctl daemon-reload.
 func (w *world) reload() {
-	w.m.Remove(path.Dir(paths.Checked))
 	w.m.Load()
 	for _, dir := range unitDirs {
 		names, _ := w.m.Roots.List(dir)

@@ -59,8 +59,8 @@ func (g *work) Go(do func()) {
 	}()
 }
 
-// Run runs a history. inspect, if set, gets the machine after the last step, before the faults stop.
-func Run(t *testing.T, h History, inspect func(*testnode.Machine)) (course Course) {
+// Run runs a history.
+func Run(t *testing.T, h History) (course Course) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, history: h, disk: newDisk(), units: map[string]*unit{}, looking: map[*unit]bool{}}
 		w.setUp()
@@ -69,9 +69,6 @@ func Run(t *testing.T, h History, inspect func(*testnode.Machine)) (course Cours
 				break
 			}
 			w.take(s)
-		}
-		if inspect != nil {
-			inspect(w.m)
 		}
 		w.finish()
 		w.mu.Lock()

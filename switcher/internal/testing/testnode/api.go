@@ -19,6 +19,8 @@ import (
 // API is the stand-in API server, and what it stores about the node.
 type API struct {
 	Version string
+	// Others are the versions of more API servers, by their IP addresses.
+	Others map[string]string
 	// Away makes the server refuse every connection.
 	Away bool
 	// Fails is how many requests get status 500, by "METHOD path".
@@ -62,9 +64,13 @@ func (m *Machine) RoundTrip(r *http.Request) (*http.Response, error) {
 		m.API.Fails[route]--
 		w.WriteHeader(http.StatusInternalServerError)
 	case route == "GET /version":
-		answer = fmt.Sprintf(`{"gitVersion": %q}`, m.API.Version)
+		answer = fmt.Sprintf(`{"gitVersion": %q}`, cmp.Or(m.API.Others[r.URL.Hostname()], m.API.Version))
 	case route == "GET /api/v1/namespaces/default/endpoints/kubernetes":
-		answer = "{}"
+		var subsets []string
+		for ip := range m.API.Others {
+			subsets = append(subsets, fmt.Sprintf(`{"addresses": [{"ip": %q}], "ports": [{"port": 6443}]}`, ip))
+		}
+		answer = `{"subsets": [` + strings.Join(subsets, ",") + "]}"
 	case route == "GET /api/v1/nodes":
 		return m.watch(r, func() string {
 			return event(map[bool]string{true: "DELETED", false: "MODIFIED"}[m.API.NoNode], m.nodeJSON())

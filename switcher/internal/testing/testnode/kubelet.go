@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/distro"
+	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/kubelet/sysconfig"
+	"kubelet-switch/switcher/internal/record/edits"
 	"kubelet-switch/switcher/internal/sys/atomicfile"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/sandbox"
@@ -53,11 +55,13 @@ func (m *Machine) Install(minor string, patch int) {
 
 // Put writes a kubelet of a version to any path, as a new file with a unique modification time.
 func (m *Machine) Put(file, version string) {
-	m.Remove(paths.Checked) // as the path unit does
 	m.Write(file+".new", version)
 	m.locked(func() { m.serial++ })
 	fresh := m.Roots.System + file + ".new"
 	testtree.Must(m.T, errors.Join(atomicfile.Chmod(fresh, 0o755), vfs.SetModified(fresh, time.Unix(int64(m.serial), 0)), vfs.Rename(fresh, m.Roots.System+file)))
+	if file == testtree.Loader && m.loaded == nil && units.Enabled(edits.Disk{Roots: m.Roots}, units.Path) { // as that unit does
+		m.Write(paths.Wake, "")
+	}
 }
 
 // HaveOneKubelet turns the machine into a Debian node, whose unit starts kubelet 1.33 directly.
@@ -185,15 +189,15 @@ func (m *Machine) start() {
 
 // load returns the path of the kubelet that the unit's program ends up as.
 func (m *Machine) load(l launch.Launch) string {
-	switch m.Read(l.Program.Text) {
-	case ShellLoader:
+	program := l.Program.Text
+	if m.Read(program) == m.Read(self) {
+		program, _, _ = distro.ToLoad(m.Roots, l.LookupEnv, m.version)
+	}
+	if program != "" && strings.HasPrefix(m.Read(program), ShellLoader) {
 		value, _ := sysconfig.ShellValue([]byte(m.Read(testtree.Sysconfig)), l.LookupEnv)
 		return testtree.Loader + cmp.Or(value, ".none")
-	case m.Read(self):
-		name, _ := distro.ToLoad(m.Roots, l.LookupEnv, m.version)
-		return cmp.Or(name, "/none")
 	}
-	return l.Program.Text
+	return cmp.Or(program, "/none")
 }
 
 // Fatal is a value that no kubelet can start with. Only a real start detects it, not a rehearsal.

@@ -6,20 +6,23 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"path"
 	"reflect"
 	"strings"
 	"time"
 
+	"kubelet-switch/packaging"
 	"kubelet-switch/switcher/internal/change/engine"
-	"kubelet-switch/switcher/internal/distro/policy"
 	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
+	"kubelet-switch/switcher/internal/ops/upgrade"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/testing/testtree"
+	"kubelet-switch/systemd"
 )
 
 // unitState is the state of kubelet.service.
@@ -48,7 +51,6 @@ func (m *Machine) PowerOff() {
 func (m *Machine) Reboot() {
 	m.Remove(paths.Run)
 	m.Remove(paths.Notice)
-	m.Remove(paths.Checked)
 	m.PowerOff()
 	m.RestartByHand()
 }
@@ -100,18 +102,15 @@ func (m *Machine) SoftReboot() {
 	m.RestartByHand()
 	m.locked(func() { m.workers[units.Boot] = true })
 	time.AfterFunc(time.Second, func() {
-		_ = m.Guard(policy.Notify).Boot(context.Background()) // tests check its verdict instead
+		_ = m.Reconcile() // tests check its verdict instead
 		m.locked(func() { delete(m.workers, units.Boot) })
 	})
 }
 
-// runGate runs the units that systemd runs before the kubelet's. If SystemdFails has "Hold", the hold's is left out.
+// runGate runs the gate, if that is enabled and SystemdFails does not name it.
 func (m *Machine) runGate() {
-	if m.observer().Disk().Has(units.Link(paths.AdminUnits, units.Start)) && !m.Roots.Exists(paths.Checked) {
+	if units.Enabled(m.observer().Disk(), units.Start) && m.SystemdFails["Gate"] == nil {
 		testtree.Must(m.T, m.Guard(m.Policy).BeforeStart(context.Background()))
-	}
-	if m.SystemdFails["Hold"] == nil {
-		testtree.Must(m.T, m.Guard(policy.Off).Hold(context.Background()))
 	}
 	selected := m.selected().String()
 	m.locked(func() { m.Ran = append(m.Ran, selected) })
@@ -142,10 +141,7 @@ func (m *Machine) NeedsReload([]string) (needs bool) {
 	return needs
 }
 
-func (m *Machine) Reload() error {
-	m.Remove(paths.Checked)
-	return m.SystemdFails["Reload"]
-}
+func (m *Machine) Reload() error { return m.SystemdFails["Reload"] }
 
 func (m *Machine) Restart() error {
 	if err := m.SystemdFails["Restart"]; err != nil {
@@ -265,8 +261,8 @@ func (m *Machine) StartWorker(unit string, command []string) error {
 
 func (m *Machine) work(id string) {
 	err := engine.Work(context.Background(), m.Roots, id, io.Discard, func(ctx context.Context, j engine.Job) (engine.Result, error) {
-		if j.Update != nil || j.AfterStart || j.Trigger == state.UpgradeTrigger {
-			return m.Guard(m.Policy).Work(ctx, j)
+		if j.Trigger == state.UpgradeTrigger {
+			return upgrade.Run(ctx, m.Engine(), j)
 		}
 		e := m.Engine()
 		e.Observer.LogTo(io.MultiWriter(j.Options.Log, &m.Log), slog.LevelInfo)
@@ -281,10 +277,20 @@ func (m *Machine) work(id string) {
 	}
 }
 
-// AwaitWorkers returns when no worker runs.
+// Reconcile is one run of the reconciler's unit.
+func (m *Machine) Reconcile() error {
+	m.Remove(paths.Wake)
+	return m.Guard(m.Policy).Reconcile(context.Background())
+}
+
+// AwaitWorkers returns when no worker runs. It runs the reconciler if that has been woken, whose errors go to the journal.
 func (m *Machine) AwaitWorkers() {
 	for busy := true; busy; {
-		m.Wait(1)
+		if m.Wait(1); m.Roots.Exists(paths.Wake) {
+			if err := m.Reconcile(); err != nil {
+				m.locked(func() { m.Journal = append(m.Journal, err.Error()) })
+			}
+		}
 		m.locked(func() { busy = len(m.workers) > 0 })
 	}
 }
@@ -300,3 +306,15 @@ func (m *Machine) IsUp() (up bool) {
 
 // IsRestarting reports whether systemd has restarted the kubelet since its last requested start. The caller holds the lock.
 func (m *Machine) IsRestarting() bool { return len(m.unit.deaths) > 0 }
+
+// UnpackRPM writes the files of the package kubelet-switch, whose units are enabled.
+func (m *Machine) UnpackRPM() {
+	m.Put(paths.Program, m.Read(self))
+	m.Write("/usr/lib/tmpfiles.d/kubelet-switch.conf", string(packaging.Hook("apply.conf")))
+	for _, name := range systemd.Names() {
+		m.Write(path.Join(paths.VendorUnits, name), string(systemd.Unit(name, paths.Program)))
+	}
+	for _, name := range units.Guards {
+		m.Write(units.Link(paths.VendorUnits, name), "-> ../"+name)
+	}
+}

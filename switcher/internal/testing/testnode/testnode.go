@@ -175,7 +175,7 @@ func (m *Machine) reporter(o *facts.Observer) status.Reporter {
 func (m *Machine) Guard(p policy.Policy) hooks.Runner {
 	e := m.Engine()
 	e.Observer.Policy = p
-	return hooks.Runner{Engine: e, Reporter: m.reporter(e.Observer), Policy: p, Options: engine.Options{Unattended: true}}
+	return hooks.Runner{Engine: e, Reporter: m.reporter(e.Observer), Policy: p, Options: engine.Options{Unattended: true}, Connect: func() {}}
 }
 
 // NewSnapshot copies /usr and /etc, and returns a hook runner for the copy.

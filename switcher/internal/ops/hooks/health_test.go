@@ -10,19 +10,19 @@ import (
 )
 
 func staysOnThisOS(m *machine) string {
-	return fmt.Sprint(m.Guard(policy.Notify).BootVerdict(m.T.Context()) == nil)
+	return fmt.Sprint(m.Guard(policy.Notify).SnapshotHealth(m.T.Context()) == nil)
 }
 
 // boot reboots the machine, and returns whether health-checker accepts the boot.
 func boot(m *machine) string {
 	m.Reboot()
-	_ = m.Guard(policy.Notify).Boot(m.T.Context())
+	_ = m.Reconcile()
 	return staysOnThisOS(m)
 }
 
 func heals(m *machine) { clear(m.Kubelets) }
 
-func TestVerdictStandsUntilAKubeletHasRun(t *testing.T) {
+func TestHealthStandsUntilAKubeletHasRun(t *testing.T) {
 	broken := changes{newOS, breaks("1.33")}
 	verified(t, "each try fails, and the old snapshot does not", func(m *machine) {
 		broken.make(m)
@@ -49,7 +49,7 @@ func TestVerdictStandsUntilAKubeletHasRun(t *testing.T) {
 }
 
 // A soft reboot keeps /run, and health-checker starts in parallel with the boot unit.
-func TestVerdictIsNotFromBeforeASoftReboot(t *testing.T) {
+func TestHealthIsNotFromBeforeASoftReboot(t *testing.T) {
 	verified(t, "into a broken snapshot", func(m *machine) {
 		m.Equal(boot(m), "true")
 		changes{newOS, breaks("1.33")}.make(m)

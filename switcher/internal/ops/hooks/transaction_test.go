@@ -30,10 +30,7 @@ func abandon(m *machine) {
 	m.Remove(paths.Run)
 }
 
-func settle(m *machine) {
-	testtree.Must(m.T, m.Guard(policy.Notify).EndAbandoned(m.T.Context()))
-	m.AwaitWorkers()
-}
+func reconciles(m *machine) { testtree.Must(m.T, m.Reconcile()) }
 
 func TestNoOtherMinorStartsDuringAnUpdate(t *testing.T) {
 	use := func(version string, want state.Outcome) func(*machine) {
@@ -67,37 +64,37 @@ func TestNoOtherMinorStartsDuringAnUpdate(t *testing.T) {
 		m.On("1.34")
 	})
 	verified(t, "one that got past the hold is switched back", func(m *machine) {
-		m.SystemdFails["Hold"] = os.ErrNotExist
+		m.SystemdFails["Gate"] = os.ErrNotExist
 		update(m, policy.Notify, changes{overwrites("1.34"), restarts})
 		m.On("1.33")
 		m.Equal(ran(m), "1.33 1.34 1.33")
 	})
 }
 
-func TestHoldEnds(t *testing.T) {
+func TestTransactionEnds(t *testing.T) {
 	for name, c := range map[string]struct {
 		changes changes
 		on      string
 	}{
 		"with the update":        {changes{func(m *machine) { update(m, policy.Notify, changes{overwrites("1.34")}) }}, "1.33"},
-		"after a kill":           {changes{abandon, overwrites("1.34"), restarts, settle}, "1.33"},
-		"after a power cut":      {changes{abandon, overwrites("1.34"), (*machine).Reboot, settle}, "1.33"},
-		"that empties the file":  {changes{abandon, overwrites("1.34"), selects(""), (*machine).Reboot, settle}, "1.33"},
+		"after a kill":           {changes{abandon, overwrites("1.34"), restarts, reconciles}, "1.33"},
+		"after a power cut":      {changes{abandon, overwrites("1.34"), (*machine).Reboot, reconciles}, "1.33"},
+		"that empties the file":  {changes{abandon, overwrites("1.34"), selects(""), (*machine).Reboot, reconciles}, "1.33"},
 		"with the next update":   {changes{abandon, overwrites("1.34"), func(m *machine) { update(m, policy.Notify, changes{restarts}) }}, "1.33"},
-		"and leaves an edit":     {changes{abandon, overwrites("1.34"), selects("1.32"), restarts, settle}, "1.32"},
-		"that a script has made": {changes{func(m *machine) { m.Guard(policy.Notify).HoldFromScript(m.T.Context()) }, overwrites("1.34"), restarts, settle}, "1.33"},
+		"and leaves an edit":     {changes{abandon, overwrites("1.34"), selects("1.32"), restarts, reconciles}, "1.32"},
+		"that a script has made": {changes{func(m *machine) { m.Guard(policy.Notify).MarkFromScript(m.T.Context()) }, overwrites("1.34"), restarts, reconciles}, "1.33"},
 	} {
 		verified(t, name, func(m *machine) {
 			c.changes.make(m)
 			m.On(c.on)
 			m.Says(ran(m), "!1.34")
-			changes{selects("1.34"), restarts}.make(m)
+			changes{selects("1.34"), restarts, reconciles}.make(m)
 			m.On("1.34")
 		})
 	}
 }
 
-func TestHoldOutlastsAnInstallerThatGoesOn(t *testing.T) {
+func TestTransactionOutlastsAnInstallerThatGoesOn(t *testing.T) {
 	verified(t, "after its package manager was killed", func(m *machine) {
 		m.Write("/var/lib/rpm/.rpm.lock", "lock")
 		lock, err := os.OpenFile(m.Roots.Data+"/var/lib/rpm/.rpm.lock", os.O_RDWR, 0)
@@ -108,7 +105,7 @@ func TestHoldOutlastsAnInstallerThatGoesOn(t *testing.T) {
 			changes{overwrites("1.34"), restarts}.make(m)
 			_ = lock.Close()
 		})
-		settle(m)
+		reconciles(m)
 		m.Wait(120)
 		m.On("1.33")
 		m.Equal(m.History(), "update 1.33 selected")
