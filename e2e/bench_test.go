@@ -148,6 +148,15 @@ func plainRestart(n node, target string) time.Duration {
 	return took
 }
 
+// gap returns for how long a script leaves the node without a kubelet.
+func (n node) gap(script string) time.Duration {
+	ms, err := strconv.Atoi(n.sh("gap.sh '" + script + "'"))
+	if err != nil {
+		n.Fatal(err)
+	}
+	return time.Duration(ms) * time.Millisecond
+}
+
 // benchUndo forces switches to real kubelets that fail: one on its flags, as most do, and one only when
 // it connects to its runtime.
 func benchUndo(n node) {
@@ -155,11 +164,8 @@ func benchUndo(n node) {
 	n.keep(sysconfig)
 	n.restartOn("1.33", "-v=2 --register-schedulable=true") // 1.34 has dropped that flag
 	gap := func(script string) time.Duration {
-		ms, err := strconv.Atoi(n.sh("gap.sh '" + script + "'"))
-		if n.settled("1.33"); err != nil {
-			n.Fatal(err)
-		}
-		return time.Duration(ms) * time.Millisecond
+		defer n.settled("1.33")
+		return n.gap(script)
 	}
 	failed, baseline := map[string][]time.Duration{}, []time.Duration{}
 	for range 3 {

@@ -29,6 +29,7 @@ func TestCINode(t *testing.T) {
 	n.run("the worker is killed", func(n node) { n.round(killWorker, diesLater, "restarting", 0) })
 	n.run("the power is cut", func(n node) { n.round(cutPower, diesLater, "restarting", 0) })
 	n.run("a restart on a bad edit", restartUndoesBadEdit)
+	n.run("a restart by hand on a bad edit", func(n node) { n.badEditIsRepaired(); n.awaitOn(n.selected()) })
 	n.run("a rejection is refused, or else undone", rejectionIsRefusedOrUndone)
 	n.run("a drain", drains)
 	n.run("a removed flag is fixed", fixesRemovedFlag)
@@ -87,6 +88,7 @@ func switchWithPod(n node) {
 func lookingChangesNothing(n node) {
 	n.start("1.33")
 	n.lab("put", "../packaging/completions/kubelet-switch.bash", "/root/")
+	n.idle()
 	state := func() string {
 		return n.sh("find /etc /var/lib/kubelet-switch /var/cache/kubelet-switch -printf '%p %i %C@\\n' | sha256sum") + n.pid() +
 			n.get("node node1", "{.metadata.annotations}") + n.kubectl("get events --field-selector source=kubelet-switch -o name")
@@ -136,6 +138,7 @@ func apiServerDown(n node) {
 		}
 	}
 	n.finds(n.ks(3, "use 1.34"), "error", "api-unreachable", "--api-version", "refused the connection")
+	n.policy("off") // or else the node repairs itself
 	n.sh("sed -i 's/^KUBELET_VER=.*/KUBELET_VER=" + diesOnStart + "/' " + sysconfig + "; systemctl restart kubelet")
 	n.await("the crash loop", func() bool { return n.sh("systemctl show -P SubState kubelet") == "auto-restart" })
 	n.contains(n.finds(n.ks(3, "status"), "error", "binary", "crash-looping", "the stand-in dies on start").Hint, "use 1.33")

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -17,8 +18,12 @@ func TestFullGuard(t *testing.T) {
 	n.run("kubespray's steps", followsKubespray)
 	n.run("a dropped flag, its cure, and a power cut", droppedFlagIsHeldBack)
 	n.run("a restart by hand on a bad edit", restartsOnLastGood)
+	n.run("a rebuilt package", rebuiltDebRuns)
+	n.run("the store is deleted", outlivesItsStore)
+	n.run("kubelet-switch is deleted", outlivesItsBinary)
 	n.run("an upgrade of our own package", ownUpgradeRestartsNothing)
 	n.run("reset, an older package, and join", startsAfresh)
+	n.run("kubeadm reset during a verification", resetEndsASwitch)
 }
 
 // upgradeKubelet is the guide's step "Upgrade kubelet and kubectl". It returns apt's output.
@@ -74,12 +79,12 @@ func followsTheGuide(n node) {
 	n.movedTo("1.34.3")
 }
 
-// patchIsGuarded does not reload systemd, so only the path unit can have the start checked.
+// patchIsGuarded does not reload systemd, and restarts the unit before the reconciler has checked the package.
 func patchIsGuarded(n node) {
 	undisturbed := n.pod("bystander", podSpec)
-	starts := n.journal("-u kubelet-switch-start")
+	starts := n.journal("-t kubelet-switch")
 	n.sh("systemctl restart kubelet; systemctl restart kubelet")
-	n.equal("whether systemd ran the unit with nothing changed", n.sh("systemctl show -P ConditionResult kubelet-switch-start"), "no")
+	n.equal("what is logged with nothing changed", starts(), "")
 	n.runsStored("1.34.3")
 	n.sh("dpkg -i /media/apt/kubelet_1.34.4.deb; systemctl restart kubelet")
 	n.idle()
@@ -109,8 +114,63 @@ func droppedFlagIsHeldBack(n node) {
 	n.movedTo("1.34.3")
 }
 
+func (n node) badEditIsRepaired() {
+	before := n.sh("cat " + config)
+	n.sh("echo 'maxPods: many' >>" + config + "; systemctl restart kubelet")
+	n.idle()
+	n.equal("the outcome and the file", n.last().Outcome+n.sh("cat "+config), "rolled-back"+before)
+	n.contains(n.sh("cat /var/lib/kubelet-switch/kept/config.yaml.*"), "maxPods: many")
+}
+
+// rebuiltDebRuns changes one byte that the kubelet does not use, and neither the size nor the time of its file.
+func rebuiltDebRuns(n node) {
+	n.sh(`cp -p /usr/bin/kubelet /usr/bin/.new; printf x | dd of=/usr/bin/.new bs=1 seek=15 conv=notrunc status=none; touch -r /usr/bin/kubelet /usr/bin/.new
+		mv /usr/bin/.new /usr/bin/kubelet`)
+	n.idle()
+	if list := n.sh("kubelet-switch list"); !regexp.MustCompile(`store +selected, running`).MatchString(list) {
+		n.Fatal("the new build is listed as running:\n", list)
+	}
+	n.restartUnit()
+	n.runs(stored+"/v1.34.3+build.2/kubelet", "1.34.3")
+	n.sh("cmp /usr/bin/kubelet /proc/" + n.mainPID() + "/exe")
+	n.ks(0, "status")
+}
+
+func outlivesItsStore(n node) {
+	n.sh("systemctl stop kubelet-switch-boot.path; rm -r " + stored + "; systemctl restart kubelet")
+	n.runs("/usr/bin/kubelet", "1.34.3")
+	n.sh("systemctl start kubelet-switch-boot.path")
+	n.idle()
+	n.ks(0, "status")
+}
+
+func outlivesItsBinary(n node) {
+	n.sh("mv /usr/bin/kubelet-switch /root/; systemctl restart kubelet")
+	n.runs("/usr/bin/kubelet", "1.34.3")
+	n.sh("mv /root/kubelet-switch /usr/bin/; systemctl restart kubelet")
+	n.runs(stored+"/v1.34.3+build.2/kubelet", "1.34.3")
+	n.idle()
+}
+
+func resetEndsASwitch(n node) {
+	n.pod("bystander", podSpec)
+	n.installPackages("kubelet", "kubelet='1.34.3-*'")
+	n.idle()
+	journal := n.journal("-t kubelet-switch")
+	n.sh("systemctl restart kubelet")
+	n.await("the verification", func() bool { return strings.Contains(journal(), "runs; waiting") })
+	n.reset("kubeadm")
+	n.idle()
+	n.kubectl("delete pod bystander --force --ignore-not-found")
+	n.equal("the unit, its configuration and the containers", n.sh("set +e; systemctl is-active kubelet; ls "+config+" 2>/dev/null; ctr -n k8s.io tasks ls -q"), "inactive")
+	n.contains(n.ks(0, "history").text, "the unit stays stopped")
+}
+
+// restartsOnLastGood makes the same edit twice, as a configuration manager would. Only the first is repaired.
 func restartsOnLastGood(n node) {
-	version := strings.TrimPrefix(n.sh("systemctl start kubelet-switch-system; kubelet --version"), "Kubernetes v")
+	version := strings.TrimPrefix(n.sh("kubelet --version"), "Kubernetes v")
+	n.badEditIsRepaired()
+	n.runsStored(version)
 	n.sh("echo 'maxPods: many' >>" + config + "; systemctl restart kubelet")
 	n.await("the crash loop", func() bool { return n.sh("systemctl show -P SubState kubelet") == "auto-restart" })
 	n.contains(n.ks(3, "status").text+"\n", "restart --last-good")
@@ -145,25 +205,40 @@ func startsAfresh(n node) {
 	n.ks(3, "rollback")
 }
 
-// TestBenchGuard times a start with nothing changed. The baseline is the same node with the release that had no guard.
+// TestBenchGuard measures for how long each kind of start leaves the node without a kubelet. The baseline is a restart of the same
+// kubelet, with the gate and the loader out of the way.
 func TestBenchGuard(t *testing.T) {
-	const ours, old = "/media/ours.deb", "/root/" + releasedDeb
-	built := node{t}.buildReleasedDeb()
 	n := bootDeb(t)
-	n.lab("put", built, old)
-	times := map[string][]time.Duration{}
-	for _, deb := range []string{ours, old, old, ours} {
-		n.apt("install " + deb)
-		for _, took := range strings.Fields(n.sh(`systemctl restart kubelet
-			for i in $(seq 30); do systemctl stop kubelet; a=${EPOCHREALTIME/./}; systemctl start kubelet; echo $((${EPOCHREALTIME/./} - a))us; done`)) {
-			d, err := time.ParseDuration(took)
-			if err != nil {
-				t.Fatal(err)
-			}
-			times[deb] = append(times[deb], d)
-		}
-		n.sh("test -e /etc/kubelet-switch/selection")
-		n.apt("purge kubelet-switch")
+	n.lab("put", "testdata/gap.sh", "/usr/local/bin/")
+	n.lab("put", n.relabelled(), "/root/1.34.4")
+	n.lab("put", realKubelet("1.34.3"), "/root/1.34.3")
+	n.write(settings, slowNode)
+	n.pod("bystander", podSpec)
+	restart := func() time.Duration {
+		n.idle()
+		time.Sleep(15 * time.Second) // the previous start has come to rest
+		return n.gap("systemctl restart kubelet")
 	}
-	report("a start with nothing changed", times[ours], times[old], 1.05)
+	brings := func(file string) { n.sh("cp " + file + " /usr/bin/.new; mv /usr/bin/.new /usr/bin/kubelet") }
+	var plain, unchanged, rejected, checked []time.Duration
+	for range 5 {
+		brings("/root/1.34.3")
+		restart()
+		plain = append(plain, restart(), restart())
+		n.apt("install /media/ours.deb")
+		unchanged = append(unchanged, restart(), restart())
+		brings("/bin/true")
+		n.idle()
+		n.finds(n.ks(3, "status"), "error", "binary", "held back")
+		rejected = append(rejected, restart())
+		brings("/root/1.34.4")
+		checked = append(checked, restart())
+		n.idle()
+		n.lastIs("start 1.34 switched")
+		n.apt("purge kubelet-switch")
+		n.write(settings, slowNode)
+	}
+	report("a start with nothing changed", unchanged, plain, 1.1)
+	report("a start with a rejected one", rejected, plain, 1.1)
+	report("a start with a checked one", checked, plain, 1.5)
 }

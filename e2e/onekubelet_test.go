@@ -158,7 +158,7 @@ func aptBringsABrokenPatch(n node) {
 	n.contains(n.apt("install /media/1.33.99.deb"), "/usr/bin/kubelet is now v1.33.99")
 	n.lastIs("update 1.33 rolled-back")
 	n.runsStored("1.33.4")
-	n.contains(n.sh(notice), "exited at startup", "stays on its older kubelet v1.33.4")
+	n.contains(n.sh(notice), "exited at startup", "v1.33.99 was held back")
 	n.contains(n.last().Error, "the stand-in dies on start")
 }
 

@@ -18,6 +18,7 @@ func bootInstalled(t *testing.T) node {
 	n.breakKubelets()
 	n.settled(n.selected())
 	n.ks(0, "install")
+	n.idle()
 	return n
 }
 
@@ -103,12 +104,12 @@ func (n node) last() entry {
 	return history[len(history)-1]
 }
 
-// idle waits until no worker and no boot unit runs. It lists jobs first, since a job may become a unit
-// between the two queries.
+// idle waits until no worker and no reconciler runs, or is about to. The queries are in the order in which one thing leads to
+// the next.
 func (n node) idle() {
 	n.Helper()
 	n.await("the switch to end", func() bool {
-		out, code := n.try("systemctl list-jobs --no-legend 'kubelet*'; systemctl list-units --plain --no-legend --state=active,activating,deactivating 'kubelet-switch*.service'")
+		out, code := n.try("ls /run/kubelet-switch/wake 2>/dev/null; systemctl list-jobs --no-legend 'kubelet*'; systemctl list-units --plain --no-legend --state=active,activating,deactivating 'kubelet-switch*.service'")
 		return code == 0 && !strings.Contains(out, "kubelet")
 	})
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // The commit and the package of the last release.
-const released, releasedDeb = "6eb152a", "kubelet-switch_0.1.0_amd64.deb"
+const released, releasedDeb = "41a26e2", "kubelet-switch_0.2.0_amd64.deb"
 
 func (n node) buildReleasedDeb() string {
 	return n.cloned("git checkout -q "+released+"; make deb ARCHES=amd64") + "/dist/" + releasedDeb
@@ -45,7 +45,9 @@ func TestFullRelease(t *testing.T) {
 		n.ks(0, "use 1.34 --add"+mirror+quick)
 		const kept = "cat /etc/kubelet-switch/selection /var/lib/kubelet-switch/history.jsonl; ls " + stored + "; systemctl show -P MainPID kubelet"
 		before := n.sh(kept)
-		n.apt("install /media/ours.deb")
+		n.apt("reinstall /media/ours.deb")
+		n.equal("the units", n.sh("cd /etc/systemd/system; ls -d kubelet-switch-* | wc -l; systemctl list-units --plain --no-legend 'kubelet-switch*' | cut -d' ' -f1"),
+			"6\nkubelet-switch-boot.path\nkubelet-switch-boot.timer")
 		n.equal("the selection, the history, the store and the kubelet", n.sh(kept), before)
 		n.restartUnit()
 		n.runsStored("1.34.3")

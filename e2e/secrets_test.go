@@ -20,7 +20,7 @@ func TestFullSecrets(t *testing.T) {
 	// Commands are separated by semicolons and newlines. Each hook gets the input that its caller would give it.
 	const commands = `list; status; status -o prometheus; history; check; check 1.34 --publish --rehearsal config; rollback --dry-run --rehearsal config
 		add 1.35; add http://user:S3CR3T-url@127.0.0.1:1/kubelet?token=S3CR3T-query; remove 1.35; fleet --kubeconfig /root/workstation.conf
-		hook boot; hook settle; hook hold; hook system; hook rpm; hook zypp; hook health-checker check; hook tukit finalize-pre / 1; hook metrics /tmp/metrics.prom`
+		hook boot; hook start; hook system; hook rpm; hook zypp; hook health-checker check; hook tukit finalize-pre / 1; hook metrics /tmp/metrics.prom`
 	var output strings.Builder
 	run := func(args string) int {
 		out, code := n.try(`printf 'COMMITBEGIN\n\n\0COMMITEND\n\n\0' | kubelet-switch ` + args)

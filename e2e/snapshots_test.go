@@ -46,6 +46,7 @@ func (n node) inSnapshot(script, selects string) string {
 	live := func() string {
 		return n.pid() + n.sh("ls /usr/bin/kubelet*; cat "+sysconfig+"; stat -c %y "+sysconfig+" /var/lib/kubelet-switch/*")
 	}
+	n.idle()
 	before := live()
 	out := n.sh(script + " 2>&1")
 	n.equal("the live system", live(), before)
@@ -97,7 +98,7 @@ const otherCommon = "snapshots.sh update in kubernetes1.32-kubelet-common=1.32.3
 func repairsInSnapshot(n node) {
 	n.policy("notify")
 	n.inSnapshot("NO_PLUGIN=1 "+otherCommon, "1.33")
-	n.inSnapshot("snapshots.sh update rm kubernetes1.33-kubelet", "1.32")
+	n.inSnapshot("snapshots.sh update rm kubernetes1.33-kubelet", "1.33\nKUBELET_EXTRA_ARGS=\"-v=2\"\nKUBELET_PIN=v1.33.4")
 	n.finds(n.ks(3, "use 1.33"), "error", "pending-snapshot", "has no /usr/bin/kubelet1.33")
 	n.sh("snapshots.sh rollback")
 }
@@ -109,7 +110,14 @@ func overlaidSnapshot(n node) {
 	n.sh("test ! -e " + newest + sysconfig)
 }
 
+// keepNoCopies makes it impossible to store a kubelet, until the test ends.
+func (n node) keepNoCopies() {
+	n.sh("systemctl stop kubelet-switch-boot.path; rm -r " + stored + "; touch " + stored + "; systemctl start kubelet-switch-boot.path")
+	n.Cleanup(func() { n.sh("rm " + stored) })
+}
+
 func vetoes(n node) {
+	n.keepNoCopies()
 	const tooNew = "snapshots.sh update in -- kubernetes1.34-kubelet -kubernetes1.32-kubelet -kubernetes1.33-kubelet"
 	n.inSnapshot(tooNew, "1.33")
 	n.sh("snapshots.sh rollback")
@@ -152,6 +160,7 @@ func choosesAndApplies(n node) {
 
 func failsEachBoot(n node) {
 	n.policy("notify")
+	n.keepNoCopies()
 	good := n.sh(nextBoot)
 	n.sh(healthCheck)
 	n.sh("snapshots.sh update in -- kubernetes1.33-kubelet=1.33.99 -kubernetes1.32-kubelet")

@@ -167,6 +167,8 @@ func bootVerifies(n node) {
 	n.lab("api", "1", "1.34.3")
 	n.awaitOn(target)
 
+	n.write(settings, "KUBELET_SWITCH_REHEARSAL=config\n") // which the stand-in passes
+	defer n.ks(0, "use "+target)
 	n.sh("sed -i s/=" + target + "/=" + diesOnStart + "/ " + sysconfig + "; sync")
 	n.powerCycle()
 	n.idle()

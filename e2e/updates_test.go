@@ -49,9 +49,9 @@ func repository(n node, full bool) string {
 			kubelet(minor, patch, build, labDir("k8s", minor+"."+patch, "bin", "kubelet"))
 		}
 	}
+	kubelet("1.33", "99", "1", n.build("broken"))
 	if ours("1"); full {
 		ours("2")
-		kubelet("1.33", "99", "1", n.build("broken"))
 	}
 	n.must(exec.Command("rpmbuild", "--quiet", "-bb", "--define", "_topdir "+n.TempDir(), "--define", "_rpmdir "+dir, "testdata/base-system.spec"))
 	n.must(exec.Command("createrepo_c", "-q", dir))
@@ -123,8 +123,8 @@ func TestCIUpdates(t *testing.T) {
 	n.zypper("in kubelet-switch")
 	n.run("notify", notifies)
 	n.run("a package overwrites the selection", func(n node) { holds(n, "zypper -n in kubernetes1.32-kubelet-common=1.32.3-2") })
-	n.run("the selected kubelet is removed beneath the shell loader", replacesRemoved)
-	n.run("the selected kubelet is removed beneath ours", staysOnCopy)
+	n.run("a broken patch release, beneath the shell loader", brokenPatch)
+	n.run("the selected kubelet is removed", staysOnCopy)
 }
 
 func TestFullUpdates(t *testing.T) {
@@ -132,6 +132,7 @@ func TestFullUpdates(t *testing.T) {
 	n.zypper("in kubelet-switch=" + console.Release + "-1")
 	n.run("follow", follows)
 	n.run("a patch update", patchUpdate)
+	n.run("a rebuilt package, and a restart", rebuiltPackageRuns)
 	n.run("a package overwrites the selection", restoresSelection)
 	n.run("zypper is killed", outlivesZypper)
 	n.run("the power is cut", outlivesPowerCut)
@@ -152,24 +153,27 @@ func notifies(n node) {
 	n.equal("the notice", n.sh(notice), "")
 }
 
-func replacesRemoved(n node) {
+// brokenPatch has only the config rehearsal, which the stand-in passes, so that it really starts.
+func brokenPatch(n node) {
+	n.write(settings, "KUBELET_SWITCH_REHEARSAL=config\n")
+	n.zypper("in -- kubernetes1.33-kubelet=1.33.99 kubernetes1.33-kubelet-common=1.33.99 -kubernetes1.32-kubelet-common")
+	n.lastIs("start 1.33 rolled-back")
+	n.runsStored("1.33.4")
+	n.finds(n.ks(3, "status"), "error", "start", "v1.33.99 was held back", "the stand-in dies on start")
+	n.equal("the loader", n.sh("head -c 2 /usr/bin/kubelet"), "#!")
+	n.zypper("in --oldpackage -- kubernetes1.33-kubelet=1.33.4-2 kubernetes1.32-kubelet-common=1.32.3-2 -kubernetes1.33-kubelet-common")
+	n.lastIs("start 1.33 switched")
 	n.on("1.33")
-	n.zypper("rm kubernetes1.33-kubelet")
-	n.on("1.32")
-	n.lastIs("update 1.32 switched")
 }
 
 func staysOnCopy(n node) {
-	n.ks(0, "install")
-	n.zypper("in kubernetes1.33-kubelet=1.33.4-1")
-	n.ks(0, "use --rehearsal config 1.33")
 	pid := n.pid()
 	n.zypper("rm kubernetes1.33-kubelet")
 	n.equal("the kubelet", n.pid(), pid)
 	n.lastIs("update 1.33 selected")
 	n.contains(n.sh(notice), "stays on", "1.33.4")
 	n.ks(0, "status")
-	n.contains(n.sh("kubelet --version"), "v1.33.4")
+	n.contains(n.sh("/etc/kubelet-switch/kubelet --version"), "v1.33.4")
 }
 
 func follows(n node) {
@@ -180,6 +184,7 @@ func follows(n node) {
 		n.lastIs("update 1.33 refused")
 		n.contains(n.last().Error, "fails at startup", "10MB")
 	})
+	n.idle()
 	n.zypper("in --oldpackage kubernetes1.33-kubelet=1.33.4-1")
 	n.on("1.33")
 	n.lastIs("update 1.33 switched")
@@ -198,9 +203,19 @@ func patchUpdate(n node) {
 	n.contains(n.sh(notice), "the old binary still runs")
 	n.ks(3, "status")
 	n.policy("follow")
-	n.zypper("in --oldpackage kubernetes1.33-kubelet=1.33.4-1")
+	n.sh("systemctl start kubelet-switch-boot")
+	n.idle()
 	n.on("1.33")
 	n.lastIs("update 1.33 switched")
+	n.ks(0, "status")
+}
+
+func rebuiltPackageRuns(n node) {
+	n.policy("guard")
+	n.zypper("in --oldpackage kubernetes1.33-kubelet=1.33.4-1")
+	n.restartUnit()
+	n.lastIs("start 1.33 switched")
+	n.on("1.33")
 	n.ks(0, "status")
 }
 
@@ -209,14 +224,14 @@ func holds(n node, command string) {
 	n.Helper()
 	before, only := n.sh("cat "+sysconfig), n.starts("1.33")
 	n.sh(command)
-	n.holdEnds()
+	n.transactionEnds()
 	only()
 	n.equal("the file and the unit", n.sh("cat "+sysconfig+"; systemctl is-enabled kubelet"), before+"\nenabled")
 }
 
-func (n node) holdEnds() {
+func (n node) transactionEnds() {
 	n.Helper()
-	n.await("the hold to end", func() bool {
+	n.await("the transaction to end", func() bool {
 		_, code := n.try("test -e /var/lib/kubelet-switch/transaction.json")
 		return code == 1
 	})
@@ -242,7 +257,7 @@ func outlivesZypper(n node) {
 		n.write("/run/mishap", "zypper=$(cat /run/zypp.pid); kill -9 "+victims+"; sleep 5; sed -i s/^KUBELET_VER=.*/KUBELET_VER=1.34/ "+sysconfig)
 		holds(n, "! zypper -n in --oldpackage kubernetes1.34-kubelet-common=1.34.3-"+[]string{"2", "1"}[i])
 	}
-	// The hold has ended, so an operator's own edit is no longer reverted.
+	// The transaction has ended, so an operator's own edit is no longer reverted.
 	n.restartOn("1.32", "-v=2")
 	n.restartOn("1.33", "-v=2")
 }
@@ -253,7 +268,7 @@ func outlivesPowerCut(n node) {
 	n.sh("zypper -n in kubernetes1.34-kubelet-common=1.34.3-2 >/dev/null 2>&1 & until test -e /run/overwritten; do sleep 1; done")
 	n.equal("the selection", n.selected(), "1.34")
 	n.powerCycle()
-	n.holdEnds()
+	n.transactionEnds()
 	only()
 	n.zypper("in --force kubernetes1.34-kubelet-common=1.34.3-2")
 	n.settled("1.33")
@@ -272,8 +287,9 @@ func zypperGoesOn(n node) {
 	n.equal("the kubelet, with the API server away", n.pid(), pid)
 	n.policy("notify")
 	n.zypper("rm kubernetes1.32-kubelet")
-	n.lastIs("update 1.33 switched")
+	n.lastIs("update 1.32 selected")
 	n.lab("api", "1", "1.33.4")
+	n.ks(0, "use 1.33")
 	n.awaitOn("1.33")
 }
 

@@ -8,20 +8,16 @@
 //
 //	Started as                  Call                        Needed by
 //	(always, first in main)     Reenter                     every verb, for the sandbox
-//	hook worker ID              Work                        Use, Rollback, Upgrade, Update.End
+//	hook worker ID              Work                        Use, Rollback, Upgrade
 //	hook boot                   Boot                        Use and Rollback after a power cut; Install
 //	kubelet                     Load                        Install
-//	status                      Status                      Install: the timer of the login notice
 //	hook metrics FILE           Status, WriteMetrics,       Install: the metrics timer
 //	                            Annotate
 //	hook zypp                   UpdatedSnapshot,            Install
 //	                            BeginUpdate, Update.End
-//	hook verdict                ReviseVerdict               Install
-//	hook hold                   Hold                        Install
-//	hook settle                 Settle                      Install
 //	hook tukit STAGE DIR ID     FinalizeSnapshot            Install
 //	hook health-checker check   BootVerdict                 Install
-//	hook start                  BeforeStart                 Install, on a node with one kubelet
+//	hook start                  BeforeStart                 Install
 //	hook system                 SystemUpdate                Install, on a node with one kubelet
 //	hook rpm                    UpdateHint                  the RPM
 //	hook rpm hold               HoldFromScript              the RPM

@@ -29,7 +29,7 @@ func Load(root string, args []string) LoadError {
 	if err != nil {
 		return LoadError{Cause: err.Error(), Installed: "none", Remedy: "unset KUBELET_SWITCH_ROOT"}
 	}
-	state.Store{Roots: roots}.AwaitRelease()
+	state.Store{Roots: roots}.AwaitResume()
 	l := distro.OfLoader(roots)
 	name, selected, why := distro.ToLoad(roots, os.LookupEnv, binaries.Direct(time.Minute))
 	failure := LoadError{Cause: fmt.Sprintf("%s: %s", why.Source, secret.Hide(why.Message)), Remedy: why.Hint}

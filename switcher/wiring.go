@@ -67,7 +67,7 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 	if roots.System != roots.Data {
 		absent.Why = errors.New("this OS snapshot is not booted yet")
 	}
-	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: status.Silent{}, Self: "/proc/self/exe"}
+	e := &engine.Engine{Systemd: absent, Store: state.Store{Roots: roots}, Report: status.Discard{}, Self: "/proc/self/exe"}
 	var last atomic.Value
 	e.Progress = func(step string) {
 		if last.Swap(step) != step {

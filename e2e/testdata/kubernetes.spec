@@ -24,6 +24,8 @@ Its loader and unit.
 
 %install
 install -D %{program} %{buildroot}/usr/bin/kubelet%{minor}
+# Each release is another build of the same version.
+echo %{build_number} >>%{buildroot}/usr/bin/kubelet%{minor}
 install -D %{loader} %{buildroot}/usr/bin/kubelet
 install -Dm644 %{unit} %{buildroot}/usr/lib/systemd/system/kubelet.service
 echo KUBELET_VER=%{minor} | install -Dm644 /dev/stdin %{buildroot}/usr/share/fillup-templates/sysconfig.kubelet-kubernetes%{minor}

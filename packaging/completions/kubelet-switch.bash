@@ -28,6 +28,8 @@ _kubelet_switch() {
         case $command in
           upgrade) words+=' --apply --kubeadm-only --keep-settings --kubeadm-config' ;;
           restart) words+=' --last-good' ;;
+          install) words+=' --dry-run' ;;
+          uninstall) words+=' --dry-run --purge' ;;
           check) words+=' --publish --exit-zero --install' ;;
           fleet)
             words='--help --output --kubeconfig --api-version --timeout --context --selector --image --mirror --ignore --fix --dry-run

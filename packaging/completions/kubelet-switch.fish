@@ -43,3 +43,4 @@ complete -c kubelet-switch -n '__fish_seen_subcommand_from upgrade' -l apply -d 
 complete -c kubelet-switch -n '__fish_seen_subcommand_from upgrade' -l kubeadm-only -d 'stop after the step of kubeadm'
 complete -c kubelet-switch -n '__fish_seen_subcommand_from upgrade' -l keep-settings -d 'keep the local kubelet settings'
 complete -c kubelet-switch -n '__fish_seen_subcommand_from upgrade' -l kubeadm-config -rF -d 'configuration file for kubeadm'
+complete -c kubelet-switch -n '__fish_seen_subcommand_from uninstall' -l purge -d 'also delete the binary, the store and the state'

@@ -36,6 +36,7 @@ fi
   '--keep-settings[keep the local kubelet settings]'
   '--kubeadm-config=[configuration file for kubeadm]:file:_files'
 )
+(( ${words[(I)uninstall]} )) && flags+=('--purge[also delete the binary, the store and the state]')
 (( ${words[(I)restart]} )) && flags+=('--last-good[restore the last good configuration]')
 (( ${words[(I)fleet]} )) && flags+=('--context=[context of the kubeconfig]:name:' '(-l --selector)'{-l,--selector=}'[only nodes with these labels]:selector:'
   '--image=[image for the nodes]:image:' '--yes[do not ask]' '--concurrency=[workers at a time]:number:' '--kubelet-only[run no kubeadm]')

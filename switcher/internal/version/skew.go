@@ -31,13 +31,13 @@ func (s Server) String() string {
 	return name
 }
 
-// Verdict says whether a kubelet may run against some API servers.
-type Verdict string
+// Fit says whether a kubelet may run against some API servers.
+type Fit string
 
 const (
-	OK     Verdict = "ok"
-	TooNew Verdict = "too-new"
-	TooOld Verdict = "too-old"
+	OK     Fit = "ok"
+	TooNew Fit = "too-new"
+	TooOld Fit = "too-old"
 )
 
 // Limit is how many minors the kubelet may be behind an API server.
@@ -81,7 +81,7 @@ func Span(servers []Server) (oldest, newest Server) {
 }
 
 // Judge applies the skew policy against one or more servers. The reason names the server that decides.
-func Judge(kubelet Minor, servers []Server) (verdict Verdict, reason string) {
+func Judge(kubelet Minor, servers []Server) (verdict Fit, reason string) {
 	oldest, newest := Span(servers)
 	name := func(s Server) string {
 		if len(servers) > 1 && s.Address != "" {

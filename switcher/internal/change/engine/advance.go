@@ -35,7 +35,7 @@ func (e *Engine) Run(ctx context.Context, st *state.State, r *state.Record) erro
 // advance runs st.Current until it has an outcome. The command, the worker, the boot and the hooks all use it.
 func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) error {
 	o := e.Observer
-	defer e.releaseLoader()
+	defer e.unpauseLoader()
 	s := phases.Switch{
 		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
 		Workload: o.Workload, Announce: e.conclude, Hide: o.Hide, Progress: e.Progress, Log: o.Log, Boot: o.Host.BootID(), Resumed: resumed,

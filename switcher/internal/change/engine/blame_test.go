@@ -14,8 +14,8 @@ import (
 func TestRuntimeThatRestartsUndoesNothing(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
 		m.At("restarting", func() {
-			m.RuntimeAway = true
-			m.After(80*time.Second, func() { m.RuntimeAway = false })
+			m.RuntimeIsDown = true
+			m.After(80*time.Second, func() { m.RuntimeIsDown = false })
 		})
 		m.Use(m.T.Context(), "1.34", options{}, state.Switched)
 		m.On("1.34")
@@ -25,7 +25,7 @@ func TestRuntimeThatRestartsUndoesNothing(t *testing.T) {
 func TestRuntimeThatStaysAwayIsNotHeldAgainstTheKubelet(t *testing.T) {
 	verified(t, func(m *machine) {
 		m.Write(paths.KubeletConfig, goodEdit)
-		m.At("restarting", func() { m.RuntimeAway = true })
+		m.At("restarting", func() { m.RuntimeIsDown = true })
 		result := m.Use(m.T.Context(), "1.34", options{}, state.Failed)
 		m.Says(result.Reason+findings(result.Findings), "container runtime", "!did not help")
 		m.Equal(m.Read(paths.KubeletConfig)+fmt.Sprint(m.State().Rejected), goodEdit+"[]")

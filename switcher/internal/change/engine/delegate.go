@@ -18,7 +18,7 @@ func workerUnit(id string) string { return "kubelet-switch-worker-" + id + ".ser
 
 // Delegate runs the job in a worker, relays its progress and returns its result.
 func (e *Engine) Delegate(ctx context.Context, j Job) (Result, error) {
-	if err := e.Store.Held(); err != nil && !state.IsCleanUp(err) {
+	if err := e.Store.Locked(); err != nil && !state.IsCleanUp(err) {
 		return Result{}, err
 	}
 	files := filesOf(e.Observer.Roots, j.ID)

@@ -21,10 +21,10 @@ func TestNodeThatNeedsRepairStaysCordoned(t *testing.T) {
 	for _, apiAway := range []bool{false, true} {
 		testnode.Run(t, func(m *machine) {
 			m.Kubelets["1.34"], m.Kubelets["1.33"] = dies, dies
-			m.At("undoing", func() { m.API.Away = apiAway })
+			m.At("undoing", func() { m.API.Unreachable = apiAway })
 			result := m.Use(m.T.Context(), "1.34", options{Drain: true}, state.Failed)
 			m.Says(findings(result.Findings), "stays cordoned", "kubectl uncordon node1")
-			m.API.Away = false
+			m.API.Unreachable = false
 			m.Wait(120)
 			m.Says(findings(m.Report().Findings), "kubectl uncordon node1")
 			m.Reboot()

@@ -27,7 +27,7 @@ func (e *Engine) keepGood(n facts.Node, atBoot bool) {
 	if !known {
 		return
 	}
-	e.Store.NoteStart(state.Start{Invocation: n.Unit.Invocation, Member: good.Member, Files: good.Files})
+	e.Store.NoteStart(state.Start{Invocation: n.Unit.Invocation, Membership: good.Membership, Files: good.Files})
 	if err := e.Store.KeepGood(good); err != nil {
 		e.Progress("the last good configuration could not be kept: " + err.Error())
 	}

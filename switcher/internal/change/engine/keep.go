@@ -76,7 +76,7 @@ func (e *Engine) KeepRollbackTarget(ctx context.Context, st *state.State) (found
 	}
 	e.Observer.Store().Sweep()
 	for _, k := range n.Kubelets {
-		if k.Kept && plan.Needed(n, k.Pin) == "" {
+		if k.Automatic && plan.Needed(n, k.Pin) == "" {
 			_ = e.Observer.Store().Remove(k.Pin) // the next switch tries again
 		}
 	}

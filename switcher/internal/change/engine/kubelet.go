@@ -41,8 +41,8 @@ func (e *Engine) Select(target version.Build) error {
 
 // Stop keeps the kubelet down until Restart, even if systemd starts the unit again.
 func (k kubelet) Stop() (err error) {
-	k.releaseLoader()
-	if k.held, err = k.Store.HoldLoader(); err != nil {
+	k.unpauseLoader()
+	if k.resumeLoader, err = k.Store.PauseLoader(); err != nil {
 		return err
 	}
 	return k.Systemd.Stop()
@@ -55,7 +55,7 @@ func (e *Engine) Restart() error {
 			return err
 		}
 	}
-	e.releaseLoader()
+	e.unpauseLoader()
 	start := e.Observer.NextStart(e.Observer.Launch())
 	defer e.Observer.Room.Forget()
 	if err := e.Systemd.Restart(); err != nil {
@@ -68,10 +68,10 @@ func (e *Engine) Restart() error {
 	return nil
 }
 
-func (e *Engine) releaseLoader() {
-	if e.held != nil {
-		e.held()
-		e.held = nil
+func (e *Engine) unpauseLoader() {
+	if e.resumeLoader != nil {
+		e.resumeLoader()
+		e.resumeLoader = nil
 	}
 }
 

@@ -16,8 +16,8 @@ func TestSlowIsNotBroken(t *testing.T) {
 			testnode.Run(t, func(m *testnode.Machine) {
 				m.AddPod(testnode.Pod{Name: "kube-apiserver-node1", Container: "kube-apiserver", Static: true})
 				m.At("restarting with kubelet 1.34", func() {
-					m.After(0, func() { m.API.Away = true })
-					m.After(away, func() { m.API.Away = false })
+					m.After(0, func() { m.API.Unreachable = true })
+					m.After(away, func() { m.API.Unreachable = false })
 				})
 				m.Says(testnode.Findings(m.Use(m.T.Context(), "1.34", engine.Options{}, want).Findings), "warning[control-plane]", "the API will be away")
 				m.Wait(600)
@@ -29,8 +29,8 @@ func TestSlowIsNotBroken(t *testing.T) {
 			m.AddPod(testnode.Pod{Name: "kube-apiserver-node1", Container: "kube-apiserver", Static: true, Grace: 20 * time.Second, Startup: 4 * time.Minute})
 			m.Wait(300)
 			m.At("restarting with kubelet 1.34", func() {
-				m.After(15*time.Second, func() { m.API.Away = true })
-				m.After(4*time.Minute, func() { m.API.Away = false })
+				m.After(15*time.Second, func() { m.API.Unreachable = true })
+				m.After(4*time.Minute, func() { m.API.Unreachable = false })
 			})
 			m.Equal(fmt.Sprint(m.Use(m.T.Context(), "1.34", engine.Options{}, state.Switched).Pods.Restarted), "[default/kube-apiserver-node1]")
 		})

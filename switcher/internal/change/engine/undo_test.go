@@ -78,8 +78,8 @@ func TestOutsideFaultsAreNotBlamedOnTheTarget(t *testing.T) {
 	for reason, fault := range map[string]func(*machine){
 		"1.34 was removed": func(m *machine) { m.Remove(testtree.Loader + "1.34") },
 		"the API server": func(m *machine) {
-			m.After(0, func() { m.API.Away = true })
-			m.After(125*time.Second, func() { m.API.Away = false })
+			m.After(0, func() { m.API.Unreachable = true })
+			m.After(125*time.Second, func() { m.API.Unreachable = false })
 		},
 		"was deleted": func(m *machine) { m.After(5*time.Second, func() { m.API.NoNode = true }) },
 	} {
@@ -103,9 +103,9 @@ func TestAnothersRestartIsVerifiedInItsTurn(t *testing.T) {
 
 func TestEventIsSentOnceTheAPIServerIsBack(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
-		m.At("uncordoning", func() { m.API.Away = true })
+		m.At("uncordoning", func() { m.API.Unreachable = true })
 		m.Says(findings(m.Use(m.T.Context(), "1.34", options{Drain: true}, state.Switched).Findings), "may still be cordoned")
-		m.After(time.Hour, func() { m.API.Away = false })
+		m.After(time.Hour, func() { m.API.Unreachable = false })
 		m.Wait(3600 + 60)
 		m.Equal(leftOver(m)+findings(m.Report().Findings), "info[skew]: kubelet 1.35 is installed, but too new: ahead of API server v1.34.3; \n")
 		m.Says(testnode.JSON(m, m.API.Annotations)+events(m), `selected":"1.34"`, `last-outcome":"switched"`, "KubeletSwitched")

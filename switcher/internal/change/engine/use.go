@@ -58,10 +58,10 @@ type Engine struct {
 	Self     string
 	Progress func(step string)
 
-	locked bool
-	reload bool         // as in the record of the switch that is advancing
-	state  *state.State // set by Recover, and valid while the lock is held
-	held   func()       // releases the loader; set while the kubelet must stay stopped
+	locked       bool
+	reload       bool         // as in the record of the switch that is advancing
+	state        *state.State // set by Recover, and valid while the lock is held
+	resumeLoader func()       // releases the loader; set while the kubelet must stay stopped
 }
 
 // Use runs one switch, from taking the lock to the outcome. Cancelling ctx asks for an undo.

@@ -78,7 +78,7 @@ func TestSoakKeepsTheUndoArmed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			testnode.Run(t, func(m *machine) {
 				m.Kubelets["1.34"] = testnode.Kubelet{Life: c.life}
-				m.After(time.Minute, func() { m.API.Away = c.apiGoes })
+				m.After(time.Minute, func() { m.API.Unreachable = c.apiGoes })
 				m.Use(m.T.Context(), "1.34", options{Soak: 5 * time.Minute}, c.want)
 			})
 		})

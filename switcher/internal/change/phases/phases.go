@@ -255,7 +255,7 @@ func (s *Switch) end(outcome state.Outcome) {
 		s.r.Fixes = nil
 	} else {
 		for _, c := range s.r.Changes {
-			if c.Aside != "" {
+			if c.SaveAs != "" {
 				s.r.Restored = append(s.r.Restored, c.Restored())
 			}
 		}

@@ -22,7 +22,7 @@ import (
 
 const (
 	checkpoint = paths.KubeletDir + "/cpu_manager_state"
-	aside      = paths.Kept + "/config.yaml.1"
+	aside      = paths.SavedEdits + "/config.yaml.1"
 	goodConfig = "maxPods: 50\n"
 	badConfig  = "maxPods: lots\n"
 	added      = paths.KubeletDir + "/memory_manager_state"
@@ -210,7 +210,7 @@ func (n *node) LastGood() []state.Change {
 		return nil
 	}
 	c := change(paths.KubeletConfig, config, goodConfig)
-	c.Aside = aside
+	c.SaveAs = aside
 	return []state.Change{c}
 }
 

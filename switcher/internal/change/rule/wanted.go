@@ -106,7 +106,7 @@ func Unusable(n facts.Node) finding.Finding {
 		return n.Unselected
 	}
 	selected, _ := n.Kubelets.Find(n.Selected)
-	if n.Kubelets.Usable(n.Selected) || selected.Silent { // slow is not broken
+	if n.Kubelets.Usable(n.Selected) || selected.NoAnswer { // slow is not broken
 		return finding.Finding{}
 	}
 	name := "kubelet " + n.Selected.String()

@@ -50,18 +50,18 @@ type Kubelet struct {
 	// Pin is the full version that names it in the store, or would if it were stored. It is empty for FromPackage.
 	Pin    string
 	Source Source
-	// Kept marks a copy that was stored automatically. Aside marks a kubelet that its minor doesn't refer to: see Mark.
-	Kept, Aside bool
-	Path        string // on the node
-	Resolved    string // on this machine
-	ID          FileID
-	Modified    time.Time
+	// Automatic marks a copy that was stored automatically. Shadowed marks a kubelet that its minor doesn't refer to: see Mark.
+	Automatic, Shadowed bool
+	Path                string // on the node
+	Resolved            string // on this machine
+	ID                  FileID
+	Modified            time.Time
 	// Sum is a checksum of its content. It is known only if that is needed to tell it from a stored kubelet: see Compare.
 	Sum     uint32
 	Version string // as reported by --version; empty until probed
 	Problem string // why it can't be used
-	// Silent is true if the only Problem is that it didn't answer in time.
-	Silent bool
+	// NoAnswer is true if the only Problem is that it didn't answer in time.
+	NoAnswer bool
 	// Unasked says why it was not run, if the node had too little headroom. It doesn't mean that the kubelet is broken.
 	Unasked string
 }
@@ -72,7 +72,7 @@ type Kubelets []Kubelet
 // Find returns the kubelet that a minor refers to: see Mark.
 func (ks Kubelets) Find(m version.Minor) (found Kubelet, ok bool) {
 	for _, k := range ks {
-		if k.Minor == m && !k.Aside && (!ok || k.Problem == "") {
+		if k.Minor == m && !k.Shadowed && (!ok || k.Problem == "") {
 			found, ok = k, true
 		}
 	}
@@ -89,7 +89,7 @@ func (ks Kubelets) Usable(m version.Minor) bool {
 func (ks Kubelets) Minors() []version.Minor {
 	minors := []version.Minor{}
 	for _, k := range ks {
-		if k.Offered() {
+		if k.IsListed() {
 			minors = append(minors, k.Minor)
 		}
 	}
@@ -156,7 +156,7 @@ func (k *Kubelet) accept(reported string, err error) {
 		return
 	}
 	if err != nil {
-		k.Problem, k.Silent = err.Error(), unasked || errors.Is(err, ErrNoAnswer)
+		k.Problem, k.NoAnswer = err.Error(), unasked || errors.Is(err, ErrNoAnswer)
 		return
 	}
 	k.Version, k.Unasked = reported, ""

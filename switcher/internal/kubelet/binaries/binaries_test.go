@@ -53,7 +53,7 @@ func TestEachKubeletIsListedWithItsProblem(t *testing.T) {
 }
 
 func TestHangIsAProblem(t *testing.T) {
-	if k := listWithin(t, testtree.New(t, testtree.Files{pathOf(version.V1(33)): "#!/bin/sh\nsleep 600"}), 50*time.Millisecond)[0]; !k.Silent || k.Problem != "gave no answer to --version in 50ms" {
+	if k := listWithin(t, testtree.New(t, testtree.Files{pathOf(version.V1(33)): "#!/bin/sh\nsleep 600"}), 50*time.Millisecond)[0]; !k.NoAnswer || k.Problem != "gave no answer to --version in 50ms" {
 		t.Errorf("%+v", k)
 	}
 }

@@ -25,8 +25,8 @@ const (
 
 func (k Kubelet) Build() version.Build { return version.Build{Minor: k.Minor, Pin: k.Pin} }
 
-// Offered is false for a copy that is only kept for an undo.
-func (k Kubelet) Offered() bool { return !k.Kept || !k.Aside }
+// IsListed is false for a copy that is only kept for an undo.
+func (k Kubelet) IsListed() bool { return !k.Automatic || !k.Shadowed }
 
 // Twin reports whether two kubelets have the same content, as a file and its copy in the store do. A running binary that an
 // update has replaced has no checksum, so its time decides.
@@ -122,13 +122,13 @@ func (ks Kubelets) Has(b version.Build) bool {
 	return ok && k.Problem == ""
 }
 
-// Mark sets Aside, so that the selected minor refers only to the selected build, and no other minor refers to a kept
+// Mark sets Shadowed, so that the selected minor refers only to the selected build, and no other minor refers to a kept
 // copy. pins is false if the unit can't start a stored build.
 func (ks Kubelets) Mark(selected version.Build, pins bool) {
 	for i, k := range ks {
-		ks[i].Aside = k.Kept
+		ks[i].Shadowed = k.Automatic
 		if k.Minor == selected.Minor {
-			ks[i].Aside = k.Build() != selected || k.Pin != "" && (k.Source == FromStore) != pins
+			ks[i].Shadowed = k.Build() != selected || k.Pin != "" && (k.Source == FromStore) != pins
 		}
 	}
 }
@@ -147,7 +147,7 @@ func (ks Kubelets) Pick(asked string) (Kubelet, bool) {
 	}
 	_, packaged := fitting.Get(version.Build{Minor: want.Minor})
 	merits := func(k Kubelet) []int {
-		return []int{rank(k.Problem == "" || k.Silent), rank(k.Version == version.Reported(exact)), rank(!packaged || k.Offered()), rank(ks.PinOf(k) == exact)}
+		return []int{rank(k.Problem == "" || k.NoAnswer), rank(k.Version == version.Reported(exact)), rank(!packaged || k.IsListed()), rank(ks.PinOf(k) == exact)}
 	}
 	best := slices.MaxFunc(fitting, func(a, b Kubelet) int {
 		// A package whose version is unknown may be the newest.

@@ -56,7 +56,7 @@ func (s Store) List() (Kubelets, error) {
 	for _, name := range names {
 		if b := version.Pinned(name); b.Pin == name && s.Roots.Exists(StorePath(name)) {
 			k := Stat(s.Roots, b.Minor, StorePath(name))
-			k.Pin, k.Source, k.Kept = name, FromStore, s.Roots.Exists(path.Join(paths.Store, name, keptMark))
+			k.Pin, k.Source, k.Automatic = name, FromStore, s.Roots.Exists(path.Join(paths.Store, name, keptMark))
 			kubelets = append(kubelets, k)
 		}
 	}

@@ -33,7 +33,7 @@ func TestKeepTakesOnlyTheFileThatWasChecked(t *testing.T) {
 	testtree.Must(t, s.Keep(k, k.Version))
 	testtree.Write(t, s.Roots, testtree.Files{testtree.Loader: "an update"})
 	err := s.Keep(k, k.Version)
-	if listed, _ := s.List(); err == nil || len(listed) != 1 || !listed[0].Kept || !listed[0].Twin(k) {
+	if listed, _ := s.List(); err == nil || len(listed) != 1 || !listed[0].Automatic || !listed[0].Twin(k) {
 		t.Fatal(err, listed)
 	}
 }

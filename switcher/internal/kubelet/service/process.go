@@ -141,6 +141,10 @@ func (p Process) Identified(name string, exe fs.FileInfo, kubelets binaries.Kube
 	for _, k := range kubelets {
 		if p.Pin == "" && k.Source == binaries.FromStore && k.Twin(file) && (p.Minor.IsZero() || p.Minor == k.Minor) {
 			p.Minor, p.Pin = k.Minor, k.Pin
+			// A package that was installed again with the same content has replaced nothing.
+			if packaged, ok := kubelets.Get(version.Build{Minor: k.Minor}); ok && packaged.Path == name && packaged.Twin(k) {
+				p.Replaced = false
+			}
 		}
 	}
 	return p, file.Path != "" || isKubelet || p.Pin != "" // the distribution's file may be gone, or broken

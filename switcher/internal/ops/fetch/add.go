@@ -134,7 +134,7 @@ func (s Fetcher) inStore(ctx context.Context, pin string) (k binaries.Kubelet, u
 	one := binaries.Kubelets{k}
 	one.Recall(s.Observer.Roots)
 	one.Probe(ctx, s.Observer.Version, k.Minor)
-	return one[0], one[0].Problem == "" || one[0].Silent
+	return one[0], one[0].Problem == "" || one[0].NoAnswer
 }
 
 // Provide adds the target of a goal, unless the node already has a working copy of it.
@@ -156,7 +156,7 @@ func (s Fetcher) Provide(ctx context.Context, g plan.Goal) error {
 		return nil //nolint:nilerr // there is no target, and the checks say why
 	}
 	s.Observer.Probe(ctx, &n, want.Minor)
-	if k, ok := n.Kubelets.Pick(asked); ok && (k.Problem == "" || k.Silent) {
+	if k, ok := n.Kubelets.Pick(asked); ok && (k.Problem == "" || k.NoAnswer) {
 		return nil
 	}
 	_, err = s.Add(ctx, asked)

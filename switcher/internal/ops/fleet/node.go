@@ -29,9 +29,9 @@ type Node struct {
 	// Kubelet is the version that the Node shows.
 	Kubelet string `json:"kubelet"`
 	// Skew is that kubelet's version skew: ok, too-old, too-new or unknown. Behind is in minor versions, and nil if unknown.
-	Skew   version.Verdict `json:"skew"`
-	Behind *int            `json:"behind"`
-	State  State           `json:"state"`
+	Skew   version.Fit `json:"skew"`
+	Behind *int        `json:"behind"`
+	State  State       `json:"state"`
 	// Reason is the first cause, if the node is neither ready nor already on the target.
 	Reason string `json:"reason"`
 	// Verdict is the last one that the node published, for any target.

@@ -52,7 +52,7 @@ func removes(minors ...string) func(*machine) {
 
 func breaks(minor string) func(*machine) { return func(m *machine) { m.Kubelets[minor] = dies } }
 
-func apiAway(m *machine) { m.API.Away = true }
+func apiAway(m *machine) { m.API.Unreachable = true }
 
 func newOS(m *machine) { m.Snapshot++ }
 
@@ -129,7 +129,7 @@ func TestBootClearsWhatALostStateLeft(t *testing.T) {
 		apiAway(m)
 		m.Reboot()
 		testtree.Must(m.T, m.Reconcile())
-		m.After(time.Minute, func() { m.API.Away = false })
+		m.After(time.Minute, func() { m.API.Unreachable = false })
 		m.Wait(120)
 		m.Equal(fmt.Sprint(m.API.Unschedulable, m.Read("/etc/sysconfig/.kubelet.kubelet-switch-undo")), "false"+testtree.Absent)
 	})

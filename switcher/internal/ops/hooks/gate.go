@@ -68,7 +68,7 @@ func isForTheGate(a rule.Action) bool {
 }
 
 // isSwitching reports whether a switch is under way, which may be waiting for this very start.
-func (g Runner) isSwitching() bool { return g.Store.Held() != nil && g.Store.Peek().Current != nil }
+func (g Runner) isSwitching() bool { return g.Store.Locked() != nil && g.Store.Peek().Current != nil }
 
 // lockUnlessSwitching returns no unlock if a switch is under way.
 func (g Runner) lockUnlessSwitching(ctx context.Context, j engine.Job) (unlock func(), err error) {

@@ -26,6 +26,6 @@ func TestBootOnAnEdit(t *testing.T) {
 		}
 		boot(testnode.Config + "maxPods: " + testnode.Fatal)
 		m.Says(m.History()+m.Read(paths.KubeletConfig), "boot 1.33 rolled-back", goodEdit)
-		m.Says(m.Read(paths.Notice), "your edited file is saved as "+paths.Kept+"/config.yaml.")
+		m.Says(m.Read(paths.Notice), "your edited file is saved as "+paths.SavedEdits+"/config.yaml.")
 	})
 }

@@ -13,8 +13,8 @@ import (
 
 func runtimeLate(by time.Duration) func(*machine) {
 	return func(m *machine) {
-		m.RuntimeAway = true
-		m.After(by, func() { m.RuntimeAway = false })
+		m.RuntimeIsDown = true
+		m.After(by, func() { m.RuntimeIsDown = false })
 	}
 }
 

@@ -217,7 +217,7 @@ func triggerOf(s rule.Situation, a rule.Action) string {
 const patience = time.Second
 
 func (g Runner) awaitLock(ctx context.Context) {
-	for ctx.Err() == nil && g.Store.Held() != nil {
+	for ctx.Err() == nil && g.Store.Locked() != nil {
 		time.Sleep(patience)
 	}
 }
@@ -242,7 +242,7 @@ func (g Runner) unlessLocked(ctx context.Context, do func(context.Context)) erro
 				return
 			case <-time.After(2 * service.Poll):
 			}
-			if err := g.Store.Held(); err != nil && !state.IsCleanUp(err) {
+			if err := g.Store.Locked(); err != nil && !state.IsCleanUp(err) {
 				cancel(errOvertaken)
 			}
 		}

@@ -143,8 +143,8 @@ func (g Runner) rank(ctx context.Context, n facts.Node, gone version.Minor, mino
 	var passed, others []candidate
 	for _, m := range minors {
 		// A single candidate needs no rehearsal here, unless its harm decides whether to leave a running kubelet alone.
-		settled := len(minors) == 1 && n.Down() || slices.ContainsFunc(passed, func(c candidate) bool { return c.harm == plan.Harm{} })
-		if !settled {
+		isDecided := len(minors) == 1 && n.Down() || slices.ContainsFunc(passed, func(c candidate) bool { return c.harm == plan.Harm{} })
+		if !isDecided {
 			if _, p, err := g.Plan(ctx, n.State, plan.Goal{Version: m.String()}, engine.Rules(o)); err == nil && p.OK {
 				passed = append(passed, candidate{m, p.Harm})
 				continue

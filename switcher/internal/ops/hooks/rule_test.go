@@ -120,6 +120,8 @@ func TestRebuiltPackageRuns(t *testing.T) {
 		}
 		history := m.History()
 		m.Put(file, m.Runs())
+		reconciles(m)
+		isQuiet(m)
 		startsUnit(m)
 		m.Equal(m.History(), history)
 	})
@@ -210,9 +212,9 @@ func TestStartRepeatsNoCheck(t *testing.T) {
 		m.Kubelets["v1.33.1"] = dies
 		m.Put(file, "v1.33.1")
 		startsUnit(m)
-		m.API.Away = true
+		m.API.Unreachable = true
 		m.Equal(start(), "v1.33.0 0 0 true")
-		m.API.Away = false
+		m.API.Unreachable = false
 		m.Put(file, "v1.33.2")
 		reconciles(m)
 		m.Equal(start(), "v1.33.2 0 0 true")
@@ -301,11 +303,11 @@ func TestBootWaitsForItsOwnAPIServer(t *testing.T) {
 		hasStaticPods(m)
 		m.Write(paths.Manifests+"/kube-apiserver.yaml", "spec: {containers: [{name: kube-apiserver, image: 'x/kube-apiserver:v1.34.3'}]}")
 		m.Put(testtree.Loader, "v1.34.0")
-		m.API.Away = true
-		m.After(time.Minute, func() { m.API.Away = false })
+		m.API.Unreachable = true
+		m.After(time.Minute, func() { m.API.Unreachable = false })
 		reboots(m)
 		m.Equal(fmt.Sprint(m.History(), m.State().Last.Ignored), "start 1.34 switched[]")
-		m.Equal(fmt.Sprint(m.API.Away), "false")
+		m.Equal(fmt.Sprint(m.API.Unreachable), "false")
 	})
 }
 

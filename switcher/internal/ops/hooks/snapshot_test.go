@@ -121,7 +121,7 @@ func TestVetoIsLoudUntilAnUpdatePasses(t *testing.T) {
 		s.change(onlyTooNew, testtree.Files{testtree.Loader + "1.35": gone})
 		apiAway(m)
 		_ = s.finalize(true)
-		m.API.Away = false
+		m.API.Unreachable = false
 		m.Wait(60)
 		m.Says(strings.Join(m.API.Events, "\n"), "KubeletUpdateVetoed", "none is installed")
 	})

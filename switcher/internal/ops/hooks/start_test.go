@@ -188,12 +188,12 @@ func TestGuardWithoutTheAPIServer(t *testing.T) {
 	}{
 		"a patch":                     {"v1.33.1", "v1.33.1", func(*machine) {}, false},
 		"a minor":                     {"v1.34.0", "v1.33.0", func(*machine) {}, true},
-		"the API server is late":      {"v1.34.0", "v1.34.0", func(m *machine) { m.After(10*time.Second, func() { m.API.Away = false }) }, true},
+		"the API server is late":      {"v1.34.0", "v1.34.0", func(m *machine) { m.After(10*time.Second, func() { m.API.Unreachable = false }) }, true},
 		"its own API server":          {"v1.34.0", "v1.34.0", manifest("v1.34.3"), false},
 		"its own API server is older": {"v1.34.0", "v1.33.0", manifest("v1.33.4"), false},
 	} {
 		guarded(t, name, func(m *machine) {
-			m.API.Away = true
+			m.API.Unreachable = true
 			c.prepare(m)
 			m.Put(testtree.Loader, c.version)
 			began := time.Now()
@@ -201,7 +201,7 @@ func TestGuardWithoutTheAPIServer(t *testing.T) {
 			m.Equal(fmt.Sprint(m.Runs(), time.Since(began) > 5*time.Second), fmt.Sprint(c.runs, c.waits))
 			m.AwaitWorkers()
 			m.Equal(m.Runs(), c.runs)
-			m.API.Away = false
+			m.API.Unreachable = false
 			m.Wait(60)
 		})
 	}

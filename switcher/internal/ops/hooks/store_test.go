@@ -79,7 +79,7 @@ func TestPatchUpdateCanBeRolledBack(t *testing.T) {
 		m.Equal(m.Stored(), "v1.33.1 v1.33.2")
 	})
 	withLoader(t, "a new build of the same version", func(m *machine) {
-		m.Install("1.33", 0)
+		m.Put(testtree.Loader+"1.33", "v1.33.0\nbuild 2")
 		m.Equal(use(m, "1.33", state.Switched).FromPin, "v1.33.0")
 		m.Equal(use(m, "rollback", state.Switched).Pin, "v1.33.0")
 	})

@@ -34,7 +34,7 @@ func (g Runner) SystemUpdate(ctx context.Context) (string, error) {
 		return "", nil // a start has followed the change
 	}
 	now := cmp.Or(n.System.Version, "gone, or can't run")
-	if n.System.Silent {
+	if n.System.NoAnswer {
 		now = "another kubelet, whose version is not known yet"
 	}
 	return fmt.Sprintf("kubelet-switch: %s is now %s. %s. See: kubelet-switch status", n.Layout.Path(n.Selected), now, g.outlook(ctx, n, s.Fresh)), nil

@@ -106,7 +106,7 @@ func (g Runner) adopt(ctx context.Context, n facts.Node, trigger string) error {
 		return errors.New(r.Error)
 	}
 	// The minor changes unattended only if the last verified kubelet is gone.
-	if was, _ := n.Kubelets.Find(n.State.Verified.Minor); n.IsVerified(was.Build()) || was.Silent || r.UndoBlocked {
+	if was, _ := n.Kubelets.Find(n.State.Verified.Minor); n.IsVerified(was.Build()) || was.NoAnswer || r.UndoBlocked {
 		return fmt.Errorf("%w: %s", ErrNoKubelet, r.Error)
 	}
 	return g.fallBack(ctx, n, finding.Start.Error(r.Error).Publicly(r.PublicError), trigger)

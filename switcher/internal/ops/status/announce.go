@@ -21,13 +21,13 @@ type Reporter struct {
 	Journal  func(warning bool, message string, fields map[string]string)
 }
 
-// Silent is a reporter that does nothing, for a file tree that is not the running system.
-type Silent struct{}
+// Discard is a reporter that does nothing, for a file tree that is not the running system.
+type Discard struct{}
 
-func (Silent) Log(bool, string)             {}
-func (Silent) Announce(*state.Record)       {}
-func (Silent) Publish() bool                { return true }
-func (Silent) ReviseNotice(context.Context) {}
+func (Discard) Log(bool, string)             {}
+func (Discard) Announce(*state.Record)       {}
+func (Discard) Publish() bool                { return true }
+func (Discard) ReviseNotice(context.Context) {}
 
 // Log sends a line to the journal.
 func (rep Reporter) Log(warning bool, message string) {

@@ -50,8 +50,8 @@ func forbidden(n facts.Node, m version.Minor) bool {
 	if len(n.Cluster.Servers) == 0 {
 		return false
 	}
-	verdict, _ := version.Judge(m, n.Cluster.Servers)
-	return verdict != version.OK
+	fit, _ := version.Judge(m, n.Cluster.Servers)
+	return fit != version.OK
 }
 
 // remedy returns the command that switches to the newest kubelet that the real API servers allow, or "".
@@ -66,7 +66,7 @@ func remedy(n facts.Node) string {
 
 // missing says why the selected kubelet can't run, or that its copy is gone.
 func missing(n facts.Node) []finding.Finding {
-	n.Kubelets = slices.DeleteFunc(slices.Clone(n.Kubelets), func(k binaries.Kubelet) bool { return k.Aside && k.Build() == n.Selection() })
+	n.Kubelets = slices.DeleteFunc(slices.Clone(n.Kubelets), func(k binaries.Kubelet) bool { return k.Shadowed && k.Build() == n.Selection() })
 	return plan.Installed(n, n.Selection())
 }
 
@@ -82,7 +82,7 @@ func selectedFindings(n facts.Node) []finding.Finding {
 		return append(found, slices.DeleteFunc(own, func(f finding.Finding) bool { return f.ID != finding.Skew })...)
 	}
 	if len(n.Cluster.Servers) > 0 {
-		if verdict, reason := version.Judge(n.Selected, n.Cluster.Servers); verdict != version.OK {
+		if fit, reason := version.Judge(n.Selected, n.Cluster.Servers); fit != version.OK {
 			hint := "install a kubelet within the skew, and use it"
 			if remedy(n) != "" {
 				hint = "run: " + remedy(n)
@@ -109,7 +109,7 @@ func newerFindings(n facts.Node) []finding.Finding {
 	}
 	// Of the newer kubelets that are not allowed yet, report only the next one: the operator is waiting for that.
 	for _, k := range n.Kubelets {
-		if k.Problem == "" && k.Offered() && cmp.Or(allowed, n.Selected).Before(k.Minor) && n.Joined {
+		if k.Problem == "" && k.IsListed() && cmp.Or(allowed, n.Selected).Before(k.Minor) && n.Joined {
 			reason := "its version skew is not known, because no API server answered"
 			if len(n.Cluster.Servers) > 0 {
 				_, reason = version.Judge(k.Minor, n.Cluster.Servers)

@@ -67,15 +67,15 @@ func List(ctx context.Context, o *facts.Observer, servers []version.Server) (Lis
 			row.Running = new(!n.Running().IsZero() && n.CurrentBuild() == k.Build())
 		}
 		switch {
-		case k.Silent:
+		case k.NoAnswer:
 			row.Reason = k.Problem
 		case k.Problem != "":
 			row.Allowed, row.Reason = new(false), k.Problem
 		case len(n.Cluster.Servers) == 0:
 			row.Reason = cmp.Or(n.Cluster.Unreachable, "this node has not joined a cluster")
 		default:
-			verdict, reason := version.Judge(k.Minor, n.Cluster.Servers)
-			row.Allowed, row.Reason = new(verdict == version.OK), reason
+			fit, reason := version.Judge(k.Minor, n.Cluster.Servers)
+			row.Allowed, row.Reason = new(fit == version.OK), reason
 		}
 		row.Reason = o.Hide(row.Reason)
 		l.Kubelets = append(l.Kubelets, row)
@@ -98,7 +98,7 @@ func unasked(n facts.Node) []finding.Finding {
 func repeats(n facts.Node, k binaries.Kubelet) bool {
 	stored, _ := n.Kubelets.Get(k.Build())
 	packaged, _ := n.Kubelets.Get(version.Build{Minor: k.Minor})
-	mereCopy := stored.Kept && stored.Problem == ""
+	mereCopy := stored.Automatic && stored.Problem == ""
 	switch {
 	case k.Source == binaries.FromSystem:
 		return stored.Source == binaries.FromStore && !mereCopy

@@ -19,8 +19,8 @@ func oldPatch(n facts.Node) []finding.Finding {
 	}
 	for _, k := range slices.Backward(n.Kubelets) {
 		order := version.Compare(k.Version, selected.Version)
-		rebuilt := order == 0 && k.Source != binaries.FromStore && selected.Kept && !k.Twin(selected)
-		if k.Minor != n.Selected || k.Problem != "" || !k.Offered() || order <= 0 && !rebuilt || isWanted(n, k) {
+		rebuilt := order == 0 && k.Source != binaries.FromStore && selected.Automatic && !k.Twin(selected)
+		if k.Minor != n.Selected || k.Problem != "" || !k.IsListed() || order <= 0 && !rebuilt || isWanted(n, k) {
 			continue
 		}
 		use := "to move: kubelet-switch use " + version.Pinned(n.Kubelets.PinOf(k)).String()
@@ -36,7 +36,7 @@ func oldPatch(n facts.Node) []finding.Finding {
 func onCopy(n facts.Node) bool {
 	selected, _ := n.Kubelets.Get(n.Selection())
 	_, packaged := n.Kubelets.Get(version.Build{Minor: n.Selected})
-	return selected.Kept && !packaged && n.Layout.Path(n.Selected) != n.System.Path
+	return selected.Automatic && !packaged && n.Layout.Path(n.Selected) != n.System.Path
 }
 
 // controlFindings says how to set up kubelet-switch on this node, or what the distribution has changed since the setup.

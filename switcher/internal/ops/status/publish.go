@@ -53,7 +53,7 @@ func (rep Reporter) Publish() (done bool) {
 	if err != nil {
 		return rep.final(err)
 	}
-	if client.Away() || !rep.final(client.Annotate(context.Background(), rep.annotations(n))) {
+	if client.WasUnreachable() || !rep.final(client.Annotate(context.Background(), rep.annotations(n))) {
 		return false
 	}
 	names, _ := o.Roots.List(eventQueue)

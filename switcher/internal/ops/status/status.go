@@ -82,11 +82,11 @@ func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Rep
 	if st.Last != nil {
 		r.Last = new(st.Last.Hidden(o.Hide))
 	}
-	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), wantedFindings(n), oldPatch(n), unasked(n), newerFindings(n), lastSwitchFindings(n, store.Held() == nil), unreadable(stateErr))
+	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), wantedFindings(n), oldPatch(n), unasked(n), newerFindings(n), lastSwitchFindings(n, store.Locked() == nil), unreadable(stateErr))
 	if st.Current != nil {
 		r.UnderWay = &UnderWay{st.Current.Hidden(o.Hide), string(st.Current.Phase.Stored())}
 	}
-	if store.Held() == nil || st.Current == nil {
+	if store.Locked() == nil || st.Current == nil {
 		o.ReadGood(&n)
 		unit := unitFindings(n, o.Systemd)
 		r.doubtful = r.doubtful || len(unit) > 0

@@ -23,7 +23,7 @@ import (
 func (rep Reporter) Digests(n facts.Node) (setup, distribution string) {
 	var kubelets []string
 	for _, k := range n.Kubelets {
-		if !k.Kept { // automatic copies are added and removed all the time
+		if !k.Automatic { // automatic copies are added and removed all the time
 			kubelets = append(kubelets, fmt.Sprint(k.Path, k.ID.Size, k.Modified.Unix()))
 		}
 	}

@@ -288,8 +288,8 @@ func (o *Observer) Probe(ctx context.Context, n *Node, minors ...version.Minor) 
 		slow = true
 	}
 	for i, k := range n.Kubelets {
-		if k.Silent && n.RunsBuild(k.Build()) { // it is running, so the binary works
-			n.Kubelets[i].Problem, n.Kubelets[i].Silent = "", false
+		if k.NoAnswer && n.RunsBuild(k.Build()) { // it is running, so the binary works
+			n.Kubelets[i].Problem, n.Kubelets[i].NoAnswer = "", false
 		}
 	}
 	n.Kubelets.Sort()

@@ -62,7 +62,7 @@ func (o *Observer) ReadGood(n *Node) {
 		c.GoodUnknown = err.Error()
 	}
 	for _, g := range all {
-		if !n.Joined || g.Member != o.member(g.Member.Kubeconfig, g.Member.Dir) {
+		if !n.Joined || g.Membership != o.membership(g.Membership.Kubeconfig, g.Membership.Dir) {
 			continue
 		}
 		edits, then := o.restoringLastGood(*n, g.Files)
@@ -111,8 +111,8 @@ func startFiles(l launch.Launch) []string {
 	return files
 }
 
-func (o *Observer) member(kubeconfig, dir string) state.Member {
-	m := state.Member{Kubeconfig: kubeconfig, Dir: dir}
+func (o *Observer) membership(kubeconfig, dir string) state.Membership {
+	m := state.Membership{Kubeconfig: kubeconfig, Dir: dir}
 	if data, err := o.Roots.Read(kubeconfig); kubeconfig != "" && err == nil {
 		m.Cluster = apiserver.ClusterID(o.Roots, kubeconfig, data)
 	}

@@ -53,7 +53,7 @@ func (o *Observer) selection(l launch.Launch, c distro.Control, system binaries.
 	switch {
 	case c.Refusal.ID != "":
 		return version.Build{}, c.Refusal
-	case c.Own && system.Silent:
+	case c.Own && system.NoAnswer:
 		return version.Build{}, finding.Binary.Error(system.Path + " " + system.Problem).WithHint(binaries.BusyHint)
 	case c.Own && system.Problem != "":
 		return version.Build{}, finding.Binary.Error(system.Path + " " + system.Problem).WithHint("install it again: " + o.Layout.Command(distro.ReinstallKubelet, system.Minor))

@@ -130,7 +130,7 @@ func (n Node) VerifiedBuild() version.Build {
 	verified := n.State.Verified
 	stored, kept := n.Kubelets.Get(verified.Stored())
 	own, installed := n.Kubelets.Get(version.Build{Minor: verified.Minor})
-	same := installed && (own.Twin(stored) || !stored.Kept && own.Version == verified.Version)
+	same := installed && (own.Twin(stored) || !stored.Automatic && own.Version == verified.Version)
 	if kept && (n.Control.Pins && !same || stored.Build() == n.Selection()) {
 		return stored.Build()
 	}

@@ -33,7 +33,7 @@ func (s Start) Build() version.Build { return version.Build{Minor: s.Minor, Pin:
 type Rehearsed struct {
 	Start
 	Launch launch.Launch
-	Said   fix.Result
+	Result fix.Result
 	// Full is nil if no full rehearsal was wanted.
 	Full *Full
 }
@@ -64,10 +64,10 @@ func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed 
 	}
 	r := Rehearsed{Start: start}
 	if start.Fix {
-		r.Said = fix.Apply(input)
+		r.Result = fix.Apply(input)
 	} else {
-		r.Said = fix.Look(input)
+		r.Result = fix.Look(input)
 	}
-	r.Edits, r.Launch = r.Said.Tree.Files, r.Said.Launch
+	r.Edits, r.Launch = r.Result.Tree.Files, r.Result.Launch
 	return r
 }

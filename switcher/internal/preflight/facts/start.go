@@ -13,7 +13,7 @@ import (
 
 // NextStart reads the files that a launch would start with.
 func (o *Observer) NextStart(l launch.Launch) state.Start {
-	return state.Start{Member: o.member(l.Path("kubeconfig", "", ""), l.KubeletDir()), Files: o.readStartFiles(l)}
+	return state.Start{Membership: o.membership(l.Path("kubeconfig", "", ""), l.KubeletDir()), Files: o.readStartFiles(l)}
 }
 
 // readStartFiles returns nil if any file can't be read.
@@ -53,13 +53,13 @@ func (o *Observer) compareWithStart(n Node, c *Configuration) {
 // that the timestamps can be trusted: nobody has had time to make an edit that they don't show.
 func (o *Observer) StartedWith(n Node, justBooted bool) (state.Good, bool) {
 	now := o.NextStart(n.Launch)
-	g := state.Good{Minor: n.Running(), Time: n.Now.UTC().Truncate(time.Second), Files: now.Files, Member: now.Member}
+	g := state.Good{Minor: n.Running(), Time: n.Now.UTC().Truncate(time.Second), Files: now.Files, Membership: now.Membership}
 	// This comes second, so that it detects an edit made while the files were read.
 	o.ReadGood(&n)
 	if n.start.Files != nil {
 		// Files from before a reset of the node are useless. Files that are unchanged on disk are valid even after a reset.
 		g.Files = n.start.Files
-		return g, !g.Minor.IsZero() && (!n.touched || n.start.Member == now.Member)
+		return g, !g.Minor.IsZero() && (!n.touched || n.start.Membership == now.Membership)
 	}
 	untouched := !n.touched && !n.Edited && (justBooted || !n.MayBeEdited)
 	return g, untouched && g.Files != nil && !g.Minor.IsZero() && len(n.Launch.Problems) == 0

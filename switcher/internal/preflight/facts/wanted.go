@@ -26,7 +26,7 @@ func AsVerified(all binaries.Kubelets, k binaries.Kubelet) state.Verified {
 func (n Node) IsVerified(b version.Build) bool {
 	verified := n.State.Verified
 	k, installed := n.Kubelets.Get(b)
-	if stored, ok := n.Kubelets.Of(binaries.FromStore).Get(verified.Stored()); ok && (stored.Kept || k.Source == binaries.FromStore) {
+	if stored, ok := n.Kubelets.Of(binaries.FromStore).Get(verified.Stored()); ok && (stored.Automatic || k.Source == binaries.FromStore) {
 		return installed && n.Kubelets.PinOf(k) == stored.Pin
 	}
 	isSameFile := verified.Modified == 0 || verified.Modified == k.Modified.Unix()
@@ -126,7 +126,7 @@ func (o *Observer) Fresh(n Node) (fresh, reset bool) {
 		fresh = !ran || !n.Joined
 		return fresh, fresh && ran
 	}
-	was := good[len(good)-1].Member
-	reset = !hasPods(was.Dir) && (!n.Joined || o.member(was.Kubeconfig, was.Dir).Cluster != was.Cluster)
+	was := good[len(good)-1].Membership
+	reset = !hasPods(was.Dir) && (!n.Joined || o.membership(was.Kubeconfig, was.Dir).Cluster != was.Cluster)
 	return reset, reset
 }

@@ -62,7 +62,7 @@ func Installed(n facts.Node, want version.Build) []finding.Finding {
 	case !ok:
 		return []finding.Finding{finding.NotInstalled.Error(fmt.Sprintf("kubelet %s is not installed; installed: %s", want, version.Join(n.Kubelets.Minors()))).Plain().
 			WithHint("install it: " + n.Layout.Command(distro.InstallKubelet, want.Minor))}
-	case k.Silent:
+	case k.NoAnswer:
 		return []finding.Finding{finding.Binary.Error(k.Path + " " + k.Problem).WithHint(binaries.BusyHint)}
 	case k.Problem != "":
 		return []finding.Finding{finding.Binary.Error(k.Path + " " + k.Problem).WithHint("install it again: " + again)}

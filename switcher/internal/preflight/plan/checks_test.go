@@ -108,7 +108,7 @@ func TestCgroupV1ThatTheKubeletRefusesItselfIsOneFinding(t *testing.T) {
 		return "Error: failed to validate kubelet configuration, error: [invalid configuration: healthzPort (--healthz-port) 70000 must be between 1 and 65535, inclusive, " +
 			"kubelet is configured to not run on a host using cgroup v1. cgroup v1 support is unsupported and will be removed in a future release], path: &TypeMeta{Kind:,APIVersion:,}", nil
 	}
-	r.Said.Outcome = config.Stage{Run: refuses}.Rehearse(t.Context(), binaries.Kubelet{Minor: v(35)}, n.Launch)
+	r.Result.Outcome = config.Stage{Run: refuses}.Rehearse(t.Context(), binaries.Kubelet{Minor: v(35)}, n.Launch)
 	expect(t, complaints(r), "error cgroup kubelet 1.35 refuses cgroup v1")
 	expect(t, unreportedFaults(n, r))
 }

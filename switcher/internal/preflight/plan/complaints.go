@@ -17,19 +17,19 @@ func (d *draft) addPlanned(planned, done finding.Finding) {
 
 // addComplaints adds the findings of the target's rehearsal: what --fix removes, and what remains.
 func (d *draft) addComplaints() {
-	for _, f := range d.target.Said.Fixes {
+	for _, f := range d.target.Result.Fixes {
 		d.addPlanned(f.Planned(), f.Done())
 	}
 	d.add(complaints(d.target)...)
 }
 
 func complaints(r facts.Rehearsed) []finding.Finding {
-	return r.Said.Remaining(fmt.Sprintf("kubelet-switch use %s --fix", r.Build()))
+	return r.Result.Remaining(fmt.Sprintf("kubelet-switch use %s --fix", r.Build()))
 }
 
 func fixes(r facts.Rehearsed) []string {
 	var all []string
-	for _, f := range r.Said.Fixes {
+	for _, f := range r.Result.Fixes {
 		all = append(all, f.String())
 	}
 	return all
@@ -39,17 +39,17 @@ func fixes(r facts.Rehearsed) []string {
 // since the kubelet has already reported that one.
 func unreportedFaults(n facts.Node, r facts.Rehearsed) []finding.Finding {
 	stays := map[finding.Finding]bool{}
-	for _, f := range Start(n, r.Minor, r.Said.Accepted) {
+	for _, f := range Start(n, r.Minor, r.Result.Accepted) {
 		stays[f] = true
 	}
-	for _, c := range r.Said.Causes {
+	for _, c := range r.Result.Causes {
 		delete(stays, c.Finding)
 	}
 	found := SELinux(n, r.Build())
 	for _, f := range Start(n, r.Minor, r.Launch) {
 		saidOfSelection := n.SelectionErr != nil && f.File == n.Layout.SelectionFile()
 		if stays[f] && !saidOfSelection {
-			found = append(found, f.At(r.Said.OnDisk(f.Source)))
+			found = append(found, f.At(r.Result.OnDisk(f.Source)))
 		}
 	}
 	return found
@@ -86,7 +86,7 @@ func (d *draft) refuseUnverified() {
 // saysDenied reports whether a finding says that the node forbids a sandbox. That is as lasting as a lack of cgroup v2,
 // and says nothing against the kubelet.
 func (d *draft) saysDenied(f finding.Finding) bool {
-	if denied := d.target.Said.Denied; denied != nil {
+	if denied := d.target.Result.Denied; denied != nil {
 		return f == *denied
 	}
 	return d.target.Full != nil && d.target.Full.Denied && f == fullDenied(d.target.Full)
@@ -101,7 +101,7 @@ func NextStart(n facts.Node, r facts.Rehearsed) []finding.Finding {
 			const lead = "the kubelet could not start again: "
 			f.Message = lead + f.Message
 			found = append(found, f.Publicly(lead+f.Public()))
-		} else if r.Said.Skipped && f.ID == finding.Rehearsal {
+		} else if r.Result.Skipped && f.ID == finding.Rehearsal {
 			found = append(found, f)
 		}
 	}

@@ -68,7 +68,7 @@ func (d *draft) addPodsMemory(thresholds []launch.Threshold) {
 func (d *draft) addMet(at finding.Source, condition, why, hint string) {
 	n := d.node
 	lead := fmt.Sprintf("kubelet %s would set %s and evict pods", d.Target, condition)
-	f := finding.Eviction.Error(lead + ", since " + why).Publicly(lead).At(d.target.Said.OnDisk(at)).WithHint(hint)
+	f := finding.Eviction.Error(lead + ", since " + why).Publicly(lead).At(d.target.Result.OnDisk(at)).WithHint(hint)
 	if atRisk := d.podsAtRisk(); len(atRisk) > 0 {
 		f.Message += "; at risk: " + finding.Names(atRisk)
 	}

@@ -32,7 +32,7 @@ var cgroupV2Since = version.V1(19)
 // known to fail, if the switch is refused anyway, if the switch has nothing to do, or if the node forbids a sandbox.
 func WantsFull(n facts.Node, rules Rules, target facts.Rehearsed, p Plan) bool {
 	matters := p.Changed || !rules.Acts
-	possible := target.Rehearse && !target.Said.Skipped && target.Said.Denied == nil
+	possible := target.Rehearse && !target.Result.Skipped && target.Result.Denied == nil
 	return rules.Rehearsal == FullRehearsal && possible && p.OK && matters && finding.OK(append(complaints(target), unreportedFaults(n, target)...))
 }
 
@@ -44,7 +44,7 @@ func (d *draft) predicted() bool {
 
 // addFull adds what the full rehearsal found.
 func (d *draft) addFull() {
-	if d.target.Rehearse && !d.target.Said.Skipped {
+	if d.target.Rehearse && !d.target.Result.Skipped {
 		d.Rehearsal = ConfigRehearsal
 	}
 	full := d.target.Full
@@ -86,7 +86,7 @@ func fullDenied(full *facts.Full) finding.Finding {
 
 // addNotUnderstood adds nothing if the config rehearsal has said the same.
 func (d *draft) addNotUnderstood() {
-	if slices.ContainsFunc(d.target.Said.Causes, func(c config.Cause) bool { return c.Kind == config.NotUnderstood }) {
+	if slices.ContainsFunc(d.target.Result.Causes, func(c config.Cause) bool { return c.Kind == config.NotUnderstood }) {
 		return
 	}
 	d.add(finding.Rehearsal.Warning(fmt.Sprintf("the log of kubelet %s is not understood: it lacks the lines that the full rehearsal reads, so nothing is predicted for the pods", d.Target)).
@@ -96,7 +96,7 @@ func (d *draft) addNotUnderstood() {
 func (d *draft) addStart(full *facts.Full) {
 	if full.OtherNode != "" {
 		d.add(finding.Start.Error(fmt.Sprintf("kubelet %s would use the node name %s, and its credential is for another Node", d.Target, full.OtherNode)).
-			At(d.target.Said.OnDisk(d.target.Launch.Get("hostname-override", "").Source)).WithHint("give the host its old name again, or set --hostname-override to that"))
+			At(d.target.Result.OnDisk(d.target.Launch.Get("hostname-override", "").Source)).WithHint("give the host its old name again, or set --hostname-override to that"))
 	}
 	if full.StartupError == "" {
 		return
@@ -140,7 +140,7 @@ func (d *draft) markOldFaults() {
 }
 
 func (d *draft) blame(said string) finding.Source {
-	return d.target.Said.OnDisk(judge.Blame(said, d.target.Launch))
+	return d.target.Result.OnDisk(judge.Blame(said, d.target.Launch))
 }
 
 // addHidden adds the faults that the sandbox hides from the kubelet.
@@ -159,7 +159,7 @@ func (d *draft) addHidden(full *facts.Full) {
 	}
 	for _, taken := range full.Taken {
 		d.add(finding.Start.Error(fmt.Sprintf("no kubelet can listen on %s: %s holds that port", taken.Address, taken.Holder)).
-			At(d.target.Said.OnDisk(taken.Source)).WithHint("stop that process, or give the kubelet another port"))
+			At(d.target.Result.OnDisk(taken.Source)).WithHint("stop that process, or give the kubelet another port"))
 	}
 }
 

@@ -78,7 +78,7 @@ func restoringLastGood(n facts.Node, good facts.Good) []state.Change {
 		if c.Before != nil {
 			// The name includes a hash of the content, so that a later copy does not overwrite this one.
 			sum := sha256.Sum256(c.Before)
-			c.Aside = fmt.Sprintf("%s/%s.%x", paths.Kept, path.Base(c.Path), sum[:4])
+			c.SaveAs = fmt.Sprintf("%s/%s.%x", paths.SavedEdits, path.Base(c.Path), sum[:4])
 		}
 		list = append(list, c)
 	}
@@ -113,9 +113,9 @@ func (d *draft) keepAside(c Choice) {
 		if i < 0 {
 			continue
 		}
-		d.changes[i].Aside, d.changes[i].Mode = good.Aside, good.Mode
+		d.changes[i].SaveAs, d.changes[i].Mode = good.SaveAs, good.Mode
 		planned := finding.Config.Warning(fmt.Sprintf("kubelet %s can't start with the current files, so the last good version of this file would be restored", d.Target)).
-			At(finding.Source{File: good.Path}).WithHint("your edited file would be saved in " + paths.Kept)
+			At(finding.Source{File: good.Path}).WithHint("your edited file would be saved in " + paths.SavedEdits)
 		done := good.RestoredFinding(d.Target)
 		if !c.rollback { // the operator has asked for it
 			planned = planned.As(finding.Info)

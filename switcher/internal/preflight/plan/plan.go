@@ -195,7 +195,7 @@ func (d *draft) checkStart() {
 	}
 	d.add(unreportedFaults(n, d.target)...)
 	d.add(crioMinor(n, d.Target)...)
-	d.add(Labels(n, d.target.Said.DroppedLabels())...)
+	d.add(Labels(n, d.target.Result.DroppedLabels())...)
 	if !d.Changed {
 		d.add(Unapplied(n)...)
 	}

@@ -17,8 +17,8 @@ import (
 // Newest returns the newest usable kubelet that the version skew policy allows and that is not older than the selected one.
 func Newest(n facts.Node) (version.Minor, bool) {
 	for _, k := range slices.Backward(n.Kubelets) {
-		if k.Problem == "" && k.Offered() && !k.Minor.Before(n.Selected) && len(n.Cluster.Servers) > 0 {
-			if verdict, _ := version.Judge(k.Minor, n.Cluster.Servers); verdict == version.OK {
+		if k.Problem == "" && k.IsListed() && !k.Minor.Before(n.Selected) && len(n.Cluster.Servers) > 0 {
+			if fit, _ := version.Judge(k.Minor, n.Cluster.Servers); fit == version.OK {
 				return k.Minor, true
 			}
 		}
@@ -73,12 +73,12 @@ func Skew(n facts.Node, target version.Minor, unattended bool) []finding.Finding
 		return found
 	}
 	found = append(found, SkewBasis(c.Servers)...)
-	hints := map[version.Verdict]string{
+	hints := map[version.Fit]string{
 		version.TooNew: "upgrade every API server to " + target.String() + " first",
 		version.TooOld: "choose a newer one: kubelet-switch list",
 	}
-	if verdict, reason := version.Judge(target, c.Servers); verdict != version.OK {
-		found = append(found, finding.Skew.Error(fmt.Sprintf("kubelet %s is %s", target, reason)).Plain().WithHint(hints[verdict]))
+	if fit, reason := version.Judge(target, c.Servers); fit != version.OK {
+		found = append(found, finding.Skew.Error(fmt.Sprintf("kubelet %s is %s", target, reason)).Plain().WithHint(hints[fit]))
 	}
 	return found
 }

@@ -73,8 +73,8 @@ func (d Disk) put(path, suffix string, data []byte, mode fs.FileMode) error {
 
 // Stage writes the new and the undo content beside the file. On a full or read-only disk it fails, with nothing changed.
 func (d Disk) Stage(c state.Change) error {
-	if c.Aside != "" {
-		if err := d.Write(c.Aside, c.Before, 0o600); err != nil {
+	if c.SaveAs != "" {
+		if err := d.Write(c.SaveAs, c.Before, 0o600); err != nil {
 			return err
 		}
 	}

@@ -24,9 +24,9 @@ const (
 type Good struct {
 	Minor version.Minor `json:"minor"`
 	// Time is when these files were first seen to be good.
-	Time   time.Time       `json:"time"`
-	Member Member          `json:"member"`
-	Files  map[string]File `json:"files"`
+	Time       time.Time       `json:"time"`
+	Membership Membership      `json:"member"`
+	Files      map[string]File `json:"files"`
 }
 
 // File is a copy of a file.
@@ -35,8 +35,8 @@ type File struct {
 	Mode fs.FileMode `json:"mode"`
 }
 
-// Member identifies a node's membership in a cluster. It changes when the node is reset or joins another cluster.
-type Member struct {
+// Membership identifies a node's membership in a cluster. It changes when the node is reset or joins another cluster.
+type Membership struct {
 	// Kubeconfig is empty for a kubelet with no cluster. Cluster is a digest of the cluster that it names.
 	Kubeconfig string `json:"kubeconfig"`
 	Cluster    string `json:"cluster"`
@@ -85,7 +85,7 @@ func (s Store) KeepGood(g Good) error {
 			return nil
 		}
 	}
-	all := append(slices.DeleteFunc(d.Good, func(old Good) bool { return old.Minor == g.Minor || old.Member != g.Member }), g)
+	all := append(slices.DeleteFunc(d.Good, func(old Good) bool { return old.Minor == g.Minor || old.Membership != g.Membership }), g)
 	data, err := json.Marshal(goodDocument{Format, all[max(0, len(all)-maxGood):]})
 	if err != nil {
 		return err

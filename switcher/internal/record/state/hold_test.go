@@ -10,16 +10,16 @@ import (
 )
 
 func TestLoaderWaitsForItsRelease(t *testing.T) {
-	s := Store{testtree.New(t, testtree.Files{paths.Run + "/lock": "", holdFile: "left by one who was killed"})}
-	s.AwaitRelease()
-	release, err := s.HoldLoader()
+	s := Store{testtree.New(t, testtree.Files{paths.Run + "/lock": "", pauseFile: "left by one who was killed"})}
+	s.AwaitResume()
+	release, err := s.PauseLoader()
 	testtree.Must(t, err)
 	var released atomic.Bool
 	time.AfterFunc(50*time.Millisecond, func() {
 		released.Store(true)
 		release()
 	})
-	if s.AwaitRelease(); !released.Load() {
+	if s.AwaitResume(); !released.Load() {
 		t.Fatal("it did not wait")
 	}
 }

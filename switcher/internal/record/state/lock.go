@@ -94,8 +94,8 @@ func (s Store) lock(ctx context.Context, file, holder string, wait bool) (unlock
 	}, nil
 }
 
-// Held returns a *LockedError if the lock is held. It does not take it.
-func (s Store) Held() error { return s.held(lockFile) }
+// Locked returns a *LockedError if the lock is held. It does not take it.
+func (s Store) Locked() error { return s.held(lockFile) }
 
 func (s Store) held(file string) error {
 	path, _ := s.Roots.Resolve(file)

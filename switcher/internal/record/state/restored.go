@@ -22,7 +22,7 @@ func (r Restored) String() string {
 }
 
 // Restored returns the history's description of a change that restores a last good file.
-func (c Change) Restored() Restored { return Restored{c.Path, c.Aside} }
+func (c Change) Restored() Restored { return Restored{c.Path, c.SaveAs} }
 
 // RestoredFinding returns the warning that the change restored a last good file.
 func (c Change) RestoredFinding(kubelet version.Minor) finding.Finding {

@@ -13,7 +13,7 @@ const startFile = paths.Run + "/start"
 type Start struct {
 	Format     int             `json:"format"`
 	Invocation string          `json:"invocation"`
-	Member     Member          `json:"member"`
+	Membership Membership      `json:"member"`
 	Files      map[string]File `json:"files"`
 }
 

@@ -187,8 +187,8 @@ type Change struct {
 	After  []byte `json:"after"`
 	// Undo is like Before, but selects the kubelet that was running, because the selection in Before may be the fault.
 	Undo []byte `json:"undo"`
-	// Aside is where Before is saved permanently, if the change reverts someone else's edit.
-	Aside string `json:"aside,omitempty"`
+	// SaveAs is where Before is saved permanently, if the change reverts someone else's edit.
+	SaveAs string `json:"aside,omitempty"`
 	// Mode is used if the change creates the file. Zero means 0644.
 	Mode fs.FileMode `json:"mode,omitempty"`
 }

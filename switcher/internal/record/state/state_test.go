@@ -100,7 +100,7 @@ func TestLock(t *testing.T) {
 	cancel()
 	_, refused := s.Lock(t.Context(), "second", false)
 	_, gaveUp := s.Lock(ended, "third", true)
-	for _, err := range []error{refused, gaveUp, s.Held()} {
+	for _, err := range []error{refused, gaveUp, s.Locked()} {
 		if locked, ok := errors.AsType[*LockedError](err); !ok || locked.Holder != "ada, use 1.34" {
 			t.Errorf("got %v", err)
 		}
@@ -109,7 +109,7 @@ func TestLock(t *testing.T) {
 	next, err := s.Lock(t.Context(), "fourth", true)
 	testtree.Must(t, err)
 	next()
-	testtree.Must(t, s.Held())
+	testtree.Must(t, s.Locked())
 }
 
 func TestConclude(t *testing.T) {

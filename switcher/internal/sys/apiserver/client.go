@@ -60,8 +60,8 @@ type Client struct {
 	caller string
 }
 
-// Away reports whether the last request got no response. A caller can then skip the next one instead of waiting again.
-func (c *Client) Away() bool { return c.away.Load() }
+// WasUnreachable reports whether the last request got no response. A caller can then skip the next one instead of waiting again.
+func (c *Client) WasUnreachable() bool { return c.away.Load() }
 
 // New reads the kubeconfig. It sends nothing.
 func New(a Access) (*Client, error) {

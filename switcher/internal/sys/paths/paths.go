@@ -53,7 +53,7 @@ const (
 	Announced = "/var/lib/kubelet-switch/system"
 	// Transaction exists from the start of a package transaction until its end has been handled.
 	Transaction   = "/var/lib/kubelet-switch/transaction.json"
-	Kept          = "/var/lib/kubelet-switch/kept"
+	SavedEdits    = "/var/lib/kubelet-switch/kept"
 	EtcdSnapshots = "/var/lib/kubelet-switch/etcd"
 	Cache         = "/var/cache/kubelet-switch/inventory.json"
 	Run           = "/run/kubelet-switch"

@@ -72,7 +72,7 @@ func (w *world) act(s Step) {
 	switch e := s.Event; {
 	case e == APIAway, e == APIBack:
 		w.say("%s", map[Event]string{APIAway: "the API server goes away", APIBack: "the API server answers"}[e])
-		w.m.Change(func() { w.m.API.Away = e == APIAway })
+		w.m.Change(func() { w.m.API.Unreachable = e == APIAway })
 		w.set(func() { w.apiAway, w.disturbed = e == APIAway, w.disturbed || e == APIAway })
 	case e == APIMoves:
 		w.say("the control plane is upgraded to 1.35")

@@ -243,7 +243,7 @@ func (p *process) runner(o engine.Options, dir string) hooks.Runner {
 	e.Observer.Exec = p.kubeadm
 	if dir != "" {
 		absent := service.Absent{Why: errors.New("this OS snapshot is not booted yet")}
-		e.Systemd, e.Observer.Systemd, e.Observer.Host, e.Report, e.Workload = absent, absent, facts.Offline{}, status.Silent{}, false
+		e.Systemd, e.Observer.Systemd, e.Observer.Host, e.Report, e.Workload = absent, absent, facts.Offline{}, status.Discard{}, false
 	}
 	return hooks.Runner{Engine: e, Reporter: reporter, Policy: p.Policy, Options: o, Connect: func() {}}
 }

@@ -187,7 +187,7 @@ func (w *world) checkQuietNode() {
 
 func (w *world) checkEdits() {
 	var all strings.Builder
-	for _, dir := range []string{paths.KubeletDir, "/etc/kubernetes", "/etc/sysconfig", paths.Kept} {
+	for _, dir := range []string{paths.KubeletDir, "/etc/kubernetes", "/etc/sysconfig", paths.SavedEdits} {
 		for _, file := range w.files(dir) {
 			if !strings.Contains(file, "/.") {
 				all.WriteString(w.m.Read(file))
@@ -273,8 +273,8 @@ func (w *world) finish() {
 	w.awaitQuiet()
 	w.say("the faults stop")
 	w.fillDisk(false)
-	w.m.Change(func() { w.m.API.Away = false })
-	w.settle()
+	w.m.Change(func() { w.m.API.Unreachable = false })
+	w.letTimePass()
 	w.checkEdits()
 	for range 2 { // the first start may fail on an edit, which is then reverted
 		if r := w.status(); r.OK && waitsForStart(r) && !w.isStopped() {
@@ -292,7 +292,7 @@ func (w *world) finish() {
 // period is longer than that of each timer.
 const period = 17 * time.Minute
 
-func (w *world) settle() {
+func (w *world) letTimePass() {
 	time.Sleep(period)
 	w.awaitQuiet()
 }
@@ -316,7 +316,7 @@ func (w *world) checkRest() {
 	var unrest string
 	for range periods {
 		before, starts, up := w.ours(), w.known().starts, w.m.IsUp()
-		w.settle()
+		w.letTimePass()
 		now := w.ours()
 		unrest = map[bool]string{true: "the kubelet was restarted"}[up && w.known().starts != starts]
 		for _, file := range slices.Sorted(maps.Keys(now)) {

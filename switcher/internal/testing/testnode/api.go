@@ -21,8 +21,8 @@ type API struct {
 	Version string
 	// Others are the versions of more API servers, by their IP addresses.
 	Others map[string]string
-	// Away makes the server refuse every connection.
-	Away bool
+	// Unreachable makes the server refuse every connection.
+	Unreachable bool
 	// Fails is how many requests get status 500, by "METHOD path".
 	Fails map[string]int
 	// NoNode means that the Node was deleted. A kubelet that starts registers it again.
@@ -53,7 +53,7 @@ const configMaps = "GET /api/v1/namespaces/kube-system/configmaps/"
 func (m *Machine) RoundTrip(r *http.Request) (*http.Response, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.API.Away {
+	if m.API.Unreachable {
 		return nil, syscall.ECONNREFUSED
 	}
 	w, route := httptest.NewRecorder(), r.Method+" "+r.URL.Path
@@ -142,7 +142,7 @@ func (m *Machine) watch(r *http.Request, changes func() string) *http.Response {
 	events, w := io.Pipe()
 	send := func() error {
 		text, away := "", false
-		m.locked(func() { text, away = changes(), m.API.Away })
+		m.locked(func() { text, away = changes(), m.API.Unreachable })
 		if away {
 			return syscall.ECONNRESET
 		}

@@ -126,7 +126,7 @@ func (m *Machine) syncPods(p *process, k Kubelet) {
 	}
 	var housekeeping func()
 	housekeeping = func() {
-		if !m.API.Away {
+		if !m.API.Unreachable {
 			m.Remove(paths.KubeletDir + "/pods/" + facts.MarkerFolder)
 		}
 		p.later(2*time.Second, housekeeping)
@@ -184,7 +184,7 @@ func (m *Machine) Facts(string, ...string) *host.Facts {
 func (m *Machine) Runtime(_ context.Context, socket string) *cri.Runtime {
 	r := &cri.Runtime{Socket: socket, APIs: []string{cri.V1}}
 	m.locked(func() {
-		if m.RuntimeAway || socket != paths.ContainerdSocket {
+		if m.RuntimeIsDown || socket != paths.ContainerdSocket {
 			r = &cri.Runtime{Socket: socket, Down: "no such file or directory"}
 		}
 	})

@@ -164,7 +164,7 @@ func (m *Machine) start() {
 	case m.fatal(k, started) != "":
 		m.die(m.fatal(k, started))
 		return
-	case m.RuntimeAway || started.Endpoint() != "unix://"+paths.ContainerdSocket:
+	case m.RuntimeIsDown || started.Endpoint() != "unix://"+paths.ContainerdSocket:
 		p.early = true
 		p.later(12*time.Second, func() { m.die("validate service connection: no such file or directory") })
 		return

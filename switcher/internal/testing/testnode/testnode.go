@@ -57,8 +57,8 @@ type Machine struct {
 	Pods   []*Pod
 	// RuntimeFails is how many listings of containers fail.
 	RuntimeFails int
-	// RuntimeAway means that the runtime does not answer. A kubelet that starts then exits 12 s later.
-	RuntimeAway bool
+	// RuntimeIsDown means that the runtime does not answer. A kubelet that starts then exits 12 s later.
+	RuntimeIsDown bool
 	// RuntimeIsQuiet means that the runtime does not log to the journal.
 	RuntimeIsQuiet bool
 	// Pulls has the images that the runtime lacks, with what a pull of each returns.
@@ -185,7 +185,7 @@ func (m *Machine) NewSnapshot(p policy.Policy) hooks.Runner {
 	for _, dir := range []string{"/usr", "/etc"} {
 		testtree.Must(m.T, os.CopyFS(g.Observer.Roots.System+dir, os.DirFS(m.Roots.System+dir)))
 	}
-	g.Systemd, g.Observer.Systemd, g.Observer.Host, g.Report, g.Workload = absent, absent, facts.Offline{}, status.Silent{}, false
+	g.Systemd, g.Observer.Systemd, g.Observer.Host, g.Report, g.Workload = absent, absent, facts.Offline{}, status.Discard{}, false
 	return g
 }
 

@@ -191,7 +191,7 @@ func (r *rehearsal) judge() (judge.Outcome, int) {
 	// Read the log last: a kubelet logs before it acts, so the judge never sees an action without its log line.
 	r.record.Runtime = r.runtime.Tried()
 	if r.cluster != nil {
-		r.record.Cluster = new(r.cluster.Seen())
+		r.record.Cluster = new(r.cluster.Traffic())
 	}
 	r.output.mu.Lock()
 	defer r.output.mu.Unlock()

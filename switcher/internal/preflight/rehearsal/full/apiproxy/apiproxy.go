@@ -21,8 +21,8 @@ type Cluster interface {
 	Fetch(ctx context.Context, resource string) (json.RawMessage, error)
 }
 
-// Seen is what the cluster holds, and what the kubelet tried to write to it.
-type Seen struct {
+// Traffic is what the cluster holds, and what the kubelet tried to write to it.
+type Traffic struct {
 	// Unreadable says why the Node or its pods are not known.
 	Unreadable string
 	// Unauthorized means that the server does not accept the credential.
@@ -56,7 +56,7 @@ type Proxy struct {
 	pods podList
 
 	mu      sync.Mutex
-	seen    Seen
+	seen    Traffic
 	fetched map[string]json.RawMessage
 	patches int
 
@@ -82,8 +82,8 @@ func New(ctx context.Context, cluster Cluster, nodeName string, hiddenPods ...st
 	return p
 }
 
-// Seen returns the record so far.
-func (p *Proxy) Seen() Seen {
+// Traffic returns the record so far.
+func (p *Proxy) Traffic() Traffic {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	seen := p.seen

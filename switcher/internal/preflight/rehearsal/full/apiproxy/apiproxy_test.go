@@ -103,7 +103,7 @@ func TestPodsAsTheKubeletSeesThem(t *testing.T) {
 	if _, pod := ask(p, "GET", "/api/v1/namespaces/default/pods/db", ""); !strings.Contains(pod, `"kind":"Pod"`) || strings.Contains(pod, "csi") {
 		t.Error(pod)
 	}
-	if db := p.Seen().Pods[0]; !p.Seen().PodsAsked || db.Name != "default/db" || !db.Devices || db.Images["c"] != (Image{"db:1", "Never"}) {
+	if db := p.Traffic().Pods[0]; !p.Traffic().PodsAsked || db.Name != "default/db" || !db.Devices || db.Images["c"] != (Image{"db:1", "Never"}) {
 		t.Errorf("%+v", db)
 	}
 }
@@ -117,14 +117,14 @@ func TestWritesAreAnsweredAndRecorded(t *testing.T) {
 		t.Error(answer)
 	}
 	ask(p, "PATCH", "/api/v1/nodes/node1/status", `{"metadata":{"labels":{}}}`)
-	if p.Seen().Reported {
+	if p.Traffic().Reported {
 		t.Error("a patch of labels is taken for the status")
 	}
 	ask(p, "GET", "/api/v1/nodes?fieldSelector=metadata.name%3Dnode2", "")
 	ask(p, "PATCH", "/api/v1/nodes/node1/status", `{"status":{"allocatable":{"cpu":"1"},"conditions":[{}]}}`)
 	ask(p, "PATCH", "/api/v1/namespaces/default/pods/db/status", `{"status":{"phase":"Failed","reason":"OutOfcpu","message":"no cpu"}}`)
 	ask(p, "PATCH", "/api/v1/namespaces/default/pods/job/status", `{"status":{"phase":"Failed"}}`)
-	s := p.Seen()
+	s := p.Traffic()
 	if !s.Reported || s.Allocatable["cpu"] != "2" || s.NewAllocatable["cpu"] != "1" || s.NodeName != "node2" || len(s.Failed) != 1 || s.Failed["default/db"].Message != "no cpu" {
 		t.Errorf("%+v", s)
 	}
@@ -133,8 +133,8 @@ func TestWritesAreAnsweredAndRecorded(t *testing.T) {
 // An empty list would make the kubelet stop every pod.
 func TestUnreadablePodsAreNotNone(t *testing.T) {
 	p := New(t.Context(), &cluster{fails: http.StatusUnauthorized}, "node1")
-	if code, _ := ask(p, "GET", "/api/v1/pods", ""); code == http.StatusOK || p.Seen().Unreadable == "" || !p.Seen().Unauthorized {
-		t.Errorf("%d, %+v", code, p.Seen())
+	if code, _ := ask(p, "GET", "/api/v1/pods", ""); code == http.StatusOK || p.Traffic().Unreadable == "" || !p.Traffic().Unauthorized {
+		t.Errorf("%d, %+v", code, p.Traffic())
 	}
 }
 

@@ -95,7 +95,7 @@ func (p *Proxy) noteNodeStatus(body []byte) {
 // Node that it last admitted a pod against until it sees a higher resourceVersion, and gets the Node again before it
 // rejects a pod for its affinity.
 func (p *Proxy) currentNode() json.RawMessage {
-	seen := p.Seen()
+	seen := p.Traffic()
 	if !seen.Reported {
 		return p.node
 	}
@@ -135,7 +135,7 @@ func (p *Proxy) awaitAllocatable(ctx context.Context) {
 	case <-ctx.Done():
 	case <-p.reported:
 	}
-	if len(p.Seen().NewAllocatable) > 0 {
+	if len(p.Traffic().NewAllocatable) > 0 {
 		select {
 		case <-ctx.Done():
 		case <-p.updated:

@@ -34,7 +34,7 @@ type Record struct {
 	Log           *Log
 	Runtime       criproxy.Tried
 	// Cluster is nil for a kubelet that has none.
-	Cluster *apiproxy.Seen
+	Cluster *apiproxy.Traffic
 	// NodeName is the Node that the credential is for.
 	NodeName string
 	// Manifests has the pod, as namespace/name, of each manifest that the kubelet refused.

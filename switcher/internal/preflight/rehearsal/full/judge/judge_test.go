@@ -29,7 +29,7 @@ func record(pods ...cri.RunningPod) Record {
 	r := Record{
 		Before: pods, After: pods, Log: &Log{}, NodeName: "node1",
 		Runtime: criproxy.Tried{Stop: map[string]bool{}, Run: map[string]bool{apiproxy.NewPodUID: true}},
-		Cluster: &apiproxy.Seen{NodeName: "node1", Reported: true, Failed: map[string]apiproxy.Failure{}},
+		Cluster: &apiproxy.Traffic{NodeName: "node1", Reported: true, Failed: map[string]apiproxy.Failure{}},
 	}
 	for _, p := range pods {
 		r.Cluster.Pods = append(r.Cluster.Pods, apiproxy.Pod{Name: p.Name, UID: p.UID})

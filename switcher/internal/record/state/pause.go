@@ -8,12 +8,12 @@ import (
 	"kubelet-switch/switcher/internal/sys/vfs"
 )
 
-const holdFile = paths.Run + "/hold"
+const pauseFile = paths.Run + "/hold"
 
-// HoldLoader makes the loader wait until release is called, or this process ends. Stopping the unit is not enough to keep
+// PauseLoader makes the loader wait until release is called, or this process ends. Stopping the unit is not enough to keep
 // the kubelet down: under Upholds=, systemd starts it again at once. The caller holds the lock.
-func (s Store) HoldLoader() (release func(), err error) {
-	path, err := s.Roots.Resolve(holdFile)
+func (s Store) PauseLoader() (release func(), err error) {
+	path, err := s.Roots.Resolve(pauseFile)
 	if err != nil {
 		return nil, err
 	}
@@ -33,9 +33,9 @@ func (s Store) HoldLoader() (release func(), err error) {
 	return release, nil
 }
 
-// AwaitRelease blocks the loader while HoldLoader is in effect.
-func (s Store) AwaitRelease() {
-	if f, err := vfs.Open(s.Roots.Data + holdFile); err == nil {
+// AwaitResume blocks the loader while PauseLoader is in effect.
+func (s Store) AwaitResume() {
+	if f, err := vfs.Open(s.Roots.Data + pauseFile); err == nil {
 		for f.Locked() {
 			time.Sleep(20 * time.Millisecond)
 		}
