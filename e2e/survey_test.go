@@ -41,8 +41,9 @@ func isSurveyed(n node) {
 	n.ks(3, "check 1.34 --publish")
 	n.fleet(3, "1.34", "1 not ready", "1 node: kubelet 1.34", "maxPods", "[config]")
 
+	checked := n.annotation("setup")
 	n.write(config, good)
-	n.await("the edit to be noticed", func() bool { return n.sh("find /var/lib/kubelet-switch -name published") == "" })
+	n.await("the edit to be noticed", func() bool { return n.annotation("setup") != checked })
 	n.fleet(3, "1.34", "1 stale")
 	asked := len(requests(n))
 	n.sh("systemctl start kubelet-switch-metrics.service")
