@@ -4,7 +4,7 @@ COMMIT  := $(shell git describe --always --dirty --abbrev=40 --exclude '*' 2>/de
 STAMP   := -X kubelet-switch/internal/console.tag=$(TAG) -X kubelet-switch/internal/console.commit=$(COMMIT)
 BUILD   := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w $(STAMP)'
 UNITS   := $(DESTDIR)/usr/lib/systemd/system
-SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh $(filter-out %.conf,$(wildcard packaging/hooks/*)) packaging/deb/p* packaging/krew-manifest packaging/completions/kubelet-switch.bash
+SCRIPTS := .ci/run e2e/lab/lab e2e/lab/prepare e2e/testdata/*.sh $(filter-out %.conf,$(wildcard packaging/hooks/*)) packaging/deb/p* packaging/scripts/* packaging/krew-manifest packaging/completions/kubelet-switch.bash
 # Runs the real-node tests that match a pattern. RUN=pattern replaces the default pattern of any target that calls this, and PACKAGES=./e2e the packages.
 e2e      = e2e/lab/prepare $(2) && go test -tags e2e -count=1 -timeout 0 -p 1 -v $(or $(PACKAGES),./e2e ./switcher/internal/ops/upgrade/controlplane) -run '$(or $(RUN),$(1))'
 
@@ -15,13 +15,18 @@ install -Dm644 packaging/completions/kubelet-switch.zsh $(1)/usr/share/zsh/site-
 install -Dm644 -t $(1)/usr/share/fish/vendor_completions.d packaging/completions/kubelet-switch.fish
 endef
 
-.PHONY: build test simulate lint demo install e2e e2e-full soak bench node vulncheck clean
+.PHONY: build completions test simulate lint demo install e2e e2e-full soak bench node vulncheck clean
 .NOTPARALLEL:
 
-build:
+build: completions
 	$(BUILD) -o bin/kubelet-switch ./cmd/kubelet-switch
 
-test:
+# They are committed, because the binary embeds them, and `go install` generates nothing.
+completions: packaging/completions/kubelet-switch.bash
+packaging/completions/kubelet-switch.bash: $(wildcard cmd/kubelet-switch/*.go cmd/kubelet-switch/testdata/completions/*) internal/fleetcli/command.go switcher/internal/finding/finding.go
+	GOOS= GOARCH= go test ./cmd/kubelet-switch -count=1 -run TestCompletionsAreGenerated -update
+
+test: completions
 	go test ./...
 	cd packaging/fleet && go test ./...
 

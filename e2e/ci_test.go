@@ -32,6 +32,7 @@ func TestCINode(t *testing.T) {
 	n.run("a restart by hand on a bad edit", func(n node) { n.badEditIsRepaired(); n.awaitOn(n.selected()) })
 	n.run("a rejection is refused, or else undone", rejectionIsRefusedOrUndone)
 	n.run("a drain", drains)
+	n.run("a script refuses", scriptRefuses)
 	n.run("a removed flag is fixed", fixesRemovedFlag)
 	n.run("swap, both ways", hostFaults["swap"].bothWays)
 	n.run("a check with little memory evicts nothing", func(n node) { checkEvictsNothing(n, 64*mebibyte) })

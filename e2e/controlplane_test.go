@@ -21,7 +21,7 @@ patches: {directory: /root/patches}
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: VERSION
-apiServer: {certSANs: [192.0.2.1]}
+apiServer: {certSANs: [192.0.2.1, 192.0.2.2]}
 controllerManager: {extraArgs: [{name: leader-elect, value: "false"}]}
 scheduler: {extraArgs: [{name: leader-elect, value: "false"}]}
 imageRepository: localhost
@@ -33,7 +33,7 @@ proxy: {disabled: true}
 	etcdPatch     = `[{"op": "remove", "path": "/spec/containers/0/livenessProbe"}, {"op": "remove", "path": "/spec/containers/0/readinessProbe"}, {"op": "remove", "path": "/spec/containers/0/startupProbe"}]`
 	upgradeConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: UpgradeConfiguration
-apply: {patches: {directory: /root/patches}, etcdUpgrade: false, certificateRenewal: false, imagePullPolicy: Never, ignorePreflightErrors: [CreateJob, CoreDNSUnsupportedPlugins, CoreDNSMigration]}
+apply: {patches: {directory: /root/patches}, etcdUpgrade: false, certificateRenewal: false, imagePullPolicy: Never, ignorePreflightErrors: [CreateJob, CoreDNSUnsupportedPlugins, CoreDNSMigration, ExternalEtcdVersion]}
 node: {etcdUpgrade: false, imagePullPolicy: Never}
 `
 	withConfig = " --kubeadm-config /root/upgrade.yaml"
@@ -41,6 +41,15 @@ node: {etcdUpgrade: false, imagePullPolicy: Never}
 
 // bootControlPlane boots a deb node on which the real kubeadm has made a cluster. See controlplane/main.go for what is real.
 func bootControlPlane(t *testing.T, version string, more ...string) node {
+	n := bootKubeadm(t, version, initConfig+strings.Join(more, "\n"), func(node) {})
+	if os.Getenv("REUSE") == "" {
+		n.apt("install /media/ours.deb")
+	}
+	return n
+}
+
+// bootKubeadm is bootControlPlane without kubelet-switch. before runs just before kubeadm does.
+func bootKubeadm(t *testing.T, version, configuration string, before func(node)) node {
 	n := node{t}
 	if os.Getenv("KEEP") == "" {
 		t.Cleanup(func() { n.lab("down") })
@@ -54,19 +63,25 @@ func bootControlPlane(t *testing.T, version string, more ...string) node {
 	up := exec.Command("lab/lab", "machine")
 	up.Env = append(os.Environ(), "DATA="+data)
 	n.must(up)
-	n.lab("spawn", "agent", program, labDir("run/control-plane"), labDir("k8s"))
+	n.lab("spawn", "agent", program, labDir("run/control-plane"), labDir("k8s"), "node1")
+	n.furnish(version)
+	n.write("/root/kubeadm.yaml", strings.Replace(configuration, "VERSION", "v"+version, 1))
+	before(n)
+	n.sh("kubeadm init --config /root/kubeadm.yaml 2>&1")
+	n.must(exec.Command("sh", "-c", `mkdir -p "$0"; lab/lab ssh cat /etc/kubernetes/admin.conf >"$0/admin.conf"`, labDir("run/kube")))
+	return n
+}
+
+// furnish makes a guest a deb node that is ready for kubeadm.
+func (n node) furnish(version string) {
 	n.removeKubelets()
 	n.installKubernetes(version)
-	n.write("/root/kubeadm.yaml", strings.Replace(initConfig, "VERSION", "v"+version, 1)+strings.Join(more, "\n"))
 	n.write("/root/upgrade.yaml", upgradeConfig)
 	n.write("/root/patches/etcd+json.json", etcdPatch)
-	n.sh(`echo Gateway=192.0.2.1 >>/etc/systemd/network/lab.network; ip route add default via 192.0.2.1; sysctl -qw net.ipv4.ip_forward=1
-		systemctl start containerd; for image in /root/pause.tar /media/images.tar; do ctr -n k8s.io images import $image; done
-		ctr -n k8s.io images tag localhost/pause:1 localhost/pause:3.10 localhost/pause:3.10.1; kubeadm init --config /root/kubeadm.yaml 2>&1`)
-	n.must(exec.Command("sh", "-c", `mkdir -p "$0"; lab/lab ssh cat /etc/kubernetes/admin.conf >"$0/admin.conf"`, labDir("run/kube")))
 	n.write(settings, slowNode)
-	n.apt("install /media/ours.deb")
-	return n
+	n.sh(`echo Gateway=192.0.2.1 | tee -a /etc/systemd/network/lab*.network; ip route add default via 192.0.2.1; sysctl -qw net.ipv4.ip_forward=1
+		systemctl start containerd; for image in /root/pause.tar /media/images.tar; do ctr -n k8s.io images import $image; done
+		ctr -n k8s.io images tag localhost/pause:1 localhost/pause:3.10 localhost/pause:3.10.1`)
 }
 
 func TestFullControlPlane(t *testing.T) {

@@ -11,16 +11,20 @@ import (
 	"kubelet-switch/internal/console"
 )
 
+func (n node) importImage() {
+	archive := filepath.Join(n.TempDir(), "image.tar")
+	build := exec.Command("go", "run", "./image", "-o", archive, "-name", "localhost/kubelet-switch:"+console.Release, "amd64=../"+product)
+	build.Dir = "../packaging/fleet"
+	n.must(build)
+	n.lab("put", archive, "/root/")
+	n.sh("ctr -n k8s.io images import /root/image.tar")
+}
+
 // job runs a Job of the shape that system-upgrade-controller makes, and returns its condition and its pods' logs.
 func (n node) job(version string) (condition, logs string) {
 	n.Helper()
 	if n.get("namespace system-upgrade", "{.metadata.name}") == "" {
-		archive := filepath.Join(n.TempDir(), "image.tar")
-		build := exec.Command("go", "run", "./image", "-o", archive, "-name", "localhost/kubelet-switch:"+console.Release, "amd64=../"+product)
-		build.Dir = "../packaging/fleet"
-		n.must(build)
-		n.lab("put", archive, "/root/")
-		n.sh("ctr -n k8s.io images import /root/image.tar")
+		n.importImage()
 		n.kubectl("label node node1 --overwrite kubernetes.io/hostname=node1")
 		n.kubectl("create namespace system-upgrade")
 	}

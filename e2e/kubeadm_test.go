@@ -89,7 +89,7 @@ func debMedia(t *testing.T, older ...string) string {
 func (n node) installKubernetes(version string) {
 	n.sh(`rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] file:/media/apt ./' >/etc/apt/sources.list; apt-get -q update 2>&1`)
 	n.installPackages("kubelet kubeadm", "kubelet='"+version+"-*' kubeadm='"+version+"-*'")
-	n.sh("echo KUBELET_EXTRA_ARGS=--node-ip=192.0.2.10 >" + debianExtra + "; systemctl daemon-reload")
+	n.sh("echo KUBELET_EXTRA_ARGS=--node-ip=192.0.2.$((9 + $(tr -dc 0-9 </proc/sys/kernel/hostname))) >" + debianExtra + "; systemctl daemon-reload")
 }
 
 // bootJoined boots a deb node that has joined a 1.33 cluster with kubeadm, and has kubelet-switch's package.

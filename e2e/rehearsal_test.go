@@ -46,13 +46,13 @@ func rehearsesFully(n node) {
 	d := n.ks(0, "check 1.34"+patient)
 	n.contains(d.text, `"rehearsal": "full"`)
 	n.equal("the pods", fmt.Sprint(d.Pods), "&{1 [] [] []}")
+	n.onlyReads(asked)
 
 	n.keep(config)
 	n.sh(appendConfig(`containerLogMaxSize: 10MB\n`))
 	f := n.finds(n.ks(3, "check"+patient), "error", "start", `"10MB"`, "would not survive a reboot")
 	n.equal("its place", fmt.Sprint(f.File, ":", f.Line), config+":"+n.sh("wc -l <"+config))
 
-	n.onlyReads(asked)
 	n.equal("what is left", n.sh(rehearsalLeftovers), "")
 	n.equal("the kubelet", n.pid(), pid)
 	undisturbed()

@@ -11,16 +11,23 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // workstation runs the kubectl plugin as a user with the least rights, whose token comes from an exec plugin.
-type workstation struct{ plugin, kubeconfig string }
+type workstation struct{ plugin, kubeconfig, context string }
 
-func (n node) workstation() workstation {
-	w := workstation{filepath.Join(n.TempDir(), "kubectl-kubelet_switch"), filepath.Join(n.TempDir(), "config")}
+// administrator has all rights.
+func (n node) administrator() workstation {
+	w := workstation{filepath.Join(n.TempDir(), "kubectl-kubelet_switch"), labDir("run/kube/admin.conf"), ""}
 	build := exec.Command("go", "build", "-trimpath", "-o", w.plugin, "../cmd/kubectl-kubelet_switch")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	n.must(build)
+	return w
+}
+
+func (n node) workstation() workstation {
+	w := workstation{n.administrator().plugin, filepath.Join(n.TempDir(), "config"), "lab"}
 	n.kubectl("create serviceaccount operator")
 	credential := `{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "` + n.kubectl("create token operator") + `"}}`
 	if err := os.WriteFile(w.kubeconfig, fmt.Appendf(nil, `{apiVersion: v1, kind: Config,
@@ -33,7 +40,7 @@ func (n node) workstation() workstation {
 
 // begin starts the plugin. ends waits for it, checks its exit code and what it has printed, and returns that.
 func (w workstation) begin(n node, args string) (process *os.Process, ends func(code int, wants ...string) string) {
-	cmd := n.outside(append([]string{w.plugin, "--kubeconfig", w.kubeconfig, "--context", "lab"}, strings.Fields(args)...)...)
+	cmd := n.outside(append([]string{w.plugin, "--kubeconfig", w.kubeconfig, "--context=" + w.context}, strings.Fields(args)...)...)
 	var out bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &out, &out
 	if err := cmd.Start(); err != nil {
@@ -43,6 +50,7 @@ func (w workstation) begin(n node, args string) (process *os.Process, ends func(
 	return cmd.Process, func(code int, wants ...string) string {
 		n.Helper()
 		_ = cmd.Wait()
+		n.Logf("%s\n%s", args, out.Bytes()[max(0, out.Len()-8000):])
 		n.contains(fmt.Sprintln(&out, "exit", cmd.ProcessState.ExitCode()), append(wants, fmt.Sprintln("exit", code))...)
 		return out.String()
 	}
@@ -60,106 +68,198 @@ func (n node) create(objects string) {
 	n.must(create)
 }
 
-func (n node) allowPlans() {
-	n.kubectl("apply -f testdata/plans.yaml")
-	n.kubectl("wait --for condition=Established crd plans.upgrade.cattle.io")
+// allow gives the workstation's user the rights that packaging/fleet/rbac.yaml lists.
+func (n node) allow() {
+	n.kubectl("apply -f ../packaging/fleet/rbac.yaml")
+	n.kubectl("create clusterrolebinding operator --clusterrole kubelet-switch --serviceaccount default:operator")
+	n.kubectl("-n kubelet-switch create rolebinding operator --role kubelet-switch --serviceaccount default:operator")
 }
 
 func (n node) nothingIsLeft() {
 	n.Helper()
-	if left := n.get("-n system-upgrade plans", "{.items[*].metadata.name}") + n.get("nodes", "{.items[*].metadata.labels}"); strings.Contains(left, "kubelet-switch") {
-		n.Fatal("a Plan or a label is left: ", left)
-	}
+	n.await("the Jobs and the Lease to go", func() bool {
+		return n.kubectl("get jobs,pods -A -l kubelet-switch/job -o name")+n.kubectl("-n kube-system get lease kubelet-switch --ignore-not-found") == ""
+	})
 }
 
-// TestCIRollout has a real API server, and a stand-in for the controller and the nodes.
-func TestCIRollout(t *testing.T) {
-	n := node{t}
-	n.lab("cluster")
-	t.Cleanup(func() { n.lab("down") })
+func standInNode(name, kubelet, labels string) string {
+	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": %q, "labels": {"kubernetes.io/os": "linux", "kubernetes.io/hostname": %[1]q, %s}},
+		"status": {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"kubeletVersion": "v%s"}}}`, name, labels, kubelet)
+}
+
+// addPod adds a pod that is ready, and that no kubelet runs.
+func (s *standIns) addPod(n node, namespace, name, node, labels, image string) {
+	n.await("the pod "+name, func() bool {
+		return s.send("POST", "/api/v1/namespaces/"+namespace+"/pods", fmt.Sprintf(`{"metadata": {"name": %q, "labels": {%s}}, "spec": {"nodeName": %q,
+			"automountServiceAccountToken": false, "containers": [{"name": "c", "image": %q, "terminationMessagePath": "/x"}]}}`, name, labels, node, image)) != nil
+	})
+	s.setReady("namespaces/"+namespace+"/pods/"+name, "True")
+}
+
+// bootFleet has three control-plane nodes, one with only the old role label, and workers in two zones.
+func bootFleet(t *testing.T, version string, workers int) (node, *standIns, workstation) {
+	n, s := bootStandIns(t, version)
 	var nodes strings.Builder
-	var workers []string
-	add := func(name, label string) {
-		fmt.Fprintf(&nodes, `{"apiVersion": "v1", "kind": "Node", "metadata": {"name": %q, "labels": {"kubernetes.io/os": "linux", "kubernetes.io/hostname": %[1]q, %q: ""}},
-			"status": {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"kubeletVersion": "v1.33.4"}}}`, name, label)
+	for i := range workers {
+		nodes.WriteString(standInNode(fmt.Sprintf("w%02d", i), version, fmt.Sprintf(`"worker": "", "topology.kubernetes.io/zone": "%c"`, 'a'+2*i/workers)))
 	}
-	for i := range 50 {
-		workers = append(workers, fmt.Sprintf("w%02d", i))
-		add(workers[i], "worker")
-	}
-	for _, name := range []string{"cp1", "cp2", "cp3"} {
-		add(name, "node-role.kubernetes.io/control-plane")
+	for name, role := range map[string]string{"cp1": "control-plane", "cp2": "control-plane", "cp3": "master"} {
+		nodes.WriteString(standInNode(name, version, `"node-role.kubernetes.io/`+role+`": ""`))
+		s.addPod(n, "kube-system", "kube-apiserver-"+name, name, `"tier": "control-plane", "component": "kube-apiserver"`, "kube-apiserver:v"+version)
 	}
 	n.create(nodes.String())
-	w := n.workstation()
-	const upgrade = "upgrade 1.34 --yes --concurrency 5"
+	return n, s, n.workstation()
+}
 
-	n.run("missing rights, and a missing controller", func(n node) {
-		w.says(n, upgrade, 1, "you may not", "create plans", "list nodes")
-		n.kubectl("apply -f testdata/operator.yaml")
-		w.says(n, upgrade, 1, "system-upgrade-controller is not installed")
-		n.allowPlans()
-		w.says(n, "survey 1.34", 1, "has not taken up the Plan")
-		watches := slices.DeleteFunc(requests(n), func(request string) bool { return !strings.HasPrefix(request, "watch ") })
-		n.equal("the number of watches while nothing happens", fmt.Sprint(len(watches)), "2")
+// TestCIRollout has a real API server and Job controller, and stand-ins for the nodes.
+func TestCIRollout(t *testing.T) {
+	n, s, w := bootFleet(t, "1.33.4", 14)
+	const upgrade = "upgrade 1.34 --yes --concurrency 5"
+	n.run("missing rights", func(n node) {
+		w.says(n, upgrade, 1, "you may not", "create jobs in kubelet-switch", "list nodes")
+		n.allow()
+	})
+	n.run("a survey goes on past a node that can't pull the image", func(n node) {
+		s.set("survey w03", "no-image")
+		w.says(n, "survey 1.34", 3, "installs kubelet-switch on cp1", "of 17 nodes: 16 ready, 1 not ready", "can't pull the image localhost/kubelet-switch:")
+		n.contains(s.argsOf("survey cp1")+"\n"+s.argsOf("survey w13"), "upgrade 1.34 ", "--apply\nupgrade 1.34.3 ", "--dry-run --drain")
+		s.set("survey w03", "")
 		n.nothingIsLeft()
 	})
-	c := n.standInController()
-	n.run("a survey", func(n node) {
-		c.set("survey w03", "no image")
-		w.says(n, "survey 1.34", 1, "w03 can't pull the image localhost/kubelet-switch:", "--image")
-		n.nothingIsLeft()
-		c.set("survey w03", "undone")
-		w.says(n, "survey 1.34 -l worker", 3, "of 50 nodes: 49 ready", "the stand-in was undone")
-		c.set("survey w03", "")
-		n.nothingIsLeft()
+	n.run("a cause stops the upgrade before anything moves", func(n node) {
+		s.set("survey w05", "cause")
+		s.addPod(n, "default", "db", "w06", `"app": "db"`, "db")
+		n.apply("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: db}, spec: {minAvailable: 1, selector: {matchLabels: {app: db}}}}")
+		w.says(n, upgrade, 3, "kubeadm would drop maxPods [dropped-setting]", "default/db allows no eviction of default/db [disruption-budget]", "did not begin")
+		n.equal("the pods", s.began(), "")
+		s.set("survey w05", "")
 	})
 	n.run("a dry run", func(n node) {
 		plans := w.says(n, "upgrade 1.34 --dry-run", 0, "--apply")
 		n.equal("the number of Plans", fmt.Sprint(strings.Count(plans, "kind: Plan")), "5")
-		if plans = w.says(n, "upgrade 1.34 --dry-run --kubelet-only", 0, "- use"); strings.Contains(plans, "kubeadm") {
-			n.Fatal(plans)
-		}
-		n.nothingIsLeft()
+		w.says(n, "upgrade 1.34 --dry-run --kubelet-only", 3, "no kubelet may be newer")
 	})
-	began := func() []string {
-		return slices.DeleteFunc(c.pods(), func(pod string) bool { return strings.HasPrefix(pod, "survey") })
-	}
-	reaches := func(n node, pod string) { n.await(pod, func() bool { return slices.Contains(began(), pod) }) }
-	order := []string{"apply cp1", "kubeadm cp2", "kubeadm cp3", "control-plane cp1", "control-plane cp2", "control-plane cp3", "canary w00"}
-	n.run("Ctrl-C", func(n node) {
-		c.set("kubeadm cp2", "hangs")
+	n.run("a second rollout is refused, and none starts after Ctrl-C", func(n node) {
+		s.set("kubeadm cp2", "hangs")
 		process, ends := w.begin(n, upgrade)
-		reaches(n, "kubeadm cp2")
+		s.reaches(n, "kubeadm cp2")
+		w.says(n, "upgrade 1.34.3 --yes", 1, "another rollout is in progress: fleet upgrade 1.34 on")
 		_ = process.Signal(os.Interrupt)
-		ends(1, "of 53 nodes: 53 ready", "1. run kubeadm upgrade apply on cp1", "the same command does the rest")
+		if out := ends(1, "1. run kubeadm upgrade apply on cp1 for 1.34.3", "the nodes at work finish their step (cp2), no other node starts"); strings.Contains(out, "nothing was changed") {
+			n.Fatal(out)
+		}
+		n.equal("the pods", s.began(), "apply cp1, kubeadm cp2")
 	})
-	n.run("the same command goes on, rides out the API server's restart, and stops at the canary", func(n node) {
-		c.set("control-plane cp2", "hangs")
-		c.set("canary w00", "refused")
+	n.run("the same command goes on, through a restart of the API server and a lost pod, and stops at the canary", func(n node) {
+		s.set("control-plane cp1", "lost killed succeeds")
+		s.set("control-plane cp2", "hangs")
+		s.set("canary w00", "vanishes")
+		s.set("canary w01", "refused")
 		_, ends := w.begin(n, upgrade)
-		c.set("kubeadm cp2", "")
-		reaches(n, "control-plane cp2")
+		s.set("kubeadm cp2", "")
+		s.reaches(n, "control-plane cp1")
+		first := s.argsOf("control-plane cp1")
+		s.reaches(n, "control-plane cp2")
+		n.equal("the request, with its id", s.argsOf("control-plane cp1"), first)
 		n.lab("stop", "api1")
 		n.lab("api", "1", "1.34.3")
-		c.set("control-plane cp2", "")
-		ends(3, "waiting for the API server", "stopped at the node w00: the stand-in was refused")
-		n.equal("the order", fmt.Sprint(began()), fmt.Sprint(order))
+		s.set("control-plane cp2", "")
+		ends(3, "waiting for the API server", "stopped at the node w01: the stand-in says: refused")
+		n.equal("the pods", s.began(), "kubeadm cp3, control-plane cp1, control-plane cp1, control-plane cp1, control-plane cp2, control-plane cp3, canary w00, canary w01")
+		n.contains(s.argsOf("canary w01"), "upgrade 1.34.3 ", "--drain-timeout=10m0s --soak=2m0s")
 	})
-	n.run("it stops at a worker that was undone", func(n node) {
-		c.set("canary w00", "")
-		c.set("workers w18", "undone")
-		w.says(n, upgrade+" -o json", 4, `"survey": null`, `"node": "w18"`, `"cause": "the stand-in was undone"`)
-		n.equal("a later worker's kubelet", n.get("node w30", "{.status.nodeInfo.kubeletVersion}"), "v1.33.4")
-	})
-	n.run("the rest", func(n node) {
-		c.set("workers w18", "")
-		w.says(n, upgrade, 0, "Every node is upgraded to 1.34")
-		w.says(n, "1.34", 0, "53 already there")
+	n.run("each node that needs repair is named, and the other zone waits", func(n node) {
+		s.set("canary w01", "download succeeds")
+		for _, name := range []string{"w03", "w04", "w05"} {
+			s.set("workers "+name, "repair")
+		}
+		w.says(n, upgrade, 5, "node w03: the stand-in says: repair", "node w04: ", "node w05: ")
+		n.equal("the pods", fmt.Sprint(slices.Sorted(strings.SplitSeq(s.began(), ", "))), "[canary w01 canary w01 workers w02 workers w03 workers w04 workers w05 workers w06]")
 		n.nothingIsLeft()
-		n.equal("the order", fmt.Sprint(began()[:9]), fmt.Sprint(append(order, "canary w00", "workers w01")))
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		n.equal("the most nodes at a time", fmt.Sprint(c.widest), "map[apply:1 canary:1 control-plane:1 kubeadm:1 survey:10 workers:5]")
+	})
+	n.run("some nodes, a time limit, and the rest", func(n node) {
+		for _, name := range []string{"w03", "w04", "w05"} {
+			s.set("workers "+name, "")
+		}
+		w.says(n, upgrade+" -l kubernetes.io/hostname=w03", 0, "The selected nodes are upgraded to 1.34. That leaves out 9 nodes")
+		w.says(n, upgrade+" --until 1ms", 3, "no other node was started")
+		n.equal("the pods", s.began(), "workers w03")
+		w.says(n, upgrade, 0, "Every node is upgraded to 1.34")
+		w.says(n, "1.34", 0, "16 already there")
+		n.nothingIsLeft()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		n.equal("the most nodes at a time", fmt.Sprint(s.widest), "map[apply:1 canary:1 control-plane:1 kubeadm:1 survey:10 workers:5]")
+	})
+}
+
+// TestFullRolloutMishaps has the scenarios with stand-in nodes that have to wait.
+func TestFullRolloutMishaps(t *testing.T) {
+	n, s, w := bootFleet(t, "1.31.4", 8)
+	n.allow()
+	const upgrade = "upgrade 1.35 --yes"
+	n.run("a Plan of the last release", func(n node) {
+		n.apply(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: plans.upgrade.cattle.io}, spec: {group: upgrade.cattle.io, scope: Namespaced,
+			names: {plural: plans, kind: Plan}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)
+		n.kubectl("wait --for condition=Established crd plans.upgrade.cattle.io")
+		n.kubectl("create namespace system-upgrade")
+		n.kubectl("create -f ../packaging/fleet/plan-canary.yaml")
+		n.administrator().says(n, upgrade, 1, "kubectl -n system-upgrade delete plan kubelet-switch-1.34-canary")
+	})
+	n.run("a namespace that is made and deleted, and one that admits no Job", func(n node) {
+		for range 2 {
+			n.administrator().says(n, "survey 1.35 -n own", 0, "can be fully checked only in its turn: run kubeadm upgrade apply on cp1 for 1.33.3")
+		}
+		n.await("the namespace to go", func() bool { return n.get("namespace own", "{.metadata.name}") == "" })
+		n.apply("{apiVersion: v1, kind: Namespace, metadata: {name: strict, labels: {pod-security.kubernetes.io/enforce: baseline}}}")
+		n.administrator().says(n, "survey 1.35 -n strict", 1, "admits no privileged pod")
+		n.kubectl("label namespace strict pod-security.kubernetes.io/enforce-")
+		n.kubectl("-n strict create quota none --hard pods=0")
+		n.administrator().says(n, "survey 1.35 -n strict", 1, "the Job controller can't create a pod", "quota")
+		n.nothingIsLeft()
+	})
+	n.run("killed after the first apply, with an API server that is not ready", func(n node) {
+		s.set("kubeadm cp2", "hangs")
+		process, ends := w.begin(n, upgrade)
+		s.reaches(n, "kubeadm cp2")
+		_ = process.Kill()
+		ends(-1, "with 22 drains", "fully checked only just before this step")
+		s.setReady("namespaces/kube-system/pods/kube-apiserver-cp1", "False")
+		s.set("kubeadm cp2", "")
+		s.began()
+		process, ends = w.begin(n, upgrade)
+		time.Sleep(45 * time.Second)
+		_ = process.Signal(os.Interrupt)
+		ends(1, "asking whether this rollout still runs", "cp1: its kube-apiserver is not ready")
+		n.equal("the pods", s.began(), "")
+		s.setReady("namespaces/kube-system/pods/kube-apiserver-cp1", "True")
+	})
+	n.run("a node that dies after its Job stops the rollout", func(n node) {
+		s.set("workers w01", "dies")
+		w.says(n, upgrade, 3, "stopped at the node w01: it was upgraded, and its Node is not Ready")
+		kubeadm := "apply cp1, kubeadm cp2, kubeadm cp3, "
+		n.equal("the pods", s.began(), "kubeadm cp3, "+kubeadm+kubeadm+"control-plane cp1, control-plane cp2, control-plane cp3, canary w00, workers w01")
+		n.contains(s.argsOf("apply cp1")+s.argsOf("canary w00"), "upgrade 1.35.3 ", "--via=1.34.3", "upgrade 1.34.3 ")
+		w.says(n, upgrade, 3, "its Node is not Ready (Ready=Unknown)", "did not begin")
+		s.setReady("nodes/w01", "True")
+		s.set("workers w01", "")
+	})
+	n.run("a second run does not wait for a dead node", func(n node) {
+		s.set("workers w02", "hangs")
+		process, ends := w.begin(n, upgrade)
+		s.reaches(n, "workers w02")
+		_ = process.Signal(os.Interrupt)
+		ends(1)
+		s.setReady("nodes/w02", "Unknown")
+		w.says(n, upgrade, 3, "stopped at the node w02: its kubelet has stopped posting its status")
+		s.setReady("nodes/w02", "True")
+		s.set("workers w02", "")
+		w.says(n, upgrade+" --concurrency 4", 0, "Every node is upgraded to 1.35")
+		n.nothingIsLeft()
+	})
+	n.run("a patch release without a drain", func(n node) {
+		w.says(n, "upgrade 1.36 --yes --no-drain", 2, "is for a patch release")
+		w.says(n, "upgrade 1.35.4 --yes --no-drain --soak 5m", 0, "with 0 drains")
+		n.contains(s.argsOf("canary w00"), "--add --no-drain --soak=5m0s")
 	})
 }

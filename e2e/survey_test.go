@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -76,9 +77,7 @@ func realisticNode(i int) string {
 
 func TestBenchFleet(t *testing.T) {
 	const nodes = 5000
-	n := node{t}
-	n.lab("cluster")
-	t.Cleanup(func() { n.lab("down") })
+	n, s := bootStandIns(t, "1.34.3")
 	var all strings.Builder
 	for i := range nodes {
 		all.WriteString(realisticNode(i))
@@ -101,25 +100,27 @@ func TestBenchFleet(t *testing.T) {
 		fmt.Printf("BENCH peak memory of fleet %s kB, aim 100000; of kubectl %s kB\n", peak, theirPeak)
 	}
 	report("fleet, 5000 nodes", ours, baseline, 1)
-	benchWaiting(n)
+	benchRollout(n, s)
 }
 
-// benchWaiting measures a survey that waits. Two changes of the Plan's status stand in for the controller.
-func benchWaiting(n node) {
-	n.kubectl("apply -f testdata/operator.yaml")
-	n.allowPlans()
-	complete := func(status string) bool {
-		_, _, code := n.exit(n.outside("kubectl", "-n", "system-upgrade", "patch", "plan", "kubelet-switch-1.34-survey", "--subresource=status", "--type=merge",
-			"-p", `{"status": {"conditions": [{"type": "Complete", "status": "`+status+`"}]}}`))
-		return code == 0
+// benchRollout measures a survey that waits for ten nodes, the rest of it, and the first nodes of an upgrade.
+func benchRollout(n node, s *standIns) {
+	w := n.workstation()
+	n.allow()
+	for i := range 10 {
+		s.set(fmt.Sprintf("survey node-%04d", i), "hangs")
 	}
-	process, ends := n.workstation().begin(n, "survey 1.34")
-	n.await("the Plan", func() bool { return complete("False") })
+	s.set("workers node-0050", "refused")
+	began := time.Now()
+	process, ends := w.begin(n, "upgrade 1.34.3 --kubelet-only --yes")
+	n.await("ten Jobs", func() bool { return s.argsOf("survey node-0009") != "" })
 	for _, wait := range []time.Duration{5 * time.Second, 2 * time.Minute} {
 		time.Sleep(wait)
 		fmt.Printf("BENCH requests of a survey of 5000 nodes, after waiting another %v: %d\n", wait, len(requests(n)))
 	}
-	complete("True")
+	for i := range 10 {
+		s.set(fmt.Sprintf("survey node-%04d", i), "")
+	}
 	var peak string
 	for ; ; time.Sleep(10 * time.Millisecond) {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Pid))
@@ -129,6 +130,7 @@ func benchWaiting(n node) {
 		}
 		peak = strings.Fields(rest)[0]
 	}
-	ends(3, "5000 not ready")
-	fmt.Printf("BENCH the whole survey: %d requests; peak memory %s kB, aim 100000\n", len(requests(n)), peak)
+	ends(3, "5000 ready", "stopped at the node node-0050")
+	fmt.Printf("BENCH the survey and 50 nodes: %s, %d requests; peak memory %s kB, aim 100000\n", time.Since(began), len(requests(n)), peak)
+	fmt.Printf("BENCH from one node's end to the next one's pod: median %s, most %s, aim 2s\n", median(s.gaps[1:]), slices.Max(s.gaps[1:]))
 }

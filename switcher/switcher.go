@@ -63,6 +63,16 @@ const (
 	Failed     = state.Failed
 )
 
+// IgnorableIDs returns the ids of the findings that Options.Ignore has an effect on.
+func IgnorableIDs() (ids []string) {
+	for _, id := range finding.IDs {
+		if id.Ignorable() {
+			ids = append(ids, string(id))
+		}
+	}
+	return ids
+}
+
 // AsError converts any error of this package to an Error with the matching ID, and hides credentials in its message.
 func AsError(err error) *Error {
 	e := engine.AsError(err)

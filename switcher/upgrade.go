@@ -33,17 +33,41 @@ const (
 // Upgrade makes a node's whole kubeadm upgrade: the checks, kubeadm's step, and the switch. It goes on if this process dies.
 // After a power cut, the same call does what is left.
 func Upgrade(ctx context.Context, o Options, version string) (Result, error) {
-	return upgrading(ctx, o, version, refusedResult, (*engine.Engine).Delegate)
-}
-
-// CheckUpgrade runs the checks of Upgrade, and returns its plan.
-func CheckUpgrade(ctx context.Context, o Options, version string) (Verdict, error) {
-	return upgrading(ctx, o, version, refusedVerdict, func(e *engine.Engine, ctx context.Context, j engine.Job) (Verdict, error) {
-		return upgrade.Check(ctx, e, j)
+	if o.Via != nil && !o.KubeadmOnly {
+		return Result{}, usage("--via goes with --kubeadm-only or --dry-run")
+	}
+	return upgrading(o, version, refusedResult, func(e *engine.Engine, j engine.Job) (Result, error) {
+		if result, found, err := e.Attach(ctx, j); found || err != nil {
+			return result, err
+		}
+		discard, err := provideUpgrade(ctx, e, &j)
+		defer discard()
+		if err != nil {
+			return Result{}, err
+		}
+		return e.Delegate(ctx, j)
 	})
 }
 
-func upgrading[T any](ctx context.Context, o Options, version string, refusal func([]Finding) T, do func(*engine.Engine, context.Context, engine.Job) (T, error)) (none T, err error) {
+// CheckUpgrade runs the checks of Upgrade, and returns its plan. With Options.APIVersions, it checks the node as if the control
+// plane had moved to those versions already.
+func CheckUpgrade(ctx context.Context, o Options, version string) (Verdict, error) {
+	return upgrading(o, version, refusedVerdict, func(e *engine.Engine, j engine.Job) (Verdict, error) {
+		j.DryRun = true
+		discard, err := provideUpgrade(ctx, e, &j)
+		defer discard()
+		if err != nil {
+			return Verdict{}, err
+		}
+		n, p, err := upgrade.Check(ctx, e, j)
+		if err != nil || !o.Publish {
+			return p.Verdict, err
+		}
+		return publish(ctx, e, n, j.Goal, p)
+	})
+}
+
+func upgrading[T any](o Options, version string, refusal func([]Finding) T, do func(*engine.Engine, engine.Job) (T, error)) (none T, err error) {
 	j := engine.NewJob(o, plan.Goal{Version: version}, state.UpgradeTrigger)
 	if _, err := j.Goal.Named(); err != nil || version == "" {
 		return none, usage("%q is not a version such as 1.34, 1.34.3 or latest", version)
@@ -57,17 +81,18 @@ func upgrading[T any](ctx context.Context, o Options, version string, refusal fu
 		case e.Systemd.Present() != nil:
 			return none, e.Systemd.Present()
 		}
-		fetcher := fetcherOf(e, o)
-		if o.Add {
-			discard, err := upgrade.Provide(ctx, fetcher, &j)
-			defer discard()
-			if err != nil {
-				return none, err
-			}
-		}
-		if err := fetcher.CheckSum(ctx, j.Goal); err != nil {
-			return none, err
-		}
-		return do(e, ctx, j)
+		return do(e, j)
 	})
+}
+
+// provideUpgrade applies the options Add and SHA256. What only the checks need is there until discard is called.
+func provideUpgrade(ctx context.Context, e *engine.Engine, j *engine.Job) (discard func(), err error) {
+	fetcher, discard := fetcherOf(e, j.Options), func() {}
+	if j.Options.Add {
+		discard, err = upgrade.Provide(ctx, fetcher, j)
+	}
+	if err == nil {
+		err = fetcher.CheckSum(ctx, j.Goal)
+	}
+	return discard, err
 }

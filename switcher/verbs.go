@@ -16,6 +16,7 @@ import (
 	"kubelet-switch/switcher/internal/ops/hooks"
 	"kubelet-switch/switcher/internal/ops/install"
 	"kubelet-switch/switcher/internal/ops/status"
+	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/host"
@@ -132,27 +133,29 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 			return Verdict{}, addErr
 		}
 		// If the API server versions are given, query the cluster only for a drain.
-		e.Workload = e.Workload && (o.Drain || e.Servers == nil)
+		e.Workload = e.Workload && (o.Drain || o.NoDrain || e.Servers == nil)
 		// Use runs as root and sets a damaged state aside, so those two errors would not stop it. Any other error would.
 		st, err := e.Store.Load()
 		if err != nil && !errors.Is(err, state.ErrDamaged) && !errors.Is(err, fs.ErrPermission) {
 			return Verdict{}, err
 		}
 		e.Observer.OwnPod = host.OwnPod()
-		n, p, err := e.Plan(ctx, st, g, engine.Rules(o))
+		rules := engine.Rules(o)
+		rules.Scripts = true
+		n, p, err := e.Plan(ctx, st, g, rules)
 		if err != nil || !o.Publish {
 			return p.Verdict, err
 		}
 		if addErr != nil { // publish this failure too, so that fleet shows it
 			p.OK, p.Findings = false, slices.Insert(p.Findings, 0, finding.NotInstalled.Error("the target could not be added: "+e.Observer.Hide(addErr.Error())).Publicly("the target could not be added"))
 		}
-		return published(p.Verdict, reporter(e).PublishVerdict(ctx, n, p.Verdict, plan.Published(g, p)))
+		return publish(ctx, e, n, g, p)
 	})
 }
 
-// published adds the result of publishing to a verdict. If publishing a refusal fails, that is only a warning, because
-// the refusal matters more.
-func published(v Verdict, err error) (Verdict, error) {
+// publish writes a verdict on the Node. If publishing a refusal fails, that is only a warning, because the refusal matters more.
+func publish(ctx context.Context, e *engine.Engine, n facts.Node, g plan.Goal, p plan.Plan) (Verdict, error) {
+	v, err := p.Verdict, reporter(e).PublishVerdict(ctx, n, p.Verdict, plan.Published(g, p))
 	v.Published = err == nil
 	if err == nil {
 		return v, nil
@@ -194,6 +197,9 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 		live := j.Options.Root == ""
 		if live && os.Geteuid() != 0 {
 			return Result{}, &Error{ID: "permission", Message: "a switch needs root; to check without switching, run: kubelet-switch check"}
+		}
+		if result, found, err := e.Attach(ctx, j); found || err != nil {
+			return result, err
 		}
 		if err := install.Finish(ctx, e); err != nil {
 			return Result{}, err

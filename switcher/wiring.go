@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -75,6 +76,11 @@ func offline(o Options, roots paths.Roots) *engine.Engine {
 		}
 		if o.Progress != nil {
 			o.Progress(e.Observer.Hide(step))
+		}
+	}
+	e.Output = func(line string) {
+		if o.Output != nil {
+			o.Output(line)
 		}
 	}
 	limit := engine.Rules(o).Timeout
@@ -168,11 +174,20 @@ func validate(o Options) ([]Server, error) {
 	if o.SHA256 != "" && !fetch.IsSum(o.SHA256) {
 		return nil, usage("--sha256: %.70q is not 64 hexadecimal digits", o.SHA256)
 	}
-	if o.Soak < 0 {
-		return nil, usage("--soak can't be less than zero")
+	if o.Soak < 0 || o.DrainTimeout < 0 {
+		return nil, usage("--soak and --drain-timeout can't be less than zero")
+	}
+	if strings.Trim(o.ID, "abcdefghijklmnopqrstuvwxyz0123456789") != "" || len(o.ID) > 32 || o.ID == engine.RetryID {
+		return nil, usage("--id: %.40q is not up to 32 lower-case letters and digits", o.ID)
+	}
+	if o.Drain && o.NoDrain {
+		return nil, usage("--drain and --no-drain contradict each other")
 	}
 	if o.Drain && (o.NoRestart || o.Root != "") {
 		return nil, usage("--drain is for a restart, so it goes with neither --no-restart nor --root")
+	}
+	if _, err := version.Given(o.Via); err != nil {
+		return nil, usage("--via: %v", err)
 	}
 	servers, err := version.Given(o.APIVersions)
 	if err != nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/signal"
@@ -132,7 +133,7 @@ func run(args []string) int {
 	for _, cmd := range commands() {
 		app.Commands = append(app.Commands, &cli.Command{
 			Name: cmd.name, Usage: cmd.usage, UsageText: strings.Join(strings.Fields("kubelet-switch "+cmd.name+" "+cmd.args+" [FLAGS]"), " "),
-			Description: cmd.describeExamples(), Flags: flagsOf(cmd), OnUsageError: app.OnUsageError, HideHelpCommand: true,
+			Hidden: cmd.isHidden(), Description: cmd.describeExamples(), Flags: flagsOf(cmd), OnUsageError: app.OnUsageError, HideHelpCommand: true,
 			Action: func(c *cli.Context) (err error) {
 				code, err = cmd.run(c, out)
 				return err
@@ -155,6 +156,9 @@ func run(args []string) int {
 	}
 	return code
 }
+
+// isHidden is true for the command that only packages and units call.
+func (cmd command) isHidden() bool { return cmd.name == "hook" }
 
 func (cmd command) describeExamples() string {
 	text := "Examples:"
@@ -196,6 +200,12 @@ func (cmd command) run(c *cli.Context, out *output) (int, error) {
 		ctx, stop = signal.NotifyContext(ctx, os.Interrupt)
 		context.AfterFunc(ctx, stop)
 	}
+	if c.Bool("install") {
+		// The checks report a node that can't be set up.
+		if _, err := switcher.InstallIfMissing(ctx, this.options); err != nil {
+			out.Warn("kubelet-switch was not installed: " + err.Error())
+		}
+	}
 	return cmd.do(ctx, this)
 }
 
@@ -215,14 +225,12 @@ func status(ctx context.Context, c *call) (int, error) {
 }
 
 func check(ctx context.Context, c *call) (int, error) {
-	if c.flags.Bool("install") {
-		// The checks report a node that can't be set up.
-		if _, err := switcher.InstallIfMissing(ctx, c.options); err != nil {
-			c.out.Warn("kubelet-switch was not installed: " + err.Error())
-		}
-	}
-	verdict, err := switcher.Check(ctx, c.options, strings.Join(c.args, ""))
-	return console.RefusedUnless(verdict.OK || verdict.Published && c.flags.Bool("exit-zero")), console.Show(c.out.Output, verdict, err, c.out.verdict)
+	return c.checked(ctx, switcher.Check, c.out.verdict)
+}
+
+func (c *call) checked(ctx context.Context, check func(context.Context, switcher.Options, string) (switcher.Verdict, error), text func(switcher.Verdict)) (int, error) {
+	verdict, err := check(ctx, c.options, strings.Join(c.args, ""))
+	return console.RefusedUnless(verdict.OK || verdict.Published && c.flags.Bool("exit-zero")), console.Show(c.out.Output, verdict, err, text)
 }
 
 func use(ctx context.Context, c *call) (int, error) {
@@ -246,14 +254,15 @@ func restart(ctx context.Context, c *call) (int, error) {
 		return console.RefusedUnless(verdict.OK), console.Show(c.out.Output, verdict, err, c.out.verdict)
 	}
 	result, err := switcher.Restart(ctx, c.options)
-	return exitOf[result.Outcome], showDone(c.out, result, err, c.out.restarted)
+	return exitOf(result), showDone(c.out, result, err, c.out.restarted)
 }
 
-// exitOf maps outcomes to exit codes. Any other outcome exits 0.
-var exitOf = map[switcher.Outcome]int{switcher.Refused: console.ExitRefused, switcher.RolledBack: console.ExitUndone, switcher.Failed: console.ExitNeedsRepair}
+func exitOf(r switcher.Result) int {
+	return cmp.Or(map[switcher.Outcome]int{switcher.RolledBack: console.ExitUndone, switcher.Failed: console.ExitNeedsRepair}[r.Outcome], console.RefusedUnless(r.OK))
+}
 
 func (c *call) switched(result switcher.Result, err error) (int, error) {
-	return exitOf[result.Outcome], showDone(c.out, result, err, c.out.result)
+	return exitOf(result), showDone(c.out, result, err, c.out.result)
 }
 
 // showDone is show for a command that changes the node. It ignores a failure to print the result, because exit code 1

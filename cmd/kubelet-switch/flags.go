@@ -24,22 +24,35 @@ func commonFlags() []cli.Flag {
 		&cli.StringFlag{Name: "root", Usage: "work on the tree under `DIR`, and restart nothing"},
 		&cli.StringFlag{Name: "kubeconfig", Usage: "reach the cluster with `FILE`, not with the kubelet's own credential"},
 		&cli.StringSliceFlag{Name: "api-version", Usage: "check the version skew against `V[,V]`, and ask no API server"},
-		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for a kubelet's or a mirror's answer, for the drain, and for progress towards health", DefaultText: "2m"},
+		&cli.DurationFlag{Name: "timeout", Usage: "wait `TIME` for a kubelet's or a mirror's answer, and for progress towards health", DefaultText: "2m"},
 		console.Toggle("verbose", "log each step and decision, and the rehearsed kubelet's output, on stderr"),
 	}
 }
 
-func switchFlags() []cli.Flag {
+// hidden returns a flag that only Jobs and packages use, and so no help shows.
+func hidden(f *cli.BoolFlag) cli.Flag {
+	f.Hidden = true
+	return f
+}
+
+// switchFlags are those of a command that may restart the kubelet. One that always does hides --no-restart, and rejects it.
+func switchFlags(alwaysRestarts bool) []cli.Flag {
+	noRestart := console.Toggle("no-restart", "only select; the change waits for the kubelet's next start")
+	noRestart.Hidden = alwaysRestarts
 	return []cli.Flag{
 		console.Toggle("dry-run", "only check"),
 		console.Toggle("fix", "remove the flags and gates that the target rejects, where that is harmless"),
 		console.Toggle("drain", "cordon and evict before the switch, and uncordon after it"),
-		console.Toggle("no-restart", "only select; the change waits for the kubelet's next start"),
+		&cli.DurationFlag{Name: "drain-timeout", Usage: "give the drain `TIME`", DefaultText: "--timeout"},
+		noRestart,
 		&cli.StringFlag{Name: "rehearsal", Usage: "`KIND` full really starts the target in a sandbox; config stops it after validation", DefaultText: "full"},
 		&cli.DurationFlag{Name: "soak", Usage: "keep watching the verified kubelet for `TIME`, and undo if it fails", DefaultText: "0"},
 		&cli.StringSliceFlag{Name: "ignore", Usage: "treat the errors with the ids `ID[,ID]` as warnings"},
 		console.Toggle("force", "treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd"),
 		console.Toggle("unattended", "for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback"),
+		hidden(console.Toggle("install", "first run install, if kubelet-switch is not installed on this node")),
+		hidden(console.Toggle("no-drain", "refuse unless the rehearsal shows that each pod keeps running")),
+		&cli.StringFlag{Name: "id", Usage: "get the result of an earlier request with this `ID`, if there is one", Hidden: true},
 	}
 }
 
@@ -55,8 +68,7 @@ func fetchFlags() []cli.Flag {
 func checkFlags() []cli.Flag {
 	return []cli.Flag{
 		console.Toggle("publish", "write the verdict on this node's Node, for fleet to read"),
-		console.Toggle("install", "first run install, if kubelet-switch is not installed on this node"),
-		console.Toggle("exit-zero", "exit 0 once the verdict is published, whatever it says"),
+		hidden(console.Toggle("exit-zero", "exit 0 once the verdict is published, whatever it says")),
 	}
 }
 
@@ -83,15 +95,15 @@ func flagsOf(cmd command) []cli.Flag {
 	case cmd.name == "uninstall":
 		return append(uninstallFlags(), commonFlags()...)
 	case cmd.name == "check":
-		return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), commonFlags())
+		return slices.Concat(switchFlags(false), fetchFlags(), checkFlags(), commonFlags())
 	case cmd.name == "upgrade":
-		return slices.Concat(upgradeFlags(), switchFlags(), fetchFlags(), commonFlags())
+		return slices.Concat(upgradeFlags(), switchFlags(true), fetchFlags(), checkFlags(), commonFlags())
 	case cmd.name == "restart":
-		return slices.Concat(restartFlags(), switchFlags(), commonFlags())
+		return slices.Concat(restartFlags(), switchFlags(true), commonFlags())
 	case cmd.switches && cmd.fetches:
-		return slices.Concat(switchFlags(), fetchFlags(), commonFlags())
+		return slices.Concat(switchFlags(false), fetchFlags(), commonFlags())
 	case cmd.switches:
-		return append(switchFlags(), commonFlags()...)
+		return append(switchFlags(false), commonFlags()...)
 	case cmd.fetches:
 		return append(fetchFlags()[1:], commonFlags()...)
 	}
@@ -99,7 +111,7 @@ func flagsOf(cmd command) []cli.Flag {
 }
 
 func allFlags() []cli.Flag {
-	return slices.Concat(switchFlags(), fetchFlags(), checkFlags(), restartFlags(), upgradeFlags(), uninstallFlags(), commonFlags(), fleetcli.Flags())
+	return slices.Concat(switchFlags(false), fetchFlags(), checkFlags(), restartFlags(), upgradeFlags(), uninstallFlags(), commonFlags(), fleetcli.Flags())
 }
 
 // configure takes each option from its flag, else the environment, else the settings file.
@@ -137,9 +149,9 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		}
 	}
 	o.Timeout, o.Progress = cmp.Or(flags.Duration("timeout"), c.settings.Timeout), c.out.Progress
-	o.BeforeSwitch, o.Verbose = c.out.beforeSwitch, flags.Bool("verbose")
+	o.BeforeSwitch, o.Output, o.Verbose = c.out.beforeSwitch, c.out.Notice, flags.Bool("verbose")
 	if o.Verbose { // the log has every step
-		o.Log, o.Progress = os.Stderr, nil
+		o.Log, o.Progress, o.Output = os.Stderr, nil, nil
 	}
 	if cmd.fetches {
 		o.Mirror, o.SHA256 = cmp.Or(flags.String("mirror"), c.settings.Mirror), cmp.Or(flags.String("sha256"), os.Getenv(envName("sha256")))
@@ -158,11 +170,14 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		o.Soak = flags.Duration("soak")
 	}
 	o.Force, o.Unattended, o.Fix = toggle("force", c.settings.Force), flags.Bool("unattended"), toggle("fix", c.settings.Fix)
-	o.LastGood = flags.Bool("last-good")
+	o.LastGood, o.NoDrain, o.DrainTimeout, o.ID = flags.Bool("last-good"), flags.Bool("no-drain"), flags.Duration("drain-timeout"), flags.String("id")
 	// A flag overrides a setting that conflicts with it.
 	o.NoRestart = toggle("no-restart", c.settings.NoRestart && !flags.Bool("drain") && cmd.name != "restart" && cmd.name != "upgrade")
-	o.Drain = toggle("drain", c.settings.Drain && !o.NoRestart && o.Root == "")
-	o.Publish = cmd.name == "check" && toggle("publish", c.settings.Publish && o.Root == "")
+	o.Drain = toggle("drain", c.settings.Drain && !o.NoRestart && !o.NoDrain && o.Root == "")
+	o.Publish = toggle("publish", c.settings.Publish && o.Root == "" && cmd.name == "check")
+	if cmd.name == "upgrade" && !flags.Bool("dry-run") && o.Publish {
+		return console.Usage("--publish goes with --dry-run")
+	}
 	if flags.Bool("exit-zero") && !o.Publish {
 		return console.Usage("--exit-zero goes with --publish")
 	}

@@ -40,15 +40,12 @@ func TestPluginNeedsNothingOfLinux(t *testing.T) {
 	}
 }
 
-// The completions and the man page are not generated, so they could become outdated.
+// The man page and the reference are not generated, so they could become outdated.
 func TestEveryCommandAndFlagIsDescribed(t *testing.T) {
-	for _, file := range []string{
-		"packaging/kubelet-switch.8", "docs/reference.md",
-		"packaging/completions/kubelet-switch.bash", "packaging/completions/kubelet-switch.zsh", "packaging/completions/kubelet-switch.fish",
-	} {
-		text := strings.NewReplacer(`\-`, "-", " -l ", " --").Replace(read(t, "../../"+file))
+	for _, file := range []string{"packaging/kubelet-switch.8", "docs/reference.md"} {
+		text := strings.ReplaceAll(read(t, "../../"+file), `\-`, "-")
 		for _, cmd := range commands() {
-			if cmd.name != "hook" && !regexp.MustCompile(`\b`+cmd.name+`\b`).MatchString(text) {
+			if !cmd.isHidden() && !regexp.MustCompile(`\b`+cmd.name+`\b`).MatchString(text) {
 				t.Errorf("%s lacks the command %s", file, cmd.name)
 			}
 		}
@@ -63,8 +60,8 @@ func TestEveryCommandAndFlagIsDescribed(t *testing.T) {
 // These are the exit codes, commands and flags of release 2a77093. The script tests cover exit codes 0 to 3 and 127.
 func TestReleasedCommandLine(t *testing.T) {
 	for outcome, want := range map[switcher.Outcome]int{"switched": 0, "unchanged": 0, "selected": 0, "refused": 3, "rolled-back": 4, "failed": 5} {
-		if exitOf[outcome] != want {
-			t.Errorf("%s exits %d, want %d", outcome, exitOf[outcome], want)
+		if got := exitOf(switcher.Result{Outcome: outcome, Verdict: switcher.Verdict{OK: want == 0}}); got != want {
+			t.Errorf("%s exits %d, want %d", outcome, got, want)
 		}
 	}
 	const common, switching = "output o root kubeconfig api-version", " dry-run fix drain no-restart timeout ignore force unattended"

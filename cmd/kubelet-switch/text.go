@@ -151,6 +151,9 @@ func (o *output) verdict(v switcher.Verdict) {
 }
 
 func (o *output) prediction(v switcher.Verdict) {
+	for _, script := range v.Scripts {
+		o.Line("would run: %s", script)
+	}
 	switch p := v.Pods; {
 	case v.OK && v.Rehearsal == "config":
 		o.Line("Only its configuration was rehearsed.")
@@ -230,9 +233,15 @@ func (o *output) result(r switcher.Result) {
 	}
 	switch r.Outcome {
 	case switcher.Refused:
-		if r.Changed {
+		if len(r.Findings) == 0 && r.Reason != "" { // only the history still knows of it
+			o.Line("%s was refused: %s", what, r.Reason)
+		}
+		switch {
+		case len(r.Evicted) > 0:
 			o.Line("The kubelet was not changed, but the drain had evicted the pods above.")
-		} else {
+		case r.Changed:
+			o.Line("The kubelet was not switched, but the site's scripts have run.")
+		default:
 			o.Line("Nothing was changed.")
 		}
 	case switcher.Unchanged:

@@ -18,23 +18,24 @@ func upgradeFlags() []cli.Flag {
 		console.Toggle("kubeadm-only", "stop after kubeadm's step: the first pass over several control-plane nodes"),
 		console.Toggle("keep-settings", "keep the local kubelet settings that kubeadm would drop"),
 		&cli.StringFlag{Name: "kubeadm-config", Usage: "pass `FILE` to kubeadm as its --config"},
+		&cli.StringSliceFlag{Name: "via", Usage: "make kubeadm's step for the first of the versions `V[,V]`, which the control plane takes before VERSION", Hidden: true},
 	}
 }
 
 func upgrade(ctx context.Context, c *call) (code int, err error) {
 	o := &c.options
 	o.Apply, o.KubeadmOnly, o.KeepSettings = c.flags.Bool("apply"), c.flags.Bool("kubeadm-only"), c.flags.Bool("keep-settings")
+	o.Via = c.flags.StringSlice("via")
 	if file := c.flags.String("kubeadm-config"); file != "" {
 		if o.KubeadmConfig, err = filepath.Abs(file); err != nil {
 			return 0, err
 		}
 	}
 	if c.flags.Bool("dry-run") {
-		verdict, err := switcher.CheckUpgrade(ctx, *o, c.args[0])
-		return console.RefusedUnless(verdict.OK), console.Show(c.out.Output, verdict, err, c.out.upgradeVerdict)
+		return c.checked(ctx, switcher.CheckUpgrade, c.out.upgradeVerdict)
 	}
 	result, err := switcher.Upgrade(ctx, *o, c.args[0])
-	return exitOf[result.Outcome], showDone(c.out, result, err, func(r switcher.Result) { c.out.upgraded(r, o.KubeadmOnly) })
+	return exitOf(result), showDone(c.out, result, err, func(r switcher.Result) { c.out.upgraded(r, o.KubeadmOnly) })
 }
 
 // kubeadmStep prints the step's plan, if there is one.
@@ -76,6 +77,12 @@ func (o *output) upgradeVerdict(v switcher.Verdict) {
 	o.kubeadmStep(v.Kubeadm)
 	o.Findings(v.Findings)
 	o.prediction(v)
+	if len(v.Via) > 0 {
+		o.Line("The control plane goes via %s. Only kubeadm's step to %s can be checked now.", strings.Join(v.Via, ", "), v.Via[0])
+	}
+	if v.Published {
+		o.Line("The verdict is published on the Node.")
+	}
 	switch {
 	case !v.OK:
 		o.Line("The upgrade would be refused. Nothing was changed.")
@@ -104,7 +111,7 @@ func (o *output) upgraded(r switcher.Result, kubeadmOnly bool) {
 		o.Line("kubeadm's step is done, but the kubelet was not switched. Fix the cause, and run this again.")
 	default:
 		o.result(r)
-		if step == switcher.StepDone && !r.OK {
+		if step == switcher.StepDone && !r.OK && r.Outcome != switcher.Switched {
 			o.Line("kubeadm's step is done, and was not undone. Running this again repeats only what is left.")
 		}
 	}

@@ -21,7 +21,7 @@ import (
 var runs sync.Map
 
 func serve(work, kubernetes string) {
-	listener, err := net.Listen("tcp", agent)
+	listener, err := net.Listen("tcp", beside+agentPort)
 	must(err)
 	for {
 		conn, err := listener.Accept()
@@ -72,10 +72,13 @@ func (r request) run(conn net.Conn, work, kubernetes string) error {
 	return cmd.Run()
 }
 
-// arguments moves the pod's paths under root, and its listeners to every address of the lab's network namespace.
+// arguments moves the pod's paths under root, and its listeners to the address beside the guest, or for etcd to every address.
 func (r request) arguments(root string) (args []string) {
-	moved := strings.NewReplacer("/etc/kubernetes", root+"/etc/kubernetes", "/var/lib/etcd", root+"/data", "--bind-address=127.0.0.1", "--bind-address=0.0.0.0")
+	moved := strings.NewReplacer("/etc/kubernetes", root+"/etc/kubernetes", "/var/lib/etcd", root+"/data", "--bind-address=127.0.0.1", "--bind-address="+beside)
 	listens := regexp.MustCompile(`^(--listen-\w+-urls=https?://)[\d.]+(:\d+).*`)
+	if r.Name == "kube-apiserver" {
+		args = []string{"--bind-address=" + beside}
+	}
 	for _, arg := range r.Args {
 		args = append(args, listens.ReplaceAllString(moved.Replace(arg), "${1}0.0.0.0$2"))
 	}

@@ -1,6 +1,6 @@
 // Command controlplane lets the emulated guest be a control-plane node, although it is too slow to run an API server.
 // Under a component's name it is the process of that static pod: a stand-in that lives exactly as long as the real program,
-// and serves its ports. As "controlplane WORK KUBERNETES" it runs the real programs beside the guest, with each pod's
+// and serves its ports. As "controlplane WORK KUBERNETES NODE" it runs the real programs beside the guest, with each pod's
 // arguments and certificates.
 package main
 
@@ -17,11 +17,10 @@ import (
 	"time"
 )
 
-const (
-	guest  = "192.0.2.10"
-	beside = "192.0.2.1"
-	agent  = beside + ":7000"
-)
+// The addresses are those of the first guest, unless the host name or the last argument is node2.
+var guest, beside = "192.0.2.10", "192.0.2.1"
+
+const agentPort = ":7000"
 
 var ports = map[string][]string{"etcd": {"2379", "2381"}, "kube-apiserver": {"6443"}, "kube-controller-manager": {"10257"}, "kube-scheduler": {"10259"}}
 
@@ -33,6 +32,9 @@ type request struct {
 }
 
 func main() {
+	if host, _ := os.Hostname(); host == "node2" || os.Args[len(os.Args)-1] == "node2" {
+		guest, beside = "192.0.2.11", "192.0.2.2"
+	}
 	if name := filepath.Base(os.Args[0]); ports[name] != nil {
 		standIn(name)
 		return
@@ -56,7 +58,7 @@ func standIn(name string) {
 	}))
 	data, err := json.Marshal(r)
 	must(err)
-	conn, err := net.Dial("tcp", agent)
+	conn, err := net.Dial("tcp", beside+agentPort)
 	must(err)
 	_, err = conn.Write(data)
 	must(err)

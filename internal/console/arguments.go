@@ -73,6 +73,6 @@ func (line CommandLine) Ordered() []string {
 }
 
 // Toggle returns a flag that takes no value.
-func Toggle(name, usage string) cli.Flag {
+func Toggle(name, usage string) *cli.BoolFlag {
 	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }

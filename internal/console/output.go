@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"text/tabwriter"
@@ -35,7 +36,8 @@ type Output struct {
 
 	mu      sync.Mutex
 	started time.Time
-	step    string
+	step    []string
+	drawn   int          // lines on the terminal
 	ticker  *time.Ticker // set while a line on a terminal is being updated
 }
 
@@ -113,20 +115,25 @@ func (o *Output) Failure(e *fleet.Error) int {
 		fmt.Fprintln(os.Stderr, "  hint: see kubelet-switch --help")
 		return ExitUsage
 	}
+	if e.ID == fleet.Refused {
+		return ExitRefused
+	}
 	return ExitCantRun
 }
 
-// Progress shows the step and the time so far: one line that updates on a terminal, plain lines elsewhere.
-func (o *Output) Progress(step string) {
+// Progress shows the step and the time so far: a line that updates on a terminal, plain lines elsewhere.
+func (o *Output) Progress(step string) { o.Activity([]string{step}) }
+
+// Activity is Progress for a step with several lines.
+func (o *Output) Activity(lines []string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	step = fleet.Printable(step)
-	if step == o.step {
+	if slices.Equal(lines, o.step) {
 		return
 	}
-	o.step = step
+	o.step = lines
 	if !Terminal(os.Stderr) {
-		fmt.Fprintf(os.Stderr, "[%5.1fs] %s\n", time.Since(o.started).Seconds(), step)
+		fmt.Fprintf(os.Stderr, "[%5.1fs] %s\n", time.Since(o.started).Seconds(), fleet.Printable(strings.Join(lines, "; ")))
 		return
 	}
 	if o.ticker == nil {
@@ -142,17 +149,35 @@ func (o *Output) Progress(step string) {
 	o.redraw()
 }
 
-const clearLine = "\r\x1b[K"
+// Notice prints a line on stderr that stays.
+func (o *Output) Notice(line string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	fmt.Fprintln(os.Stderr, o.erase()+fleet.Printable(line))
+}
+
+// erase returns what removes the progress from the terminal.
+func (o *Output) erase() string {
+	drawn := o.drawn
+	if o.drawn = 0; drawn == 0 {
+		return ""
+	}
+	return "\r" + strings.Repeat("\x1b[K\x1b[A", drawn-1) + "\x1b[K"
+}
 
 func (o *Output) redraw() {
 	if o.ticker == nil {
 		return
 	}
-	text := []rune(fmt.Sprintf("[%3.0fs] %s", time.Since(o.started).Seconds(), o.step))
-	if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 1 {
-		text = text[:min(len(text), width-1)] // a line that wraps can't be cleared
+	// A line that wraps, or that has left the screen, can't be erased.
+	width, height, _ := term.GetSize(int(os.Stderr.Fd()))
+	lead, lines := "["+time.Since(o.started).Round(time.Second).String()+"] ", []string{}
+	for _, line := range o.step[:min(len(o.step), max(cmp.Or(height, 24)-1, 1))] {
+		text := []rune(lead + fleet.Printable(line))
+		lead, lines = "  ", append(lines, string(text[:min(len(text), cmp.Or(width, 200)-1)]))
 	}
-	fmt.Fprint(os.Stderr, clearLine, string(text))
+	fmt.Fprint(os.Stderr, o.erase(), strings.Join(lines, "\n"))
+	o.drawn = len(lines)
 }
 
 func (o *Output) EndProgress() {
@@ -161,7 +186,7 @@ func (o *Output) EndProgress() {
 	if o.ticker != nil {
 		o.ticker.Stop()
 		o.ticker = nil
-		fmt.Fprint(os.Stderr, clearLine)
+		fmt.Fprint(os.Stderr, o.erase())
 	}
 }
 
@@ -188,6 +213,9 @@ func (o *Output) Findings(findings []fleet.Finding) {
 			f.Message += " (ignored)"
 		}
 		o.Line(": %s", f.Message)
+		for line := range strings.Lines(f.Details) {
+			o.Line("  %s", strings.TrimSuffix(line, "\n"))
+		}
 		if f.File != "" {
 			o.Line("  at %s", f.Source)
 		}

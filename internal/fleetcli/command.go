@@ -8,6 +8,8 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
@@ -44,7 +46,13 @@ func surveyFlags() []cli.Flag {
 		&cli.StringFlag{Name: "mirror", Usage: "survey, upgrade: have the nodes download from `URL`"},
 		&cli.StringSliceFlag{Name: "ignore", Usage: "survey, upgrade: treat the errors with the ids `ID[,ID]` as warnings"},
 		console.Toggle("fix", "survey, upgrade: remove the flags and gates that the target rejects, where that is harmless"),
-		console.Toggle("dry-run", "survey, upgrade: only print the Plans"),
+		&cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Usage: "survey, upgrade: run the Jobs in the namespace `NAME`", DefaultText: "kubelet-switch"},
+		&cli.StringFlag{Name: "image-pull-secret", Usage: "survey, upgrade: pull the image with the Secret `NAME`"},
+		console.Toggle("kubelet-only", "survey, upgrade: run no kubeadm, since other means manage the control plane"),
+		console.Toggle("keep-settings", "survey, upgrade: keep the local kubelet settings that kubeadm would drop"),
+		&cli.StringFlag{Name: "kubeadm-config", Usage: "survey, upgrade: pass `FILE`, a path on each node, to kubeadm as its --config"},
+		console.Toggle("no-drain", "survey, upgrade: for a patch release, drain no node, and refuse one on which a pod would be affected"),
+		console.Toggle("dry-run", "survey, upgrade: only print the steps, as Plans of system-upgrade-controller"),
 	}
 }
 
@@ -52,9 +60,9 @@ func upgradeFlags() []cli.Flag {
 	return []cli.Flag{
 		console.Toggle("yes", "upgrade: don't ask"),
 		&cli.IntFlag{Name: "concurrency", Usage: "upgrade: take `N` workers at a time, after the canary", Value: 1},
-		console.Toggle("kubelet-only", "upgrade: run no kubeadm, since other means manage the control plane"),
-		console.Toggle("keep-settings", "upgrade: keep the local kubelet settings that kubeadm would drop"),
-		&cli.StringFlag{Name: "kubeadm-config", Usage: "upgrade: pass `FILE`, a path on each node, to kubeadm as its --config"},
+		&cli.DurationFlag{Name: "soak", Usage: "upgrade: watch each node for `TIME` before the next; the canary gets at least 2m", DefaultText: "0"},
+		&cli.DurationFlag{Name: "drain-timeout", Usage: "upgrade: give each drain `TIME`", DefaultText: "10m"},
+		&cli.StringFlag{Name: "until", Usage: "upgrade: start no node after `TIME`, such as 05:30 or 4h"},
 	}
 }
 
@@ -110,9 +118,17 @@ func Run(ctx context.Context, c *cli.Context, out *console.Output) (int, error) 
 	rollout := fleet.Rollout{
 		Version: args[0], Image: c.String("image"), Mirror: c.String("mirror"), Concurrency: c.Int("concurrency"), KubeletOnly: c.Bool("kubelet-only"),
 		Fix: c.Bool("fix"), KeepSettings: c.Bool("keep-settings"), KubeadmConfig: c.String("kubeadm-config"), Ignore: c.StringSlice("ignore"),
+		Namespace: c.String("namespace"), ImagePullSecret: c.String("image-pull-secret"), NoDrain: c.Bool("no-drain"),
+		Soak: c.Duration("soak"), DrainTimeout: c.Duration("drain-timeout"), Notice: out.Notice,
 	}
-	// The first Ctrl-C lets a survey remove what it has made. A second one exits at once.
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt)
+	if c.IsSet("until") {
+		var err error
+		if rollout.Until, err = until(c.String("until"), time.Now()); err != nil {
+			return 0, err
+		}
+	}
+	// The first Ctrl-C lets the rollout clean up. A second one exits at once.
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
 	switch {
@@ -121,11 +137,29 @@ func Run(ctx context.Context, c *cli.Context, out *console.Output) (int, error) 
 	case c.Bool("dry-run"):
 		return console.ExitOK, o.plans(fleet.UpgradePlans(ctx, options, rollout))
 	case verb == "survey":
-		report, err := fleet.Survey(ctx, options, rollout, out.Progress)
+		report, err := fleet.Survey(ctx, options, rollout, o.progress)
 		return console.RefusedUnless(report.OK), console.Show(out, report, err, o.report)
 	}
 	return o.upgrade(ctx, options, rollout, c.Bool("yes"))
 }
+
+// until reads a duration from now, or the next time that the local clock shows a time of day.
+func until(text string, now time.Time) (time.Time, error) {
+	if d, err := time.ParseDuration(text); err == nil && d > 0 {
+		return now.Add(d), nil
+	}
+	clock, err := time.Parse("15:04", text)
+	if err != nil {
+		return now, console.Usage("--until: %q is not a time of day such as 05:30, or a duration such as 4h", text)
+	}
+	next := time.Date(now.Year(), now.Month(), now.Day(), clock.Hour(), clock.Minute(), 0, 0, now.Location())
+	if next.Before(now) {
+		next = next.AddDate(0, 0, 1)
+	}
+	return next, nil
+}
+
+func (o output) progress(step string) { o.Activity(strings.Split(step, "\n")) }
 
 func checkUsage(c *cli.Context, verb string, args []string, format string) error {
 	foreign := map[string][]cli.Flag{"": slices.Concat(surveyFlags(), upgradeFlags()), "survey": upgradeFlags()}[verb]

@@ -35,20 +35,29 @@ func (o output) report(r fleet.Report) {
 	}
 	o.Table(rows)
 	o.Line("")
-	// Limit the output: causes that name a pod differ from node to node, so there can be many.
-	const mostCauses, mostNames = 20, 5
-	for _, c := range r.Causes[:min(len(r.Causes), mostCauses)] {
-		names := strings.Join(c.Nodes[:min(len(c.Nodes), mostNames)], ", ")
-		if len(c.Nodes) > mostNames {
-			names += fmt.Sprintf(" and %d more", len(c.Nodes)-mostNames)
-		}
-		o.Line("%s: %s [%s]", count(len(c.Nodes), "node"), c.Message, cmp.Or(string(c.ID), inWords(c.State)))
-		o.Line("  %s", names)
-	}
-	if len(r.Causes) > mostCauses {
-		o.Line("And %s; -o wide shows each node's.", count(len(r.Causes)-mostCauses, "other cause"))
-	}
+	o.causes(r.Warnings, "warning")
+	o.causes(r.Causes, "cause")
 	o.summary(r)
+}
+
+func few(names []string) string {
+	const most = 5
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
+// causes limits its output: those that name a pod differ from node to node, so there can be many.
+func (o output) causes(all []fleet.Cause, kind string) {
+	const most = 20
+	for _, c := range all[:min(len(all), most)] {
+		o.Line("%s%s: %s [%s]", map[string]string{"warning": "warning for "}[kind], count(len(c.Nodes), "node"), c.Message, cmp.Or(string(c.ID), inWords(c.State)))
+		o.Line("  %s", few(c.Nodes))
+	}
+	if len(all) > most {
+		o.Line("And %s; -o json shows all.", count(len(all)-most, "other "+kind))
+	}
 }
 
 func (o output) row(n fleet.Node) []string {

@@ -1,8 +1,31 @@
 # An example. For your cluster, run: kubectl kubelet-switch survey|upgrade VERSION --dry-run
-# A Plan of system-upgrade-controller, to run kubeadm upgrade node on the other control-plane nodes.
+# A Plan of system-upgrade-controller, to run kubeadm upgrade node on the other control-plane nodes for 1.34, which can't be undone.
 apiVersion: upgrade.cattle.io/v1
 kind: Plan
 metadata:
+  annotations:
+    kubelet-switch/downloads: |
+      release/stable-1.34.txt
+      release/stable-1.34/bin/linux/ARCH/kube-apiserver
+      release/stable-1.34/bin/linux/ARCH/kube-apiserver.cert
+      release/stable-1.34/bin/linux/ARCH/kube-apiserver.sha256
+      release/stable-1.34/bin/linux/ARCH/kube-apiserver.sig
+      release/stable-1.34/bin/linux/ARCH/kube-controller-manager
+      release/stable-1.34/bin/linux/ARCH/kube-controller-manager.cert
+      release/stable-1.34/bin/linux/ARCH/kube-controller-manager.sha256
+      release/stable-1.34/bin/linux/ARCH/kube-controller-manager.sig
+      release/stable-1.34/bin/linux/ARCH/kube-scheduler
+      release/stable-1.34/bin/linux/ARCH/kube-scheduler.cert
+      release/stable-1.34/bin/linux/ARCH/kube-scheduler.sha256
+      release/stable-1.34/bin/linux/ARCH/kube-scheduler.sig
+      release/stable-1.34/bin/linux/ARCH/kubeadm
+      release/stable-1.34/bin/linux/ARCH/kubeadm.cert
+      release/stable-1.34/bin/linux/ARCH/kubeadm.sha256
+      release/stable-1.34/bin/linux/ARCH/kubeadm.sig
+      release/stable-1.34/bin/linux/ARCH/kubelet
+      release/stable-1.34/bin/linux/ARCH/kubelet.cert
+      release/stable-1.34/bin/linux/ARCH/kubelet.sha256
+      release/stable-1.34/bin/linux/ARCH/kubelet.sig
   name: kubelet-switch-1.34-kubeadm
   namespace: system-upgrade
 spec:
@@ -15,12 +38,10 @@ spec:
       operator: In
       values:
       - linux
-    - key: node-role.kubernetes.io/control-plane
-      operator: Exists
     - key: kubernetes.io/hostname
-      operator: NotIn
+      operator: In
       values:
-      - cp1
+      - cp2
   serviceAccountName: system-upgrade
   tolerations:
   - operator: Exists
@@ -31,6 +52,19 @@ spec:
     - --unattended
     - --add
     - --kubeadm-only
+    envs:
+    - name: KUBELET_SWITCH_MIRROR
+      valueFrom:
+        secretKeyRef:
+          key: url
+          name: kubelet-switch-mirror
+          optional: true
+    - name: KUBELET_SWITCH_MIRROR_CA
+      valueFrom:
+        secretKeyRef:
+          key: ca.crt
+          name: kubelet-switch-mirror
+          optional: true
     image: localhost/kubelet-switch:0.2.0
     securityContext:
       privileged: true

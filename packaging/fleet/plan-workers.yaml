@@ -1,8 +1,19 @@
 # An example. For your cluster, run: kubectl kubelet-switch survey|upgrade VERSION --dry-run
-# A Plan of system-upgrade-controller, to drain and upgrade the other workers, 1 at a time.
+# A Plan of system-upgrade-controller, to drain and upgrade the other workers to 1.34, 1 at a time.
 apiVersion: upgrade.cattle.io/v1
 kind: Plan
 metadata:
+  annotations:
+    kubelet-switch/downloads: |
+      release/stable-1.34.txt
+      release/stable-1.34/bin/linux/ARCH/kubeadm
+      release/stable-1.34/bin/linux/ARCH/kubeadm.cert
+      release/stable-1.34/bin/linux/ARCH/kubeadm.sha256
+      release/stable-1.34/bin/linux/ARCH/kubeadm.sig
+      release/stable-1.34/bin/linux/ARCH/kubelet
+      release/stable-1.34/bin/linux/ARCH/kubelet.cert
+      release/stable-1.34/bin/linux/ARCH/kubelet.sha256
+      release/stable-1.34/bin/linux/ARCH/kubelet.sig
   name: kubelet-switch-1.34-workers
   namespace: system-upgrade
 spec:
@@ -16,6 +27,8 @@ spec:
       values:
       - linux
     - key: node-role.kubernetes.io/control-plane
+      operator: DoesNotExist
+    - key: node-role.kubernetes.io/master
       operator: DoesNotExist
     - key: kubernetes.io/hostname
       operator: NotIn
@@ -31,6 +44,20 @@ spec:
     - --unattended
     - --add
     - --drain
+    - --drain-timeout=10m0s
+    envs:
+    - name: KUBELET_SWITCH_MIRROR
+      valueFrom:
+        secretKeyRef:
+          key: url
+          name: kubelet-switch-mirror
+          optional: true
+    - name: KUBELET_SWITCH_MIRROR_CA
+      valueFrom:
+        secretKeyRef:
+          key: ca.crt
+          name: kubelet-switch-mirror
+          optional: true
     image: localhost/kubelet-switch:0.2.0
     securityContext:
       privileged: true

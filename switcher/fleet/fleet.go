@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/ops/fleet"
 	"kubelet-switch/switcher/internal/ops/rollout"
@@ -31,6 +33,12 @@ type (
 	Rollout = rollout.Options
 	// Result describes an upgrade.
 	Result = rollout.Result
+	// Step is one part of an upgrade.
+	Step = rollout.Step
+	// Failure is why an upgrade has stopped.
+	Failure = rollout.Failure
+	// Cause is one reason, and the nodes that have it.
+	Cause = fleet.Cause
 	// Plan is a Plan of system-upgrade-controller.
 	Plan = rollout.Plan
 	// Finding is one fact that an operator should know, and what to do about it.
@@ -38,6 +46,9 @@ type (
 	// Error says why a command could not run.
 	Error = finding.CommandError
 )
+
+// Refused is the ID of the Error for an upgrade whose route can't be taken.
+const Refused = rollout.Refused
 
 // States returns all states, in the order in which they are reported.
 func States() []State { return append([]State{}, fleet.States...) }
@@ -111,15 +122,25 @@ func validated(o Options, r Rollout, progress func(string)) (*rollout.Rollout, e
 	if err != nil {
 		return nil, err
 	}
-	// The controller would complete a name that has no tag with the kubelet's version.
+	// system-upgrade-controller would complete a name that has no tag with the kubelet's version.
 	if !strings.Contains(r.Image[strings.LastIndexByte(r.Image, '/')+1:], ":") {
 		return nil, usage("--image: %q has no tag", r.Image)
 	}
 	if i := slices.IndexFunc(r.Ignore, func(id string) bool { return !slices.Contains(finding.IDs, finding.ID(id)) }); i >= 0 {
 		return nil, usage("--ignore: there is no finding %q", r.Ignore[i])
 	}
-	if mirror, err := url.Parse(r.Mirror); r.Mirror != "" && (err != nil || mirror.Host == "" || mirror.User != nil) {
-		return nil, usage("--mirror must be a URL without a password, since others can read a Plan; set KUBELET_SWITCH_MIRROR on the nodes instead")
+	if mirror, err := url.Parse(r.Mirror); r.Mirror != "" && (err != nil || mirror.Host == "" || strings.ContainsAny(r.Mirror, "@?#")) {
+		return nil, usage("--mirror must be a URL with no password and no query, since others can read a Job or a Plan; put such a URL into the Secret %s instead", rollout.MirrorSecret)
+	}
+	r.Namespace = cmp.Or(r.Namespace, "kubelet-switch")
+	if len(validation.IsDNS1123Label(r.Namespace)) > 0 {
+		return nil, usage("--namespace: %q is not the name of a namespace", r.Namespace)
+	}
+	if r.Soak < 0 || r.DrainTimeout < 0 {
+		return nil, usage("--soak and --drain-timeout can't be less than zero")
+	}
+	if r.Notice == nil {
+		r.Notice = func(string) {}
 	}
 	r.Version, r.Selector, r.Concurrency = target, o.Selector, max(r.Concurrency, 1)
 	if progress == nil {
@@ -136,7 +157,8 @@ func open(o Options, r Rollout, progress func(string)) (*rollout.Rollout, error)
 	return opened, err
 }
 
-// Survey has system-upgrade-controller check every node, returns the verdicts, and removes what it has made.
+// Survey has every node run the checks of its upgrade in a Job, returns the verdicts, and removes what it has made. progress gets a
+// line for the step, followed by one for each node at work.
 func Survey(ctx context.Context, o Options, r Rollout, progress func(step string)) (Report, error) {
 	opened, err := open(o, r, progress)
 	if err != nil {
@@ -145,8 +167,8 @@ func Survey(ctx context.Context, o Options, r Rollout, progress func(step string
 	return opened.Survey(ctx)
 }
 
-// Upgrade surveys the nodes, and upgrades them in order if agreed returns true. It stops at the first node that fails. After
-// a stop or an interruption, the same call goes on.
+// Upgrade surveys the nodes. If that finds no cause, it upgrades them in order if agreed returns true. No node starts after one has
+// failed, or after ctx is cancelled. The same call then goes on.
 func Upgrade(ctx context.Context, o Options, r Rollout, progress func(step string), agreed func(Result) bool) (Result, error) {
 	opened, err := open(o, r, progress)
 	if err != nil {
@@ -155,22 +177,23 @@ func Upgrade(ctx context.Context, o Options, r Rollout, progress func(step strin
 	return opened.Upgrade(ctx, agreed)
 }
 
-// SurveyPlans returns the Plan that Survey would create. It needs no cluster.
-func SurveyPlans(ctx context.Context, o Options, r Rollout) ([]Plan, error) {
+// SurveyPlans returns a survey as a Plan of system-upgrade-controller. It needs no cluster.
+func SurveyPlans(_ context.Context, o Options, r Rollout) ([]Plan, error) {
 	offline, err := validated(o, r, nil)
 	if err != nil {
 		return nil, err
 	}
-	return offline.Plans(ctx, false)
+	plan, err := offline.SurveyPlan()
+	return []Plan{plan}, err
 }
 
-// UpgradePlans returns the Plans that Upgrade would create, in their order.
+// UpgradePlans returns the steps of an upgrade as Plans, in their order.
 func UpgradePlans(ctx context.Context, o Options, r Rollout) ([]Plan, error) {
 	opened, err := open(o, r, nil)
 	if err != nil {
 		return nil, err
 	}
-	return opened.Plans(ctx, true)
+	return opened.UpgradePlans(ctx)
 }
 
 // YAML returns Plans as one file.

@@ -12,47 +12,49 @@ import (
 type ID string
 
 const (
-	NotInstalled    ID = "not-installed"
-	Binary          ID = "binary"
-	Sysconfig       ID = "sysconfig"
-	Skew            ID = "skew"
-	APIUnreachable  ID = "api-unreachable"
-	Flag            ID = "flag"
-	FeatureGate     ID = "feature-gate"
-	Config          ID = "config"
-	Label           ID = "label"
-	Reserved        ID = "reserved"
-	Rehearsal       ID = "rehearsal"
-	Cgroup          ID = "cgroup"
-	Swap            ID = "swap"
-	Runtime         ID = "runtime"
-	Certificate     ID = "certificate"
-	Checkpoint      ID = "checkpoint"
-	Workload        ID = "workload"
-	Drain           ID = "drain"
-	UnmanagedPod    ID = "unmanaged-pod"
-	LocalData       ID = "local-data"
-	PendingSnapshot ID = "pending-snapshot"
-	FailedBefore    ID = "failed-before"
-	Rollback        ID = "rollback"
-	Start           ID = "start"
-	Unverified      ID = "unverified"
-	Unstable        ID = "unstable"
-	PodRejected     ID = "pod-rejected"
-	PodRestart      ID = "pod-restart"
-	NewPod          ID = "new-pod"
-	Allocatable     ID = "allocatable"
-	Eviction        ID = "eviction"
-	Veto            ID = "veto"
-	Unsupported     ID = "unsupported"
-	ControlPlane    ID = "control-plane"
-	DroppedSetting  ID = "dropped-setting"
-	Kubeadm         ID = "kubeadm"
-	Manifest        ID = "manifest"
-	Component       ID = "component"
-	Addon           ID = "addon"
-	Etcd            ID = "etcd"
-	RemovedAPI      ID = "removed-api"
+	NotInstalled     ID = "not-installed"
+	Binary           ID = "binary"
+	Sysconfig        ID = "sysconfig"
+	Skew             ID = "skew"
+	APIUnreachable   ID = "api-unreachable"
+	Flag             ID = "flag"
+	FeatureGate      ID = "feature-gate"
+	Config           ID = "config"
+	Label            ID = "label"
+	Reserved         ID = "reserved"
+	Rehearsal        ID = "rehearsal"
+	Cgroup           ID = "cgroup"
+	Swap             ID = "swap"
+	Runtime          ID = "runtime"
+	Certificate      ID = "certificate"
+	Checkpoint       ID = "checkpoint"
+	Workload         ID = "workload"
+	Drain            ID = "drain"
+	UnmanagedPod     ID = "unmanaged-pod"
+	LocalData        ID = "local-data"
+	PendingSnapshot  ID = "pending-snapshot"
+	FailedBefore     ID = "failed-before"
+	Rollback         ID = "rollback"
+	Start            ID = "start"
+	Unverified       ID = "unverified"
+	Unstable         ID = "unstable"
+	PodRejected      ID = "pod-rejected"
+	PodRestart       ID = "pod-restart"
+	NewPod           ID = "new-pod"
+	Allocatable      ID = "allocatable"
+	Eviction         ID = "eviction"
+	Veto             ID = "veto"
+	Unsupported      ID = "unsupported"
+	ControlPlane     ID = "control-plane"
+	DroppedSetting   ID = "dropped-setting"
+	Kubeadm          ID = "kubeadm"
+	Manifest         ID = "manifest"
+	Component        ID = "component"
+	Addon            ID = "addon"
+	Etcd             ID = "etcd"
+	RemovedAPI       ID = "removed-api"
+	DisruptionBudget ID = "disruption-budget"
+	Script           ID = "script"
 )
 
 // IDs lists every id.
@@ -60,7 +62,7 @@ var IDs = []ID{
 	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
 	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
 	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable, Eviction, Veto, Unsupported,
-	ControlPlane, DroppedSetting, Kubeadm, Manifest, Component, Addon, Etcd, RemovedAPI,
+	ControlPlane, DroppedSetting, Kubeadm, Manifest, Component, Addon, Etcd, RemovedAPI, DisruptionBudget, Script,
 }
 
 // Ignorable reports whether an error may be ignored. It is false where continuing is impossible, not just risky.
@@ -99,7 +101,9 @@ type Finding struct {
 	ID       ID       `json:"id"`
 	Severity Severity `json:"severity"`
 	Message  string   `json:"message"`
-	Hint     string   `json:"hint"`
+	// Details are the lines that follow a long failure's short message.
+	Details string `json:"details,omitempty"`
+	Hint    string `json:"hint"`
 	Source
 	// Ignored marks an error that --ignore or --force turned into a warning.
 	Ignored bool `json:"ignored,omitempty"`
@@ -183,6 +187,12 @@ func StaysCordoned(node string) Finding {
 func UsesRemovedAPIs(apis []string, release string) Finding {
 	return RemovedAPI.Warning("a client has used these APIs, which " + release + " no longer serves: " + strings.Join(apis, ", ")).Plain().
 		WithHint("update that client first; the audit log marks its requests with the annotation k8s.io/removed-release")
+}
+
+// BlockedByBudget is the finding for pods that a disruption budget keeps from being evicted.
+func BlockedByBudget(budget string, pods []string) Finding {
+	return DisruptionBudget.Warning("the disruption budget " + budget + " allows no eviction of " + Names(pods)).Plain().
+		WithHint("add replicas, repair those that are not ready, or loosen the budget")
 }
 
 // ToSetAside returns the hint for moving a checkpoint out of the way. It names only the flags that were not given.

@@ -32,6 +32,9 @@ func (m Minor) Compare(o Minor) int {
 
 func (m Minor) Before(o Minor) bool { return m.Compare(o) < 0 }
 
+// Next is the minor version after this one.
+func (m Minor) Next() Minor { return Minor{m.Major, m.Minor + 1} }
+
 func (m Minor) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
 
 func (m *Minor) UnmarshalText(text []byte) error {

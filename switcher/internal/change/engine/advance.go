@@ -37,7 +37,7 @@ func (e *Engine) advance(ctx context.Context, st *state.State, resumed bool) err
 	o := e.Observer
 	defer e.unpauseLoader()
 	s := phases.Switch{
-		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig},
+		State: st, Store: e.Store, Disk: o.Disk(), Kubelet: kubelet{e}, Cluster: cluster{e, st.Current.Kubeconfig}, Site: site{e, st},
 		Workload: o.Workload, Announce: e.conclude, Hide: o.Hide, Progress: e.Progress, Log: o.Log, Boot: o.Host.BootID(), Resumed: resumed,
 	}
 	e.reload = st.Current.Reload

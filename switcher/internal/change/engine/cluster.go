@@ -37,13 +37,7 @@ func (c cluster) ReleaseCordon(ctx context.Context, keep bool) error {
 	}
 }
 
-func (c cluster) NodeName() string {
-	client, err := c.client()
-	if err != nil {
-		return ""
-	}
-	return client.NodeName
-}
+func (c cluster) NodeName() string { return c.Observer.NodeName(c.kubeconfig) }
 
 func (c cluster) releaseCordon(ctx context.Context, keep bool) error {
 	client, err := c.client()

@@ -37,6 +37,34 @@ func (e *Engine) Delegate(ctx context.Context, j Job) (Result, error) {
 	return e.follow(ctx, j, files, bufio.NewReader(report))
 }
 
+// Attach returns the result of a job whose ID an earlier caller has used, and waits for it if need be. found is false if the job
+// is still to be made.
+func (e *Engine) Attach(ctx context.Context, j Job) (result Result, found bool, err error) {
+	if j.Options.ID == "" {
+		return result, false, nil
+	}
+	files := filesOf(e.Observer.Roots, j.ID)
+	if report, err := vfs.Open(files.report); err == nil {
+		defer report.Close()
+		result, err = e.follow(ctx, j, files, bufio.NewReader(report))
+		return result, true, err
+	}
+	st := e.Store.Peek()
+	for ; st.Current != nil && st.Current.ID == j.ID && e.Store.Locked() != nil && ctx.Err() == nil; st = e.Store.Peek() {
+		e.Progress("waiting for the switch that the boot has resumed")
+		time.Sleep(time.Second)
+	}
+	r := e.ended(st, j.ID)
+	if step := e.ended(st, j.KubeadmID()); r == nil && step != nil && step.Outcome != state.Upgraded {
+		r = step
+	}
+	if r == nil {
+		return result, false, ctx.Err()
+	}
+	result, err = resultFromRecord(r)
+	return result, true, err
+}
+
 // Submit starts a worker, and doesn't wait for it.
 func (e *Engine) Submit(j Job) error {
 	data, err := json.Marshal(j)
@@ -73,6 +101,8 @@ func (e *Engine) follow(ctx context.Context, j Job, files jobFiles, report *bufi
 				return *said.Result, nil
 			case said.Step != "" && j.Options.Progress != nil:
 				j.Options.Progress(said.Step)
+			case said.Output != "":
+				e.Output(said.Output)
 			case said.Log != "" && j.Options.Log != nil:
 				_, _ = io.WriteString(j.Options.Log, said.Log)
 			case said.Verdict != nil && j.Options.BeforeSwitch != nil:

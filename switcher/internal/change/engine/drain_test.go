@@ -3,6 +3,7 @@ package engine_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/testing/testnode"
@@ -34,4 +35,27 @@ func TestNodeThatNeedsRepairStaysCordoned(t *testing.T) {
 			m.Equal(fmt.Sprint(m.API.Unschedulable), "true")
 		})
 	}
+}
+
+func TestABlockedDrainEvictsNobody(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		m.AddPod(testnode.Pod{Name: "cache"})
+		m.AddPod(testnode.Pod{Name: "db", Budget: true})
+		began := time.Now()
+		r := m.Use(m.T.Context(), "1.34", options{Drain: true, DrainTimeout: 10 * time.Minute}, state.Refused)
+		m.Says(findings(r.Findings), "warning[disruption-budget]", "default/guard allows no eviction of default/db")
+		m.Equal(r.Findings[0].Message+"\n"+r.Findings[0].Details, `the drain did not finish in 10m0s
+default/db: the disruption budget guard needs 1 healthy pods and has 1 currently
+default/cache: no pod is evicted until all can be`)
+		m.Equal(fmt.Sprint(r.Evicted, r.Changed, m.API.Unschedulable, time.Since(began).Truncate(time.Minute)), "[] false false 10m0s")
+	})
+}
+
+func TestNoDrainRefusesWhatItCannotForesee(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		m.AddPod(testnode.Pod{Name: "etcd", Static: true})
+		m.Use(m.T.Context(), "1.34", options{NoDrain: true}, state.Switched)
+		m.AddPod(testnode.Pod{Name: "web"})
+		m.Says(m.Use(m.T.Context(), "1.33", options{NoDrain: true}, state.Refused).Reason, "workload: no drain is allowed", "default/web", "!etcd")
+	})
 }

@@ -39,7 +39,8 @@ func resultOf(v plan.Verdict, r *state.Record) (Result, error) {
 		return Result{}, e
 	}
 	v.Findings, v.OK = r.FinalFindings(), r.Outcome == state.Switched || r.Outcome == state.Selected
-	v.Changed, v.Pods = v.OK || r.Outcome == state.Failed || len(r.Evicted)+len(r.Restored) > 0, r.Pods
+	v.Changed, v.Pods = v.OK || r.Outcome == state.Failed || len(r.Evicted)+len(r.Restored)+len(r.Scripts) > 0, r.Pods
+	v.OK = v.OK && !slices.ContainsFunc(v.Findings, func(f finding.Finding) bool { return f.ID == finding.Script && f.Severity == finding.Error })
 	return Result{Verdict: v, Outcome: r.Outcome, Reason: r.Error, Running: r.Runs.Version, Evicted: append([]string{}, r.Evicted...), Restored: r.Restored, Allocatable: r.Allocatable}, nil
 }
 

@@ -133,7 +133,7 @@ func TestLostStateLeavesNothingBehind(t *testing.T) {
 
 func TestDrainSaysWhatItEvicted(t *testing.T) {
 	testnode.Run(t, func(m *machine) {
-		for _, pod := range []testnode.Pod{{Name: "bare", Bare: true}, {Name: "db", Budget: true}, {Name: "web"}} {
+		for _, pod := range []testnode.Pod{{Name: "bare", Bare: true}, {Name: "web", Spends: true}, {Name: "db"}} {
 			m.AddPod(pod)
 		}
 		result := m.Use(m.T.Context(), "1.34", options{Drain: true, Ignore: []string{"unmanaged-pod"}}, state.Refused)

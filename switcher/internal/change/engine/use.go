@@ -57,6 +57,8 @@ type Engine struct {
 	// Self is the path of this program. A worker runs a copy of it.
 	Self     string
 	Progress func(step string)
+	// Output shows a line of a script's output.
+	Output func(line string)
 
 	locked       bool
 	reload       bool         // as in the record of the switch that is advancing
@@ -88,7 +90,7 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	e.Progress("checking")
 	noCopy := e.KeepRollbackTarget(ctx, st)
 	rules := Rules(j.Options)
-	rules.Acts = true
+	rules.Acts, rules.Scripts = true, j.Choice == nil
 	n, p, err := e.Plan(ctx, st, j.Goal, rules)
 	if err != nil {
 		return e.unlessBegun(j, err)
@@ -135,7 +137,7 @@ func (e *Engine) Execute(ctx context.Context, j Job, n facts.Node, p plan.Plan) 
 		e.Refuse(j, r, first)
 		return resultOf(p.Verdict, r)
 	}
-	r.Choice, r.Automatic, r.Fingerprint = j.Choice, j.Choice != nil, cmp.Or(j.Generation, r.Fingerprint)
+	r.Choice, r.Automatic, r.Fingerprint, r.Request = j.Choice, j.Choice != nil, cmp.Or(j.Generation, r.Fingerprint), requestOf(j, n, p)
 	if state.IsChoice(j.Trigger) {
 		r.Choice = new(n.Choosing(r.Target()))
 	}
@@ -178,7 +180,7 @@ func (e *Engine) Plan(ctx context.Context, st *state.State, g plan.Goal, rules p
 		e.Observer.AfterReload(&n)
 		n.StaleUnit = false
 	}
-	e.Observer.Ask(ctx, &n, facts.Questions{Versions: plan.Involved(n, g), Servers: e.Servers, Node: e.Workload, Pods: e.Workload, Host: true})
+	e.Observer.Ask(ctx, &n, facts.Questions{Versions: plan.Involved(n, g), Servers: e.Servers, Node: e.Workload, Pods: e.Workload, Drain: rules.Drain, Host: true})
 	e.Observer.AskControlPlane(ctx, &n)
 	n.Cluster.Servers = g.After.Servers(n)
 	e.Observer.ReadGood(&n)

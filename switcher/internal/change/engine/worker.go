@@ -42,6 +42,7 @@ func (f jobFiles) remove() {
 type message struct {
 	Step    string        `json:",omitempty"`
 	Log     string        `json:",omitempty"`
+	Output  string        `json:",omitempty"`
 	Verdict *plan.Verdict `json:",omitempty"`
 	Result  *Result       `json:",omitempty"`
 	Error   *Error        `json:",omitempty"`
@@ -82,6 +83,7 @@ func Work(ctx context.Context, roots paths.Roots, id string, journal io.Writer, 
 	report := reportWriter{file}
 	j.Options.Log = io.MultiWriter(report, journal)
 	j.Options.BeforeSwitch = func(v plan.Verdict) { report.send(message{Verdict: &v}) }
+	j.Options.Output = func(line string) { report.send(message{Output: line}) }
 	var last string
 	j.Options.Progress = func(step string) {
 		if step != last {

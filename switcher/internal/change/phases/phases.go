@@ -3,18 +3,22 @@
 package phases
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"kubelet-switch/switcher/internal/change/verify"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/scripts"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -69,6 +73,14 @@ type Cluster interface {
 	NodeName() string
 }
 
+// Site runs the site's scripts, for a switch that has any.
+type Site interface {
+	// Run runs those of one folder, and adds them and their findings to the record. It returns the first error, or zero.
+	Run(context.Context, *state.Record, scripts.Folder) finding.Finding
+	// Replan repeats the checks if a script has run, and updates the record's plan. It returns the first error, or zero.
+	Replan(context.Context, *state.Record) (finding.Finding, error)
+}
+
 // Switch advances State.Current. The caller holds the lock.
 type Switch struct {
 	State   *state.State
@@ -76,6 +88,7 @@ type Switch struct {
 	Disk    Disk
 	Kubelet Kubelet
 	Cluster Cluster
+	Site    Site
 	// Workload returns a digest of the node's pods and the kubelet's configuration, or "" if they can't be read.
 	Workload func() string
 	// Announce reports a switch that has ended.
@@ -199,11 +212,11 @@ func (s *Switch) reach(phase state.Phase) error {
 	return s.Store.Save(s.State)
 }
 
-// prepare stages the files, drains the node and saves the checkpoints, so that these fail before any file is changed.
+// prepare stages the files, runs the scripts, drains the node and saves the checkpoints, so that these fail before any file is changed.
 func (s *Switch) prepare(ctx context.Context) error {
 	r := s.r
 	abort := func(err error) error {
-		if len(r.Evicted) > 0 { // evicted pods are a change, so this is an ordinary failure and not a refusal
+		if len(r.Evicted)+len(r.Scripts) > 0 { // that is a change, so this is an ordinary failure and not a refusal
 			return err
 		}
 		r.Fault, r.Error, r.PublicError = state.DiskFault, err.Error(), "a file could not be written"
@@ -213,28 +226,22 @@ func (s *Switch) prepare(ctx context.Context) error {
 		s.end(state.Refused)
 		return nil
 	}
-	for _, c := range r.Changes {
-		if err := s.Disk.Stage(c); err != nil {
-			return abort(err)
-		}
+	if err := s.stage(); err != nil {
+		return abort(err)
 	}
-	if r.Drain != nil {
-		s.Progress("draining")
-		limited, cancel := context.WithTimeout(ctx, r.Timeout)
-		err := s.Cluster.Drain(limited, *r.Drain, func(pod string) {
-			r.Evicted = append(r.Evicted, pod)
-			_ = s.Store.Save(s.State) // the next phase saves it too
-		})
-		cancel()
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if err != nil {
-			r.Error = fmt.Sprintf("the drain did not finish in %s: %v", r.Timeout, err)
-			r.PublicError = fmt.Sprintf("the drain did not finish in %s", r.Timeout)
-			r.Findings = slices.Insert(r.Findings, 0, finding.Drain.Error(r.Error).WithHint("make room for the pod elsewhere, loosen its disruption budget, or raise --timeout"))
-			s.end(state.Refused)
-			return nil
+	why, err := s.clearTheWay(ctx)
+	if err = cmp.Or(ctx.Err(), err); err != nil {
+		return err
+	}
+	if why.ID != "" {
+		r.Error, r.PublicError = strings.TrimSuffix(why.Summary()+": "+strings.ReplaceAll(why.Details, "\n", "; "), ": "), why.Public()
+		r.Findings = finding.Waive(append(slices.DeleteFunc(r.Findings, func(f finding.Finding) bool { return f == why }), why), nil)
+		s.end(state.Refused)
+		return nil
+	}
+	if len(r.Scripts) > 0 {
+		if err := s.stage(); err != nil {
+			return err
 		}
 	}
 	if err := s.saveCheckpoints(); err != nil {
@@ -242,6 +249,58 @@ func (s *Switch) prepare(ctx context.Context) error {
 	}
 	r.Expect = s.Kubelet.Refresh(ctx, r.Expect) // the checks and the drain took time
 	return s.reach(state.Drained)
+}
+
+func (s *Switch) stage() error {
+	for _, c := range s.r.Changes {
+		if err := s.Disk.Stage(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// clearTheWay drains the node, between the site's scripts. It returns the finding that refuses the switch, or zero.
+func (s *Switch) clearTheWay(ctx context.Context) (why finding.Finding, err error) {
+	r := s.r
+	if r.Request == nil {
+		return s.drain(ctx), nil
+	}
+	if why = s.Site.Run(ctx, r, scripts.BeforeDrain); why.ID == "" {
+		why = s.drain(ctx)
+	}
+	if why.ID == "" {
+		why = s.Site.Run(ctx, r, scripts.BeforeRestart)
+	}
+	if why.ID != "" {
+		return why, nil
+	}
+	return s.Site.Replan(ctx, r)
+}
+
+func (s *Switch) drain(ctx context.Context) finding.Finding {
+	r := s.r
+	if r.Drain == nil || ctx.Err() != nil {
+		return finding.Finding{}
+	}
+	s.Progress("draining")
+	limit := cmp.Or(r.DrainTimeout, r.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := s.Cluster.Drain(ctx, *r.Drain, func(pod string) {
+		r.Evicted = append(r.Evicted, pod)
+		_ = s.Store.Save(s.State) // the next phase saves it too
+	})
+	if err == nil {
+		return finding.Finding{}
+	}
+	why := finding.Drain.Error(fmt.Sprintf("the drain did not finish in %s", limit)).Plain().
+		WithHint("make room for the pods elsewhere, loosen their disruption budget, or raise --drain-timeout")
+	why.Details = err.Error()
+	if blocked, ok := errors.AsType[apiserver.Blocked](err); ok {
+		why.Details = strings.Join(blocked.Lines(), "\n")
+	}
+	return why
 }
 
 // end saves the outcome before it is announced, so that a crash can't lead to two different outcomes.
@@ -274,6 +333,9 @@ func (s *Switch) finish(ctx context.Context) {
 	}
 	if r.Drain != nil {
 		s.releaseCordon(ctx)
+	}
+	if r.Request != nil {
+		s.Site.Run(ctx, r, scripts.AfterSwitch)
 	}
 	r.Hide(s.Hide)
 	st.Conclude()

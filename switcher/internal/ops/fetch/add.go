@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/finding"
@@ -104,7 +105,7 @@ func (s Fetcher) examine(ctx context.Context, from source, in *binaries.Incoming
 
 // commit moves a kubelet into the store, unless the same build is there. Either way it is marked as explicitly added.
 func (s Fetcher) commit(ctx context.Context, pin string, in *binaries.Incoming) (Stored, error) {
-	unlock, err := s.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{Version: pin}, "add"), true)
+	unlock, err := s.Lock(ctx, engine.NewJob(engine.Options{}, plan.Goal{Version: pin}, "add"), os.Getenv(engine.ScriptVariable) == "") // a script would wait for its own switch
 	if err != nil {
 		return Stored{}, err
 	}
@@ -149,7 +150,7 @@ func (s Fetcher) Provide(ctx context.Context, g plan.Goal) error {
 	}
 	if g.IsLatest() {
 		s.Observer.Ask(ctx, &n, facts.Questions{Servers: s.Servers})
-		asked = newestAllowed(n)
+		asked = n.Cluster.OldestServer().String()
 	}
 	want, err := version.Parse(asked)
 	if err != nil {
@@ -181,12 +182,4 @@ func (s Fetcher) CheckSum(ctx context.Context, g plan.Goal) error {
 		return fmt.Errorf("%s has the wrong checksum: its SHA-256 is %s, and --sha256 says %s; the node was not switched", k.Path, cmp.Or(sum, "unknown"), s.SHA256)
 	}
 	return nil
-}
-
-func newestAllowed(n facts.Node) string {
-	if len(n.Cluster.Servers) == 0 {
-		return ""
-	}
-	oldest, _ := version.Span(n.Cluster.Servers)
-	return oldest.Minor.String()
 }

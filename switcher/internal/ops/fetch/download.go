@@ -110,10 +110,10 @@ func IsWebPage(start []byte) bool {
 // ShownURL is an address without the password or token that it may hold.
 func ShownURL(address string) string {
 	u, err := url.Parse(address)
-	if err != nil {
+	if err != nil || u.Host == "" && strings.Contains(address, "@") { // without a scheme, a password is not recognized
 		return "the address"
 	}
-	u.User, u.RawQuery = nil, ""
+	u.User, u.RawQuery, u.Fragment = nil, "", ""
 	return u.String()
 }
 

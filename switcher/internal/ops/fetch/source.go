@@ -61,18 +61,22 @@ func (s Fetcher) locate(ctx context.Context, text string) (source, error) {
 	if err != nil {
 		return source{}, fmt.Errorf("%s is not a file, an http or https URL, or a version such as 1.34 or 1.34.3", ShownURL(text))
 	}
+	b := version.Pinned(release)
 	if !want.HasPatch {
-		newest := s.releases() + "stable-" + want.Minor.String() + ".txt"
-		s.Progress("asking for the newest patch of " + want.Minor.String())
-		if release, err = s.Client.Text(ctx, newest); err != nil {
-			return source{}, err
-		}
-		if version.Pinned(release).Minor != want.Minor {
-			return source{}, fmt.Errorf("%s names %.40q, which is not a patch release of %s", ShownURL(newest), release, want.Minor)
-		}
+		b, err = s.Newest(ctx, want.Minor)
 	}
-	pin := version.Pinned(release).Pin
-	return s.release(pin, "kubelet"), nil
+	return s.release(b.Pin, "kubelet"), err
+}
+
+// Newest asks the mirror for the newest patch release of a minor version.
+func (s Fetcher) Newest(ctx context.Context, minor version.Minor) (version.Build, error) {
+	address := s.releases() + "stable-" + minor.String() + ".txt"
+	s.Progress("asking for the newest patch of " + minor.String())
+	release, err := s.Client.Text(ctx, address)
+	if err == nil && version.Pinned(release).Minor != minor {
+		err = fmt.Errorf("%s names %.40q, which is not a patch release of %s", ShownURL(address), release, minor)
+	}
+	return version.Pinned(release), err
 }
 
 func (s Fetcher) releases() string {

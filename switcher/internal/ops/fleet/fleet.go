@@ -30,7 +30,9 @@ type Report struct {
 	OK     bool          `json:"ok"`
 	Counts map[State]int `json:"counts"`
 	// Causes say why nodes are not ready, the commonest first. A node may have several.
-	Causes   []Cause           `json:"causes"`
+	Causes []Cause `json:"causes"`
+	// Warnings are those of the nodes that a survey has checked. They stop nothing.
+	Warnings []Cause           `json:"warnings,omitempty"`
 	Nodes    []Node            `json:"nodes"`
 	Findings []finding.Finding `json:"findings"`
 }
@@ -44,15 +46,25 @@ type Cause struct {
 	Nodes   []string   `json:"nodes"`
 }
 
+// Survey is what a survey knows besides the verdicts, by node.
+type Survey struct {
+	// Unchecked says why a node has no new verdict.
+	Unchecked map[string]string
+	// Errors are causes that only the cluster knows.
+	Errors map[string][]Finding
+	// Promote makes a node's own warning of a disruption budget an error.
+	Promote bool
+}
+
 // ErrNoTarget means that no target was given, and none can be determined.
 var ErrNoTarget = errors.New("name the kubelet that the nodes are to be ready for, as in: kubelet-switch fleet 1.34")
 
 // Read reports on the nodes that a label selector matches. The default target is the version that most nodes were checked
 // for and don't run yet, or else the API server's minor. servers, if set, are used instead of querying the API server for
-// its version. unchecked says by node why a survey got no new verdict from it.
-func Read(ctx context.Context, c Cluster, selector, target string, servers []version.Server, unchecked map[string]string) (Report, error) {
+// its version. survey is nil unless one has just run.
+func Read(ctx context.Context, c Cluster, selector, target string, servers []version.Server, survey *Survey) (Report, error) {
 	r := Report{Target: target, APIServers: append([]version.Server{}, servers...), Counts: map[State]int{}, Nodes: []Node{}, Findings: []finding.Finding{}}
-	if err := c.Nodes(ctx, selector, func(n apiserver.ListedNode) { r.Nodes = append(r.Nodes, nodeOf(n, unchecked[n.Metadata.Name])) }); err != nil {
+	if err := c.Nodes(ctx, selector, func(n apiserver.ListedNode) { r.Nodes = append(r.Nodes, nodeOf(n, cmp.Or(survey, &Survey{}))) }); err != nil {
 		return Report{}, err
 	}
 	slices.SortFunc(r.Nodes, func(a, b Node) int { return strings.Compare(a.Name, b.Name) })
@@ -69,6 +81,9 @@ func Read(ctx context.Context, c Cluster, selector, target string, servers []ver
 		return Report{}, ErrNoTarget
 	}
 	r.judge(want)
+	if survey == nil {
+		r.Warnings = nil
+	}
 	return r, nil
 }
 
@@ -93,30 +108,49 @@ func (r Report) likelyTarget() version.Minor {
 }
 
 func (r *Report) judge(want version.Version) {
-	type key struct {
-		state   State
-		id      finding.ID
-		message string
-	}
-	groups := map[key][]string{}
+	causes, warnings := groups{}, groups{}
 	for _, s := range States {
 		r.Counts[s] = 0
 	}
 	for i := range r.Nodes {
 		n := &r.Nodes[i]
 		n.judgeSkew(r.APIServers)
-		for _, why := range n.judge(want, r.Target) {
-			k := key{n.State, why.ID, why.Message}
-			groups[k] = slices.Compact(append(groups[k], n.Name))
+		found := n.judge(want, r.Target)
+		causes.add(n, found)
+		if n.State == Ready {
+			warnings.add(n, n.Verdict.Findings)
 		}
 		r.Counts[n.State]++
 	}
-	r.Causes = []Cause{}
-	for k, nodes := range groups {
-		r.Causes = append(r.Causes, Cause{k.state, k.id, k.message, nodes})
+	r.Causes, r.Warnings = causes.sorted(), warnings.sorted()
+	r.OK = len(r.Nodes) > 0 && r.Counts[Ready]+r.Counts[There] == len(r.Nodes)
+}
+
+type reason struct {
+	state   State
+	id      finding.ID
+	message string
+}
+
+// groups has the nodes that share each reason.
+type groups map[reason][]string
+
+func (g groups) add(n *Node, found []Finding) {
+	for _, why := range found {
+		k := reason{n.State, why.ID, why.Message}
+		if !slices.Contains(g[k][max(0, len(g[k])-1):], n.Name) {
+			g[k] = append(g[k], n.Name)
+		}
 	}
-	slices.SortFunc(r.Causes, func(a, b Cause) int {
+}
+
+func (g groups) sorted() []Cause {
+	causes := []Cause{}
+	for k, nodes := range g {
+		causes = append(causes, Cause{k.state, k.id, k.message, nodes})
+	}
+	slices.SortFunc(causes, func(a, b Cause) int {
 		return cmp.Or(slices.Index(States, a.State)-slices.Index(States, b.State), len(b.Nodes)-len(a.Nodes), cmp.Compare(a.Message, b.Message), cmp.Compare(a.ID, b.ID))
 	})
-	r.OK = len(r.Nodes) > 0 && r.Counts[Ready]+r.Counts[There] == len(r.Nodes)
+	return causes
 }

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/sys/apiserver"
@@ -46,14 +47,16 @@ type Node struct {
 	unready string
 	// unchecked says why the survey that has just run got no verdict.
 	unchecked string
+	// errors are those that the survey adds to the verdict.
+	errors []Finding
 	// unreadable says why Verdict is nil although the annotation exists.
 	unreadable error
 }
 
-func nodeOf(listed apiserver.ListedNode, unchecked string) Node {
+func nodeOf(listed apiserver.ListedNode, survey *Survey) Node {
 	a := listed.Metadata.Annotations
 	n := Node{
-		Name: listed.Metadata.Name, Kubelet: Clip(listed.Status.NodeInfo.KubeletVersion), setup: Clip(a.Setup), unchecked: Clip(unchecked),
+		Name: listed.Metadata.Name, Kubelet: Clip(listed.Status.NodeInfo.KubeletVersion), setup: Clip(a.Setup), unchecked: Clip(survey.Unchecked[listed.Metadata.Name]),
 		Selected: Clip(a.Selected), Installed: Clip(a.Installed), LastOutcome: Clip(a.LastOutcome),
 	}
 	for _, c := range listed.Status.Conditions {
@@ -61,6 +64,7 @@ func nodeOf(listed apiserver.ListedNode, unchecked string) Node {
 			n.unready = cmp.Or(Clip(c.Status), "Unknown")
 		}
 	}
+	n.errors = survey.Errors[n.Name]
 	if a.Verdict == "" {
 		return n
 	}
@@ -69,6 +73,9 @@ func nodeOf(listed apiserver.ListedNode, unchecked string) Node {
 		n.Verdict = &v
 	}
 	n.unreadable = err
+	if survey.Promote && n.errors == nil {
+		n.errors = slices.DeleteFunc(slices.Clone(v.Findings), func(f Finding) bool { return f.ID != finding.DisruptionBudget })
+	}
 	return n
 }
 
@@ -110,10 +117,12 @@ func (n *Node) judge(want version.Version, target string) (causes []Finding) {
 		n.State, causes = Stale, because("another kubelet has run since the check")
 	case v.Setup != n.setup:
 		n.State, causes = Stale, because("the configuration or the installed kubelets have changed since the check")
-	case v.Ready:
+	case v.Ready && len(n.errors) == 0:
 		n.State = Ready
+	case v.Ready:
+		n.State, causes = NotReady, n.errors
 	default:
-		n.State, causes = NotReady, errorsOf(v)
+		n.State, causes = NotReady, append(errorsOf(v), n.errors...)
 	}
 	if len(causes) > 0 {
 		n.Reason = causes[0].Message

@@ -17,6 +17,8 @@ const (
 	VerdictKey = "verdict"
 	// SetupKey holds a digest of the node's kubelets and their settings, as they are now.
 	SetupKey = "setup"
+	// UnfinishedKey holds the version of a step of kubeadm that has begun on the node, and has not succeeded.
+	UnfinishedKey = "unfinished"
 )
 
 const (
@@ -43,6 +45,8 @@ type Verdict struct {
 	// Kubelet and Setup are what was checked: the version that the Node showed, and the digest in SetupKey.
 	Kubelet string `json:"kubelet"`
 	Setup   string `json:"setup"`
+	// Via are the releases that the control plane takes before the target.
+	Via []string `json:"via,omitempty"`
 	// APIVersion is the oldest API server version, if the versions were given with --api-version and not queried.
 	APIVersion version.Minor `json:"apiVersion,omitzero"`
 }

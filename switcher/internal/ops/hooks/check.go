@@ -38,7 +38,7 @@ func (g Runner) switchTo(ctx context.Context, n facts.Node, s rule.Situation, wa
 		g.KeepRollbackTarget(ctx, n.State) // the checks warn of a switch that can't be undone
 	}
 	rules := engine.Rules(g.Options)
-	rules.Acts = true
+	rules.Acts, rules.Scripts = true, wanted.AtOnce && !s.AtStart
 	if passed := g.memory().Passed; passed != nil && passed.Generation == wanted.ID && wanted.Rejection == nil {
 		g.Observer.Passed = passed
 	}

@@ -1,47 +1,35 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/version"
 )
 
 const (
-	plans = "/apis/upgrade.cattle.io/v1/namespaces/" + namespace + "/plans"
-	jobs  = "/apis/batch/v1/namespaces/" + namespace + "/jobs"
-	pods  = "/api/v1/namespaces/" + namespace + "/pods"
 	// outage is how long the API server may be away. The rollout itself restarts it.
 	outage = 20 * time.Minute
 	// warmUp is how long an API server that has just started may refuse every user, while it loads the RBAC rules.
 	warmUp = 2 * time.Minute
+	// managedBy marks a namespace that a rollout has made, and so deletes.
+	managedBy = "app.kubernetes.io/managed-by"
+	enforce   = "pod-security.kubernetes.io/enforce"
 )
-
-// node is what a rollout needs to know about a Node.
-type node struct {
-	name, kubelet string
-	ready         bool
-	labels        map[string]string
-}
-
-// ofStep returns the query for the Jobs or the pods of a step.
-func ofStep(s Step) string {
-	return "?labelSelector=" + url.QueryEscape("upgrade.cattle.io/plan="+s.Name)
-}
 
 // patiently repeats a call while the API server is away or warming up.
 func (r *Rollout) patiently(ctx context.Context, call func() error) error {
 	began := time.Now()
 	lastAway := began
-	for pause := time.Second; ; pause = min(2*pause, 15*time.Second) {
+	for wait := time.Second; ; wait = min(2*wait, 4*time.Second) {
 		err := call()
 		status := apiserver.Status(err)
 		if apiserver.Retryable(err) {
@@ -52,145 +40,137 @@ func (r *Rollout) patiently(ctx context.Context, call func() error) error {
 			return err
 		}
 		r.Progress("waiting for the API server")
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		pause(ctx, wait)
 	}
 }
 
-func (r *Rollout) request(ctx context.Context, method, resource string, body []byte) (answer []byte, err error) {
+// send makes one request, and reads its answer as a T.
+func send[T any](ctx context.Context, r *Rollout, method, resource string, body []byte) (answer T, err error) {
 	err = r.patiently(ctx, func() error {
-		answer, err = r.Cluster.Request(ctx, method, resource, body)
+		data, err := r.Cluster.Request(ctx, method, resource, body)
+		if err == nil {
+			err = json.Unmarshal(data, &answer)
+		}
 		return err
 	})
 	return answer, err
 }
 
-func unlessGone(_ []byte, err error) error {
-	if apiserver.Status(err) == http.StatusNotFound {
+// write makes a request whose answer is not needed. An object that is gone already, or that a repeated request has made, is no error.
+func (r *Rollout) write(ctx context.Context, method, resource string, body []byte) error {
+	_, err := send[struct{}](ctx, r, method, resource, body)
+	if status := apiserver.Status(err); method == http.MethodDelete && status == http.StatusNotFound || method == http.MethodPost && status == http.StatusConflict {
 		return nil
 	}
 	return err
 }
 
-// admit fails quickly if the controller is not installed, or if the user lacks a permission that the rollout needs later.
+// list returns what keep makes of each object of a collection, except for zero values.
+func list[T any, V comparable](ctx context.Context, r *Rollout, collection string, keep func(T) V) (all []V, err error) {
+	err = r.patiently(ctx, func() error {
+		all = nil
+		_, err := apiserver.List(ctx, r.Cluster, collection, func(object T) {
+			if value := keep(object); value != *new(V) {
+				all = append(all, value)
+			}
+		})
+		return err
+	})
+	return all, err
+}
+
+func encode[T any](value T) []byte {
+	data, _ := json.Marshal(value) // it has only plain fields
+	return data
+}
+
+// admit fails quickly if the user lacks a permission that the rollout needs later.
 func (r *Rollout) admit(ctx context.Context) error {
 	var denied []string
-	for _, need := range []struct{ group, resource, namespace, verbs string }{
-		{"upgrade.cattle.io", "plans", namespace, "get list watch create patch delete"}, {"batch", "jobs", namespace, "deletecollection"},
-		{"", "pods", namespace, "list watch"}, {"", "nodes", "", "list patch"},
+	for _, need := range []struct{ group, resource, namespace, name, verbs string }{
+		{"", "nodes", "", "", "list watch"}, {"", "pods", "", "", "list"}, {"policy", "poddisruptionbudgets", "", "", "list"},
+		{"", "namespaces", r.Namespace, r.Namespace, "get"}, {"", "pods", "kube-system", "", "watch"},
+		{"coordination.k8s.io", "leases", "kube-system", "", "create"}, {"coordination.k8s.io", "leases", "kube-system", leaseName, "get list watch patch delete"},
+		{"batch", "jobs", r.Namespace, "", "create list delete deletecollection"}, {"", "pods", r.Namespace, "", "watch deletecollection"},
 	} {
 		for verb := range strings.FieldsSeq(need.verbs) {
-			review := fmt.Appendf(nil, `{"spec": {"resourceAttributes": {"group": %q, "resource": %q, "namespace": %q, "verb": %q}}}`, need.group, need.resource, need.namespace, verb)
-			answer, err := r.request(ctx, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
-			var result struct{ Status struct{ Allowed bool } }
-			if err == nil {
-				err = json.Unmarshal(answer, &result)
-			}
+			attributes := map[string]string{"group": need.group, "resource": need.resource, "namespace": need.namespace, "name": need.name, "verb": verb}
+			review, err := send[struct{ Status struct{ Allowed bool } }](ctx, r, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+				fmt.Appendf(nil, `{"spec": {"resourceAttributes": %s}}`, encode(attributes)))
 			if err != nil {
 				return err
 			}
-			if !result.Status.Allowed {
-				denied = append(denied, verb+" "+need.resource)
+			if !review.Status.Allowed {
+				denied = append(denied, strings.TrimSuffix(verb+" "+need.resource+" in "+need.namespace, " in "))
 			}
 		}
 	}
 	if denied != nil {
-		return &finding.CommandError{ID: "permission", Message: "you may not " + strings.Join(denied, ", ") + "; except for nodes, these are in the namespace " + namespace}
+		return &finding.CommandError{ID: "permission", Message: "you may not " + strings.Join(denied, ", ")}
 	}
-	_, err := r.request(ctx, http.MethodGet, "/apis/upgrade.cattle.io/v1", nil)
-	if apiserver.Status(err) == http.StatusNotFound {
-		return errors.New("system-upgrade-controller is not installed in this cluster, and it runs the Jobs on the nodes: install it with its CRD, in the namespace " + namespace)
-	}
-	r.admitted = err == nil
-	return err
-}
-
-// readNodes lists the selected Linux nodes by name, with only the labels that a step can ask about.
-func (r *Rollout) readNodes(ctx context.Context) error {
-	needed := func(key string) bool {
-		return key == hostnameLabel || key == controlPlaneLabel || strings.HasPrefix(key, donePrefix+r.name("")) ||
-			slices.ContainsFunc(r.base, func(q requirement) bool { return q.Key == key })
-	}
-	return r.patiently(ctx, func() error {
-		r.nodes = nil
-		err := r.Cluster.Nodes(ctx, r.Selector, func(listed apiserver.ListedNode) {
-			n := node{name: listed.Metadata.Name, kubelet: listed.Status.NodeInfo.KubeletVersion, labels: map[string]string{}}
-			for key, value := range listed.Metadata.Labels {
-				if needed(key) {
-					n.labels[key] = value
-				}
-			}
-			for _, c := range listed.Status.Conditions {
-				n.ready = n.ready || c.Type == "Ready" && c.Status == "True"
-			}
-			if (Step{where: r.base}).selects(n) && n.labels[hostnameLabel] != "" { // the controller passes over a node with no host name
-				r.nodes = append(r.nodes, n)
-			}
-		})
-		slices.SortFunc(r.nodes, func(a, b node) int { return strings.Compare(a.name, b.name) })
-		return err
-	})
-}
-
-// setLabels sets labels of a node. A nil value removes one.
-func (r *Rollout) setLabels(ctx context.Context, name string, labels map[string]*string) error {
-	patch, err := json.Marshal(map[string]map[string]map[string]*string{"metadata": {"labels": labels}})
-	if err != nil {
-		return err
-	}
-	return unlessGone(r.request(ctx, http.MethodPatch, "/api/v1/nodes/"+url.PathEscape(name), patch))
-}
-
-// removeLabels removes the labels that say which nodes have completed some steps. It looks again if it found any,
-// since the controller may still label a node whose Job has just ended.
-func (r *Rollout) removeLabels(ctx context.Context, steps ...Step) error {
-	for again, passes := true, 0; again && passes < 3; passes++ {
-		again = false
-		if err := r.readNodes(ctx); err != nil {
-			return err
-		}
-		for _, n := range r.nodes {
-			labels := map[string]*string{}
-			for _, s := range steps {
-				if n.labels[s.label()] != "" {
-					labels[s.label()] = nil
-				}
-			}
-			if len(labels) == 0 {
-				continue
-			}
-			again = true
-			r.Progress("removing the controller's labels from the nodes")
-			if err := r.setLabels(ctx, n.name, labels); err != nil {
-				return err
-			}
-		}
-		if again {
-			time.Sleep(2 * time.Second)
-		}
-	}
+	r.admitted = true
 	return nil
 }
 
-// putPlan creates a step's Plan, or brings the one from an earlier run up to date.
-func (r *Rollout) putPlan(ctx context.Context, s Step) error {
-	body, err := json.Marshal(r.plan(s))
-	if err != nil {
-		return err
+// refusePlans fails while system-upgrade-controller works on a Plan of kubelet-switch, since that takes no Lease.
+func (r *Rollout) refusePlans(ctx context.Context) error {
+	var open []string
+	// A cluster without the controller has no such collection, and a user who has never made a Plan may not list it.
+	_, _ = apiserver.List(ctx, r.Cluster, "/apis/upgrade.cattle.io/v1/namespaces/"+planNamespace+"/plans?", func(p struct {
+		Metadata struct{ Name string }
+		Status   struct {
+			Conditions []struct{ Type, Status string }
+		}
+	}) {
+		if strings.HasPrefix(p.Metadata.Name, "kubelet-switch-") && !slices.Contains(p.Status.Conditions, struct{ Type, Status string }{"Complete", "True"}) {
+			open = append(open, p.Metadata.Name)
+		}
+	})
+	if open == nil {
+		return nil
 	}
-	_, err = r.request(ctx, http.MethodPost, plans, body)
-	if apiserver.Status(err) == http.StatusConflict {
-		_, err = r.request(ctx, http.MethodPatch, plans+"/"+s.Name, body)
-	}
-	return err
+	return &finding.CommandError{ID: "locked", Message: fmt.Sprintf(
+		"system-upgrade-controller still has a Plan of kubelet-switch; wait until no pod of it runs, and then run: kubectl -n %s delete plan %s; this command then goes on from where the cluster is",
+		planNamespace, strings.Join(open, " "))}
 }
 
-// removePlan removes a step's Plan and its Jobs. A switch that a Job has begun goes on in its worker on the node.
-func (r *Rollout) removePlan(ctx context.Context, s Step) error {
-	if err := unlessGone(r.request(ctx, http.MethodDelete, plans+"/"+s.Name, nil)); err != nil {
-		return err
+// openNamespace makes the Jobs' namespace, or checks that the one that exists admits them.
+func (r *Rollout) openNamespace(ctx context.Context) error {
+	for deadline := time.Now().Add(time.Minute); ; pause(ctx, time.Second) {
+		ns, err := send[struct {
+			Metadata struct {
+				DeletionTimestamp string
+				Labels            map[string]string
+			}
+		}](ctx, r, http.MethodGet, "/api/v1/namespaces/"+r.Namespace, nil)
+		switch {
+		case apiserver.Status(err) == http.StatusNotFound && r.ImagePullSecret != "":
+			return fmt.Errorf("there is no namespace %s, so it can't have the Secret %s; create both first", r.Namespace, r.ImagePullSecret)
+		case apiserver.Status(err) == http.StatusNotFound:
+			r.ownsNamespace = true
+			return r.write(ctx, http.MethodPost, "/api/v1/namespaces", fmt.Appendf(nil, `{"metadata": {"name": %q, "labels": {%q: "kubelet-switch", %q: "privileged"}}}`, r.Namespace, managedBy, enforce))
+		case err != nil:
+			return err
+		case cmp.Or(ns.Metadata.Labels[enforce], "privileged") != "privileged":
+			return fmt.Errorf("the namespace %s admits no privileged pod; choose another with --namespace, or %s", r.Namespace, r.toAdmit())
+		case ns.Metadata.DeletionTimestamp == "":
+			r.ownsNamespace = ns.Metadata.Labels[managedBy] == "kubelet-switch" && r.ImagePullSecret == ""
+			return nil
+		case time.Now().After(deadline):
+			return fmt.Errorf("the namespace %s is still being deleted; choose another with --namespace", r.Namespace)
+		}
+		r.Progress("waiting for the namespace " + r.Namespace + " to be deleted")
 	}
-	return unlessGone(r.request(ctx, http.MethodDelete, jobs+ofStep(s)+"&propagationPolicy=Background", nil))
+}
+
+func (r *Rollout) toAdmit() string {
+	return "run: kubectl label --overwrite namespace " + r.Namespace + " " + enforce + "=privileged"
+}
+
+// proxies returns the versions of kube-proxy that run.
+func (r *Rollout) proxies(ctx context.Context) ([]version.Minor, error) {
+	return list(ctx, r, systemPods+"k8s-app%3Dkube-proxy", func(p listedPod) version.Minor {
+		_, c := componentOf(p)
+		return c.release.Minor
+	})
 }

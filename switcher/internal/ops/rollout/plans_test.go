@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -17,13 +18,16 @@ func TestThePlansInPackagingAreCurrent(t *testing.T) {
 	testtree.Must(t, err)
 	_, rest, _ := strings.Cut(string(spec), "\nVersion:")
 	o := Options{Version: "1.34", Image: "localhost/kubelet-switch:" + strings.Fields(rest)[0], Concurrency: 1}
-	base, err := o.base()
+	s, r := cluster("cp1=1.33.4/1.33.4 cp2=1.33.4/1.33.4 worker1=1.33.4 worker2=1.33.4"), newRoute(o)
+	plans, err := r.plans(s, r.steps(s))
 	testtree.Must(t, err)
-	for _, s := range append(o.steps(base, "cp1", "worker1"), o.survey(base)) {
-		want, err := YAML([]Plan{o.plan(s)})
+	survey, err := (&Rollout{Options: o}).SurveyPlan()
+	testtree.Must(t, err)
+	for _, p := range append(plans, survey) {
+		want, err := YAML([]Plan{p})
 		testtree.Must(t, err)
 		want = "# An example. For your cluster, run: kubectl kubelet-switch survey|upgrade VERSION --dry-run\n" + want
-		file := "../../../../packaging/fleet/plan-" + strings.TrimPrefix(s.Name, o.name("")) + ".yaml"
+		file := "../../../../packaging/fleet/plan-" + strings.TrimPrefix(p.Metadata.Name, "kubelet-switch-1.34-") + ".yaml"
 		if *update {
 			testtree.Must(t, os.WriteFile(file, []byte(want), 0o644))
 		}
@@ -33,20 +37,13 @@ func TestThePlansInPackagingAreCurrent(t *testing.T) {
 	}
 }
 
-func TestSelector(t *testing.T) {
-	labels := map[string]string{"kubernetes.io/os": "linux", "pool": "gpu"}
-	for selector, want := range map[string]bool{
-		"": true, "pool": true, "!pool": false, "pool=gpu": true, "pool==cpu": false, "pool!=gpu": false, "zone!=a": true,
-		"pool in (cpu,gpu)": true, "pool notin (cpu,gpu)": false, "pool,zone": false,
+func TestAPlanSelectsAsTheOperatorDoes(t *testing.T) {
+	for selector, want := range map[string]string{
+		"pool": "{pool Exists []}", "!pool": "{pool DoesNotExist []}", "pool==gpu": "{pool In [gpu]}", "pool!=gpu": "{pool NotIn [gpu]}",
+		"pool notin (gpu)": "{pool NotIn [gpu]}", "size>3": "can't select by size>3", "pool in": "--selector: ",
 	} {
-		base, err := Options{Selector: selector}.base()
-		if got := (Step{where: base}).selects(node{labels: labels}); err != nil || got != want {
-			t.Errorf("%q selects: %t, %v", selector, got, err)
-		}
-	}
-	for _, selector := range []string{"size>3", "pool in"} {
-		if _, err := (Options{Selector: selector}).base(); err == nil {
-			t.Errorf("%q is accepted", selector)
+		if base, err := (Options{Selector: selector}).base(); !strings.Contains(fmt.Sprint(base, err), want) {
+			t.Errorf("%q: %v, %v", selector, base, err)
 		}
 	}
 }

@@ -81,6 +81,10 @@ func (rep Reporter) final(err error) bool {
 func (rep Reporter) annotations(n facts.Node) map[string]string {
 	annotations := map[string]string{"selected": n.Selected.String(), "installed": strings.ReplaceAll(version.Join(n.Kubelets.Minors()), " ", "")}
 	annotations[fleet.SetupKey] = rep.setup(n)
+	annotations[fleet.UnfinishedKey] = ""
+	if step, _ := (state.Store{Roots: rep.Observer.Roots}).Upgrade(); !step.Done {
+		annotations[fleet.UnfinishedKey] = step.Cluster
+	}
 	if history, _ := (state.Store{Roots: rep.Observer.Roots}).History(); len(history) > 0 {
 		last := history[len(history)-1]
 		annotations["last-outcome"], annotations["last-target"], annotations["last-time"] = string(last.Outcome), last.To.String(), last.Time.Format(time.RFC3339)

@@ -71,7 +71,7 @@ func (rep Reporter) PublishVerdict(ctx context.Context, n facts.Node, v plan.Ver
 		}
 		node = &status
 	}
-	verdict := fleet.Verdict{Target: target, Time: n.Now.UTC().Truncate(time.Second), Ready: v.OK, Kubelet: node.Version, Setup: rep.setup(n)}
+	verdict := fleet.Verdict{Target: target, Time: n.Now.UTC().Truncate(time.Second), Ready: v.OK, Kubelet: node.Version, Setup: rep.setup(n), Via: v.Via}
 	if v.Pods != nil {
 		verdict.Pods = &fleet.Pods{Restarted: len(v.Pods.Restarted), Rejected: len(v.Pods.Rejected)}
 	}

@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -37,7 +38,7 @@ type upgrade struct {
 	dryRun  kubeadm.DryRun
 	step    *state.KubeadmStep
 	origins origins
-	// files are the kubelet's files now, and keep are those that --keep-settings writes before kubeadm starts.
+	// files are the kubelet's files now, and keep are those that are written before kubeadm starts.
 	files, keep facts.Edits
 	// findings are about kubeadm's step. Those of the switch are in its plan.
 	findings []finding.Finding
@@ -60,11 +61,11 @@ func begin(ctx context.Context, e *engine.Engine, j engine.Job, st *state.State)
 		return u, nil
 	}
 	if j.Goal.IsLatest() {
-		u.job.Goal.Version = u.route.target.Minor.String()
+		u.job.Goal.Version = u.route.kubelet.Minor.String()
 	}
 	u.plane = controlplane.Upgrade{
 		Observer: e.Observer, Node: u.node, Cluster: u.route.config, Target: u.route.after(), Programs: j.Programs, NoPrograms: j.NoPrograms,
-		MayPull: j.Options.Add, Unattended: j.Options.Unattended,
+		MayPull: j.Options.Add, Unattended: j.Options.Unattended, Assumed: u.route.assumed && !u.route.apply,
 	}
 	if u.plane.Step, err = u.route.step(e.Observer.Roots, j.Options); err == nil {
 		u.call, err = u.plane.Step.Call(u.route.target.Minor)
@@ -86,17 +87,17 @@ func (u *upgrade) stopped() bool { return !finding.OK(u.findings) }
 // check returns the verdict on the whole upgrade. It changes nothing.
 func (u *upgrade) check(ctx context.Context) (plan.Plan, error) {
 	goal := u.job.Goal
-	if !u.stopped() && u.step.State == state.StepPlanned && u.route.target.Pin != "" {
+	if !u.stopped() && u.step.State == state.StepPlanned && u.route.kubelet.Pin != "" {
 		goal.After, goal.Restart = u.preview(ctx), true
 	}
 	if ctx.Err() != nil {
 		return plan.Plan{}, ctx.Err()
 	}
 	if u.stopped() || u.step.State == state.StepDoneBefore && u.job.Options.KubeadmOnly {
-		return u.verdict(plan.Plan{Verdict: plan.Verdict{Target: u.route.target.Minor, From: u.node.Current()}, Record: &state.Record{Entry: u.entry()}}), nil
+		return u.verdict(plan.Plan{Verdict: plan.Verdict{Target: u.route.kubelet.Minor, From: u.node.Current()}, Record: &state.Record{Entry: u.entry()}}), nil
 	}
 	rules := engine.Rules(u.job.Options)
-	rules.Drain = rules.Drain && !u.job.Options.KubeadmOnly
+	rules.Drain, rules.Scripts = rules.Drain && !u.job.Options.KubeadmOnly, !u.job.Options.KubeadmOnly
 	_, p, err := u.Plan(ctx, u.node.State, goal, rules)
 	if err != nil {
 		return p, err
@@ -163,6 +164,9 @@ func (u *upgrade) selectedFault(ctx context.Context, after *plan.Kubeadm) findin
 func (u *upgrade) verdict(p plan.Plan) plan.Plan {
 	p.Findings = finding.Waive(slices.Concat(finding.Hide(u.findings, u.Observer.Hide), p.Findings), nil)
 	p.OK, p.Kubeadm = finding.OK(p.Findings), u.step
+	for _, b := range u.route.via {
+		p.Via = append(p.Via, b.String())
+	}
 	p.Changed, p.Restart = p.Changed && p.OK, p.Restart && p.OK && !u.job.Options.KubeadmOnly
 	return p
 }
@@ -188,12 +192,12 @@ func (u *upgrade) findKubeadm(ctx context.Context) {
 func (u *upgrade) preview(ctx context.Context) *plan.Kubeadm {
 	target := u.route.target
 	u.findKubeadm(ctx)
-	if k := u.plane.Kubeadm; k.Path == "" || u.route.apply && !k.Covers(target) {
+	if k := u.plane.Kubeadm; k.Path == "" || target.Pin == "" || u.route.apply && !k.Covers(target) {
 		hint := "add --add to download it"
 		if other := u.node.Layout.Command(distro.InstallKubeadm, target.Minor); other != "" {
 			hint += ", or " + other
 		}
-		u.findings = append(u.findings, finding.Kubeadm.Error("this node has no kubeadm "+target.Pin).Plain().WithHint(hint))
+		u.findings = append(u.findings, finding.Kubeadm.Error("this node has no kubeadm "+cmp.Or(target.Pin, target.String())).Plain().WithHint(hint))
 		return nil
 	}
 	u.step.Command[0], u.step.Version = u.plane.Kubeadm.Path, u.plane.Kubeadm.Version.Pin
@@ -211,8 +215,13 @@ func (u *upgrade) preview(ctx context.Context) *plan.Kubeadm {
 	}
 	u.planKeeping()
 	maps.Copy(files, u.keep)
+	u.planSkippedEdits()
 	after := &plan.Kubeadm{Files: files, AllServers: u.job.Options.KubeadmOnly}
-	if u.route.controlPlane {
+	switch {
+	case u.route.assumed: // the API servers are as given
+	case u.route.via != nil:
+		after.Server = u.route.kubelet
+	case u.route.controlPlane:
 		after.Server = u.route.after()
 	}
 	return after
@@ -234,6 +243,11 @@ func (u *upgrade) askKubeadm(ctx context.Context) (facts.Edits, error) {
 	}
 	cluster, _ := readConfigMap(ctx, u.Observer, u.node, "kubelet-config") // without it, more settings count as local
 	u.origins.weigh(u.Observer.Roots, u.files[paths.KubeletConfig], cluster)
+	for _, removal := range removals {
+		if !u.route.kubelet.Minor.Before(removal.by) {
+			u.dryRun.RemovedFlags = append(u.dryRun.RemovedFlags, removal.flag)
+		}
+	}
 	return predict(u.files, u.dryRun)
 }
 
@@ -263,6 +277,20 @@ func (u *upgrade) planKeeping() {
 	}
 	for i, s := range u.step.Settings {
 		u.step.Settings[i].Kept = s.Local
+	}
+}
+
+// planSkippedEdits makes the edits of the kubeadms that the node has skipped.
+func (u *upgrade) planSkippedEdits() {
+	flags := u.files[paths.KubeadmFlags]
+	for _, removal := range removals {
+		if removal.by.Before(u.route.target.Minor) {
+			flags = edits.WithoutFlag(flags, kubeadmVariable, removal.flag)
+		}
+	}
+	if !bytes.Equal(flags, u.files[paths.KubeadmFlags]) {
+		u.keep = maps.Collect(maps.All(u.keep))
+		u.keep[paths.KubeadmFlags] = flags
 	}
 }
 

@@ -36,6 +36,14 @@ var kubeadmFiles = []string{paths.KubeletConfig, paths.KubeadmFlags, paths.Kubea
 // --config-dir works without an alpha variable from this release on. Source: KEP-3983.
 var dropInsSince = version.V1(30)
 
+// removals are the flags that one release of kubeadm deletes from kubeadm-flags.env, and later ones don't. From 1.29 to 1.36, these are
+// all that a node misses if it skips a version: each kubeadm writes config.yaml anew, and makes a missing instance-config.yaml.
+// Source: cmd/kubeadm/app/cmd/phases/upgrade/postupgrade.go in each release.
+var removals = []struct {
+	by   version.Minor
+	flag string
+}{{version.V1(35), "pod-infra-container-image"}}
+
 func readFiles(disk edits.Disk, names []string) (facts.Edits, error) {
 	files := facts.Edits{}
 	for _, name := range names {

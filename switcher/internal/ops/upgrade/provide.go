@@ -23,7 +23,7 @@ func Provide(ctx context.Context, f fetch.Fetcher, j *engine.Job) (discard func(
 			in.Discard()
 		}
 	}
-	u, err := provideKubeadm(ctx, f, *j)
+	u, err := provideKubeadm(ctx, f, j)
 	if u == nil || !u.route.controlPlane {
 		return discard, err
 	}
@@ -53,19 +53,28 @@ func Provide(ctx context.Context, f fetch.Fetcher, j *engine.Job) (discard func(
 }
 
 // provideKubeadm returns the upgrade, if it has kubeadm's step before it.
-func provideKubeadm(ctx context.Context, f fetch.Fetcher, j engine.Job) (*upgrade, error) {
-	u, err := begin(ctx, f.Engine, j, f.Store.Peek())
+func provideKubeadm(ctx context.Context, f fetch.Fetcher, j *engine.Job) (*upgrade, error) {
+	u, err := begin(ctx, f.Engine, *j, f.Store.Peek())
 	if err != nil || u.stopped() {
 		return nil, err
 	}
 	// The mirror's newest patch release may be newer than the control plane, and would then ask for an apply.
-	if u.route.target.Pin == "" && u.route.target.Minor == u.route.cluster.Minor {
+	if u.route.kubelet.Pin == "" && u.route.kubelet.Minor == u.route.cluster.Minor {
 		u.job.Goal.Version = u.route.cluster.String()
 	}
 	if err := f.Provide(ctx, u.job.Goal); err != nil {
 		return nil, err
 	}
-	if u, err = begin(ctx, f.Engine, j, f.Store.Peek()); err != nil || u.stopped() || u.step.State == state.StepDoneBefore {
+	j.Options.Via = nil
+	for _, b := range u.route.via {
+		if b.Pin == "" {
+			if b, err = f.Newest(ctx, b.Minor); err != nil {
+				return nil, err
+			}
+		}
+		j.Options.Via = append(j.Options.Via, b.Pin)
+	}
+	if u, err = begin(ctx, f.Engine, *j, f.Store.Peek()); err != nil || u.stopped() || u.step.State == state.StepDoneBefore {
 		return nil, err
 	}
 	u.findKubeadm(ctx)

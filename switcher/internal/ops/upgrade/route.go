@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"kubelet-switch/switcher/internal/change/engine"
@@ -23,11 +25,15 @@ import (
 // route is which of kubeadm's steps takes a node to a version.
 type route struct {
 	controlPlane bool
-	// cluster is the version in kubeadm's ClusterConfiguration, and target that of the kubelet. The target has no Pin if
-	// only a minor was asked for, and the node has no such kubelet.
-	cluster, target version.Build
-	apply           bool
-	config          kubeadm.Cluster
+	// cluster is the version in kubeadm's ClusterConfiguration, and target the one that kubeadm's step is for. That is also the
+	// version of the kubelet, unless the control plane goes there via others. A build has no Pin if only its minor was asked
+	// for, and the node has no such kubelet.
+	cluster, target, kubelet version.Build
+	via                      []version.Build
+	apply                    bool
+	// assumed means that a dry run takes the control plane for upgraded, although it is not yet.
+	assumed bool
+	config  kubeadm.Cluster
 }
 
 func (r route) role() string {
@@ -39,7 +45,7 @@ func (r route) role() string {
 
 // after is the version of the control plane after the step.
 func (r route) after() version.Build {
-	if r.apply {
+	if r.apply || r.assumed {
 		return r.target
 	}
 	return r.cluster
@@ -114,38 +120,72 @@ func findRoute(ctx context.Context, e *engine.Engine, n facts.Node, j engine.Job
 		return r, why
 	}
 	r.cluster = version.Pinned(r.config.KubernetesVersion)
-	asked := j.Goal.Text()
-	if j.Goal.IsLatest() {
-		asked = r.cluster.Minor.String()
+	installed := func(asked string) version.Build {
+		named, _ := version.Parse(asked)
+		e.Observer.Probe(ctx, &n, named.Minor)
+		k, _ := n.Kubelets.Pick(asked)
+		return cmp.Or(version.Pinned(version.Reported(k.Version)), version.Pinned(asked), version.Build{Minor: named.Minor})
 	}
-	named, _ := version.Parse(asked)
-	e.Observer.Probe(ctx, &n, named.Minor)
-	k, _ := n.Kubelets.Pick(asked)
-	r.target = cmp.Or(version.Pinned(k.Version), version.Pinned(asked), version.Build{Minor: named.Minor})
+	r.kubelet = installed(map[bool]string{true: r.cluster.Minor.String(), false: j.Goal.Text()}[j.Goal.IsLatest()])
+	r.assumed = j.DryRun && e.Servers != nil && r.isBehind(r.kubelet)
+	via := j.Options.Via
+	for next := r.cluster.Minor.Next(); r.assumed && j.Options.Via == nil && next.Major == r.kubelet.Minor.Major && next.Before(r.kubelet.Minor); next = next.Next() {
+		via = append(via, next.String())
+	}
+	for _, text := range via {
+		if text == r.cluster.Minor.String() { // another node has applied it
+			text = r.cluster.Pin
+		}
+		r.via = append(r.via, installed(text))
+	}
+	r.target = append(slices.Clip(r.via), r.kubelet)[0]
 	// An apply that has not succeeded may have uploaded the version already.
 	unfinished := last.Apply && !last.Done && last.Cluster == r.target.Pin
-	r.apply = r.controlPlane && (unfinished || r.cluster.Minor.Before(r.target.Minor) || version.Compare(r.cluster.Pin, r.target.Pin) < 0)
-	return r, r.refusal(j.Options)
+	r.apply = r.controlPlane && (unfinished || r.isBehind(r.target)) && (j.Options.Apply || !r.assumed)
+	return r, r.refusal(n.Current(), j.Options)
 }
 
-func (r route) refusal(o engine.Options) finding.Finding {
+func (r route) isBehind(b version.Build) bool {
+	return r.cluster.Minor.Before(b.Minor) || version.Compare(r.cluster.Pin, b.Pin) < 0
+}
+
+func (r route) refusal(current version.Minor, o engine.Options) finding.Finding {
 	cluster, target := r.cluster.Minor, r.target.Minor
 	refuse := func(message, hint string) finding.Finding {
 		return finding.Kubeadm.Error("the cluster is at " + r.cluster.Pin + ", and " + message).Plain().WithHint(hint)
 	}
 	switch {
-	case target.Major != cluster.Major || target.Minor > cluster.Minor+1:
-		next := version.Minor{Major: cluster.Major, Minor: cluster.Minor + 1}
-		return refuse("kubeadm can't skip a minor version on the way to "+target.String(),
-			fmt.Sprintf("upgrade one minor version at a time: begin on a control-plane node with kubelet-switch upgrade %s --apply, and then upgrade the other nodes to %[1]s", next))
+	case target.Major != cluster.Major:
+		return refuse("no upgrade to "+target.String()+" is known", "check the version")
+	case cluster.Next().Before(target):
+		return refuse("kubeadm can't skip a minor version on the way to "+target.String(), commands(cluster, cmp.Or(current, cluster), r.target))
 	case target.Before(cluster):
 		return refuse("kubeadm upgrades a node to the cluster's version, not to "+target.String(),
 			fmt.Sprintf("run: kubelet-switch upgrade %s; or switch only the kubelet: kubelet-switch use %s", cluster, target))
-	case !r.controlPlane && cluster.Before(target):
-		return refuse("its control plane must be upgraded before a worker", "first run on a control-plane node: kubelet-switch upgrade "+r.target.String()+" --apply")
+	case !r.controlPlane && cluster.Before(target) && !r.assumed:
+		return refuse("its control plane must be upgraded before a worker", "first run on a control-plane node: kubelet-switch upgrade "+r.target.String()+
+			" --apply\nto check this node before that, add --dry-run --api-version "+target.String())
 	case r.apply && !o.Apply:
 		return refuse("the step to "+r.target.String()+" is kubeadm upgrade apply, which changes the whole cluster and can't be undone",
 			"to allow it, after a snapshot of etcd, run: kubelet-switch upgrade "+r.target.String()+" --apply")
 	}
 	return finding.Finding{}
+}
+
+// commands returns the route to a target, for a cluster whose oldest kubelet is this node's.
+func commands(cluster, kubelet version.Minor, target version.Build) string {
+	const most = 12
+	lines := []string{"on a workstation, run: kubectl kubelet-switch upgrade " + target.String() + "; or, if no kubelet is older than " + kubelet.String() + ", take these steps:"}
+	for _, leg := range version.Route(cluster, []version.Minor{kubelet}, target.Minor)[1:] {
+		to := map[bool]string{true: target.String(), false: leg.To.String()}[leg.To == target.Minor]
+		step := "on each control-plane node in turn: kubelet-switch upgrade " + to + " --apply --kubeadm-only --add"
+		if leg.Kubelets != nil {
+			step = "on each node in turn: kubelet-switch upgrade " + to + " --drain --add"
+		}
+		if len(lines) > most {
+			return strings.Join(append(lines, "and so on"), "\n")
+		}
+		lines = append(lines, fmt.Sprintf("%d. %s", len(lines), step))
+	}
+	return strings.Join(lines, "\n")
 }

@@ -162,7 +162,7 @@ func (u *upgrade) droppedAfterAll(before launch.Launch) finding.Finding {
 // conclude saves and announces the end of kubeadm's step. After a failure it restores the kubelet's files first.
 func (u *upgrade) conclude(record state.Upgrade, outcome state.Outcome, why *finding.Finding) {
 	r := &state.Record{Entry: u.entry()}
-	r.ID, r.Trigger, r.Outcome = u.job.ID+"-kubeadm", state.KubeadmTrigger, outcome
+	r.ID, r.Trigger, r.Outcome = u.job.KubeadmID(), state.KubeadmTrigger, outcome
 	u.step.State, record.EtcdCopies = state.StepDone, u.pruneCopies(record.EtcdCopies)
 	u.step.Backups = slices.DeleteFunc(u.step.Backups, func(dir string) bool { return !u.Observer.Roots.Exists(dir) })
 	if why.ID != "" {

@@ -10,19 +10,20 @@ import (
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
 )
 
-// Check returns the verdict on an upgrade, with the plan of both steps. It changes nothing.
-func Check(ctx context.Context, e *engine.Engine, j engine.Job) (plan.Verdict, error) {
-	e.Observer.OwnPod = j.Pod
+// Check returns the node as it was seen, and the verdict on its upgrade with the plan of both steps. It changes nothing.
+func Check(ctx context.Context, e *engine.Engine, j engine.Job) (facts.Node, plan.Plan, error) {
+	e.Observer.OwnPod, j.DryRun = j.Pod, true
 	u, err := begin(ctx, e, j, e.Store.Peek())
 	if err != nil {
-		return plan.Verdict{}, err
+		return facts.Node{}, plan.Plan{}, err
 	}
 	p, err := u.check(ctx)
-	return p.Verdict, err
+	return u.node, p, err
 }
 
 // Run makes an upgrade. Cancelling ctx lets kubeadm finish, and then stops or undoes the switch.

@@ -14,6 +14,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/testing/testnode"
 	"kubelet-switch/switcher/internal/testing/testtree"
+	"kubelet-switch/switcher/internal/version"
 )
 
 type machine = testnode.Machine
@@ -24,7 +25,7 @@ type machine = testnode.Machine
 const standInKubeadm = `#!/bin/sh
 cd ROOT
 case $* in
-version*) echo v1.34.0 ;;
+version*) cat kubeadm-version 2>/dev/null || echo v1.34.0 ;;
 init*) exit 1 ;;
 config*) printf 'kind: InitConfiguration\n---\nclusterDomain: cluster.local\nsyncFrequency: 0s\n' ;;
 *--dry-run)
@@ -91,7 +92,7 @@ func TestWorker(t *testing.T) {
 	})
 	onWorker(t, "the dry run changes nothing", func(m *machine) {
 		edit(m, "maxPods: 50\n")
-		v, err := upgrade.Check(m.T.Context(), m.Engine(), job("1.34", engine.Options{KeepSettings: true}))
+		_, v, err := upgrade.Check(m.T.Context(), m.Engine(), job("1.34", engine.Options{KeepSettings: true}))
 		m.Says(fmt.Sprint(err, v.OK, calls(m))+m.Read(kept)+testnode.JSON(m, v.Kubeadm), "<nil> true 0"+testtree.Absent, `"setting":"maxPods","from":"50","to":null`, `"kept":true`)
 	})
 	onWorker(t, "the target is running already, on the old files", func(m *machine) {
@@ -104,11 +105,9 @@ func TestWorker(t *testing.T) {
 		m.Says(run(m, "1.34", engine.Options{}, state.Refused).Reason+fmt.Sprint(calls(m)), "reserved", "0")
 	})
 	onWorker(t, "a flag that kubeadm removes is no fault", func(m *machine) {
-		unit := paths.VendorUnits + "/kubelet.service"
-		m.Write(unit, strings.TrimSpace(m.Read(unit))+" $KUBELET_KUBEADM_ARGS\nEnvironmentFile="+paths.KubeadmFlags+"\n")
-		m.Write(paths.KubeadmFlags, `KUBELET_KUBEADM_ARGS="--gone-flag=x"`)
+		withKubeadmFlags(m, "--gone-flag=x")
 		m.Kubelets["1.34"] = testnode.Kubelet{Lacks: "--gone-flag"}
-		v, err := upgrade.Check(m.T.Context(), m.Engine(), job("1.34", engine.Options{}))
+		_, v, err := upgrade.Check(m.T.Context(), m.Engine(), job("1.34", engine.Options{}))
 		m.Says(fmt.Sprint(err, v.OK)+testnode.JSON(m, v.Kubeadm), "<nil> true", `"setting":"--gone-flag"`)
 	})
 }
@@ -119,7 +118,8 @@ func TestRefusedRoutes(t *testing.T) {
 		cluster, target, says string
 	}{
 		"a worker before its cluster":       {false, "v1.33.0", "1.34", "kubelet-switch upgrade 1.34.0 --apply"},
-		"two minors":                        {true, "v1.33.0", "1.35", "kubelet-switch upgrade 1.34 --apply"},
+		"two minors":                        {true, "v1.33.0", "1.35", "1. on each control-plane node in turn: kubelet-switch upgrade 1.34 --apply --kubeadm-only --add\n2. on each control-plane node in turn: kubelet-switch upgrade 1.35.0 --apply --kubeadm-only --add\n3. on each node in turn: kubelet-switch upgrade 1.35.0 --drain"},
+		"past the skew":                     {true, "v1.33.0", "1.37", "4. on each node in turn: kubelet-switch upgrade 1.36 --drain --add\n5. on each control-plane node"},
 		"an apply that was not allowed":     {true, "v1.33.0", "1.34", "can't be undone"},
 		"an older version than the cluster": {false, "v1.34.0", "1.33", "kubelet-switch use 1.33"},
 		"no kubeadm of that minor":          {false, "v1.35.0", "1.35", "no kubeadm v1.35.0"},
@@ -282,5 +282,66 @@ func TestHintForAMissingKubeadm(t *testing.T) {
 	onWorker(t, "openSUSE can't have a second one", func(m *machine) {
 		m.Remove("/usr/bin/kubeadm")
 		m.Says(testnode.Findings(run(m, "1.34", engine.Options{}, state.Refused).Findings), "add --add", "!package")
+	})
+}
+
+// withKubeadmFlags gives the kubelet the arguments in kubeadm-flags.env.
+func withKubeadmFlags(m *machine, flags string) {
+	unit := paths.VendorUnits + "/kubelet.service"
+	m.Write(unit, strings.TrimSpace(m.Read(unit))+" $KUBELET_KUBEADM_ARGS\nEnvironmentFile="+paths.KubeadmFlags+"\n")
+	m.Write(paths.KubeadmFlags, `KUBELET_KUBEADM_ARGS="`+flags+`"`)
+}
+
+func TestCheckBeforeTheControlPlaneMoves(t *testing.T) {
+	check := func(m *machine, target string) string {
+		e := m.Engine()
+		e.Servers, _ = version.Given([]string{target})
+		_, p, err := upgrade.Check(m.T.Context(), e, job(target, engine.Options{}))
+		return fmt.Sprint(err, p.OK, p.Target, p.Via, calls(m)) + testnode.Findings(p.Findings)
+	}
+	onWorker(t, "a worker's local setting", func(m *machine) {
+		clusterAt(m, "v1.33.0")
+		m.Says(check(m, "1.34"), "<nil> true 1.34 [] 0")
+		edit(m, "maxPods: 50\n")
+		m.Says(check(m, "1.34"), "<nil> false", "error[dropped-setting]")
+	})
+	onWorker(t, "the next kubeadm, and the last kubelet", func(m *machine) {
+		clusterAt(m, "v1.33.0")
+		withKubeadmFlags(m, "--pod-infra-container-image=pause --max-pods=9")
+		m.Kubelets["1.35"] = testnode.Kubelet{Lacks: "--pod-infra-container-image"}
+		m.Says(check(m, "1.35"), "<nil> true 1.35 [1.34.0] 0")
+		m.Kubelets["1.35"] = testnode.Kubelet{Lacks: "--max-pods"}
+		m.Says(check(m, "1.35"), "<nil> false", "error[flag]")
+	})
+}
+
+func TestANodeThatSkipsVersionsGetsTheirEdits(t *testing.T) {
+	for _, fails := range []bool{false, true} {
+		onWorker(t, fmt.Sprint("kubeadm fails: ", fails), func(m *machine) {
+			clusterAt(m, "v1.36.0")
+			m.Write("/kubeadm-version", "v1.36.0")
+			m.Write("/usr/bin/kubelet1.36", strings.ReplaceAll(m.Read("/usr/bin/kubelet1.34"), "1.34", "1.36"))
+			withKubeadmFlags(m, "--pod-infra-container-image=pause --max-pods=9")
+			m.Kubelets["1.36"] = testnode.Kubelet{Lacks: "--pod-infra-container-image"}
+			outcome, flags := state.Switched, `"--max-pods=9"`
+			if fails {
+				m.Write("/fail", "")
+				outcome, flags = state.RolledBack, "pause"
+			}
+			run(m, "1.36", engine.Options{}, outcome)
+			m.Says(m.Read(paths.KubeadmFlags), flags)
+			m.Equal(m.API.Annotations["kubelet-switch/unfinished"], map[bool]string{true: "v1.36.0"}[fails])
+		})
+	}
+}
+
+func TestARepeatedRequestGetsTheFirstResult(t *testing.T) {
+	onWorker(t, "of kubeadm's step", func(m *machine) {
+		m.Write("/fail", "")
+		o := engine.Options{ID: "once"}
+		_, found, _ := m.Engine().Attach(m.T.Context(), job("1.34", o))
+		run(m, "1.34", o, state.RolledBack)
+		r, foundNow, err := m.Engine().Attach(m.T.Context(), job("1.34", o))
+		m.Says(fmt.Sprint(found, foundNow, err, calls(m), r.Outcome, r.Reason), "false true <nil> 1rolled-back", "the stand-in fails")
 	})
 }

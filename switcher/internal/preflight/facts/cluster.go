@@ -36,6 +36,15 @@ func (o *Observer) Client(l launch.Launch, kubeconfig string) (*apiserver.Client
 	return o.client(l, kubeconfig)
 }
 
+// NodeName returns the name of the Node that a credential is for.
+func (o *Observer) NodeName(kubeconfig string) string {
+	l := o.Launch()
+	if client, err := o.Client(l, kubeconfig); err == nil {
+		return client.NodeName
+	}
+	return nodeName(l)
+}
+
 func nodeName(l launch.Launch) string {
 	hostname, _ := os.Hostname()
 	return strings.ToLower(cmp.Or(strings.TrimSpace(l.Get("hostname-override", "").Value), hostname))
@@ -47,7 +56,7 @@ func (o *Observer) client(l launch.Launch, kubeconfig string) (*apiserver.Client
 	}
 	access := apiserver.Access{
 		Roots: paths.Under(o.Roots.Data), Kubeconfig: kubeconfig, Plugins: !o.Tree, Env: l.LookupEnv, Transport: o.Transport,
-		NodeName: nodeName(l),
+		NodeName: nodeName(l), KubeletDir: l.KubeletDir(),
 	}
 	// The certificate of another kubeconfig doesn't name the node, but the kubelet's own may.
 	if own := l.Path("kubeconfig", "", paths.Kubeconfig); own != kubeconfig {
@@ -85,6 +94,9 @@ func (o *Observer) askCluster(ctx context.Context, l launch.Launch, kubeconfig s
 			c.Own = client.OwnServer(ctx, staticpod.Find(o.Roots, l.Manifests(), staticpod.APIServer).Container(staticpod.APIServer).Address())
 		}
 		c.Pods = slices.DeleteFunc(c.Pods, func(p apiserver.Pod) bool { return o.isOwn(p.UID) })
+		if q.Drain {
+			client.ForeseeDrain(ctx, c.Pods, c.OldestServer())
+		}
 	} else if q.Node {
 		c.NodeUnknown = err.Error()
 	}
@@ -98,6 +110,15 @@ func (o *Observer) askCluster(ctx context.Context, l launch.Launch, kubeconfig s
 		c.Manifest = o.manifestServer(c.ManifestPath)
 	}
 	return c
+}
+
+// OldestServer returns the minor version of the oldest API server, if any is known.
+func (c Cluster) OldestServer() version.Minor {
+	if len(c.Servers) == 0 {
+		return version.Minor{}
+	}
+	oldest, _ := version.Span(c.Servers)
+	return oldest.Minor
 }
 
 // serverFailed reports a 5xx error, which is worth a retry. The client has already waited for a busy or hanging server.

@@ -26,6 +26,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/sys/sandbox/child"
+	"kubelet-switch/switcher/internal/sys/scripts"
 	"kubelet-switch/switcher/internal/sys/secret"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -185,7 +186,9 @@ type Questions struct {
 	Servers []version.Server
 	// Node and Pods request the Node object and its pods from the cluster.
 	Node, Pods bool
-	Host       bool
+	// Drain asks what would stand in the way of evicting the pods.
+	Drain bool
+	Host  bool
 }
 
 // Ask adds the answers to n. It asks everything in parallel, so several hanging calls cost only one timeout.
@@ -206,7 +209,7 @@ func (o *Observer) Ask(ctx context.Context, n *Node, q Questions) {
 }
 
 func (o *Observer) askHost(ctx context.Context, n *Node) {
-	n.Pending = o.Host.PendingSnapshot()
+	n.Pending, n.Scripts = o.Host.PendingSnapshot(), scripts.List(o.Roots, scripts.Folders...)
 	if !n.Joined {
 		return
 	}

@@ -15,6 +15,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/host"
+	"kubelet-switch/switcher/internal/sys/scripts"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -61,6 +62,7 @@ type Node struct {
 	Host        *host.Facts
 	Runtime     *cri.Runtime
 	Pending     *distro.Pending
+	Scripts     []scripts.Script
 	Checkpoints map[string][]byte
 	// CheckpointUnknown says why a checkpoint is missing from Checkpoints.
 	CheckpointUnknown string

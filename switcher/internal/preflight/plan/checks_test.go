@@ -290,7 +290,7 @@ func TestRollbackTarget(t *testing.T) {
 
 func TestPods(t *testing.T) {
 	with := func(pods ...apiserver.Pod) facts.Node {
-		harmless := []apiserver.Pod{{Mirror: true, EmptyDir: true}, {Controller: "DaemonSet", EmptyDir: true}, {Finished: true, NodeLabels: []string{"role"}}}
+		harmless := []apiserver.Pod{{Mirror: true}, {Controller: "DaemonSet"}, {Spared: true}, {Finished: true, NodeLabels: []string{"role"}}}
 		return node(func(n *facts.Node) { n.Cluster.Pods = append(harmless, pods...) })
 	}
 	web := apiserver.Pod{Name: "web", Controller: "ReplicaSet", NodeLabels: []string{"beta.kubernetes.io/os", "role"}}
@@ -298,7 +298,7 @@ func TestPods(t *testing.T) {
 	expect(t, Workload(with(web), v(33), false))
 	expect(t, Workload(with(slices.Repeat([]apiserver.Pod{web}, 7)...), v(34), false), "warning workload and 2 more")
 	expect(t, Drain(with(web)))
-	expect(t, Drain(with(apiserver.Pod{Name: "bare", EmptyDir: true})), "error unmanaged-pod /bare", "error local-data /bare")
+	expect(t, Drain(with(apiserver.Pod{Name: "bare", LocalData: true})), "error unmanaged-pod /bare", "error local-data /bare")
 	expect(t, Drain(node(unreachable)), "error drain refused")
 	expect(t, Labels(with(), []string{"role"}))
 	expect(t, Labels(with(web), []string{"role", "other"}), "warning label beta.kubernetes.io/os", "warning label role")

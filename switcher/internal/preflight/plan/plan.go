@@ -24,14 +24,19 @@ type Rules struct {
 	// Excused are errors that become warnings although nobody has ignored them. One without a message stands for all of its id.
 	Excused []finding.Finding
 	// OwnServer means that the version skew goes by the node's own API server, if the kubelet talks to no other.
-	OwnServer  bool
-	NoRestart  bool
-	Drain      bool
-	Fix        bool
-	Unattended bool
-	Timeout    time.Duration
-	Soak       time.Duration
-	Rehearsal  Rehearsal
+	OwnServer bool
+	NoRestart bool
+	Drain     bool
+	// NoDrain refuses a switch that may disturb a pod.
+	NoDrain bool
+	// Scripts means that the site's scripts run around the switch.
+	Scripts      bool
+	Fix          bool
+	Unattended   bool
+	Timeout      time.Duration
+	Soak         time.Duration
+	DrainTimeout time.Duration
+	Rehearsal    Rehearsal
 	// Acts means that the plan will be carried out, not only shown.
 	Acts bool
 	// AtStart means that systemd is about to start the unit, and waits for the plan.
@@ -62,6 +67,10 @@ type Verdict struct {
 	Rehearsal Rehearsal `json:"rehearsal,omitempty"`
 	// Kubeadm is kubeadm's step, in an upgrade.
 	Kubeadm *state.KubeadmStep `json:"kubeadm,omitempty"`
+	// Scripts are the site's scripts that the switch runs, in their order.
+	Scripts []string `json:"scripts,omitempty"`
+	// Via are the releases that the control plane takes before the target, in the check of an upgrade over several minor versions.
+	Via []string `json:"via,omitempty"`
 	// Published means that a check has written this verdict to the Node.
 	Published bool `json:"published,omitempty"`
 }
@@ -133,7 +142,11 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 		d.markOldFaults()
 		d.addEviction()
 		d.addFull()
+		if rules.NoDrain && d.Restart && finding.OK(finding.Waive(d.Findings, rules.Waived)) {
+			d.addUndisturbed()
+		}
 		d.addControlPlane(c.byKubeadm)
+		d.addScripts()
 		if c.rollback {
 			d.planOldCheckpoints()
 		}
@@ -260,16 +273,14 @@ func (d *draft) record() *state.Record {
 		expectAtStart(n, r)
 	}
 	if d.Restart && d.rules.Drain && !slices.Contains(r.Ignored, finding.Drain) {
-		r.Drain = d.drain()
+		r.Drain, r.DrainTimeout = d.drain(), d.rules.DrainTimeout
 	}
 	return r
 }
 
 func (d *draft) drain() *state.Drain {
-	drain := &state.Drain{Spare: d.node.OwnPod, Unmanaged: slices.Contains(d.rules.Waived, finding.UnmanagedPod), LocalData: slices.Contains(d.rules.Waived, finding.LocalData)}
-	if servers := d.node.Cluster.Servers; len(servers) > 0 {
-		oldest, _ := version.Span(servers)
-		drain.Server = oldest.Minor
+	return &state.Drain{
+		Unmanaged: slices.Contains(d.rules.Waived, finding.UnmanagedPod), LocalData: slices.Contains(d.rules.Waived, finding.LocalData),
+		Server: d.node.Cluster.OldestServer(), Spare: d.node.OwnPod,
 	}
-	return drain
 }

@@ -12,6 +12,10 @@ func (e Entry) Hidden(hide func(string) string) Entry {
 	for i, fix := range e.Fixes {
 		e.Fixes[i] = hide(fix)
 	}
+	e.Scripts = slices.Clone(e.Scripts)
+	for i, s := range e.Scripts {
+		e.Scripts[i].Error = hide(s.Error)
+	}
 	e.Pods = e.Pods.Hidden(hide)
 	return e
 }

@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/sys/paths"
 )
 
 // Container is a container that ran before a switch.
@@ -128,6 +129,9 @@ func (e Entry) Effects() []string {
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.Allocatable)) {
 		effects = append(effects, fmt.Sprintf("allocatable %s %s to %s", name, cmp.Or(e.Allocatable[name].From, "0"), cmp.Or(e.Allocatable[name].To, "0")))
+	}
+	for _, s := range e.Scripts {
+		effects = append(effects, "ran "+strings.TrimSuffix(strings.TrimPrefix(s.Path, paths.Scripts+"/")+": "+s.Error, ": "))
 	}
 	return append(effects, e.Fixes...)
 }

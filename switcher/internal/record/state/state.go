@@ -5,6 +5,7 @@ package state
 
 import (
 	"cmp"
+	"encoding/json"
 	"io/fs"
 	"time"
 
@@ -80,10 +81,20 @@ type Entry struct {
 	Evicted []string `json:"evicted,omitempty"`
 	// Restored are the files that were restored from the last good configuration.
 	Restored []Restored `json:"restored,omitempty"`
+	// Scripts are the site's scripts that have run.
+	Scripts []ScriptRun `json:"scripts,omitempty"`
 	// Pods is nil if no kubelet was restarted, or if the runtime could not be queried.
 	Pods *Pods `json:"pods,omitempty"`
 	// Allocatable holds the Node's resources that changed.
 	Allocatable map[string]Amounts `json:"allocatable,omitempty"`
+}
+
+// ScriptRun is one run of a script.
+type ScriptRun struct {
+	Path    string `json:"path"`
+	Seconds int    `json:"seconds"`
+	// Error is empty if it has succeeded.
+	Error string `json:"error,omitempty"`
 }
 
 // Origin and Target are the builds that a switch is from and to.
@@ -140,7 +151,11 @@ type Record struct {
 	Timeout time.Duration `json:"timeout"`
 	Soak    time.Duration `json:"soak,omitempty"`
 	Drain   *Drain        `json:"drain,omitempty"`
-	Expect  Expect        `json:"expect"`
+	// DrainTimeout replaces Timeout for the drain.
+	DrainTimeout time.Duration `json:"drainTimeout,omitempty"`
+	// Request is set if the site's scripts run around the switch. The checks are repeated from it, after those before the restart.
+	Request json.RawMessage `json:"request,omitempty"`
+	Expect  Expect          `json:"expect"`
 	// Version is the target's full version. Fingerprint is the digest of its generation.
 	Version     string `json:"version"`
 	Fingerprint string `json:"fingerprint,omitempty"`

@@ -237,7 +237,7 @@ func (k *cluster) routes() routes {
 			switch {
 			case name == "guarded" || shared && k.allowed == 0:
 				w.Header().Set("Retry-After", "10")
-				reply(429, `{"message":"Cannot evict.","details":{"causes":[{"message":"The budget db needs 1"}]}}`)(w, r)
+				reply(429, `{"message":"Cannot evict.","details":{"causes":[{"reason":"DisruptionBudget","message":"The disruption budget db needs 1"}]}}`)(w, r)
 			case r.FormValue("dryRun") == "All" && strings.Contains(string(body), `"dryRun":["All"]`):
 			case k.cordoned && strings.Contains(string(body), `"uid":"uid-`+name+`"`):
 				if shared {
@@ -279,7 +279,7 @@ const (
 	managed = `,"ownerReferences":[{"kind":"ReplicaSet","controller":true}]}`
 	daemon  = `,"ownerReferences":[{"kind":"DaemonSet","controller":true}]}`
 	mirror  = `,"annotations":{"kubernetes.io/config.mirror":"x"}}`
-	scratch = managed + `,"spec":{"volumes":[{"emptyDir":{}},{"secret":{}}]}`
+	scratch = managed + `,"spec":{"volumes":[{"name":"tmp","emptyDir":{}},{"secret":{}}]}`
 )
 
 func TestDrain(t *testing.T) {
@@ -302,8 +302,8 @@ func TestDrainNamesThePodsThatStay(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	says(t, k.connect(t).Drain(ctx, Drain{}, func(string) { cancel() }, func(string) {}),
-		"ns/guarded: ", "The budget db", "ns/bare: it has no controller", "ns/scratch: it has emptyDir", "ns/slow: it is still terminating")
-	if left := fmt.Sprint(slices.Sorted(maps.Keys(k.pods))); left != "[bare guarded scratch slow]" {
+		"ns/guarded: the disruption budget db", "ns/bare: it has no controller", "ns/scratch: it has emptyDir", "ns/slow: it is still terminating")
+	if left := fmt.Sprint(slices.Sorted(maps.Keys(k.pods))); left != "[bare done guarded scratch slow]" {
 		t.Error(left)
 	}
 }

@@ -42,6 +42,8 @@ type Access struct {
 	Env     func(name string) (string, bool)
 	// NodeName is used if the client certificate names no node.
 	NodeName string
+	// KubeletDir has the pods' volumes.
+	KubeletDir string
 	// Transport, if set, replaces the network.
 	Transport http.RoundTripper
 }
@@ -55,6 +57,7 @@ type Client struct {
 	server *url.URL
 	http   *http.Client
 	away   atomic.Bool
+	access Access
 	// limit, if set, replaces Limit. caller, if set, replaces "the node" in errors.
 	limit  time.Duration
 	caller string
@@ -87,7 +90,7 @@ func newClient(a Access) (*Client, error) {
 	if err := errors.Join(clientapi.MinifyConfig(file), inline(a, file)); err != nil {
 		return nil, err
 	}
-	c := &Client{NodeName: a.NodeName}
+	c := &Client{NodeName: a.NodeName, access: a}
 	if c.config, err = clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig(); err != nil {
 		return nil, err
 	}

@@ -1,14 +1,17 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -21,8 +24,9 @@ type Drain struct {
 	Spare string
 }
 
-// Drain cordons the node, and evicts its pods until none is left or ctx ends. The error then names each remaining pod,
-// and why it remains. evicted is called once with each pod's namespace/name, as soon as its eviction is accepted. Pods
+// Drain cordons the node, and evicts its pods until none is left or ctx ends. The error is then a Blocked, if the
+// pods could be listed. No pod is evicted until a dry run shows that all can be.
+// evicted is called once with each pod's namespace/name, as soon as its eviction is accepted. Pods
 // that no controller would recreate, or that would lose data, are evicted last, and only if nothing is known to block
 // any of them.
 func (c *Client) Drain(ctx context.Context, d Drain, progress func(string), evicted func(pod string)) error {
@@ -66,74 +70,94 @@ type drainer struct {
 // Why a pod is still there.
 const (
 	terminating = "it is still terminating"
+	waits       = "no pod is evicted until all can be"
 	heldBack    = "no controller would recreate it or its data, so it is kept until nothing else blocks the drain"
 )
 
-func stays(p Pod, why string) string { return fmt.Sprintf("pod %s: %s", p, why) }
+// Blocked has the pods that a drain has left, by the reason why.
+type Blocked map[string][]string
 
-// round evicts the pods that may be evicted now. Its error names the pods that are left.
+func (b Blocked) add(p Pod, why string) { b[why] = append(b[why], p.String()) }
+
+// Lines has one for each reason, the causes before their consequences.
+func (b Blocked) Lines() (lines []string) {
+	rank := func(why string) int { return slices.Index([]string{terminating, waits, heldBack}, why) }
+	for _, why := range slices.SortedFunc(maps.Keys(b), func(x, y string) int { return cmp.Or(rank(x)-rank(y), cmp.Compare(x, y)) }) {
+		lines = append(lines, finding.Names(b[why])+": "+why)
+	}
+	return lines
+}
+
+func (b Blocked) Error() string { return strings.Join(b.Lines(), "; ") }
+
+// round evicts the pods that may be evicted now.
 func (d *drainer) round(ctx context.Context) error {
 	pods, err := d.client.Pods(ctx)
 	if err != nil {
 		return err
 	}
 	d.confirm(pods)
-	var left []string
-	var last []Pod
-	blocked := false
-	for _, p := range pods {
-		var why string
-		switch {
-		case !p.Evictable() || p.UID == d.options.Spare && p.UID != "":
-			continue
-		case p.Terminating || d.accepted[p.UID]:
-			why, blocked = terminating, blocked || p.recreated()
-		// A pod matches one of the next two cases only if it appeared after the preflight checks.
-		case !p.Finished && p.Controller == "" && !d.options.Unmanaged:
-			why, blocked = "it has no controller", true
-		case !p.Finished && p.EmptyDir && !d.options.LocalData:
-			why, blocked = "it has emptyDir data", true
-		case p.recreated():
-			why, _ = d.evict(ctx, p)
-			blocked = true
-		default:
-			last = append(last, p)
-			continue
-		}
-		left = append(left, stays(p, why))
-	}
-	left = append(left, d.evictLast(ctx, last, blocked)...)
-	if len(left) == 0 {
+	pods = slices.DeleteFunc(pods, func(p Pod) bool { return !p.Evictable() || p.UID == d.options.Spare && p.UID != "" })
+	if len(pods) == 0 {
 		return nil
 	}
-	d.progress(fmt.Sprintf("draining, pods left: %d", len(left)))
-	return errors.New(strings.Join(left, "; "))
+	left, blocked, lingers := Blocked{}, false, false
+	var first, last []Pod
+	for _, p := range pods {
+		p.LocalData = d.client.hasLocalData(p)
+		switch {
+		case p.Terminating || d.accepted[p.UID]:
+			left.add(p, terminating)
+			lingers = lingers || p.recreated()
+		// A pod matches one of the next two cases only if it has appeared or changed since the checks.
+		case !p.Finished && p.Controller == "" && !d.options.Unmanaged:
+			left.add(p, "it has no controller")
+			blocked = true
+		case p.LocalData && !d.options.LocalData:
+			left.add(p, "it has emptyDir data")
+			blocked = true
+		case p.recreated():
+			first = append(first, p)
+		default:
+			last = append(last, p)
+		}
+	}
+	switch {
+	case len(d.accepted) == 0 && !d.allCanGo(ctx, slices.Concat(first, last), blocked, left, waits):
+	case len(first) > 0 || blocked || lingers:
+		for _, p := range first {
+			why, _ := d.evict(ctx, p)
+			left.add(p, why)
+		}
+		d.evictLast(ctx, last, true, left)
+	case len(d.accepted) == 0 || d.allCanGo(ctx, last, false, left, heldBack):
+		d.evictLast(ctx, last, false, left)
+	}
+	d.progress(fmt.Sprintf("draining, pods left: %d", len(pods)))
+	return left
 }
 
-// evictLast evicts the pods that can't be recreated, unless the drain is known to be blocked. It returns why each pod
-// is still there.
-func (d *drainer) evictLast(ctx context.Context, pods []Pod, blocked bool) (left []string) {
-	refusals := map[string]string{}
-	if !blocked {
-		for _, p := range pods {
-			err := d.client.evict(ctx, p, d.options.Server, dryRun)
-			if err != nil && Status(err) != http.StatusNotFound {
-				refusals[p.UID], blocked = err.Error(), true
-			}
-		}
+// allCanGo asks with a dry run. Unless all pods can be evicted and nothing else is blocked, it says why each stays.
+func (d *drainer) allCanGo(ctx context.Context, pods []Pod, blocked bool, left Blocked, others string) bool {
+	refusals := d.client.askEvictions(ctx, pods, d.options.Server)
+	if !blocked && errors.Join(refusals...) == nil {
+		return true
 	}
+	for i, p := range pods {
+		left.add(p, cmp.Or(whyRefused(refusals[i]), others))
+	}
+	return false
+}
+
+// evictLast evicts the pods that can't be recreated, until the drain is known to be blocked.
+func (d *drainer) evictLast(ctx context.Context, pods []Pod, blocked bool, left Blocked) {
 	for _, p := range pods {
-		why, refused := refusals[p.UID]
-		switch {
-		case refused:
-		case blocked:
-			why = heldBack
-		default:
+		why := heldBack
+		if !blocked {
 			why, blocked = d.evict(ctx, p)
 		}
-		left = append(left, stays(p, why))
+		left.add(p, why)
 	}
-	return left
 }
 
 // evict requests a pod's eviction. It returns why the pod is still there, and whether the eviction failed.
@@ -153,7 +177,7 @@ func (d *drainer) evict(ctx context.Context, p Pod) (why string, failed bool) {
 	case status == 0 || status == http.StatusGatewayTimeout:
 		d.unanswered = append(d.unanswered, p)
 	}
-	return err.Error(), true
+	return whyRefused(err), true
 }
 
 func (d *drainer) accept(p Pod) {

@@ -2,12 +2,18 @@ package apiserver
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"kubelet-switch/switcher/internal/testing/testtree"
+	"kubelet-switch/switcher/internal/version"
 )
 
 const (
@@ -33,9 +39,9 @@ func TestWhatCannotComeBackGoesLast(t *testing.T) {
 		evicted, stays string
 	}{
 		"nothing blocks":       {cluster{pods: pods{"bare": bare, "scratch": scratch, "web": managed}}, all, "ns/web ns/bare ns/scratch", ""},
-		"a budget":             {cluster{pods: pods{"bare": bare, "guarded": managed, "web": managed}}, all, "ns/web", "ns/bare: " + heldBack},
+		"a budget":             {cluster{pods: pods{"bare": bare, "guarded": managed, "web": managed}}, all, "", "ns/web, ns/bare: " + waits},
 		"a pod that lingers":   {cluster{pods: pods{"bare": bare, "lingers": managed}}, all, "ns/lingers", "ns/lingers: " + terminating},
-		"a budget on the last": {cluster{pods: pods{"bare": bare, "guarded": scratch}}, all, "", "The budget db"},
+		"a budget on the last": {cluster{pods: pods{"bare": bare, "guarded": scratch}}, all, "", "the disruption budget db"},
 		"one may not go":       {cluster{pods: pods{"bare": bare, "scratch": scratch}}, Drain{Unmanaged: true}, "", "it has emptyDir data"},
 		// A dry run can't show that a budget allows only one of two evictions.
 		"a shared budget": {cluster{pods: pods{"shared-1": scratch, "shared-2": scratch, "z": bare}, allowed: 1}, all, "ns/shared-1", "ns/z: " + heldBack},
@@ -70,7 +76,7 @@ func TestEvictionWithATroubledAnswer(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			k := cluster{pods: map[string]string{"web": managed}}
 			client := transport(func(r *http.Request) (*http.Response, error) {
-				if r.Method != http.MethodPost {
+				if r.Method != http.MethodPost || r.URL.Query().Has("dryRun") {
 					return k.routes().answer(r)
 				}
 				delete(k.pods, "web")
@@ -84,5 +90,36 @@ func TestEvictionWithATroubledAnswer(t *testing.T) {
 				t.Errorf("%s: reported %q: %v", name, evicted, err)
 			}
 		})
+	}
+}
+
+func TestWhatADrainWouldLose(t *testing.T) {
+	annotated := func(key, value string) string {
+		return `,"annotations":{"cluster-autoscaler.kubernetes.io/safe-to-evict` + key + `":"` + value + `"}` + scratch
+	}
+	k := cluster{pods: map[string]string{
+		"full": scratch, "empty": scratch, "folders": scratch, "unreadable": scratch, "pending": scratch + `,"status":{"phase":"Pending"}`, "guarded": managed,
+		"safe": annotated("", "true"), "unsafe": annotated("", "false"), "listed": annotated("-local-volumes", "logs, tmp"), "unlisted": annotated("-local-volumes", "logs"),
+		"controller": `,"labels":{"upgrade.cattle.io/controller":"system-upgrade-controller"}` + scratch,
+	}}
+	c := k.connect(t)
+	c.access.KubeletDir = "/k"
+	for name, file := range map[string]string{"full": "a/data", "safe": "x", "unsafe": "x", "listed": "x", "unlisted": "x", "controller": "x", "empty": "", "folders": "a/b/"} {
+		name := filepath.Join(c.access.Roots.Data, "k/pods/uid-"+name, "volumes/kubernetes.io~empty-dir/tmp") + "/" + file
+		testtree.Must(t, os.MkdirAll(filepath.Dir(name), 0o700))
+		if !strings.HasSuffix(name, "/") {
+			testtree.Must(t, os.WriteFile(name, nil, 0o600))
+		}
+	}
+	pods, err := c.Pods(t.Context())
+	c.ForeseeDrain(t.Context(), pods, version.Minor{})
+	got := fmt.Sprint(err, len(k.evictions))
+	for _, p := range pods {
+		if p.LocalData || p.Budget != "" {
+			got += " " + p.Name + p.Budget
+		}
+	}
+	if want := "<nil> 0 full guardedns/db unlisted unreadable unsafe"; got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -23,6 +23,8 @@ type Error struct {
 	Address string
 	Status  int // 0 if there was no response
 	Cause   string
+	// budget is the server's sentence about the disruption budget that has refused an eviction.
+	budget string
 	// busy is set if the server asks for a retry after retryAfter.
 	busy       bool
 	retryAfter time.Duration
@@ -76,19 +78,24 @@ func (c *Client) transportError(err error) error {
 func (c *Client) statusError(response *http.Response) error {
 	var status struct {
 		Message string
-		Details struct{ Causes []struct{ Message string } }
+		Details struct {
+			Causes []struct{ Reason, Message string }
+		}
 	}
 	text, _ := io.ReadAll(io.LimitReader(response.Body, 1<<16))
 	_ = json.Unmarshal(text, &status) // a load balancer answers in HTML
 	if checks := failedChecks(text); checks != nil {
 		status.Message = "these checks fail: " + finding.Names(checks)
 	}
+	e := &Error{Address: c.server.Host, Status: response.StatusCode}
 	for _, cause := range status.Details.Causes {
+		if cause.Reason == "DisruptionBudget" {
+			e.budget = cause.Message
+		}
 		if !strings.Contains(status.Message, cause.Message) {
 			status.Message += " " + cause.Message
 		}
 	}
-	e := &Error{Address: c.server.Host, Status: response.StatusCode}
 	e.retryAfter, e.busy = retryAfter(response)
 	switch response.StatusCode {
 	case http.StatusUnauthorized:

@@ -42,17 +42,24 @@ func (c *Client) RemovedAPIs(ctx context.Context, release version.Minor) (apis [
 	for _, address := range addresses {
 		one, err := c.At(address)
 		if err == nil {
-			err = one.exchange(ctx, http.MethodGet, "/metrics", nil, func(metrics io.Reader) error {
-				found, err := removedIn(metrics, release)
-				apis = append(apis, found...)
-				return err
-			})
+			var found []string
+			found, err = one.ownRemovedAPIs(ctx, release)
+			apis = append(apis, found...)
 			one.Close()
 		}
 		failure = cmp.Or(failure, err)
 	}
 	slices.Sort(apis)
 	return slices.Compact(apis), failure
+}
+
+func (c *Client) ownRemovedAPIs(ctx context.Context, release version.Minor) (apis []string, err error) {
+	err = c.exchange(ctx, http.MethodGet, "/metrics", nil, func(metrics io.Reader) (err error) {
+		apis, err = removedIn(metrics, release)
+		return err
+	})
+	slices.Sort(apis)
+	return slices.Compact(apis), err
 }
 
 func removedIn(metrics io.Reader, release version.Minor) (apis []string, err error) {

@@ -1,20 +1,16 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"maps"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"time"
-
-	"kubelet-switch/switcher/internal/version"
 )
 
-// evictionV1Since is the first API server with policy/v1 Evictions.
-// Source: https://kubernetes.io/docs/concepts/scheduling-eviction/api-eviction/
-var evictionV1Since = version.V1(22)
+// JobLabel marks the Jobs of a rollout, and their pods.
+const JobLabel = Prefix + "job"
 
 // Pod is one of this node's pods.
 type Pod struct {
@@ -23,7 +19,13 @@ type Pod struct {
 	Mirror               bool
 	Finished             bool
 	Terminating          bool
-	EmptyDir             bool
+	// Spared means that the pod takes part in an upgrade, so that no drain evicts it.
+	Spared bool
+	// EmptyDirs are the volumes of that kind, except those that the pod says may be lost.
+	EmptyDirs []string
+	// LocalData and Budget are set by ForeseeDrain. Budget is the namespace/name of one that allows no eviction of the pod.
+	LocalData bool
+	Budget    string
 	// NodeLabels are the label keys that its node selector and node affinity use.
 	NodeLabels []string
 	// Phase, Reason and Message come from the pod's status.
@@ -41,11 +43,11 @@ type Pod struct {
 
 func (p Pod) String() string { return p.Namespace + "/" + p.Name }
 
-// Evictable is false for the pods that a drain skips: mirror pods and DaemonSet pods.
-func (p Pod) Evictable() bool { return !p.Mirror && p.Controller != "DaemonSet" }
+// Evictable is false for the pods that a drain skips.
+func (p Pod) Evictable() bool { return !p.Mirror && p.Controller != "DaemonSet" && !p.Spared }
 
 // recreated is true if a controller recreates the pod, and its eviction loses no data.
-func (p Pod) recreated() bool { return p.Controller != "" && !p.EmptyDir }
+func (p Pod) recreated() bool { return p.Controller != "" && !p.LocalData }
 
 type selectorTerm struct{ MatchExpressions []struct{ Key string } }
 
@@ -61,8 +63,11 @@ type podObject struct {
 	Spec struct {
 		InitContainers, Containers []containerSpec
 		NodeSelector               map[string]string
-		Volumes                    []struct{ EmptyDir *struct{} }
-		Affinity                   struct {
+		Volumes                    []struct {
+			Name     string
+			EmptyDir *struct{}
+		}
+		Affinity struct {
 			NodeAffinity struct {
 				Required  struct{ NodeSelectorTerms []selectorTerm } `json:"requiredDuringSchedulingIgnoredDuringExecution"`
 				Preferred []struct{ Preference selectorTerm }        `json:"preferredDuringSchedulingIgnoredDuringExecution"`
@@ -109,8 +114,12 @@ func (o podObject) pod() Pod {
 			p.Controller = owner.Kind
 		}
 	}
+	_, ofController := m.Labels["upgrade.cattle.io/controller"] // system-upgrade-controller's own drain skips these too
+	p.Spared = ofController || m.Labels[JobLabel] != ""
 	for _, v := range o.Spec.Volumes {
-		p.EmptyDir = p.EmptyDir || v.EmptyDir != nil
+		if v.EmptyDir != nil && !m.mayLose(v.Name) {
+			p.EmptyDirs = append(p.EmptyDirs, v.Name)
+		}
 	}
 	terms := o.Spec.Affinity.NodeAffinity.Required.NodeSelectorTerms
 	for _, preferred := range o.Spec.Affinity.NodeAffinity.Preferred {
@@ -122,6 +131,13 @@ func (o podObject) pod() Pod {
 		}
 	}
 	return p
+}
+
+// mayLose reports whether a pod's annotations tell the cluster autoscaler that a volume may be lost.
+func (m metadata) mayLose(volume string) bool {
+	const safe = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	all, listed := cmp.Or(m.Annotations[safe], new("")), cmp.Or(m.Annotations[safe+"-local-volumes"], new(""))
+	return *all == "true" || slices.Contains(strings.Split(strings.ReplaceAll(*listed, " ", ""), ","), volume)
 }
 
 // Pods lists this node's pods. With resourceVersion=0 the server answers from its index by node, as it does for the
@@ -170,39 +186,4 @@ func (c *Client) listPods(ctx context.Context) (pods []Pod, resourceVersion stri
 		query.Set("continue", page.Metadata.Continue)
 	}
 	return nil, "", &Error{Address: c.server.Host, Cause: "gave a list of pods that does not end"}
-}
-
-type evictionMode bool
-
-const (
-	forReal evictionMode = false
-	dryRun  evictionMode = true
-)
-
-// evict requests a pod's eviction, which respects its disruption budget. server is the oldest API server, if known. It
-// doesn't retry: a 429 means that the budget refused, and the drain has its own retry loop.
-func (c *Client) evict(ctx context.Context, p Pod, server version.Minor, mode evictionMode) error {
-	type preconditions struct {
-		UID string `json:"uid"`
-	}
-	type options struct {
-		Preconditions preconditions `json:"preconditions"`
-		DryRun        []string      `json:"dryRun,omitempty"`
-	}
-	eviction := struct {
-		APIVersion string   `json:"apiVersion"`
-		Kind       string   `json:"kind"`
-		Metadata   metadata `json:"metadata"`
-		Options    options  `json:"deleteOptions"`
-	}{"policy/v1", "Eviction", metadata{Name: p.Name, Namespace: p.Namespace}, options{Preconditions: preconditions{p.UID}}}
-	if !server.IsZero() && server.Before(evictionV1Since) {
-		eviction.APIVersion = "policy/v1beta1"
-	}
-	resource := "/api/v1/namespaces/" + url.PathEscape(p.Namespace) + "/pods/" + url.PathEscape(p.Name) + "/eviction"
-	if mode == dryRun {
-		// Set it in both the query and the body: a server that missed it would really evict the pod.
-		resource += "?dryRun=All"
-		eviction.Options.DryRun = []string{"All"}
-	}
-	return writeOnce(ctx, c, time.Now().Add(Limit), http.MethodPost, resource, eviction)
 }

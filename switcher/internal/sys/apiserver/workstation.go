@@ -37,6 +37,11 @@ func (w Workstation) Server(ctx context.Context) (version.Server, error) {
 	return w.client.Version(ctx)
 }
 
+// RemovedAPIs is like that of a Client, for the API server in the kubeconfig alone.
+func (w Workstation) RemovedAPIs(ctx context.Context, release version.Minor) ([]string, error) {
+	return w.client.ownRemovedAPIs(ctx, release)
+}
+
 // ListedNode holds only the needed fields of a Node, so that a whole cluster's Nodes take little memory.
 type ListedNode struct {
 	Metadata struct {
@@ -48,6 +53,8 @@ type ListedNode struct {
 			Selected    string `json:"kubelet-switch/selected"`
 			Installed   string `json:"kubelet-switch/installed"`
 			LastOutcome string `json:"kubelet-switch/last-outcome"`
+			LastTarget  string `json:"kubelet-switch/last-target"`
+			Unfinished  string `json:"kubelet-switch/unfinished"`
 		}
 	}
 	Status struct {

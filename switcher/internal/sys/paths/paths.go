@@ -44,6 +44,7 @@ const (
 	Program  = "/usr/bin/kubelet-switch"
 	Settings = "/etc/sysconfig/kubelet-switch"
 	Choice   = "/etc/kubelet-switch/choice.json"
+	Scripts  = "/etc/kubelet-switch"
 	State    = "/var/lib/kubelet-switch"
 	Worker   = "/var/lib/kubelet-switch/worker"
 	Store    = "/var/lib/kubelet-switch/kubelets"

@@ -99,7 +99,11 @@ func (m *Machine) RoundTrip(r *http.Request) (*http.Response, error) {
 	case m.API.Answers[route] != "":
 		answer = m.API.Answers[route]
 	case isEviction:
-		w.WriteHeader(m.evict(pod, r))
+		status := m.evict(pod, r)
+		if status == http.StatusTooManyRequests {
+			answer = `{"details": {"causes": [{"reason": "DisruptionBudget", "message": "The disruption budget guard needs 1 healthy pods and has 1 currently"}]}}`
+		}
+		w.WriteHeader(status)
 	default:
 		w.WriteHeader(http.StatusNotFound)
 	}
@@ -212,6 +216,9 @@ func (m *Machine) evict(name string, r *http.Request) (status int) {
 	case m.Pods[i].Budget:
 		return http.StatusTooManyRequests
 	case !dryRun:
+		for _, other := range m.Pods {
+			other.Budget = other.Budget || m.Pods[i].Spends
+		}
 		m.Pods = slices.Delete(m.Pods, i, i+1)
 	}
 	return http.StatusCreated

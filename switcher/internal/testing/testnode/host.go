@@ -32,6 +32,8 @@ type Pod struct {
 	Container string
 	// NoImage keeps a new container from starting. Budget makes a PodDisruptionBudget block the pod's eviction.
 	NoImage, Budget bool
+	// Spends means that its eviction uses up the budget of all other pods.
+	Spends bool
 	// Probed gives it a liveness probe with the default settings.
 	Probed bool
 	// Startup is how long a container takes to become Ready. Its startup probe allows five minutes.

@@ -76,7 +76,9 @@ type Machine struct {
 	// with the content of the binary.
 	Gate    func()
 	OnStart func(binary string)
-	// Exec runs kubeadm.
+	// Printed is the output of the site's scripts.
+	Printed []string
+	// Exec runs kubeadm and the scripts.
 	Exec func(context.Context, child.Spec) (string, error)
 	// SystemdFails fails the calls that it names.
 	SystemdFails map[string]error
@@ -151,6 +153,7 @@ func (m *Machine) EngineOf(v View, roots paths.Roots) *engine.Engine {
 	o.RunFully = m.RunFully
 	o.StayWithin(headroom.New(m, func() headroom.Limits { return m.observer().Limits(m.T.Context()) }))
 	return &engine.Engine{
+		Output:   func(line string) { m.locked(func() { m.Printed = append(m.Printed, line) }) },
 		Observer: o, Systemd: v, Store: state.Store{Roots: roots}, Report: m.reporter(o), Workload: true, Self: roots.Data + self, Progress: m.progress,
 	}
 }

@@ -39,6 +39,8 @@ type Upgrade struct {
 	// MayPull allows pulling the images that kubeadm would pull.
 	MayPull    bool
 	Unattended bool
+	// Assumed means that another node has yet to apply the target, so the dry run of this node's step still shows the old version.
+	Assumed bool
 }
 
 // Foreseen is the result of Check.
@@ -71,9 +73,13 @@ type checker struct {
 // Check returns what would be lost or would fail in the step, given its dry run.
 func (u Upgrade) Check(ctx context.Context, dryRun kubeadm.DryRun) (all Foreseen) {
 	c := checker{Upgrade: u}
-	manifests, err := c.replacements(dryRun, staticpod.Components...)
+	var manifests []replacement
+	err := c.connect(ctx)
+	if err == nil && u.Assumed {
+		dryRun, err = u.Kubeadm.Render(ctx, c.input, kubeadm.ControlPlanePhase)
+	}
 	if err == nil {
-		err = c.connect(ctx)
+		manifests, err = c.replacements(dryRun, staticpod.Components...)
 	}
 	if err != nil {
 		all.add(u.unknown("what kubeadm would do to the control plane", err))

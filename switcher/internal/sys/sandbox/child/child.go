@@ -4,6 +4,7 @@ package child
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -31,8 +32,8 @@ type Spec struct {
 	Stdin []byte
 	Limit time.Duration
 	Attr  syscall.SysProcAttr
-	// Stream, if set, gets stdout as it is written, in place of the result.
-	Stream io.Writer
+	// Stream, if set, gets stdout as it is written, in place of the result. Errors does the same for stderr.
+	Stream, Errors io.Writer
 	// Enough, if set, is asked many times a second with the output so far. Once it says so, the program is killed, and Run
 	// returns ErrEnough.
 	Enough func(pid int, output []byte) bool
@@ -45,10 +46,7 @@ func Run(ctx context.Context, spec Spec) (string, error) {
 	var out limited
 	cmd := exec.CommandContext(ctx, spec.Path)
 	cmd.Args, cmd.Env, cmd.Dir = spec.Args, spec.Env, "/"
-	cmd.Stdout, cmd.Stderr = &out, &out
-	if spec.Stream != nil {
-		cmd.Stdout = spec.Stream
-	}
+	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](spec.Stream, &out), cmp.Or[io.Writer](spec.Errors, &out)
 	if spec.Stdin != nil {
 		cmd.Stdin = bytes.NewReader(spec.Stdin)
 	}
@@ -104,4 +102,30 @@ func (l *limited) Write(p []byte) (int, error) {
 	defer l.mu.Unlock()
 	l.data = append(l.data, p[:min(len(p), maxOutput-len(l.data))]...)
 	return len(p), nil
+}
+
+// Lines is a stream that calls Each with every line, without its end. It splits a line that is longer than 4 KiB.
+type Lines struct {
+	Each func(line string)
+	rest []byte
+}
+
+func (l *Lines) Write(p []byte) (int, error) {
+	for _, b := range p {
+		if b == '\n' || b == '\r' || len(l.rest) == 4<<10 {
+			l.Flush()
+		}
+		if b != '\n' && b != '\r' {
+			l.rest = append(l.rest, b)
+		}
+	}
+	return len(p), nil
+}
+
+// Flush passes on a last line that has no end.
+func (l *Lines) Flush() {
+	if len(l.rest) > 0 {
+		l.Each(string(l.rest))
+	}
+	l.rest = l.rest[:0]
 }
