@@ -30,7 +30,8 @@ func drains(n node) {
 func drainIsBlocked(n node) {
 	pod, pid := n.workload("Deployment", "guarded"), n.pid()
 	n.apply("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: budget}, spec: {minAvailable: 1, selector: {matchLabels: {app: guarded}}}}")
-	n.finds(n.ks(3, "use --drain --timeout 15s "+n.other()), "error", "drain", "default/"+pod, "disruption budget")
+	n.finds(n.ks(0, "check --drain "+n.other()+quick), "warning", "disruption-budget", "default/budget", "default/"+pod)
+	n.contains(n.ks(3, "use --drain --drain-timeout 15s "+n.other()).text, `"details": "default/`+pod+": the disruption budget budget needs 1", `"evicted": []`)
 	n.equal("the cordon", n.cordon(), "")
 	n.equal("the kubelet and the pod", n.pid()+n.get("pod "+pod, "{.status.phase}"), pid+"Running")
 }

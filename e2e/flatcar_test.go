@@ -103,7 +103,7 @@ func imageIsUpdated(n node) {
 	n.idle()
 	n.lastIs("start 1.34 switched")
 	n.ks(0, "rollback"+quick)
-	n.finds(n.ks(0, "status"), "info", "config", "kubelet --version reports v1.34.3")
+	n.finds(n.ks(0, "status"), "info", "config", "runs from the store, and the distribution's /usr/bin/kubelet is 1.34.3")
 }
 
 func imageIsBroken(n node) {
@@ -112,6 +112,6 @@ func imageIsBroken(n node) {
 	n.runsStored("1.34.3")
 	n.idle()
 	n.lastIs("start 1.34 rolled-back")
-	n.finds(n.ks(3, "status"), "error", "start", "v1.34.99 was held back", "the stand-in dies on start")
+	n.finds(n.ks(3, "status"), "error", "start", "1.34.99 was held back", "the stand-in dies on start")
 	n.contains(n.sh(notice), "held back")
 }

@@ -52,7 +52,7 @@ func (n node) movedTo(version string) {
 func (n node) isHeldBack(id, cause, public string) {
 	n.Helper()
 	n.runsStored("1.33.4")
-	n.finds(n.ks(3, "status"), "error", id, "v1.34.3 was held back", cause)
+	n.finds(n.ks(3, "status"), "error", id, "1.34.3 was held back", cause)
 	n.contains(n.sh(notice), "held back")
 	n.contains(n.sh("journalctl -t kubelet-switch -p err"), cause)
 	n.await("the Event", func() bool {

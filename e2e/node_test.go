@@ -205,12 +205,15 @@ func (n node) start(minor string) {
 	}
 }
 
-// restartOn edits the selection and restarts the unit, as an operator would without kubelet-switch.
+// restartOn edits the selection and restarts the unit, as an operator would without kubelet-switch. No check holds it back.
 func (n node) restartOn(minor, args string) {
 	n.Helper()
 	n.write(sysconfig, "KUBELET_VER="+minor+"\nKUBELET_EXTRA_ARGS=\""+args+"\"\n")
-	n.sh("systemctl restart kubelet")
+	const off = "KUBELET_SWITCH_ON_UPDATE=off"
+	n.sh("echo " + off + " >>" + settings + "; systemctl restart kubelet")
 	n.settled(minor)
+	n.idle()
+	n.sh("sed -i /" + off + "/d " + settings)
 }
 
 // settled is like awaitOn, but first waits past the NotReady period that follows a start.

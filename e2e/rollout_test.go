@@ -19,7 +19,7 @@ type workstation struct{ plugin, kubeconfig, context string }
 
 // administrator has all rights.
 func (n node) administrator() workstation {
-	w := workstation{filepath.Join(n.TempDir(), "kubectl-kubelet_switch"), labDir("run/kube/admin.conf"), ""}
+	w := workstation{filepath.Join(n.TempDir(), "kubectl-kubelet_switch"), labDir("run/kube/admin.conf"), n.kubectl("config current-context")}
 	build := exec.Command("go", "build", "-trimpath", "-o", w.plugin, "../cmd/kubectl-kubelet_switch")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	n.must(build)
@@ -183,7 +183,7 @@ func TestCIRollout(t *testing.T) {
 		}
 		w.says(n, upgrade+" -l kubernetes.io/hostname=w03", 0, "The selected nodes are upgraded to 1.34. That leaves out 9 nodes")
 		w.says(n, upgrade+" --until 1ms", 3, "no other node was started")
-		n.equal("the pods", s.began(), "workers w03")
+		n.equal("the pods", s.began(), "canary w03")
 		w.says(n, upgrade, 0, "Every node is upgraded to 1.34")
 		w.says(n, "1.34", 0, "16 already there")
 		n.nothingIsLeft()

@@ -46,6 +46,7 @@ func isSurveyed(n node) {
 	n.write(config, good)
 	n.await("the edit to be noticed", func() bool { return n.annotation("setup") != checked })
 	n.fleet(3, "1.34", "1 stale")
+	n.idle()
 	asked := len(requests(n))
 	n.sh("systemctl start kubelet-switch-metrics.service")
 	n.onlyReads(asked)

@@ -159,7 +159,7 @@ func brokenPatch(n node) {
 	n.zypper("in -- kubernetes1.33-kubelet=1.33.99 kubernetes1.33-kubelet-common=1.33.99 -kubernetes1.32-kubelet-common")
 	n.lastIs("start 1.33 rolled-back")
 	n.runsStored("1.33.4")
-	n.finds(n.ks(3, "status"), "error", "start", "v1.33.99 was held back", "the stand-in dies on start")
+	n.finds(n.ks(3, "status"), "error", "start", "1.33.99 was held back", "the stand-in dies on start")
 	n.equal("the loader", n.sh("head -c 2 /usr/bin/kubelet"), "#!")
 	n.zypper("in --oldpackage -- kubernetes1.33-kubelet=1.33.4-2 kubernetes1.32-kubelet-common=1.32.3-2 -kubernetes1.33-kubelet-common")
 	n.lastIs("start 1.33 switched")

@@ -32,9 +32,9 @@ type Settings struct {
 	Fix        bool
 	NoRestart  bool
 	// Add and Mirror apply only to check and use. No hook downloads anything.
-	Add     bool
-	Mirror  string
-	Publish bool
+	Add              bool
+	Mirror, MirrorCA string
+	Publish          bool
 	// Force comes only from the environment, and hooks ignore it.
 	Force bool
 	// Warnings name the lines that have no effect.
@@ -95,7 +95,7 @@ func ReadSettings(root string) (Settings, error) {
 	return s, nil
 }
 
-var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "SOAK", "REHEARSAL", "DRAIN", "FIX", "NO_RESTART", "ADD", "MIRROR", "PUBLISH"}
+var settingNames = []string{"ON_UPDATE", "VETO", "KUBECONFIG", "TIMEOUT", "SOAK", "REHEARSAL", "DRAIN", "FIX", "NO_RESTART", "ADD", "MIRROR", "MIRROR_CA", "PUBLISH"}
 
 // set changes one setting, unless the value is empty or invalid.
 func (s *Settings) set(name, value string) error {
@@ -116,6 +116,8 @@ func (s *Settings) set(name, value string) error {
 			return fmt.Errorf("%q is not an http or https URL", fetch.ShownURL(value))
 		}
 		s.Mirror = value
+	case "MIRROR_CA":
+		s.MirrorCA = value
 	case "TIMEOUT":
 		d, err := time.ParseDuration(value)
 		if err != nil || d <= 0 {

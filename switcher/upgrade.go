@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"kubelet-switch/switcher/internal/change/engine"
+	"kubelet-switch/switcher/internal/ops/fetch"
 	"kubelet-switch/switcher/internal/ops/upgrade"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/state"
@@ -87,12 +88,15 @@ func upgrading[T any](o Options, version string, refusal func([]Finding) T, do f
 
 // provideUpgrade applies the options Add and SHA256. What only the checks need is there until discard is called.
 func provideUpgrade(ctx context.Context, e *engine.Engine, j *engine.Job) (discard func(), err error) {
-	fetcher, discard := fetcherOf(e, j.Options), func() {}
+	discard = func() {}
 	if j.Options.Add {
-		discard, err = upgrade.Provide(ctx, fetcher, j)
+		j.Findings, err = downloading(e, j.Options, func(s fetch.Fetcher) (err error) {
+			discard, err = upgrade.Provide(ctx, s, j)
+			return err
+		})
 	}
 	if err == nil {
-		err = fetcher.CheckSum(ctx, j.Goal)
+		err = fetcherOf(e, j.Options).CheckSum(ctx, j.Goal)
 	}
 	return discard, err
 }

@@ -128,7 +128,7 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 		return Verdict{}, usage("%v", err)
 	}
 	return supported(o, refusedVerdict, func(e *engine.Engine) (Verdict, error) {
-		addErr := provide(ctx, e, o, g)
+		downloaded, addErr := provide(ctx, e, o, g)
 		if addErr != nil && !o.Publish {
 			return Verdict{}, addErr
 		}
@@ -143,6 +143,7 @@ func check(ctx context.Context, o Options, g plan.Goal) (Verdict, error) {
 		rules := engine.Rules(o)
 		rules.Scripts = true
 		n, p, err := e.Plan(ctx, st, g, rules)
+		p.Findings = finding.Waive(append(downloaded, p.Findings...), nil)
 		if err != nil || !o.Publish {
 			return p.Verdict, err
 		}
@@ -204,12 +205,15 @@ func request(ctx context.Context, j engine.Job) (Result, error) {
 		if err := install.Finish(ctx, e); err != nil {
 			return Result{}, err
 		}
-		if err := provide(ctx, e, j.Options, j.Goal); err != nil {
+		var err error
+		if j.Findings, err = provide(ctx, e, j.Options, j.Goal); err != nil {
 			return Result{}, err
 		}
 		switch {
 		case live && !isLive(j.Options):
-			return hooks.Runner{Engine: e, Reporter: reporter(e), Options: j.Options}.UseInSnapshot(ctx, j.Goal)
+			result, err := hooks.Runner{Engine: e, Reporter: reporter(e), Options: j.Options}.UseInSnapshot(ctx, j.Goal)
+			result.Findings = finding.Waive(append(j.Findings, result.Findings...), nil)
+			return result, err
 		case !live || !service.Booted():
 			return e.Use(ctx, j)
 		case e.Systemd.Present() != nil:

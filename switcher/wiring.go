@@ -28,6 +28,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/rehearsal/full"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
+	"kubelet-switch/switcher/internal/sys/release"
 	"kubelet-switch/switcher/internal/sys/sandbox"
 	"kubelet-switch/switcher/internal/sys/sandbox/child"
 	"kubelet-switch/switcher/internal/version"
@@ -171,8 +172,8 @@ func validate(o Options) ([]Server, error) {
 	if o.Mirror != "" && !fetch.IsURL(o.Mirror) {
 		return nil, usage("--mirror: %q is not an http or https URL", fetch.ShownURL(o.Mirror))
 	}
-	if o.SHA256 != "" && !fetch.IsSum(o.SHA256) {
-		return nil, usage("--sha256: %.70q is not 64 hexadecimal digits", o.SHA256)
+	if _, err := release.ParseSums(o.SHA256); err != nil {
+		return nil, usage("--sha256: %v", err)
 	}
 	if o.Soak < 0 || o.DrainTimeout < 0 {
 		return nil, usage("--soak and --drain-timeout can't be less than zero")

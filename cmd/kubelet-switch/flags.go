@@ -61,7 +61,7 @@ func fetchFlags() []cli.Flag {
 	return []cli.Flag{
 		console.Toggle("add", "download the target first, if it is missing"),
 		&cli.StringFlag{Name: "mirror", Usage: "download from `URL`", DefaultText: "https://dl.k8s.io"},
-		&cli.StringFlag{Name: "sha256", Usage: "accept only a source with the checksum `HEX`"},
+		&cli.StringSliceFlag{Name: "sha256", Usage: "accept only the checksum `[NAME=]HEX`, in place of a signature; NAME is kubelet by default"},
 	}
 }
 
@@ -154,7 +154,7 @@ func (c *call) configure(flags *cli.Context, cmd command) (err error) {
 		o.Log, o.Progress, o.Output = os.Stderr, nil, nil
 	}
 	if cmd.fetches {
-		o.Mirror, o.SHA256 = cmp.Or(flags.String("mirror"), c.settings.Mirror), cmp.Or(flags.String("sha256"), os.Getenv(envName("sha256")))
+		o.Mirror, o.MirrorCA, o.SHA256 = cmp.Or(flags.String("mirror"), c.settings.Mirror), c.settings.MirrorCA, strings.Join(items("sha256"), ",")
 		o.Add = toggle("add", c.settings.Add)
 	}
 	if !cmd.switches {

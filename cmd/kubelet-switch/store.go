@@ -11,10 +11,16 @@ func add(ctx context.Context, c *call) (int, error) {
 	done, err := switcher.Add(ctx, c.options, c.args[0])
 	return console.RefusedUnless(done.OK), showDone(c.out, done, err, func(s switcher.Stored) {
 		c.out.Findings(s.Findings)
-		if s.Changed {
+		switch {
+		case s.Changed:
 			c.out.Line("Added kubelet %s as %s.", s.Version, s.Path)
-		} else if s.OK {
+		case s.OK:
 			c.out.Line("kubelet %s is in the store already.", s.Version)
+		default:
+			c.out.Line("Nothing was added.")
+		}
+		if s.Proof != "" {
+			c.out.Line("%s", map[string]string{"signature": "The Kubernetes project's signature on it was verified.", "checksum": "Its checksum was verified, and no signature."}[string(s.Proof)])
 		}
 	})
 }

@@ -71,21 +71,23 @@ func (o *output) report(r switcher.Report) {
 	if r.Starting {
 		running = "the kubelet is starting"
 	} else if r.Running != nil {
-		running = orNone(*r.Running)
+		running = cmp.Or(r.RunningVersion, orNone(*r.Running))
 	}
 	var servers []string
 	for _, s := range r.APIServers {
-		servers = append(servers, fmt.Sprintf("%s (%s)", s, cmp.Or(s.Address, "as given")))
+		servers = append(servers, fmt.Sprintf("%s (%s)", strings.TrimPrefix(s.String(), "v"), cmp.Or(s.Address, "as given")))
 	}
 	rows := [][]string{
-		{"Selected:", build(r.Selected, r.Pin)}, {"Running:", running}, {"Reported:", cmp.Or(r.Reported, "unknown")},
+		{"Selected:", build(r.Selected, r.SelectedVersion)}, {"Running:", running}, {"Reported:", cmp.Or(strings.TrimPrefix(r.Reported, "v"), "unknown")},
 		{"API servers:", cmp.Or(strings.Join(servers, ", "), "unknown")}, {"Last switch:", "none"},
 	}
 	describe := func(e switcher.Entry, end string) string {
 		return fmt.Sprintf("%s to %s, %s (%s by %s, %s)", build(e.From, e.FromPin), build(e.To, e.Pin), end, e.Trigger, e.User, when(e))
 	}
 	if r.Last != nil {
-		rows[len(rows)-1][1] = describe(*r.Last, string(r.Last.Outcome))
+		last := *r.Last
+		last.FromPin, last.Pin = r.LastFrom, r.LastTo
+		rows[len(rows)-1][1] = describe(last, string(last.Outcome))
 	}
 	if r.UnderWay != nil {
 		rows = append(rows, []string{"Under way:", describe(r.UnderWay.Entry, r.UnderWay.Phase)})
@@ -298,10 +300,14 @@ func (o *output) history(h historyDocument) {
 		if len(e.Ignored) > 0 {
 			why = strings.TrimSpace(fmt.Sprintf("ignored %v %s", e.Ignored, why))
 		}
-		why = strings.Join(slices.DeleteFunc(append([]string{e.Cause, why}, e.Effects()...), func(s string) bool { return s == "" }), "; ")
+		proof := map[string]string{"signature": "signed", "checksum": "checksum only"}[e.Proof]
+		why = strings.Join(slices.DeleteFunc(append([]string{e.Cause, why, proof}, e.Counts()...), func(s string) bool { return s == "" }), "; ")
 		rows = append(rows, []string{when(e), e.User, e.Trigger, cmp.Or(e.Origin().String(), "-"), cmp.Or(e.Target().String(), "-"), string(e.Outcome), why})
 	}
 	o.Table(rows)
+	if slices.ContainsFunc(h.History, func(e switcher.Entry) bool { return e.Pods != nil || e.Details != "" || len(e.Evicted) > 0 }) {
+		o.Line("For the names of the pods, add -o json.")
+	}
 }
 
 func (o *output) installation(i switcher.Installation, done string, dryRun bool) {

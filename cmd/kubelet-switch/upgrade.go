@@ -77,6 +77,12 @@ func (o *output) upgradeVerdict(v switcher.Verdict) {
 	o.kubeadmStep(v.Kubeadm)
 	o.Findings(v.Findings)
 	o.prediction(v)
+	if len(v.Downloads) > 0 {
+		o.Line("With --add, these files are downloaded from the mirror:")
+	}
+	for _, file := range v.Downloads {
+		o.Line("  %s", file)
+	}
 	if len(v.Via) > 0 {
 		o.Line("The control plane goes via %s. Only kubeadm's step to %s can be checked now.", strings.Join(v.Via, ", "), v.Via[0])
 	}

@@ -44,6 +44,7 @@ func surveyFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "image", Usage: "survey, upgrade: run `IMAGE` on the nodes", Value: "localhost/kubelet-switch:" + console.Release},
 		&cli.StringFlag{Name: "mirror", Usage: "survey, upgrade: have the nodes download from `URL`"},
+		&cli.StringSliceFlag{Name: "sha256", Usage: "survey, upgrade: accept a download by the checksum `[NAME=]HEX`, in place of its signature"},
 		&cli.StringSliceFlag{Name: "ignore", Usage: "survey, upgrade: treat the errors with the ids `ID[,ID]` as warnings"},
 		console.Toggle("fix", "survey, upgrade: remove the flags and gates that the target rejects, where that is harmless"),
 		&cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Usage: "survey, upgrade: run the Jobs in the namespace `NAME`", DefaultText: "kubelet-switch"},
@@ -119,7 +120,7 @@ func Run(ctx context.Context, c *cli.Context, out *console.Output) (int, error) 
 		Version: args[0], Image: c.String("image"), Mirror: c.String("mirror"), Concurrency: c.Int("concurrency"), KubeletOnly: c.Bool("kubelet-only"),
 		Fix: c.Bool("fix"), KeepSettings: c.Bool("keep-settings"), KubeadmConfig: c.String("kubeadm-config"), Ignore: c.StringSlice("ignore"),
 		Namespace: c.String("namespace"), ImagePullSecret: c.String("image-pull-secret"), NoDrain: c.Bool("no-drain"),
-		Soak: c.Duration("soak"), DrainTimeout: c.Duration("drain-timeout"), Notice: out.Notice,
+		Soak: c.Duration("soak"), DrainTimeout: c.Duration("drain-timeout"), Notice: out.Notice, SHA256: strings.Join(c.StringSlice("sha256"), ","),
 	}
 	if c.IsSet("until") {
 		var err error

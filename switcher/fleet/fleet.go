@@ -18,6 +18,7 @@ import (
 	"kubelet-switch/switcher/internal/ops/fleet"
 	"kubelet-switch/switcher/internal/ops/rollout"
 	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/release"
 	"kubelet-switch/switcher/internal/sys/secret"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -131,6 +132,9 @@ func validated(o Options, r Rollout, progress func(string)) (*rollout.Rollout, e
 	}
 	if mirror, err := url.Parse(r.Mirror); r.Mirror != "" && (err != nil || mirror.Host == "" || strings.ContainsAny(r.Mirror, "@?#")) {
 		return nil, usage("--mirror must be a URL with no password and no query, since others can read a Job or a Plan; put such a URL into the Secret %s instead", rollout.MirrorSecret)
+	}
+	if _, err := release.ParseSums(r.SHA256); err != nil {
+		return nil, usage("--sha256: %v", err)
 	}
 	r.Namespace = cmp.Or(r.Namespace, "kubelet-switch")
 	if len(validation.IsDNS1123Label(r.Namespace)) > 0 {

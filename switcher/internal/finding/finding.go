@@ -55,6 +55,7 @@ const (
 	RemovedAPI       ID = "removed-api"
 	DisruptionBudget ID = "disruption-budget"
 	Script           ID = "script"
+	Signature        ID = "signature"
 )
 
 // IDs lists every id.
@@ -62,12 +63,12 @@ var IDs = []ID{
 	NotInstalled, Binary, Sysconfig, Skew, APIUnreachable, Flag, FeatureGate, Config, Label, Reserved, Rehearsal, Cgroup,
 	Swap, Runtime, Certificate, Checkpoint, Workload, Drain, UnmanagedPod, LocalData, PendingSnapshot, FailedBefore, Rollback,
 	Start, Unverified, Unstable, PodRejected, PodRestart, NewPod, Allocatable, Eviction, Veto, Unsupported,
-	ControlPlane, DroppedSetting, Kubeadm, Manifest, Component, Addon, Etcd, RemovedAPI, DisruptionBudget, Script,
+	ControlPlane, DroppedSetting, Kubeadm, Manifest, Component, Addon, Etcd, RemovedAPI, DisruptionBudget, Script, Signature,
 }
 
-// Ignorable reports whether an error may be ignored. It is false where continuing is impossible, not just risky.
+// Ignorable reports whether an error may be ignored. It is false where continuing is impossible, or would run an untrusted program.
 func (id ID) Ignorable() bool {
-	return id != NotInstalled && id != Binary && id != Sysconfig && id != Unsupported
+	return id != NotInstalled && id != Binary && id != Sysconfig && id != Unsupported && id != Signature
 }
 
 // LosesData reports whether ignoring the error can destroy something permanently. Each must be ignored by name.

@@ -72,4 +72,5 @@ var meanings = map[ID]string{
 	RemovedAPI:       "a client has used an API that the target no longer serves",
 	DisruptionBudget: "a disruption budget would block the drain",
 	Script:           "one of the site's scripts has failed, or is not safe to run",
+	Signature:        "the signature of a download is wrong or missing",
 }

@@ -55,9 +55,12 @@ type Options struct {
 	Soak time.Duration
 	// Rehearsal is "full" or "config". Empty means full.
 	Rehearsal string
-	// Add fetches a target that is missing, from Mirror if that is set. SHA256 is the only checksum to accept.
+	// Add fetches a target that is missing, from Mirror if that is set. SHA256 is a list of the only checksums to accept,
+	// such as HEX,kubeadm=HEX. They stand in for signatures.
 	Add            bool
 	Mirror, SHA256 string
+	// MirrorCA is one more certificate authority to trust for downloads: the path of a file, or its content in PEM.
+	MirrorCA string `json:"-"`
 	// Publish makes Check and CheckUpgrade write their verdict on the Node.
 	Publish bool
 	// Purge makes Uninstall delete the binary, the store and the state too.
@@ -103,6 +106,8 @@ type Job struct {
 	// a download failed.
 	Programs   map[string]string `json:",omitempty"`
 	NoPrograms string            `json:",omitempty"`
+	// Findings are about the caller's downloads.
+	Findings []finding.Finding `json:",omitempty"`
 	// DryRun means that an upgrade is only checked.
 	DryRun bool `json:"-"`
 	// Choice is set if no operator has asked for the switch, and is theirs from before it. Generation, if set, names its target.

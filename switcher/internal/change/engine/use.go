@@ -98,7 +98,8 @@ func (e *Engine) Use(ctx context.Context, j Job) (Result, error) {
 	n.Kubelets.Remember(e.Observer.Roots)
 	e.noteGood(n)
 	st.Cordoned = st.Cordoned || n.Cluster.Node != nil && n.Cluster.Node.CordonedBySwitch
-	p.Findings = finding.Waive(append(p.Findings, noCopy...), nil)
+	p.Findings = finding.Waive(slices.Concat(j.Findings, p.Findings, noCopy), nil)
+	p.OK = finding.OK(p.Findings)
 	return e.Execute(ctx, j, n, p)
 }
 

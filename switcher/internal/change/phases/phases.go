@@ -234,7 +234,7 @@ func (s *Switch) prepare(ctx context.Context) error {
 		return err
 	}
 	if why.ID != "" {
-		r.Error, r.PublicError = strings.TrimSuffix(why.Summary()+": "+strings.ReplaceAll(why.Details, "\n", "; "), ": "), why.Public()
+		r.Error, r.Details, r.PublicError = why.Summary(), why.Details, why.Public()
 		r.Findings = finding.Waive(append(slices.DeleteFunc(r.Findings, func(f finding.Finding) bool { return f == why }), why), nil)
 		s.end(state.Refused)
 		return nil

@@ -52,10 +52,12 @@ type Kubelet struct {
 	Source Source
 	// Automatic marks a copy that was stored automatically. Shadowed marks a kubelet that its minor doesn't refer to: see Mark.
 	Automatic, Shadowed bool
-	Path                string // on the node
-	Resolved            string // on this machine
-	ID                  FileID
-	Modified            time.Time
+	// Proof is what was verified when it was downloaded.
+	Proof    Proof
+	Path     string // on the node
+	Resolved string // on this machine
+	ID       FileID
+	Modified time.Time
 	// Sum is a checksum of its content. It is known only if that is needed to tell it from a stored kubelet: see Compare.
 	Sum     uint32
 	Version string // as reported by --version; empty until probed

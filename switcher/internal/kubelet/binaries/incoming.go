@@ -21,6 +21,8 @@ import (
 // Incoming is a kubelet that is being written to the store. It is not executable until Seal.
 type Incoming struct {
 	vfs.File
+	// Proof is stored with it.
+	Proof Proof
 	name  string
 	dir   vfs.File
 	room  *headroom.Room
@@ -96,12 +98,27 @@ func (in *Incoming) Commit(pin string) error {
 	}
 	dir := filepath.Join(filepath.Dir(in.dir.Name()), pin)
 	if _, err := vfs.Stat(dir); err == nil {
-		return atomicfile.Commit(in.Name(), filepath.Join(dir, program))
+		for _, proof := range proofs {
+			if err := atomicfile.Remove(filepath.Join(dir, string(proof))); err != nil {
+				return err
+			}
+		}
+		if err := atomicfile.Commit(in.Name(), filepath.Join(dir, program)); err != nil {
+			return err
+		}
+		return in.writeProof(dir)
 	}
-	if err := errors.Join(in.dir.Chmod(0o755), in.dir.Sync()); err != nil {
+	if err := errors.Join(in.writeProof(in.dir.Name()), in.dir.Chmod(0o755), in.dir.Sync()); err != nil {
 		return err
 	}
 	return atomicfile.Commit(in.dir.Name(), dir)
+}
+
+func (in *Incoming) writeProof(dir string) error {
+	if in.Proof == "" {
+		return nil
+	}
+	return vfs.WriteFile(filepath.Join(dir, string(in.Proof)), nil, 0o644)
 }
 
 // Keep copies a kubelet into the store with its mtime. If the file system supports it, they share their blocks. The caller

@@ -27,6 +27,16 @@ const (
 	scratch = ".scratch-"
 )
 
+// Proof is what was verified about a download. An empty file of that name is beside the stored kubelet.
+type Proof string
+
+const (
+	BySignature Proof = "signature"
+	ByChecksum  Proof = "checksum"
+)
+
+var proofs = []Proof{ByChecksum, BySignature}
+
 // Store holds a node's kubelets side by side, each under its full version. A kubelet is added or removed by a
 // single rename, so the store never holds half of one.
 type Store struct {
@@ -57,6 +67,11 @@ func (s Store) List() (Kubelets, error) {
 		if b := version.Pinned(name); b.Pin == name && s.Roots.Exists(StorePath(name)) {
 			k := Stat(s.Roots, b.Minor, StorePath(name))
 			k.Pin, k.Source, k.Automatic = name, FromStore, s.Roots.Exists(path.Join(paths.Store, name, keptMark))
+			for _, proof := range proofs {
+				if !k.Automatic && s.Roots.Exists(path.Join(paths.Store, name, string(proof))) {
+					k.Proof = proof
+				}
+			}
 			kubelets = append(kubelets, k)
 		}
 	}

@@ -1,5 +1,5 @@
 // Package fetch adds kubelets to the store, from a mirror, a URL or a file, and removes them. No download is run before
-// its checksum matches, and its first run is in the sandbox. A failure leaves the store unchanged.
+// its checksum and its signature are verified, and a kubelet's first run is in the sandbox. A failure leaves the store unchanged.
 package fetch
 
 import (
@@ -7,6 +7,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/finding"
@@ -14,6 +16,7 @@ import (
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/record/edits"
+	"kubelet-switch/switcher/internal/sys/release"
 	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -28,6 +31,8 @@ type Stored struct {
 	Path     string            `json:"path"`
 	// SHA256 is the checksum of the source, if the source was read.
 	SHA256 string `json:"sha256,omitempty"`
+	// Proof is signature or checksum, if either was verified.
+	Proof binaries.Proof `json:"proof,omitempty"`
 }
 
 func stored(pin string, changed bool) Stored {
@@ -38,19 +43,34 @@ func stored(pin string, changed bool) Stored {
 type Fetcher struct {
 	*engine.Engine
 	Client Downloader
-	// Mirror has the layout of dl.k8s.io. SHA256, if set, is the only checksum that a source may have.
-	Mirror, SHA256 string
+	// Mirror has the layout of dl.k8s.io.
+	Mirror string
+	// A program that has Sums must have one of them. Any other program of a release must be signed as Trust says, or else is
+	// added to Unsigned.
+	Sums     release.Sums
+	Trust    release.Trust
+	Unsigned *Unsigned
 	// Ask gets the version of a newly fetched kubelet, which is its first run.
 	Ask binaries.Asker
 }
 
 // Add stores the kubelet that text names: a version, a URL or a file.
 func (s Fetcher) Add(ctx context.Context, text string) (Stored, error) {
+	done, err := s.add(ctx, text)
+	if err != nil && !done.Changed {
+		err = fmt.Errorf("%w; nothing was added", err)
+	} else if err != nil {
+		err = fmt.Errorf("kubelet %s was added, but: %w", done.Version, err)
+	}
+	return done, err
+}
+
+func (s Fetcher) add(ctx context.Context, text string) (Stored, error) {
 	from, err := s.locate(ctx, text)
 	if err != nil {
 		return Stored{}, err
 	}
-	if k, usable := s.inStore(ctx, from.pin); usable && (s.SHA256 == "" || s.SHA256 == edits.SHA256(k.Resolved)) {
+	if k, usable := s.inStore(ctx, from.pin); usable && from.url == s.release(from.pin, from.name).url && s.wrongSum(k) == nil {
 		return s.commit(ctx, from.pin, nil)
 	}
 	in, err := s.Observer.Store().Begin()
@@ -98,7 +118,7 @@ func (s Fetcher) examine(ctx context.Context, from source, in *binaries.Incoming
 	case version.Pinned(reported).Pin != reported:
 		return "", fmt.Errorf("%s reports %s, which is not a full version such as v1.34.3", from, reported)
 	case from.pin != "" && got != want:
-		return "", fmt.Errorf("%s reports %s, which is not %s", from, reported, from.pin)
+		return "", from.otherVersion(reported)
 	}
 	return reported, nil
 }
@@ -119,10 +139,16 @@ func (s Fetcher) commit(ctx context.Context, pin string, in *binaries.Incoming) 
 	case in != nil && edits.SHA256(in.Name()) != edits.SHA256(k.Resolved):
 		return Stored{}, fmt.Errorf("the store has another build of %s; to replace it, first run: kubelet-switch remove %s", pin, k.Build())
 	}
-	if err != nil {
-		return Stored{}, binaries.DiskFailure(err)
+	if err != nil { // a sync can fail after the rename
+		_, isThere := s.inStore(ctx, pin)
+		return Stored{Changed: isThere, Version: pin}, binaries.DiskFailure(err)
 	}
-	return stored(pin, !usable), s.Observer.Store().Claim(pin)
+	done := stored(pin, !usable)
+	done.Proof = k.Proof
+	if !usable {
+		done.Proof = in.Proof
+	}
+	return done, s.Observer.Store().Claim(pin)
 }
 
 // inStore looks up a stored kubelet. One that is only slow to report its version counts as usable.
@@ -164,9 +190,9 @@ func (s Fetcher) Provide(ctx context.Context, g plan.Goal) error {
 	return err
 }
 
-// CheckSum checks the target of a goal against SHA256, wherever that kubelet came from.
+// CheckSum checks the target of a goal against Sums, wherever that kubelet came from.
 func (s Fetcher) CheckSum(ctx context.Context, g plan.Goal) error {
-	if s.SHA256 == "" {
+	if len(s.Sums) == 0 {
 		return nil
 	}
 	n, err := s.Observer.Node(s.Store.Peek())
@@ -178,8 +204,19 @@ func (s Fetcher) CheckSum(ctx context.Context, g plan.Goal) error {
 		s.Observer.Ask(ctx, &n, facts.Questions{Servers: s.Servers})
 	}
 	k, installed := n.Kubelets.Get(plan.Choose(n, plan.Rules{}, g).Target.Build())
-	if sum := edits.SHA256(k.Resolved); installed && sum != s.SHA256 {
-		return fmt.Errorf("%s has the wrong checksum: its SHA-256 is %s, and --sha256 says %s; the node was not switched", k.Path, cmp.Or(sum, "unknown"), s.SHA256)
+	if err := s.wrongSum(k); installed && err != nil {
+		return fmt.Errorf("%w; the node was not switched", err)
+	}
+	return nil
+}
+
+func (s Fetcher) wrongSum(k binaries.Kubelet) error {
+	want := s.Sums.For(k.Version, "kubelet")
+	if want == nil {
+		return nil
+	}
+	if sum := edits.SHA256(k.Resolved); !slices.Contains(want, sum) {
+		return fmt.Errorf("%s %w: its SHA-256 is %s, and --sha256 says %s", k.Path, ErrChecksum, cmp.Or(sum, "unknown"), strings.Join(want, " or "))
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -40,21 +41,36 @@ type Downloader struct {
 	// Pause is the wait before the second attempt. It doubles after each one.
 	Pause    time.Duration
 	Progress func(step string)
+	// Transport, if set, replaces the default one.
+	Transport http.RoundTripper
 }
 
-// Text downloads a small file, and returns its first word.
-func (c Downloader) Text(ctx context.Context, address string) (word string, err error) {
+// Text downloads a small file.
+func (c Downloader) Text(ctx context.Context, address string) (text string, err error) {
 	err = c.get(ctx, address, func(body io.Reader, _ int64) error {
-		data, err := io.ReadAll(io.LimitReader(body, 4096))
+		data, err := io.ReadAll(io.LimitReader(body, 64<<10))
 		if err == nil && IsWebPage(data) {
 			return ErrWebPage
 		}
-		for word = range strings.FieldsSeq(strings.TrimPrefix(string(data), "\ufeff")) {
-			break
-		}
+		text = strings.TrimPrefix(string(data), "\ufeff")
 		return err
 	})
-	return word, err
+	return text, err
+}
+
+// Word downloads a small file, and returns its first word.
+func (c Downloader) Word(ctx context.Context, address string) (string, error) {
+	text, err := c.Text(ctx, address)
+	return append(strings.Fields(text), "")[0], err
+}
+
+// Trusting returns a transport that trusts one more certificate authority, given in PEM.
+func Trusting(authority []byte) (http.RoundTripper, error) {
+	pool, err := x509.SystemCertPool()
+	if err == nil && !pool.AppendCertsFromPEM(authority) {
+		err = errors.New("it has no certificate in PEM")
+	}
+	return &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: pool}}, err
 }
 
 // File downloads a file to the destination, and returns its SHA-256.
@@ -163,7 +179,7 @@ func (c Downloader) try(ctx context.Context, address string, read func(body io.R
 		return err
 	}
 	request.Header.Set("User-Agent", "kubelet-switch")
-	response, err := (&http.Client{CheckRedirect: checkRedirect}).Do(request)
+	response, err := (&http.Client{Transport: c.Transport, CheckRedirect: checkRedirect}).Do(request)
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		return wrapped.Err
 	} else if err != nil {

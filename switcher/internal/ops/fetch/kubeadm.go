@@ -4,8 +4,11 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/sys/sandbox/child"
+	"kubelet-switch/switcher/internal/version"
 )
 
 // AddKubeadm downloads the kubeadm of a release into the store.
@@ -18,14 +21,13 @@ func (s Fetcher) AddKubeadm(ctx context.Context, pin string) error {
 	return binaries.DiskFailure(in.CommitKubeadm())
 }
 
-// Program downloads a program of a release, and checks it against the published checksum. The caller must discard it.
+// Program downloads a program of a release, verifies it, and asks it for its version, which no signature covers. The caller must discard it.
 func (s Fetcher) Program(ctx context.Context, pin, name string) (*binaries.Incoming, error) {
 	in, err := s.Observer.Store().BeginProgram(name)
 	if err != nil {
 		return nil, err
 	}
 	from := s.release(pin, name)
-	s.SHA256 = "" // that is the kubelet's
 	if _, err = s.fetch(ctx, from, in); err == nil {
 		if err = judgeProgram(head(in.File)); err != nil {
 			err = fmt.Errorf("%s: %w", from, err)
@@ -34,11 +36,31 @@ func (s Fetcher) Program(ctx context.Context, pin, name string) (*binaries.Incom
 	if err == nil {
 		err = in.Seal()
 	}
+	if err == nil {
+		err = s.checkVersion(ctx, from, in.Name())
+	}
 	if err != nil {
 		in.Discard()
 		return nil, binaries.DiskFailure(err)
 	}
 	return in, nil
+}
+
+func (s Fetcher) checkVersion(ctx context.Context, from source, program string) (err error) {
+	var reported string
+	if from.name == "kubeadm" { // it has no --version
+		reported, err = s.Observer.Exec(ctx, child.Spec{Path: program, Args: []string{from.name, "version", "--output=short"}, Env: []string{}, Limit: s.Observer.Limit})
+	} else {
+		reported, err = s.Ask(ctx, program)
+	}
+	if err != nil {
+		return fmt.Errorf("%s does not report its version: %w", from, err)
+	}
+	got, _ := version.Parse(strings.TrimSpace(reported))
+	if want, _ := version.Parse(from.pin); got != want {
+		return from.otherVersion(fmt.Sprintf("%.40q", strings.TrimSpace(reported)))
+	}
+	return nil
 }
 
 // kubeadmOfImage copies kubeadm out of a system extension, for an upgrade. It returns nil for any other file, if the image

@@ -31,7 +31,7 @@ func TestRemovedPackageMovesNothing(t *testing.T) {
 	staysOnCopy := func(m *machine) {
 		m.T.Helper()
 		m.Equal(m.Runs()+" "+m.Read(testtree.Sysconfig), "v1.33.0 KUBELET_VER=1.33\nKUBELET_PIN=v1.33.0\n")
-		m.Says(m.Read(paths.Notice), "stays on its copy v1.33.0", "!fell back")
+		m.Says(m.Read(paths.Notice), "stays on its copy 1.33.0", "!fell back")
 		m.Says(fmt.Sprint(m.Report().OK), "true")
 	}
 	for name, also := range map[string]func(*machine){

@@ -49,7 +49,7 @@ func TestPatchUpdateCanBeRolledBack(t *testing.T) {
 	withLoader(t, "it fails under follow", func(m *machine) {
 		update(m, policy.Follow, changes{installs("1.33", 1), breaks("v1.33.1")})
 		m.Equal(m.History()+" "+m.Runs(), "update 1.33 rolled-back v1.33.0")
-		m.Says(m.Read(paths.Notice), "v1.33.1 was held back", "the node stays on kubelet 1.33.0")
+		m.Says(m.Read(paths.Notice), "1.33.1 was held back", "the node stays on kubelet 1.33.0")
 		reboots(m)
 		m.Equal(m.Runs(), "v1.33.0")
 		update(m, policy.Follow, changes{installs("1.33", 2)})

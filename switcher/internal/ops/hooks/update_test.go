@@ -38,7 +38,7 @@ func TestPolicies(t *testing.T) {
 		"a broken one": {
 			changes{installs("1.34", 0), breaks("1.34")}, end{"", "kubelet-switch use 1.34"}, end{"update 1.34 rolled-back", "kubelet 1.34 died 4"},
 		},
-		"a newer one, with no API server": {changes{installs("1.34", 0), apiAway}, end{"", "version skew is not known"}, end{"update 1.34 refused", "v1.34.0 was held back"}},
+		"a newer one, with no API server": {changes{installs("1.34", 0), apiAway}, end{"", "version skew is not known"}, end{"update 1.34 refused", "1.34.0 was held back"}},
 		"a patch update":                  {changes{installs("1.33", 1)}, end{"", "the old binary still runs"}, end{"update 1.33 switched", ""}},
 		"an overwritten selection":        {changes{selects("1.32")}, end{"update 1.33 selected", ""}, end{"update 1.33 selected", ""}},
 		"overwritten and restarted":       {changes{selects("1.32"), (*machine).RestartByHand}, end{"update 1.33 selected", ""}, end{"update 1.33 selected", ""}},

@@ -19,7 +19,8 @@ const (
 	// outage is how long the API server may be away. The rollout itself restarts it.
 	outage = 20 * time.Minute
 	// warmUp is how long an API server that has just started may refuse every user, while it loads the RBAC rules.
-	warmUp = 2 * time.Minute
+	warmUp  = 2 * time.Minute
+	waiting = "waiting for the API server"
 	// managedBy marks a namespace that a rollout has made, and so deletes.
 	managedBy = "app.kubernetes.io/managed-by"
 	enforce   = "pod-security.kubernetes.io/enforce"
@@ -39,7 +40,7 @@ func (r *Rollout) patiently(ctx context.Context, call func() error) error {
 		if !r.admitted || !apiserver.Retryable(err) && !starting || ctx.Err() != nil || time.Since(began) > outage {
 			return err
 		}
-		r.Progress("waiting for the API server")
+		r.Progress(waiting)
 		pause(ctx, wait)
 	}
 }

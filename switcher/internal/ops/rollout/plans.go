@@ -16,6 +16,7 @@ import (
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/sys/apiserver"
 	"kubelet-switch/switcher/internal/sys/release"
+	"kubelet-switch/switcher/internal/version"
 )
 
 // planNamespace is that of system-upgrade-controller as it is shipped.
@@ -163,9 +164,13 @@ func (r route) downloads(s Step) []string {
 	case r.KubeletOnly:
 		programs = nil
 	case s.kind == surveyStep || s.Irreversible:
-		kubelet, programs = r.target.Minor, append(programs, apiServer, "kube-controller-manager", "kube-scheduler")
+		kubelet, programs = r.target.Minor, append(programs, release.Components...)
 	}
 	files := slices.Concat(release.Files(r.release(kubelet), arch, "kubelet"), release.Files(r.release(s.to), arch, programs...))
+	// The kubeadm of the running version shows which settings of the control plane are the operator's.
+	if running := r.releases[version.V1(s.to.Minor-1)]; s.Irreversible && running != "" {
+		files = append(files, release.Files(running, arch, "kubeadm")...)
+	}
 	slices.Sort(files)
 	return slices.Compact(files)
 }

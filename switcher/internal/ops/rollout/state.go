@@ -9,6 +9,7 @@ import (
 
 	"kubelet-switch/switcher/internal/ops/fleet"
 	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/release"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -123,8 +124,7 @@ func (s state) isControlPlane(n node) bool {
 // controlPlaneOf returns the oldest version among a node's API server, controller manager and scheduler.
 func (s state) controlPlaneOf(n node) (oldest version.Build) {
 	for _, c := range s.components {
-		upgradedTogether := c.name == apiServer || c.name == "kube-controller-manager" || c.name == "kube-scheduler"
-		if c.node == n.name && upgradedTogether && !c.release.IsZero() && (oldest.IsZero() || older(c.release, oldest) < 0) {
+		if c.node == n.name && slices.Contains(release.Components, c.name) && !c.release.IsZero() && (oldest.IsZero() || older(c.release, oldest) < 0) {
 			oldest = c.release
 		}
 	}

@@ -30,7 +30,7 @@ type Options struct {
 	KubeletOnly bool
 	// These are passed to the command on each node. A DrainTimeout of zero means ten minutes.
 	Fix, KeepSettings, NoDrain bool
-	KubeadmConfig              string
+	KubeadmConfig, SHA256      string
 	Ignore                     []string
 	Soak, DrainTimeout         time.Duration
 	// Until, if set, is the time after which no node starts.
@@ -237,7 +237,7 @@ func flags(pairs ...string) (args []string) {
 
 // command returns the arguments that every command on a node has. verb is for a rollout without kubeadm.
 func (r route) command(verb string, to version.Minor, more ...string) []string {
-	more = append(more, "mirror", r.Mirror, "fix", fmt.Sprint(r.Fix), "ignore", strings.Join(r.Ignore, ","))
+	more = append(more, "mirror", r.Mirror, "sha256", r.SHA256, "fix", fmt.Sprint(r.Fix), "ignore", strings.Join(r.Ignore, ","))
 	if !r.KubeletOnly {
 		verb, more = "upgrade", append(more, "keep-settings", fmt.Sprint(r.KeepSettings), "kubeadm-config", r.KubeadmConfig)
 	}

@@ -189,6 +189,8 @@ func (r *Rollout) work(ctx context.Context, b batch) error {
 		}
 		if r.isCurrent() {
 			r.Progress(r.describe(b.title()))
+		} else {
+			r.Progress(waiting)
 		}
 		select {
 		case <-ctx.Done():

@@ -103,8 +103,8 @@ func newerFindings(n facts.Node) []finding.Finding {
 	allowed := newer(n)
 	if !allowed.IsZero() && serversWereGiven(n) {
 		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and would be allowed, and %s is selected", allowed, n.Selected)).Plain())
-	} else if !allowed.IsZero() && !slices.ContainsFunc(rule.Wanted(n), func(g rule.Generation) bool { return g.Kubelet.Minor == allowed }) {
-		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and allowed, and %s is selected", allowed, n.Selected)).Plain().
+	} else if k, _ := n.Kubelets.Pick(allowed.String()); !allowed.IsZero() && !wasJustLeft(n, k) && !slices.ContainsFunc(rule.Wanted(n), func(g rule.Generation) bool { return g.Kubelet.Minor == allowed }) {
+		found = append(found, finding.Skew.Info(fmt.Sprintf("kubelet %s is installed and allowed, and %s is selected", cmp.Or(plain(k.Version), allowed.String()), cmp.Or(fullVersion(n, n.Selection()), n.Selected.String()))).Plain().
 			WithHint("to move: kubelet-switch use "+allowed.String()))
 	}
 	// Of the newer kubelets that are not allowed yet, report only the next one: the operator is waiting for that.

@@ -33,10 +33,12 @@ type Kubelet struct {
 	Version string        `json:"version"`
 	Path    string        `json:"path"`
 	// Source is package, system or store.
-	Source   string `json:"source"`
-	Selected bool   `json:"selected"`
-	Running  *bool  `json:"running"`
-	Allowed  *bool  `json:"allowed"`
+	Source string `json:"source"`
+	// Proof is signature or checksum for a kubelet that was downloaded, and otherwise empty.
+	Proof    binaries.Proof `json:"proof"`
+	Selected bool           `json:"selected"`
+	Running  *bool          `json:"running"`
+	Allowed  *bool          `json:"allowed"`
 	// Reason says why Allowed is not true.
 	Reason string `json:"reason"`
 }
@@ -62,7 +64,7 @@ func List(ctx context.Context, o *facts.Observer, servers []version.Server) (Lis
 		if repeats(n, k) {
 			continue
 		}
-		row := Kubelet{Minor: k.Minor, Version: cmp.Or(k.Version, k.Pin), Path: k.Path, Source: string(k.Source), Selected: k.Build() == n.Selection()}
+		row := Kubelet{Minor: k.Minor, Version: cmp.Or(k.Version, k.Pin), Path: k.Path, Source: string(k.Source), Proof: k.Proof, Selected: k.Build() == n.Selection()}
 		if n.Unit.State != service.Unknown {
 			row.Running = new(!n.Running().IsZero() && n.CurrentBuild() == k.Build())
 		}

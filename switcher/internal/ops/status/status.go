@@ -1,8 +1,10 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/launch"
@@ -20,6 +22,9 @@ type Report struct {
 	Pin string `json:"pin,omitempty"`
 	// Running is nil when unknown, and the zero version.Minor when the unit is stopped or failing.
 	Running *version.Minor `json:"running"`
+	// SelectedVersion and RunningVersion are the full versions of the two, such as 1.33.4, if those are known.
+	SelectedVersion string `json:"selectedVersion"`
+	RunningVersion  string `json:"runningVersion"`
 	// Reported is the version that the Node shows.
 	Reported   string           `json:"reported"`
 	Installed  []version.Minor  `json:"installed"`
@@ -32,6 +37,8 @@ type Report struct {
 	Waiting  bool         `json:"waiting"`
 	Last     *state.Entry `json:"lastSwitch"`
 	UnderWay *UnderWay    `json:"underWay"`
+	// LastFrom and LastTo name the kubelets of Last by their full versions.
+	LastFrom, LastTo string `json:"-"`
 	// Vetoed means that the last OS update was vetoed; nil when unknown.
 	Vetoed *bool `json:"vetoed"`
 	// Differences are the settings that have changed since the last good configuration.
@@ -44,6 +51,14 @@ type Report struct {
 	doubtful bool
 	// annotations are kubelet-switch's annotations on the Node, or nil if the Node was not read.
 	annotations map[string]string
+}
+
+// plain spells a version as status does everywhere: 1.33.4.
+func plain(reported string) string { return strings.TrimPrefix(reported, "v") }
+
+func fullVersion(n facts.Node, b version.Build) string {
+	k, _ := n.Kubelets.Get(b)
+	return plain(cmp.Or(b.Pin, k.Version))
 }
 
 // UnderWay is a switch that has not ended.
@@ -73,6 +88,10 @@ func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Rep
 	if n.Unit.State != service.Unknown {
 		r.Running = new(n.Running())
 	}
+	r.SelectedVersion = fullVersion(n, n.Selection())
+	if !n.Running().IsZero() && !r.doubtful {
+		r.RunningVersion = fullVersion(n, n.CurrentBuild())
+	}
 	if n.Cluster.Node != nil {
 		r.Reported, r.annotations = n.Cluster.Node.Version, n.Cluster.Node.Annotations
 	}
@@ -81,8 +100,9 @@ func Read(ctx context.Context, o *facts.Observer, servers []version.Server) (Rep
 	}
 	if st.Last != nil {
 		r.Last = new(st.Last.Hidden(o.Hide))
+		r.LastFrom, r.LastTo = plain(cmp.Or(r.Last.FromPin, st.Last.FromVersion)), plain(cmp.Or(r.Last.Pin, st.Last.Version))
 	}
-	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), wantedFindings(n), oldPatch(n), unasked(n), newerFindings(n), lastSwitchFindings(n, store.Locked() == nil), unreadable(stateErr))
+	found := slices.Concat(selectedFindings(n), unjudged(n), controlFindings(n), wantedFindings(n), otherThanPackaged(n), oldPatch(n), unasked(n), newerFindings(n), lastSwitchFindings(n, store.Locked() == nil), unreadable(stateErr))
 	if st.Current != nil {
 		r.UnderWay = &UnderWay{st.Current.Hidden(o.Hide), string(st.Current.Phase.Stored())}
 	}

@@ -26,7 +26,7 @@ func wantedFindings(n facts.Node) (found []finding.Finding) {
 		stays, r := cmp.Or(n.RollbackTarget(), n.Selection()), g.Rejection
 		what, stay := "the unit's new arguments were", ""
 		if !g.Arguments {
-			what = map[bool]string{true: "the distribution's "}[g.Kubelet.Source != binaries.FromStore] + "kubelet " + cmp.Or(g.Kubelet.Version, g.Kubelet.Path) + " was"
+			what = "kubelet " + cmp.Or(plain(g.Kubelet.Version), g.Kubelet.Path) + " was"
 			stay = "; to stay on purpose: kubelet-switch use " + stays.String()
 		}
 		lead := fmt.Sprintf("%s held back at %s, and the node stays on kubelet %s: ", what, r.Time.Format(time.RFC3339), stays)
@@ -38,13 +38,9 @@ func wantedFindings(n facts.Node) (found []finding.Finding) {
 			next = "the node switches to it"
 		}
 		if k.Problem == "" && k.Build() != n.Selection() { // unitFindings reports a selected one
-			found = append(found, finding.Binary.Info(fmt.Sprintf("%s is now %s, and %s if it passes the checks", k.Path, k.Version, next)).Plain().
+			found = append(found, finding.Binary.Info(fmt.Sprintf("%s is now %s, and %s if it passes the checks", k.Path, plain(k.Version), next)).Plain().
 				WithHint("to move now: kubelet-switch use "+version.Pinned(n.Kubelets.PinOf(k)).String()))
 		}
-	}
-	if n.Control.Bypassed && n.System.Pin != "" && n.System.Version != version.Reported(n.Pin) && n.Pin != "" {
-		found = append(found, finding.Config.Info(fmt.Sprintf("kubelet --version reports %s, and %s is selected", n.System.Version, n.Pin)).Plain().
-			WithHint("for the selected version, run: "+n.Layout.Loader()+" --version"))
 	}
 	return found
 }

@@ -45,7 +45,7 @@ type upgrade struct {
 }
 
 func begin(ctx context.Context, e *engine.Engine, j engine.Job, st *state.State) (u *upgrade, err error) {
-	u = &upgrade{Engine: e, job: j}
+	u = &upgrade{Engine: e, job: j, findings: slices.Clone(j.Findings)}
 	if u.last, err = e.Store.Upgrade(); err != nil {
 		return nil, err
 	}

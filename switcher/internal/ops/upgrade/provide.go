@@ -3,6 +3,9 @@ package upgrade
 import (
 	"context"
 	"errors"
+	"maps"
+	"runtime"
+	"slices"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
@@ -10,6 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/ops/upgrade/controlplane"
 	"kubelet-switch/switcher/internal/ops/upgrade/kubeadm"
 	"kubelet-switch/switcher/internal/record/state"
+	"kubelet-switch/switcher/internal/sys/release"
 	"kubelet-switch/switcher/internal/sys/staticpod"
 	"kubelet-switch/switcher/internal/version"
 )
@@ -28,8 +32,8 @@ func Provide(ctx context.Context, f fetch.Fetcher, j *engine.Job) (discard func(
 		return discard, err
 	}
 	j.Programs = map[string]string{}
-	download := func(name string, release version.Build) error {
-		in, err := f.Program(ctx, release.Pin, name)
+	download := func(name string, of version.Build) error {
+		in, err := f.Program(ctx, of.Pin, name)
 		if err == nil {
 			downloads, j.Programs[name] = append(downloads, in), in.Path()
 		}
@@ -43,10 +47,12 @@ func Provide(ctx context.Context, f fetch.Fetcher, j *engine.Job) (discard func(
 	if err != nil {
 		j.NoPrograms = "they could not be downloaded: " + err.Error()
 	} else if running := controlplane.Running(f.Observer.Roots); !running.IsZero() && running.Minor != u.route.target.Minor && kubeadm.Pick(u.plane.Kubeadms, running).Path == "" {
+		f.Sums = maps.Clone(f.Sums)
+		delete(f.Sums, "kubeadm") // that is the new one's
 		err = download("kubeadm", running)
 	}
 	// The checks do without a file that the mirror lacks. A file that was altered is another matter.
-	if errors.Is(err, fetch.ErrChecksum) {
+	if errors.Is(err, fetch.ErrChecksum) || errors.Is(err, fetch.ErrVersion) || errors.As(err, &fetch.Refusal{}) {
 		return discard, err
 	}
 	return discard, ctx.Err()
@@ -84,4 +90,46 @@ func provideKubeadm(ctx context.Context, f fetch.Fetcher, j *engine.Job) (*upgra
 		}
 	}
 	return u, nil
+}
+
+// downloads returns the files on a mirror that the way to the target needs, and that the node lacks.
+func (u *upgrade) downloads(ctx context.Context) (files []string) {
+	r := u.route
+	need := func(of version.Build, programs ...string) {
+		if of.Pin == "" && of.Minor == r.cluster.Minor {
+			of = r.cluster
+		}
+		files = append(files, release.Files(of.String(), runtime.GOARCH, programs...)...)
+	}
+	if r.kubelet.Minor.Major != r.cluster.Minor.Major || r.kubelet.Minor.Before(r.cluster.Minor) || r.kubelet.Minor.Minor > r.cluster.Minor.Minor+longestRoute {
+		return nil
+	}
+	if _, installed := u.node.Kubelets.Pick(r.kubelet.String()); !installed {
+		need(r.kubelet, "kubelet")
+	}
+	if u.step != nil && u.step.State == state.StepDoneBefore {
+		return files
+	}
+	if u.plane.Kubeadms == nil {
+		u.findKubeadm(ctx)
+	}
+	steps := []version.Build{r.kubelet}
+	for m := r.cluster.Minor.Next(); r.controlPlane && m.Before(r.kubelet.Minor); m = m.Next() {
+		steps = append(steps, version.Build{Minor: m})
+	}
+	for _, to := range steps {
+		if k := kubeadm.Pick(u.plane.Kubeadms, to); k.Path == "" || r.controlPlane && !k.Covers(to) {
+			need(to, "kubeadm")
+		}
+		for _, name := range staticpod.Components {
+			if r.controlPlane && u.job.Programs[name] == "" && controlplane.Installed(ctx, u.Observer, name, to) == "" {
+				need(to, name)
+			}
+		}
+	}
+	if running := controlplane.Running(u.Observer.Roots); !running.IsZero() && running.Minor != r.kubelet.Minor && kubeadm.Pick(u.plane.Kubeadms, running).Path == "" {
+		need(running, "kubeadm")
+	}
+	slices.Sort(files)
+	return slices.Compact(files)
 }

@@ -172,9 +172,11 @@ func (r route) refusal(current version.Minor, o engine.Options) finding.Finding 
 	return finding.Finding{}
 }
 
+// longestRoute limits what is printed for a mistyped version.
+const longestRoute = 20
+
 // commands returns the route to a target, for a cluster whose oldest kubelet is this node's.
 func commands(cluster, kubelet version.Minor, target version.Build) string {
-	const most = 12
 	lines := []string{"on a workstation, run: kubectl kubelet-switch upgrade " + target.String() + "; or, if no kubelet is older than " + kubelet.String() + ", take these steps:"}
 	for _, leg := range version.Route(cluster, []version.Minor{kubelet}, target.Minor)[1:] {
 		to := map[bool]string{true: target.String(), false: leg.To.String()}[leg.To == target.Minor]
@@ -182,7 +184,7 @@ func commands(cluster, kubelet version.Minor, target version.Build) string {
 		if leg.Kubelets != nil {
 			step = "on each node in turn: kubelet-switch upgrade " + to + " --drain --add"
 		}
-		if len(lines) > most {
+		if len(lines) > longestRoute {
 			return strings.Join(append(lines, "and so on"), "\n")
 		}
 		lines = append(lines, fmt.Sprintf("%d. %s", len(lines), step))

@@ -23,6 +23,7 @@ func Check(ctx context.Context, e *engine.Engine, j engine.Job) (facts.Node, pla
 		return facts.Node{}, plan.Plan{}, err
 	}
 	p, err := u.check(ctx)
+	p.Downloads = u.downloads(ctx)
 	return u.node, p, err
 }
 
@@ -102,6 +103,7 @@ func (u *upgrade) switchKubelet(ctx context.Context) (engine.Result, error) {
 		u.Observer.ReadGood(&n)
 		u.job.Goal.Restart = n.Edited || ran && u.dryRun.Server != nil // the target may be running already, on the old files
 	}
+	u.job.Findings = nil // they are among those of the step
 	result, err := u.Use(ctx, u.job)
 	if err != nil && !ran {
 		return result, err

@@ -71,6 +71,8 @@ type Verdict struct {
 	Scripts []string `json:"scripts,omitempty"`
 	// Via are the releases that the control plane takes before the target, in the check of an upgrade over several minor versions.
 	Via []string `json:"via,omitempty"`
+	// Downloads are the paths on a mirror that an upgrade needs, and this node lacks.
+	Downloads []string `json:"downloads,omitempty"`
 	// Published means that a check has written this verdict to the Node.
 	Published bool `json:"published,omitempty"`
 }
@@ -249,7 +251,7 @@ func (d *draft) record() *state.Record {
 	target, _ := n.Kubelets.Get(d.target.Build())
 	origin, _ := n.Kubelets.Get(version.Build{Minor: d.From, Pin: d.FromPin})
 	r := &state.Record{
-		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, FromPin: d.FromPin, Pin: d.Pin, Ignored: []finding.ID{}},
+		Entry: state.Entry{Time: n.Now.UTC().Truncate(time.Second), From: d.From, To: d.Target, FromPin: d.FromPin, Pin: d.Pin, Proof: string(target.Proof), Ignored: []finding.ID{}},
 		Phase: state.Prepared, Findings: d.Findings, Wordings: d.wordings, Changes: d.changes, Fixed: len(d.target.Edits) > 0 || len(d.changes) > 1,
 		Restart: d.Restart, Back: n.RollbackTarget().Minor, BackPin: n.RollbackTarget().Pin, FromVersion: n.Kubelets.PinOf(origin), Fix: d.rules.Fix, Timeout: d.rules.Timeout, Soak: d.rules.Soak, Version: target.Version, Fingerprint: d.fingerprint,
 		Checkpoints: d.checkpoints, Edited: n.Edited, Original: n.Unit.Invocation, Kubeconfig: n.Cluster.Kubeconfig, MayStart: d.Restart && n.Idle(),

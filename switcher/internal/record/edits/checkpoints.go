@@ -27,6 +27,7 @@ func (d Disk) Checkpoints(dir string) (found map[string][]byte, err error) {
 		return nil, err
 	}
 	found = map[string][]byte{}
+	var left []string
 	for _, name := range append(names, DeviceCheckpoint) {
 		if !strings.HasSuffix(name, "_state") && !strings.HasSuffix(name, "_checkpoint") {
 			continue
@@ -36,10 +37,13 @@ func (d Disk) Checkpoints(dir string) (found map[string][]byte, err error) {
 		}
 		data, readErr := d.Read(path.Join(dir, name))
 		if readErr != nil {
-			err = fmt.Errorf("%w, so %w", readErr, ErrLeftOut)
+			left = append(left, readErr.Error())
 		} else if data != nil {
 			found[path.Join(dir, name)] = data
 		}
+	}
+	if left != nil {
+		err = fmt.Errorf("%s, so %w", strings.Join(left, ", so it is left out; "), ErrLeftOut)
 	}
 	return found, err
 }

@@ -8,7 +8,7 @@ import (
 
 // Hidden returns the entry without credentials.
 func (e Entry) Hidden(hide func(string) string) Entry {
-	e.Error, e.Cause, e.Fixes = hide(e.Error), hide(e.Cause), slices.Clone(e.Fixes)
+	e.Details, e.Error, e.Cause, e.Fixes = hide(e.Details), hide(e.Error), hide(e.Cause), slices.Clone(e.Fixes)
 	for i, fix := range e.Fixes {
 		e.Fixes[i] = hide(fix)
 	}

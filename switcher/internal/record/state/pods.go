@@ -135,3 +135,24 @@ func (e Entry) Effects() []string {
 	}
 	return append(effects, e.Fixes...)
 }
+
+// Counts is Effects without the names of pods and scripts.
+func (e Entry) Counts() (counts []string) {
+	pods := cmp.Or(e.Pods, &Pods{})
+	for _, c := range []struct {
+		n    int
+		what string
+	}{
+		{len(e.Evicted), "pods evicted"}, {pods.Kept, "pods kept"}, {len(pods.Restarted), "pods restarted"}, {len(pods.Rejected), "pods rejected"},
+		{len(pods.Harmed), "pods harmed"}, {len(pods.Unjudged), "pods unjudged"}, {len(e.Scripts), "scripts run"},
+	} {
+		if c.n == 1 {
+			c.what = strings.Replace(c.what, "s ", " ", 1)
+		}
+		if c.n > 0 {
+			counts = append(counts, fmt.Sprint(c.n, " ", c.what))
+		}
+	}
+	e.Evicted, e.Pods, e.Scripts = nil, nil, slices.DeleteFunc(slices.Clone(e.Scripts), func(s ScriptRun) bool { return s.Error == "" || e.Error != "" })
+	return append(counts, e.Effects()...)
+}

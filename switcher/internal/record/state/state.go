@@ -71,9 +71,13 @@ type Entry struct {
 	Outcome Outcome       `json:"outcome"`
 	Ignored []finding.ID  `json:"ignored"`
 	Error   string        `json:"error"`
+	// Details are the lines below a short Error.
+	Details string `json:"details,omitempty"`
 	// FromPin and Pin are the full versions of From and To, if those are stored builds.
 	FromPin string `json:"fromPin,omitempty"`
 	Pin     string `json:"pin,omitempty"`
+	// Proof is signature or checksum if the target was downloaded.
+	Proof string `json:"proof,omitempty"`
 	// Cause is set for an automatic switch, and says what was wrong with the selected kubelet.
 	Cause string `json:"cause,omitempty"`
 	// Fixes are what --fix changed, and Evicted the pods that the drain removed.

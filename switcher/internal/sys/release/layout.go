@@ -1,7 +1,11 @@
 // Package release knows how Kubernetes publishes a release: where its files are on dl.k8s.io or a mirror, and how they are signed.
 package release
 
-import "kubelet-switch/switcher/internal/version"
+import (
+	"regexp"
+
+	"kubelet-switch/switcher/internal/version"
+)
 
 // Newest is the path of the file that names the newest patch release of a minor version.
 func Newest(minor version.Minor) string { return "release/stable-" + minor.String() + ".txt" }
@@ -10,6 +14,9 @@ func Newest(minor version.Minor) string { return "release/stable-" + minor.Strin
 func Program(pin, arch, name string) string {
 	return "release/" + pin + "/bin/linux/" + arch + "/" + name
 }
+
+// Components are the programs of a control plane that a release has.
+var Components = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
 
 // The suffixes of the files beside a binary.
 const Checksum, Signature, Certificate = ".sha256", ".sig", ".cert"
@@ -28,4 +35,13 @@ func Files(text, arch string, programs ...string) (paths []string) {
 		}
 	}
 	return paths
+}
+
+// PinIn returns the release that a path is the kubelet of, or "".
+func PinIn(path string) string {
+	m := regexp.MustCompile(`/(v[^/]+)/bin/linux/[^/]+/kubelet$`).FindStringSubmatch(path)
+	if m == nil {
+		return ""
+	}
+	return version.Pinned(m[1]).Pin
 }
