@@ -12,7 +12,7 @@ import (
 )
 
 // peaks runs a check, and prints the peak resident memory in kB of the sandbox's processes and of the live kubelet.
-const peaks = `kubelet-switch check` + patient + ` >/dev/null & command=$!
+const peaks = `rm -f /run/kubelet-switch/rehearsed.json; kubelet-switch check` + patient + ` >/dev/null & command=$!
 	peak() { for p in "$@"; do cat /proc/$p/status; done 2>/dev/null | awk '/^VmHWM/ { sum += $2 } END { print sum + 0 }'; }
 	most=0
 	while kill -0 $command 2>/dev/null; do
@@ -27,9 +27,9 @@ const workerPeak = `worker=$(pgrep -of '[h]ook worker'); most=0
 	  if [ $now -gt $most ]; then most=$now; fi; sleep 1
 	done; echo $most`
 
-// TestBenchRehearsal runs 10 pods, and then 100 or as many as PODS says.
+// TestBenchRehearsal runs 10 pods, and then 110 or as many as PODS says.
 func TestBenchRehearsal(t *testing.T) {
-	many, err := strconv.Atoi(cmp.Or(os.Getenv("PODS"), "100"))
+	many, err := strconv.Atoi(cmp.Or(os.Getenv("PODS"), "110"))
 	if err != nil {
 		t.Fatal("PODS: ", err)
 	}
@@ -47,15 +47,21 @@ func TestBenchRehearsal(t *testing.T) {
 }
 
 func benchRehearsal(n node, pods int) {
-	var ours, baseline []time.Duration
-	for range 3 {
-		target, start := n.other(), time.Now()
-		d := n.ks(0, "check "+target+patient)
-		ours = append(ours, time.Since(start))
-		n.equal("the pods", fmt.Sprint(d.Pods), fmt.Sprint("&{", pods, " [] [] []}"))
+	var ours, again, baseline []time.Duration
+	for range 5 {
+		target := n.other()
+		for _, times := range []*[]time.Duration{&ours, &again} {
+			start := time.Now()
+			d := n.ks(0, "check "+target+patient)
+			*times = append(*times, time.Since(start))
+			n.equal("the pods", fmt.Sprint(d.Pods), fmt.Sprint("&{", pods, " [] [] []}"))
+		}
 		baseline = append(baseline, plainRestart(n, target))
+		time.Sleep(time.Duration(10+pods) * time.Second) // until the kubelet has synced each pod
 	}
-	report(fmt.Sprint("full check, ", pods, " pods"), ours, baseline, 1.5)
+	fmt.Println("BENCH all times:", ours, again, baseline)
+	report(fmt.Sprint("full check, ", pods, " pods"), ours, baseline, map[bool]float64{true: 1.5, false: 1}[pods == 10])
+	report(fmt.Sprint("second check, ", pods, " pods"), again, baseline, 0.5)
 
 	before := len(requests(n))
 	var sandbox, live float64

@@ -136,6 +136,7 @@ func benchUse(n node) {
 
 // plainRestart is the baseline: an edit, a restart, and the wait for Ready.
 func plainRestart(n node, target string) time.Duration {
+	defer n.unguard()()
 	watch := n.watchNode()
 	n.stream("ssh", "echo go; sed -i 's/^KUBELET_VER=.*/KUBELET_VER="+target+"/' "+sysconfig+"; systemctl restart kubelet").until("go")
 	start := time.Now()
@@ -146,6 +147,16 @@ func plainRestart(n node, target string) time.Duration {
 	watch.kill()
 	n.settled(target)
 	return took
+}
+
+// unguard keeps kubelet-switch from running at all, until the returned function lets it verify the kubelet that runs then.
+func (n node) unguard() (guard func()) {
+	n.idle()
+	n.sh("systemctl stop kubelet-switch-boot.path kubelet-switch-boot.timer; systemctl -q mask --runtime kubelet-switch-start.service")
+	return func() {
+		n.sh("systemctl -q unmask --runtime kubelet-switch-start.service; systemctl start kubelet-switch-boot.service kubelet-switch-boot.path")
+		n.idle()
+	}
 }
 
 // gap returns for how long a script leaves the node without a kubelet.

@@ -109,7 +109,7 @@ func (n node) last() entry {
 func (n node) idle() {
 	n.Helper()
 	n.await("the switch to end", func() bool {
-		out, code := n.try("ls /run/kubelet-switch/wake 2>/dev/null; systemctl list-jobs --no-legend 'kubelet*'; systemctl list-units --plain --no-legend --state=active,activating,deactivating 'kubelet-switch*.service'")
+		out, code := n.try("systemctl -q is-active kubelet-switch-boot.path && ls /run/kubelet-switch/wake 2>/dev/null; systemctl list-jobs --no-legend 'kubelet*'; systemctl list-units --plain --no-legend --state=active,activating,deactivating 'kubelet-switch*.service'")
 		return code == 0 && !strings.Contains(out, "kubelet")
 	})
 }

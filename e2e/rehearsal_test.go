@@ -74,10 +74,13 @@ func (c startCase) check(n node) {
 	n.Cleanup(func() { n.try(c.Teardown + "\ntrue") })
 	n.write(sysconfig, "KUBELET_VER="+c.From+"\nKUBELET_EXTRA_ARGS=\""+c.Args+"\"\n")
 	n.write(config, n.sh("cat "+config)+"\n"+c.Config)
+	command := "check " + c.Kubelet + " --api-version " + c.Kubelet + patient
+	if c.Setup != "" && c.Expect != "lives" { // the result of this check must not hide what the set-up breaks
+		n.ksAny(command)
+	}
 	if out, code := n.try(c.Setup + "\n:"); code != 0 {
 		n.Fatal("the set-up failed: ", out)
 	}
-	command := "check " + c.Kubelet + " --api-version " + c.Kubelet + patient
 	switch c.Expect {
 	case "lives":
 		n.contains(n.ks(0, command).text, `"rehearsal": "full"`)

@@ -13,7 +13,7 @@ func TestWaive(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	for _, id := range IDs {
-		if forced := OK(Waive([]Finding{id.Error("")}, IDs)); forced == slices.Contains([]ID{NotInstalled, Binary, Sysconfig, Unsupported}, id) {
+		if forced := OK(Waive([]Finding{id.Error("")}, IDs)); forced == slices.Contains([]ID{NotInstalled, Binary, Sysconfig, Unsupported, Signature}, id) {
 			t.Errorf("%s can be forced: %t", id, forced)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/testing/testnode"
+	"kubelet-switch/switcher/internal/testing/testtree"
 	"kubelet-switch/switcher/internal/version"
 )
 
@@ -223,5 +224,23 @@ func TestWhatTheSandboxHides(t *testing.T) {
 		e.Servers, e.Workload = []version.Server{{Version: "v1.34.3", Minor: version.V1(34)}}, false
 		_, p, _ := e.Plan(m.T.Context(), m.State(), plan.Goal{}, engine.Rules(options{}))
 		m.Says(testnode.JSON(m, p.Verdict), `"ok":false`, `"id":"certificate"`, "no current context")
+	})
+}
+
+func TestAKubeletThatHasStartedIsNotValidatedAgain(t *testing.T) {
+	testnode.Run(t, func(m *machine) {
+		m.Write(testtree.Sysconfig, "KUBELET_VER=1.33\nKUBELET_EXTRA_ARGS=--old=1\n")
+		m.RestartByHand()
+		m.Wait(60)
+		runs := func(o options, outcome judge.Outcome) string {
+			starts := 0
+			m.Rehearsals = 0
+			_, told := checkFully(m, "1.33", o, func(full.Spec) (judge.Outcome, error) { starts++; return outcome, nil })
+			return fmt.Sprint(starts, " full, ", m.Rehearsals, " short: ", told)
+		}
+		m.Says(runs(options{}, judge.Outcome{Validation: new("Flag --old has been deprecated, use --new")}), "1 full, 0 short", "still accepts --old")
+		m.Says(runs(options{}, judge.Outcome{}), "1 full, 1 short")
+		m.Kubelets["1.33"] = testnode.Kubelet{Lacks: "--old"}
+		m.Says(runs(options{}, judge.Outcome{StartupError: "unknown flag: --old"}), "1 full, 2 short", `"id":"flag"`, `!"id":"start"`)
 	})
 }

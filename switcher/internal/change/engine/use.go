@@ -210,6 +210,13 @@ func (e *Engine) logVerdict(v plan.Verdict) {
 }
 
 func (e *Engine) rehearse(ctx context.Context, n *facts.Node, rules plan.Rules, choice plan.Choice) plan.Plan {
+	// A full start validates too, so it comes first. Only a kubelet that fails needs the runs that name each setting at fault.
+	if e.Observer.RunFully != nil && rules.Rehearsal == plan.FullRehearsal {
+		target := e.Observer.Unrehearsed(ctx, *n, choice.Target)
+		if p := plan.Switch(*n, rules, choice, target, e.Observer.Unrehearsed(ctx, *n, choice.Back)); plan.WantsFull(*n, rules, target, p) {
+			choice.Target.Early = e.Observer.StartFully(ctx, *n, target, p.Record.Checkpoints.Replace, plan.Drained(*n, p))
+		}
+	}
 	target, back := e.Observer.Rehearse(ctx, n, choice.Target, choice.Back)
 	p := plan.Switch(*n, rules, choice, target, back)
 	if e.Observer.RunFully != nil && plan.WantsFull(*n, rules, target, p) {

@@ -250,7 +250,10 @@ func TestDrainThatTimesOut(t *testing.T) {
 	r := n.plan()
 	n.budgetBlocks, r.Timeout = true, time.Millisecond
 	r = n.run(r)
-	n.ended(r, state.Refused, "shop/db", "budget")
+	n.ended(r, state.Refused, "did not finish")
+	if !strings.Contains(r.Details, "shop/db") {
+		t.Error("the details are ", r.Details)
+	}
 	n.isTrue(r, "")
 	if n.starts != 1 || r.Findings[0].ID != finding.Drain {
 		t.Errorf("%d starts, findings %+v", n.starts, r.Findings)

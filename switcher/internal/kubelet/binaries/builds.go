@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"math"
 	"slices"
 	"strings"
@@ -29,7 +30,7 @@ func (k Kubelet) Build() version.Build { return version.Build{Minor: k.Minor, Pi
 func (k Kubelet) IsListed() bool { return !k.Automatic || !k.Shadowed }
 
 // Twin reports whether two kubelets have the same content, as a file and its copy in the store do. A running binary that an
-// update has replaced has no checksum, so its time decides.
+// update has replaced usually has no checksum, and then its time decides.
 func (k Kubelet) Twin(o Kubelet) bool {
 	mine, other := cmp.Or(k.Version, version.Reported(k.Pin)), cmp.Or(o.Version, version.Reported(o.Pin))
 	if k.ID.Size == 0 || k.ID.Size != o.ID.Size || mine != "" && other != "" && mine != other {
@@ -55,6 +56,15 @@ func (ks Kubelets) Compare(known map[FileID]uint32) {
 			ks[i].Sum = known[k.ID]
 		}
 	}
+}
+
+// Unlinked describes a running binary that an update has replaced. It is read only if its time does not tell the stored builds apart.
+func (ks Kubelets) Unlinked(exe string, info fs.FileInfo) Kubelet {
+	k := Kubelet{ID: IDOf(info), Modified: info.ModTime()}
+	if len(slices.DeleteFunc(ks.Of(FromStore), func(stored Kubelet) bool { return !stored.Twin(k) })) > 1 {
+		k.Sum = checksum(exe)
+	}
+	return k
 }
 
 // checksum returns 0 for a file that can't be read. It guards against accidents, not attacks, and must be quick.

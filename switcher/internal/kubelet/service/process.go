@@ -136,7 +136,7 @@ func (p Process) Identified(name string, exe fs.FileInfo, kubelets binaries.Kube
 		p.Minor, p.Replaced = named, exe != nil
 	}
 	if p.Replaced {
-		file.ID, file.Modified = binaries.IDOf(exe), exe.ModTime()
+		file = kubelets.Unlinked(p.Exe, exe)
 	}
 	for _, k := range kubelets {
 		if p.Pin == "" && k.Source == binaries.FromStore && k.Twin(file) && (p.Minor.IsZero() || p.Minor == k.Minor) {

@@ -49,7 +49,7 @@ func (s Fetcher) Program(ctx context.Context, pin, name string) (*binaries.Incom
 func (s Fetcher) checkVersion(ctx context.Context, from source, program string) (err error) {
 	var reported string
 	if from.name == "kubeadm" { // it has no --version
-		reported, err = s.Observer.Exec(ctx, child.Spec{Path: program, Args: []string{from.name, "version", "--output=short"}, Env: []string{}, Limit: s.Observer.Limit})
+		reported, err = s.Observer.Exec(ctx, child.Spec{Path: program, Args: []string{from.name, "version", "--output=short"}, Env: []string{}, Limit: s.Client.Patience})
 	} else {
 		reported, err = s.Ask(ctx, program)
 	}

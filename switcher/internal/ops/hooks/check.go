@@ -39,9 +39,7 @@ func (g Runner) switchTo(ctx context.Context, n facts.Node, s rule.Situation, wa
 	}
 	rules := engine.Rules(g.Options)
 	rules.Acts, rules.Scripts = true, wanted.AtOnce && !s.AtStart
-	if passed := g.memory().Passed; passed != nil && passed.Generation == wanted.ID && wanted.Rejection == nil {
-		g.Observer.Passed = passed
-	}
+	g.Observer.Passed = g.memory().Passed == wanted.ID && wanted.Rejection == nil
 	observed, p, why, err := g.check(ctx, n, wanted, rules, s.AtStart, s.AtStart || s.Asked && !wanted.AtOnce)
 	switch {
 	case s.AtStart && ctx.Err() != nil:
@@ -81,7 +79,7 @@ func (g Runner) checkAhead(ctx context.Context, n facts.Node, s rule.Situation, 
 			return nil
 		}
 		if len(p.Record.Fixes) == 0 { // the gate must find the fixes again
-			g.remember(func(m *memory) { m.Passed = observed.Passing(a.ID, p.Full) })
+			g.remember(func(m *memory) { m.Passed = a.ID })
 		}
 		_ = g.StoreSystem(now, p.Pin) // this only saves the gate's time
 		if a.Rejection == nil {
@@ -96,7 +94,7 @@ func (g Runner) checkAhead(ctx context.Context, n facts.Node, s rule.Situation, 
 // whichever kubelet that starts. A fault that the verified kubelet shares is then no reason to stay on it, and nor is an API server
 // whose answer would make no difference.
 func (g Runner) check(ctx context.Context, n facts.Node, wanted rule.Generation, rules plan.Rules, atStart, forStart bool) (facts.Node, plan.Plan, finding.Finding, error) {
-	defer func() { g.Servers, g.Observer.Passed = nil, nil }()
+	defer func() { g.Servers, g.Observer.Passed = nil, false }()
 	rules.AtStart, rules.Excused = atStart, []finding.Finding{{ID: finding.FailedBefore}} // the rule has decided on that
 	if forStart {
 		rules = g.startRules(ctx, n, wanted, rules)
@@ -107,7 +105,7 @@ func (g Runner) check(ctx context.Context, n facts.Node, wanted rule.Generation,
 		if err != nil || p.OK || !forStart || slices.Contains(rules.Excused, first) {
 			return observed, p, first, err
 		}
-		g.Observer.Passed = nil
+		g.Observer.Passed = false
 		likewise := rules
 		if p.Rehearsal != plan.FullRehearsal && !plan.HasError(p, finding.Rehearsal) { // only as far as the target was rehearsed
 			likewise.Rehearsal = plan.ConfigRehearsal

@@ -2,7 +2,6 @@ package hooks
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -30,9 +29,10 @@ type memory struct {
 	Snapshot uint64 `json:"snapshot"`
 	Against  string `json:"against,omitempty"`
 	// Setup and Kubelets are digests of what was last published.
-	Setup    string        `json:"setup,omitempty"`
-	Kubelets string        `json:"kubelets,omitempty"`
-	Passed   *facts.Passed `json:"passed,omitempty"`
+	Setup    string `json:"setup,omitempty"`
+	Kubelets string `json:"kubelets,omitempty"`
+	// Passed is the generation that has last passed its checks.
+	Passed string `json:"passed,omitempty"`
 }
 
 func (g Runner) memory() (m memory) {
@@ -66,7 +66,7 @@ func (g Runner) decide(ctx context.Context, s *rule.Situation) (facts.Node, rule
 	o.ReadGood(&n)
 	s.Fresh, s.Reset = o.Fresh(n)
 	if !s.AtStart {
-		s.Asked, s.Installing, s.Passed = g.isAsked(), g.isInstalling(), cmp.Or(g.memory().Passed, &facts.Passed{}).Generation
+		s.Asked, s.Installing, s.Passed = g.isAsked(), g.isInstalling(), g.memory().Passed
 		if len(n.State.Rejected) > 0 && (rule.Wanted(n) != nil || rule.Unusable(n).ID != "") {
 			o.Ask(ctx, &n, facts.Questions{})
 		}

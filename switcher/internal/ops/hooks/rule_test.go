@@ -201,7 +201,12 @@ func TestPowerCutAfterTheLoadersSwap(t *testing.T) {
 func TestStartRepeatsNoCheck(t *testing.T) {
 	onBothLayouts(t, func(m *machine, file string) {
 		var full int
-		m.RunFully = func(context.Context, fullrehearsal.Spec) (judge.Outcome, error) { full++; return judge.Outcome{}, nil }
+		m.RunFully = func(_ context.Context, spec fullrehearsal.Spec) (judge.Outcome, error) {
+			if !spec.Since.IsZero() { // the result of the check beforehand might be too old
+				full++
+			}
+			return judge.Outcome{}, nil
+		}
 		start := func() string {
 			full, m.Rehearsals = 0, 0
 			began := time.Now()
@@ -219,9 +224,7 @@ func TestStartRepeatsNoCheck(t *testing.T) {
 		reconciles(m)
 		m.Equal(start(), "v1.33.2 0 0 true")
 		m.Put(file, "v1.33.3")
-		reconciles(m)
-		m.AddPod(testnode.Pod{Name: "new"})
-		m.Equal(start(), "v1.33.3 0 1 true")
+		m.Equal(start(), "v1.33.3 2 1 true")
 	})
 }
 

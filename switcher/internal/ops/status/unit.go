@@ -43,7 +43,7 @@ func unitFindings(n facts.Node, systemd facts.Systemd) []finding.Finding {
 		f = finding.Binary.Error(fmt.Sprintf("kubelet %s runs, but %s is selected", cmp.Or(process.Build().String(), "of an unknown version"), n.Selection())).Plain().WithHint(use)
 	case n.Kubelets.Usable(n.Selected):
 		k, _ := n.Kubelets.Find(n.Selected)
-		f = finding.Binary.Error(fmt.Sprintf("%s was updated to %s, and the old binary still runs", k.Path, k.Version)).Plain().WithHint(use)
+		f = finding.Binary.Error(fmt.Sprintf("%s was updated to %s, and the old binary still runs", k.Path, plain(k.Version))).Plain().WithHint(use)
 	default:
 		return nil
 	}

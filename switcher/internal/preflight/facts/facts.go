@@ -55,8 +55,9 @@ type Observer struct {
 	// RunFully is nil if there is no live node for a full rehearsal.
 	RunFully FullRunner
 
-	// Passed, if set, is an earlier result for the very generation that is being checked. Its rehearsals are not repeated.
-	Passed *Passed
+	// Passed means that the very generation that is being checked has passed before. Its validation is then not repeated, nor is its
+	// full rehearsal on the same inputs, however long ago that was.
+	Passed bool
 	// Room is set by StayWithin.
 	Room *headroom.Room
 	// Limit is the time that one run of a kubelet may take.

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"maps"
-	"slices"
+	"time"
 
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/kubelet/launch"
@@ -15,6 +16,10 @@ import (
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/paths"
 )
+
+// resultLife is how long the result of a full rehearsal stands for another one on the same inputs. It bounds the effect of a change that
+// those don't show, such as a certificate that expires.
+const resultLife = 10 * time.Minute
 
 // FullRunner runs a full rehearsal: it really starts a kubelet, in a sandbox.
 type FullRunner func(context.Context, full.Spec) (judge.Outcome, error)
@@ -40,46 +45,13 @@ type Full struct {
 	MissingExecStartPre []launch.Arg
 }
 
-// Passed is what the rehearsals of a generation have shown, when it passed its checks.
-type Passed struct {
-	Generation string
-	// Full holds for as long as the digest Pods is the node's.
-	Full *Full
-	Pods string
-}
-
-// Passing returns the record of a generation whose full rehearsal, which may be nil, had this result.
-func (n Node) Passing(generation string, full *Full) *Passed {
-	if full != nil && full.NotRun+full.Inconclusive != "" {
-		full = nil
-	}
-	return &Passed{generation, full, n.podsDigest()}
-}
-
-// podsDigest changes with all that decides what a restart does to the pods, apart from the generation.
-func (n Node) podsDigest() string {
-	var words []string
-	for _, p := range n.Cluster.Pods {
-		words = append(words, fmt.Sprint(p.UID, p.Finished, p.Terminating, p.Requests))
-	}
-	for _, c := range n.Containers {
-		words = append(words, c.ID)
-	}
-	slices.Sort(words)
-	if node := n.Cluster.Node; node != nil {
-		words = append(words, fmt.Sprint(node.Allocatable, node.Pressure, node.Placement))
-	}
-	return launch.Launch{}.Digest(append(words, fmt.Sprint(n.Checkpoints, n.Cluster.PodsUnknown, n.ContainersUnknown)))
-}
-
 // RehearseFully starts the target with the given checkpoints replaced; a nil value leaves that file out. If the
 // target fails, it also starts the rollback target, to find out whether the node already has the fault.
 func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehearsed, checkpoints map[string][]byte, drained []string) *Full {
-	if p := o.Passed; p != nil && p.Full != nil && p.Pods == n.podsDigest() {
-		return p.Full
+	full := target.Early
+	if full == nil || len(target.Result.Fixes) > 0 {
+		full = o.StartFully(ctx, n, target, checkpoints, drained)
 	}
-	o.Progress("rehearsing kubelet " + target.Build().String())
-	full := o.startFully(ctx, n, target, checkpoints, drained)
 	full.MissingExecStartPre = n.Definition.MissingExecStartPre(o.Roots)
 	if full.StartupError == "" && full.NewPod == "" {
 		return full
@@ -88,13 +60,14 @@ func (o *Observer) RehearseFully(ctx context.Context, n Node, target, back Rehea
 		full.CurrentToo = back.Build() == target.Build() && len(target.Edits) == 0
 		return full
 	}
-	o.Progress("rehearsing kubelet " + back.Build().String())
-	current := o.startFully(ctx, n, back, nil, drained)
+	current := o.StartFully(ctx, n, back, nil, drained)
 	full.CurrentToo = full.StartupError != "" && current.StartupError != "" || full.NewPod != "" && current.NewPod != ""
 	return full
 }
 
-func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoints map[string][]byte, drained []string) *Full {
+// StartFully starts one kubelet in the sandbox.
+func (o *Observer) StartFully(ctx context.Context, n Node, r Rehearsed, checkpoints map[string][]byte, drained []string) *Full {
+	o.Progress("rehearsing kubelet " + r.Build().String())
 	socket, local := cri.Socket(r.Launch.Endpoint())
 	if !local || r.Launch.UsesDocker(r.Minor) {
 		return &Full{NotRun: "it needs a CRI runtime on a Unix socket", Unsupported: true}
@@ -102,6 +75,13 @@ func (o *Observer) startFully(ctx context.Context, n Node, r Rehearsed, checkpoi
 	k, _ := n.Kubelets.Get(r.Build())
 	spec := full.Spec{Program: k.Resolved, Launch: r.Launch, Roots: o.Roots, Socket: socket, Limit: o.Limit, OwnPod: o.OwnPod, Drained: drained, Checkpoints: map[string][]byte{}}
 	maps.Copy(spec.Checkpoints, checkpoints)
+	spec.Build, spec.Since = fmt.Sprint(k.Version, k.ID.Size, k.Modified.UnixNano()), time.Now().Add(-resultLife)
+	switch {
+	case o.Passed:
+		spec.Since = time.Time{}
+	case o.Log.Enabled(ctx, slog.LevelDebug): // the kubelet's output is wanted
+		spec.Since = time.Now()
+	}
 	spec.Printed = func(line string) { o.logOutput(k.Resolved, line) }
 	for file, data := range r.Edits {
 		if data == nil {

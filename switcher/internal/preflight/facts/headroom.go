@@ -72,7 +72,7 @@ func (o *Observer) StayWithin(room *headroom.Room) {
 	}
 	o.RunFully = func(ctx context.Context, spec full.Spec) (outcome judge.Outcome, err error) {
 		err = room.Run(ctx, headroom.FullRun, func(ctx context.Context, limit int64) error {
-			// The binary is in the page cache by now, where it is not charged to the sandbox.
+			// The binary may be in the page cache already, where it is not charged to the sandbox.
 			spec.Memory = limit - headroom.ShortRun
 			outcome, err = runFully(ctx, spec)
 			return err

@@ -23,6 +23,8 @@ type Start struct {
 	Rehearse bool
 	// Running means that this kubelet runs on these very settings, which shows more than a config rehearsal would.
 	Running bool
+	// Early is its full rehearsal, if that has come first. A kubelet that has started on these very settings has validated them too.
+	Early *Full
 	// Fix allows edits that remove the settings that the kubelet rejects.
 	Fix bool
 }
@@ -36,6 +38,12 @@ type Rehearsed struct {
 	Result fix.Result
 	// Full is nil if no full rehearsal was wanted.
 	Full *Full
+}
+
+// Unrehearsed returns the result for a kubelet that has no complaint, without running it.
+func (o *Observer) Unrehearsed(ctx context.Context, n Node, start Start) Rehearsed {
+	start.Running = true
+	return o.rehearse(ctx, n, start)
 }
 
 // Rehearse rehearses the target and the rollback target in parallel. It adds each file that it would fix to n.Files.
@@ -55,9 +63,13 @@ func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed 
 	current, _ := n.Kubelets.Get(n.RollbackTarget())
 	stage := config.Stage{Run: o.runLogged, Limit: o.Limit, OtherMachine: o.Tree}
 	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: o.unitWith(n, start.Edits), GateDefault: stage.GateDefaults(ctx, current)}
+	unfixed := launch.Resolve(input.Tree, input.Unit)
 	input.Rehearse = func(l launch.Launch) config.Outcome {
-		if !start.Rehearse || start.Running || o.Passed != nil {
+		if !start.Rehearse || start.Running || o.Passed {
 			return config.Outcome{Accepted: l}
+		}
+		if start.Early != nil && start.Early.Validation != nil && l.Digest(launch.Texts(l.Args)) == unfixed.Digest(launch.Texts(unfixed.Args)) {
+			return config.Accepted(k, l, *start.Early.Validation)
 		}
 		o.Log.Info("rehearsing the configuration", "kubelet", k.Resolved)
 		return stage.Rehearse(ctx, k, l)

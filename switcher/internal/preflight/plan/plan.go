@@ -82,8 +82,6 @@ type Plan struct {
 	Verdict
 	Record *state.Record
 	Harm   Harm
-	// Full is the result of the target's full rehearsal, if it had one.
-	Full *facts.Full
 }
 
 // Hide removes the credentials from every part of a plan that is shown.
@@ -167,7 +165,7 @@ func Switch(n facts.Node, rules Rules, c Choice, target, back facts.Rehearsed) P
 	}
 	d.OK = finding.OK(d.Findings)
 	d.Changed, d.Restart = d.Changed && d.OK, d.Restart && d.OK
-	return Plan{Verdict: d.Verdict, Record: d.record(), Harm: d.harm, Full: target.Full}
+	return Plan{Verdict: d.Verdict, Record: d.record(), Harm: d.harm}
 }
 
 // Adopt returns a switch record for the kubelet that systemd has started, so that it is verified, recorded and

@@ -3,7 +3,6 @@ package apiserver
 import (
 	"context"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -31,7 +30,6 @@ type nodeObject struct {
 	Metadata metadata
 	Spec     struct {
 		Unschedulable bool
-		Taints        []struct{ Key, Value, Effect string }
 	}
 	Status struct {
 		Allocatable map[string]string
@@ -53,10 +51,8 @@ type NodeStatus struct {
 	Allocatable map[string]string
 	// Pressure has the types of the pressure conditions that are True, such as DiskPressure.
 	Pressure []string
-	// Placement changes with the labels and the taints by which a kubelet admits pods.
-	Placement string
-	Name      string
-	Cordoned  bool
+	Name     string
+	Cordoned bool
 	// CordonedBySwitch is true while the Node has the annotation that Cordon sets and Uncordon removes.
 	CordonedBySwitch bool
 	// Annotations holds kubelet-switch's annotations, without Prefix.
@@ -67,14 +63,6 @@ func (o nodeObject) node() NodeStatus {
 	n := NodeStatus{Version: o.Status.NodeInfo.KubeletVersion, Allocatable: o.Status.Allocatable, CordonedBySwitch: o.Metadata.Annotations[cordonMark] != nil}
 	n.Name, n.Cordoned = o.Metadata.Name, o.Spec.Unschedulable
 	n.Annotations = map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(o.Metadata.Labels)) {
-		n.Placement += key + "=" + o.Metadata.Labels[key] + ","
-	}
-	for _, taint := range o.Spec.Taints {
-		if taint.Effect == "NoExecute" {
-			n.Placement += fmt.Sprint(taint)
-		}
-	}
 	for key, value := range o.Metadata.Annotations {
 		if name, ours := strings.CutPrefix(key, Prefix); ours && value != nil {
 			n.Annotations[name] = *value

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -97,6 +98,15 @@ func cgroupExists(name string) bool {
 		}
 	}
 	return false
+}
+
+// Surroundings describes what a kubelet finds out about the machine as it starts.
+func Surroundings(kubeletDir string) string {
+	f := Read(kubeletDir)
+	name, _ := os.Hostname()
+	_, noKernelLog := os.Stat("/dev/kmsg")
+	hugePages := regexp.MustCompile(`HugePages_Total.*|Hugetlb.*`).FindAllString(read("/proc/meminfo"), -1)
+	return fmt.Sprint(name, f.Swap, f.Capacity, hugePages, noKernelLog, read("/proc/1/mounts"), read(paths.Cgroups+"/cgroup.subtree_control"))
 }
 
 // BootID differs from one boot to the next.

@@ -17,6 +17,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/kubelet/headroom"
 	"kubelet-switch/switcher/internal/kubelet/launch"
+	"kubelet-switch/switcher/internal/kubelet/log"
 	"kubelet-switch/switcher/internal/sys/sandbox"
 	"kubelet-switch/switcher/internal/sys/sandbox/child"
 )
@@ -106,6 +107,17 @@ func (s Stage) Rehearse(ctx context.Context, k binaries.Kubelet, l launch.Launch
 		}
 	}
 	r.report(finding.Rehearsal.Warning(fmt.Sprintf("%s still reported errors after %d runs", r.name, maxRuns)).WithHint("correct these, and check again"))
+	return r.outcome()
+}
+
+// Accepted returns the outcome for a kubelet that has started, from what it has logged while it validated its settings.
+func Accepted(k binaries.Kubelet, l launch.Launch, output string) Outcome {
+	r := newReader("kubelet "+k.Minor.String(), l)
+	r.checkHealthzPort()
+	r.names = namesOf(l)
+	for _, e := range log.Parse(output) {
+		r.notice(e)
+	}
 	return r.outcome()
 }
 

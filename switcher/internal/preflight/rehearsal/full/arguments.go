@@ -1,6 +1,7 @@
 package full
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 
@@ -32,6 +33,22 @@ func arguments(l launch.Launch) []string {
 	return withLast(args, "--v="+judge.Verbosity)
 }
 
+// isVerbatim reports whether a kubelet that starts in the sandbox has accepted all of the node's settings. The one that may be missing is
+// cgroupDriver: systemd in a file, which every kubelet accepts. A last flag without a value could take the added one for that.
+func isVerbatim(spec Spec) bool {
+	given, shown := spec.Launch, withoutNewFolders(spec.Launch, spec.Roots)
+	args := launch.Texts(given.Args)
+	if len(args) == 0 || !strings.Contains(args[len(args)-1], "=") || !slices.Equal(arguments(shown), append(args, "--v="+judge.Verbosity)) {
+		return false
+	}
+	return slices.EqualFunc(given.Configs, shown.Configs, func(a, b launch.Config) bool { return bytes.Equal(a.Data, b.Data) && !logsJSON(a) })
+}
+
+func logsJSON(c launch.Config) bool {
+	f, ok := c.Field("logging.format")
+	return ok && f.Value.Value == "json"
+}
+
 // withLast adds a flag that overrides the others. It goes before any "--": after that it would be a positional argument,
 // which is fatal.
 func withLast(args []string, flag string) []string {
@@ -47,7 +64,7 @@ func configuration(c launch.Config) []byte {
 	if f, ok := c.Field("cgroupDriver"); ok && f.Value.Value == "systemd" {
 		c = c.Without("cgroupDriver")
 	}
-	if f, ok := c.Field("logging.format"); ok && f.Value.Value == "json" {
+	if logsJSON(c) {
 		c = c.Without("logging.format")
 	}
 	return c.Data

@@ -1,8 +1,6 @@
 package full
 
 import (
-	"context"
-
 	"kubelet-switch/switcher/internal/preflight/rehearsal/full/judge"
 	"kubelet-switch/switcher/internal/sys/cri"
 	"kubelet-switch/switcher/internal/sys/host"
@@ -25,8 +23,8 @@ func takenPorts(spec Spec) []judge.Taken {
 }
 
 // driver returns the cgroup driver that the kubelet would use on the host.
-func driver(ctx context.Context, spec Spec) string {
-	if runtime := cri.Ask(ctx, spec.Socket); runtime.ReportsDriver {
+func driver(runtime cri.Runtime, spec Spec) string {
+	if runtime.ReportsDriver {
 		return runtime.Driver
 	}
 	return spec.Launch.Get("cgroup-driver", "cgroupDriver").Value

@@ -43,6 +43,10 @@ var (
 type Spec struct {
 	// Program is the kubelet's path on the host.
 	Program string
+	// Build tells that kubelet from any other, and is the same for a copy of it.
+	Build string
+	// Since is the time from which the result of a rehearsal with the same inputs is reused.
+	Since time.Time
 	// Launch may hold edits that are not on disk.
 	Launch launch.Launch
 	// Roots are the host's, or a snapshot's.
@@ -78,7 +82,13 @@ func Run(ctx context.Context, spec Spec) (judge.Outcome, error) {
 func run(ctx context.Context, spec Spec) (judge.Outcome, error) {
 	limited, cancel := context.WithTimeout(ctx, spec.Limit)
 	defer cancel()
-	r, err := start(limited, spec)
+	r, err := prepare(limited, spec)
+	if err == nil {
+		if earlier, found := recall(r.inputs, spec.Since); found {
+			return r.withImages(ctx, earlier)
+		}
+		err = r.start(limited)
+	}
 	if ctx.Err() != nil && err != nil {
 		return judge.Outcome{}, ctx.Err()
 	}
@@ -93,17 +103,22 @@ func run(ctx context.Context, spec Spec) (judge.Outcome, error) {
 	return r.conclude(ctx)
 }
 
-// rehearsal is a kubelet that has been started.
+// rehearsal is one start of a kubelet.
 type rehearsal struct {
 	Spec
-	sandbox *sandbox.Full
-	output  *output
-	runtime *criproxy.Proxy
-	cluster *apiproxy.Proxy // nil if there is none
-	record  judge.Record
+	sandbox  *sandbox.Full
+	output   *output
+	runtime  *criproxy.Proxy
+	cluster  *apiproxy.Proxy // nil if there is none
+	record   judge.Record
+	identity identity
+	view     sandbox.FullSpec
+	// inputs is a digest of all that the kubelet gets to see.
+	inputs string
 }
 
-func start(ctx context.Context, spec Spec) (*rehearsal, error) {
+// prepare reads all that the kubelet gets to see.
+func prepare(ctx context.Context, spec Spec) (*rehearsal, error) {
 	if err := sandbox.FullPossible(); err != nil {
 		return nil, unavailable(err)
 	}
@@ -118,40 +133,44 @@ func start(ctx context.Context, spec Spec) (*rehearsal, error) {
 	if spec.Cluster != nil {
 		r.cluster = apiproxy.New(ctx, spec.Cluster, spec.NodeName, spec.Drained...)
 	}
-	identity, err := newIdentity(spec.NodeName)
-	if err != nil {
+	if r.identity, err = newIdentity(spec.NodeName); err != nil {
 		return nil, unavailable(err)
 	}
-	view, err := newView(spec, identity, driver(ctx, spec))
-	if err != nil {
+	runtime := cri.Ask(ctx, spec.Socket)
+	if r.view, err = newView(spec, r.identity, driver(runtime, spec)); err != nil {
 		return nil, unavailable(err)
 	}
+	r.inputs = r.digest(runtime)
+	return r, nil
+}
+
+func (r *rehearsal) start(ctx context.Context) error {
 	systemd, err := service.Connect()
 	if err != nil {
-		return nil, unavailable(err)
+		return unavailable(err)
 	}
 	defer systemd.Close()
-	r.sandbox, err = sandbox.StartFull(ctx, systemd, view, r.output)
+	r.sandbox, err = sandbox.StartFull(ctx, systemd, r.view, r.output)
 	if refusal, ok := errors.AsType[dbus.Error](err); ok && refusal.Name == "org.freedesktop.DBus.Error.AccessDenied" {
-		return nil, fmt.Errorf("%w (%w)", err, fs.ErrPermission)
+		return fmt.Errorf("%w (%w)", err, fs.ErrPermission)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for i, listener := range r.sandbox.Listeners {
-		go r.serve(ctx, listener, view.Listen[i], identity)
+		go r.serve(ctx, listener, r.view.Listen[i])
 	}
-	return r, nil
+	return nil
 }
 
 func unavailable(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, err) }
 
-func (r *rehearsal) serve(ctx context.Context, listener net.Listener, at sandbox.Endpoint, id identity) {
+func (r *rehearsal) serve(ctx context.Context, listener net.Listener, at sandbox.Endpoint) {
 	if at.Network == "unix" {
 		r.runtime.Serve(ctx, listener, at.Address)
 		return
 	}
-	r.cluster.Serve(ctx, listener, id.certificate)
+	r.cluster.Serve(ctx, listener, r.identity.certificate)
 }
 
 // watch returns when the kubelet has exited, has nothing more to report, or has timed out.
@@ -208,7 +227,19 @@ func (r *rehearsal) conclude(ctx context.Context) (judge.Outcome, error) {
 	if err != nil {
 		return judge.Outcome{Inconclusive: "the runtime stopped answering: " + err.Error()}, ctx.Err()
 	}
-	outcome, _ := r.judge()
+	outcome, pending := r.judge()
+	if isVerbatim(r.Spec) && outcome.StartupError+outcome.Inconclusive == "" && !outcome.NotUnderstood {
+		outcome.Validation = r.output.log.Validation()
+	}
+	// A failure may have a cause that the inputs don't show, and the next rehearsal must see that it is gone.
+	if pending == 0 && outcome.StartupError+outcome.Inconclusive+outcome.OtherNode+outcome.NewPod == "" && !outcome.NotUnderstood && r.record.End == judge.Stopped &&
+		(r.record.Cluster == nil || r.record.Cluster.Unreadable == "") {
+		remember(r.inputs, outcome)
+	}
+	return r.withImages(ctx, outcome)
+}
+
+func (r *rehearsal) withImages(ctx context.Context, outcome judge.Outcome) (judge.Outcome, error) {
 	if err := r.findMissingImages(ctx, outcome.Pods); err != nil {
 		return judge.Outcome{Inconclusive: "the runtime can't list its images: " + err.Error()}, ctx.Err()
 	}

@@ -10,6 +10,7 @@ import (
 
 	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/sys/apiserver"
+	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
@@ -104,6 +105,20 @@ func TestCgroupsAreMirrored(t *testing.T) {
 		got, err := cgroups(live, launchOf("", c.config), c.driver)
 		if fmt.Sprint(got) != c.want || err != nil {
 			t.Errorf("%s, %q: %v, %v", c.driver, c.config, got, err)
+		}
+	}
+}
+
+func TestOnlyUnchangedSettingsCountAsValidated(t *testing.T) {
+	for args, want := range map[string]bool{
+		"--max-pods=9": true, "--provider-id": false, "--logtostderr=true": false, "--cgroup-driver=systemd": false, "--cert-dir=/new": false, "": false,
+	} {
+		var l launch.Launch
+		for arg := range strings.FieldsSeq(args) {
+			l.Args = append(l.Args, launch.Arg{Text: arg})
+		}
+		if isVerbatim(Spec{Launch: l, Roots: paths.Under(t.TempDir())}) != want {
+			t.Errorf("%q: want %t", args, want)
 		}
 	}
 }

@@ -6,11 +6,13 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"fmt"
 	"io"
 	"log"
 	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 )
 
@@ -80,6 +82,23 @@ func New(ctx context.Context, cluster Cluster, nodeName string, hiddenPods ...st
 		}
 	}
 	return p
+}
+
+// Shown returns what decides a kubelet's treatment of the pods, without what changes at each heartbeat.
+func (p *Proxy) Shown() []byte {
+	var node struct {
+		Metadata struct{ Labels json.RawMessage }
+		Spec     struct{ Taints, PodCIDRs json.RawMessage }
+		Status   struct{ Allocatable, Capacity json.RawMessage }
+	}
+	_ = json.Unmarshal(p.node, &node) // there may be none
+	shown := fmt.Appendf(nil, "%s %t %q", node, p.seen.NoNode, p.seen.Unreadable)
+	for _, name := range slices.Sorted(maps.Keys(p.pods.byName)) {
+		if name != NewPod {
+			shown = append(shown, p.pods.byName[name]...)
+		}
+	}
+	return shown
 }
 
 // Traffic returns the record so far.

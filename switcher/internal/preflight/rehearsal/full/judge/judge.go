@@ -62,6 +62,9 @@ type Outcome struct {
 	Shrinks       []Shrink
 	// Unauthorized is the API server's refusal of the node's credential.
 	Unauthorized string
+	// Validation is what a kubelet that has started has logged about its settings. It is nil unless the sandbox has left them as they
+	// are. The caller fills it in.
+	Validation *string
 	// Taken are the kubelet's ports that other processes hold. The caller fills it in.
 	Taken []Taken
 }

@@ -30,6 +30,9 @@ type Log struct {
 	Started bool
 	// logged means that there is a line, and familiar that there is one of firstLines.
 	logged, familiar bool
+	// validation has the lines before the kubelet's version, and validated means that this has come.
+	validation []string
+	validated  bool
 	// plans are keyed by pod. Only a pod's first plan counts: later ones result from the proxies' responses, and from
 	// probes that have no network.
 	plans map[string]plan
@@ -71,6 +74,13 @@ func (l *Log) Add(line string) {
 	l.logged = l.logged || line != ""
 	l.familiar = l.familiar || slices.ContainsFunc(firstLines, func(part string) bool { return strings.Contains(line, part) })
 	switch {
+	case l.validated, len(l.validation) > keptLines, strings.Contains(line, firstLines[0]):
+	case strings.Contains(line, firstLines[1]) || strings.Contains(line, firstLines[2]):
+		l.validated = true
+	default:
+		l.validation = append(l.validation, line)
+	}
+	switch {
 	case strings.Contains(line, "computePodActions got"):
 		l.Started = true
 		l.addPlan(line)
@@ -107,6 +117,14 @@ func (l *Log) addRefusal(line string) {
 	} else if m := pattern().oldManifest.FindStringSubmatch(line); m != nil {
 		l.refused[log.Unquote(m[1])] = m[2]
 	}
+}
+
+// Validation returns what the kubelet has logged while it read its settings, or nil if it has not started.
+func (l *Log) Validation() *string {
+	if !l.validated || !l.Started {
+		return nil
+	}
+	return new(strings.Join(l.validation, "\n"))
 }
 
 // RefusedManifests returns the paths of the static pods' manifests that the kubelet can't use.
