@@ -42,7 +42,8 @@ dist/kubelet-switch_$(VERSION)_%.deb: dist/linux-%/kubelet-switch
 	install -Dm755 -t dist/deb/usr/bin $<
 	ln -s kubelet-switch dist/deb/usr/bin/kubectl-kubelet_switch
 	$(call manuals,dist/deb)
-	install -Dm644 -t dist/deb/usr/share/doc/kubelet-switch README.md CHANGELOG.md docs/* packaging/sysconfig.kubelet-switch
+	install -Dm644 -t dist/deb/usr/share/doc/kubelet-switch README.md CHANGELOG.md packaging/sysconfig.kubelet-switch
+	cp -r docs dist/deb/usr/share/doc/kubelet-switch/
 	install -m644 LICENSE dist/deb/usr/share/doc/kubelet-switch/copyright
 	install -Dm755 -t dist/deb/DEBIAN packaging/deb/p*
 	sed 's/@VERSION@/$(VERSION)/; s/@ARCH@/$*/' packaging/deb/control >dist/deb/DEBIAN/control

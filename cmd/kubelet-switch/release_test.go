@@ -13,7 +13,7 @@ import (
 	"kubelet-switch/switcher"
 )
 
-// Each of these would slow every start of the kubelet, or take the binary past 20 MB.
+// Each of these would slow every start of the kubelet, or take the binary past 22 MB.
 func TestLinksNothingHeavy(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", "-tags", "urfave_cli_no_docs", ".").Output()
 	must(t, err)
@@ -86,7 +86,7 @@ func TestReleasedCommandLine(t *testing.T) {
 func TestEachPromiseNamesATestThatExists(t *testing.T) {
 	tests, err := exec.Command("grep", "-rhoE", "--include=*_test.go", `^func Test\w+\(`, "../..").Output()
 	must(t, err)
-	for line := range strings.Lines(read(t, "../../docs/promises.md")) {
+	for line := range strings.Lines(read(t, "../../docs/internals/promises.md")) {
 		if !strings.HasPrefix(line, "| ") || strings.HasPrefix(line, "| If |") || strings.HasPrefix(line, "| ---") {
 			continue
 		}

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// ID names a kind of finding. docs/findings.md explains each.
+// ID names a kind of finding. docs/troubleshooting.md explains each.
 type ID string
 
 const (

@@ -17,7 +17,7 @@ import (
 
 const mebibyte = 1 << 20
 
-// How much of memory.available a kubelet uses, including its binary's pages. docs/headroom.md has the measurements.
+// How much of memory.available a kubelet uses, including its binary's pages. docs/internals/headroom.md has the measurements.
 const (
 	// ShortRun is a kubelet that prints its version, or stops after validating its configuration.
 	ShortRun = 80 * mebibyte

@@ -11,7 +11,7 @@ import (
 )
 
 func TestTheManualDrawsExactlyTheseTransitions(t *testing.T) {
-	manual, err := os.ReadFile("../../../../docs/states.md")
+	manual, err := os.ReadFile("../../../../docs/internals/states.md")
 	if err != nil {
 		t.Fatal(err)
 	}
