@@ -85,7 +85,7 @@ func TestBenchNative(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	fmt.Printf("BENCH size %.1f MB, aim 20; peak memory of list %.1f MB, aim 30\n", float64(info.Size())/1e6, peakMB(n, command(program, "list")()))
+	fmt.Printf("BENCH size %.1f MB, aim 22; peak memory of list %.1f MB, aim 30\n", float64(info.Size())/1e6, peakMB(n, command(program, "list")()))
 
 	noKubelet := func() *exec.Cmd {
 		cmd := exec.Command(program, "hook", "zypp")

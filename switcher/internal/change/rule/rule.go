@@ -130,7 +130,7 @@ func replace(n facts.Node, s Situation) Action {
 	switch {
 	case isDown && !n.Joined, !isDown && !n.IsKnownSelection() && !s.Applied:
 		return Action{} // its operator may be about to install it
-	case s.Installing && !(isDown && hasFallback):
+	case s.Installing && (!isDown || !hasFallback):
 		return Action{Kind: Wait}
 	}
 	files := []string{n.Selection().String()}

@@ -44,7 +44,7 @@ func (g Runner) switchTo(ctx context.Context, n facts.Node, s rule.Situation, wa
 	switch {
 	case s.AtStart && ctx.Err() != nil:
 		g.Reporter.Log(false, fmt.Sprintf("the checks of kubelet %s need more than %s, so they go on beside the verified kubelet", wanted.Kubelet.Build(), gateLimit))
-		return nil
+		return nil //nolint:nilerr // the reconciler goes on with the checks
 	case err != nil || observed.Idle():
 		return err
 	case why.ID != finding.APIUnreachable:

@@ -72,7 +72,7 @@ func begin(ctx context.Context, e *engine.Engine, j engine.Job, st *state.State)
 	}
 	if err != nil {
 		u.findings = append(u.findings, finding.Kubeadm.Error("--kubeadm-config can't be used: "+err.Error()).Publicly("--kubeadm-config can't be used"))
-		return u, nil
+		return u, nil //nolint:nilerr // it is a finding
 	}
 	u.step = &state.KubeadmStep{Role: u.route.role(), Command: append([]string{"kubeadm"}, u.call.Args...), State: state.StepPlanned, Settings: []state.Setting{}}
 	if u.last.Done && u.last.Cluster == u.route.after().Pin && maps.EqualFunc(u.last.Written, u.files, edits.Same) {
