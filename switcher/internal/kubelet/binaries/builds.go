@@ -2,12 +2,14 @@ package binaries
 
 import (
 	"cmp"
+	"errors"
 	"hash/crc32"
 	"io"
 	"io/fs"
-	"math"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"kubelet-switch/switcher/internal/sys/vfs"
 	"kubelet-switch/switcher/internal/version"
@@ -68,17 +70,23 @@ func (ks Kubelets) Unlinked(exe string, info fs.FileInfo) Kubelet {
 }
 
 // checksum returns 0 for a file that can't be read. It guards against accidents, not attacks, and must be quick.
-func checksum(file string) uint32 {
+func checksum(file string) (sum uint32) {
 	f, err := vfs.Open(file)
 	if err != nil {
 		return 0
 	}
 	defer f.Close()
-	sum := crc32.NewIEEE()
-	if _, err := io.Copy(sum, io.LimitReader(f, math.MaxInt64)); err != nil {
-		return 0
+	// A kubelet counts pages that were read twice as used memory, so reading through the page cache could make it evict pods.
+	if native := vfs.Native(f); native != nil {
+		_, _ = unix.FcntlInt(native.Fd(), unix.F_SETFL, unix.O_DIRECT) // squashfs has no direct reads
 	}
-	return sum.Sum32()
+	buffer := make([]byte, 256<<10) // Go aligns a buffer of this size to a page, as direct reads need
+	for n := len(buffer); n == len(buffer); sum = crc32.Update(sum, crc32.IEEETable, buffer[:n]) {
+		if n, err = f.Read(buffer); err != nil && !errors.Is(err, io.EOF) {
+			return 0
+		}
+	}
+	return sum
 }
 
 // PinOf returns the name that a kubelet has in the store, or would get there. That is its version, unless another build has
