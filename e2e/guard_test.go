@@ -137,10 +137,15 @@ func rebuiltDebRuns(n node) {
 }
 
 func outlivesItsStore(n node) {
-	n.sh("systemctl stop kubelet-switch-boot.path; rm -r " + stored + "; systemctl restart kubelet")
+	const script = "rm -r " + stored + "; systemctl restart kubelet"
+	guard := n.unguard() // the loader needs no help
+	n.sh(script)
 	n.runs("/usr/bin/kubelet", "1.34.3")
-	n.sh("systemctl start kubelet-switch-boot.path")
+	guard()
+	n.ks(0, "status")
+	n.sh(script)
 	n.idle()
+	n.runsStored("1.34.3")
 	n.ks(0, "status")
 }
 
@@ -148,7 +153,7 @@ func outlivesItsBinary(n node) {
 	n.sh("mv /usr/bin/kubelet-switch /root/; systemctl restart kubelet")
 	n.runs("/usr/bin/kubelet", "1.34.3")
 	n.sh("mv /root/kubelet-switch /usr/bin/; systemctl restart kubelet")
-	n.runs(stored+"/v1.34.3+build.2/kubelet", "1.34.3")
+	n.runsStored("1.34.3")
 	n.idle()
 }
 

@@ -106,6 +106,7 @@ func (g Runner) Reconcile(ctx context.Context) error {
 		default:
 		}
 		if next.Kind == rule.Rest {
+			defer g.wakeIfChanged(n)
 			return errors.Join(append(errs, g.rest(ctx, n, s, acted))...)
 		}
 		err = g.take(ctx, n, s, next)
@@ -118,6 +119,15 @@ func (g Runner) Reconcile(ctx context.Context) error {
 		s.Done[next.Key()], acted, errs = true, acted || next.Kind != rule.Observe, append(errs, err)
 	}
 	return ctx.Err()
+}
+
+// wakeIfChanged asks for another run if the node is no longer as it was seen. systemd watches no file while this process runs.
+func (g Runner) wakeIfChanged(seen facts.Node) {
+	was, _ := g.Reporter.Digests(seen)
+	now, err := g.look()
+	if is, _ := g.Reporter.Digests(now); err == nil && is != was {
+		g.Wake()
+	}
 }
 
 // situation returns what stays the same during one run.
