@@ -168,12 +168,16 @@ func WriteMetrics(file string, text []byte) error { return atomicfile.Write(file
 // Annotate updates the Node's annotations, if those that Status saw are out of date. A failure goes to the journal.
 func Annotate(o Options, r Report) {
 	if o.Root == "" {
-		reporter(offline(o, paths.Host)).Refresh(r)
+		e := offline(o, paths.Host)
+		defer connect(e)() // the digest of the setup covers systemd's own environment
+		reporter(e).Refresh(r)
 	}
 }
 
 // ReviseVerdict marks the Node's published verdict as stale, if the node's kubelets or their settings have changed since.
 func ReviseVerdict(s Settings) error {
-	reporter(offline(s.unattended(nil), paths.Host)).Publish() // a failure is in the journal
+	e := offline(s.unattended(nil), paths.Host)
+	defer connect(e)()
+	reporter(e).Publish() // a failure is in the journal
 	return nil
 }
