@@ -85,8 +85,9 @@ func brokenImage(n node) {
 }
 
 func upholdsWaits(n node) {
+	const locked = `perl -e 'open F, ">/run/kubelet-switch/hold"; fcntl F, 6, $lock = pack "s x30", 1 or die $!; system @ARGV' ` // F_SETLK, F_WRLCK
 	n.equal("what systemd starts again while a switch holds the kubelet down",
-		n.sh(`flock -o /run/kubelet-switch/hold sh -c 'systemctl stop kubelet; sleep 8; readlink /proc/$(systemctl show -P MainPID kubelet)/exe' 2>/dev/null`), "/opt/bin/kubelet-switch")
+		n.sh(locked+`sh -c 'systemctl stop kubelet; sleep 8; readlink /proc/$(systemctl show -P MainPID kubelet)/exe' 2>/dev/null`), "/opt/bin/kubelet-switch")
 	n.runsStored("1.34.3")
 }
 

@@ -51,6 +51,8 @@ type truth struct {
 	// chose means that the operator has chosen a kubelet since the last package.
 	chose, everChose     bool
 	wasReset, rolledBack bool
+	// leftCordoned means that a switch has failed for good on a drained node. Only the operator uncordons that, even after a repair.
+	leftCordoned bool
 	// told has the minors that the operator has selected without a check.
 	told map[string]bool
 	// edits holds the value of the last edit of the configuration (false) and of the flags (true), unless it was overwritten.
@@ -123,6 +125,14 @@ func (w *world) announced(message string, fields map[string]string) {
 		return
 	}
 	w.detail("the history says: %s", message)
+	if fields["KUBELET_SWITCH_OUTCOME"] == string(state.Failed) && w.isCordoned() {
+		w.set(func() { w.leftCordoned = true })
+	}
+}
+
+func (w *world) isCordoned() (cordoned bool) {
+	w.m.Change(func() { cordoned = w.m.API.Unschedulable })
+	return cordoned
 }
 
 func (w *world) beginCommand(j engine.Job) {
@@ -225,9 +235,7 @@ func (w *world) checkState(final bool) {
 	if wanted := w.wanted(is, r, distribution, final); wanted != "" && wanted != running && r.OK && (final || !waitsForStart(r)) {
 		w.broken(runsWanted, "%s runs in place of %s, and status exits 0", describe(running), describe(wanted))
 	}
-	var cordoned bool
-	w.m.Change(func() { cordoned = w.m.API.Unschedulable })
-	if cordoned && !slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return strings.Contains(f.Message, "needs manual repair") }) {
+	if w.isCordoned() && !is.leftCordoned && !slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return strings.Contains(f.Message, "needs manual repair") }) {
 		w.broken(uncordons, "it is still cordoned")
 	}
 }
