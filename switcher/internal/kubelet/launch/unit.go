@@ -51,8 +51,7 @@ func (u Unit) Oneshot() bool { return u.Type.Text == "oneshot" }
 // the distribution's program and its file of extra arguments.
 func ReadUnit(tree Tree, program, extraArgs string) (Unit, error) {
 	var r unitReader
-	main := unitFile(tree)
-	files := dropIns(tree, main)
+	main, files := unitFiles(tree)
 	if main != "" {
 		files = slices.Insert(files, 0, main)
 		r.noCommandAt = finding.Source{File: main}
@@ -76,24 +75,29 @@ func ReadUnit(tree Tree, program, extraArgs string) (Unit, error) {
 	return r.Unit, nil
 }
 
-func unitFile(tree Tree) string {
-	for _, dir := range paths.UnitDirs {
+// unitFiles returns the unit's own file, or "", and its drop-ins.
+func unitFiles(tree Tree) (main string, more []string) {
+	dirs := slices.DeleteFunc(slices.Clone(paths.UnitDirs), func(dir string) bool { return !tree.IsDir(dir) })
+	for _, dir := range dirs {
 		// A unit is masked by a symlink to /dev/null, which may not exist in a tree.
 		if file := dir + "/" + UnitName; tree.Exists(file) || tree.Link(file) == os.DevNull {
-			return file
+			return file, dropIns(tree, dirs, file)
 		}
 	}
-	return ""
+	return "", dropIns(tree, dirs, "")
 }
 
 // DropIns returns the drop-ins of kubelet.service.
-func DropIns(tree Tree) []string { return dropIns(tree, unitFile(tree)) }
+func DropIns(tree Tree) []string {
+	_, files := unitFiles(tree)
+	return files
+}
 
 // dropIns returns the drop-ins in the order they apply. If several have the same name, the highest precedence wins.
-func dropIns(tree Tree, main string) []string {
+func dropIns(tree Tree, dirs []string, main string) []string {
 	byName := map[string]string{}
 	for _, group := range [][]string{withPrefixes(aliased(tree, main)), {UnitName}, {"service"}} {
-		for _, dir := range paths.UnitDirs {
+		for _, dir := range dirs {
 			for _, unit := range group {
 				folder := path.Join(dir, unit+".d")
 				names, _ := tree.List(folder) // systemd also skips a folder that it can't read

@@ -131,7 +131,8 @@ func (g Runner) endAbandoned(ctx context.Context) error {
 		return err
 	}
 	defer release()
-	t, _ := g.openTransaction() // a damaged one has nothing to revert
+	t, _ := g.openTransaction()                                 // a damaged one has nothing to revert
+	t.Active = t.Active || !g.Observer.Roots.Exists(memoryFile) // a boot would have started a unit that was enabled
 	return g.endTransaction(ctx, t, false)
 }
 

@@ -4,6 +4,7 @@ package upgrade
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"kubelet-switch/switcher/internal/kubelet/binaries"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
+	"kubelet-switch/switcher/internal/record/edits"
 	"kubelet-switch/switcher/internal/record/state"
 )
 
@@ -69,6 +71,10 @@ func (u *upgrade) checkAndRunKubeadm(ctx context.Context) (engine.Result, error)
 	}
 	if err != nil {
 		return engine.Result{}, err
+	}
+	// The checks may take minutes, and kubeadm would overwrite what they have not seen.
+	if now, _ := readFiles(u.Observer.Disk(), kubeadmFiles); p.OK && !maps.EqualFunc(now, u.files, edits.Same) {
+		p.OK, p.Findings = false, slices.Insert(p.Findings, 0, finding.Config.Error("the kubelet's files were edited during the checks").Plain().WithHint("run this again"))
 	}
 	result := engine.Result{Verdict: p.Verdict, Outcome: state.Unchanged, Evicted: []string{}}
 	result.Pods, result.Restart = nil, false // a result reports what has happened

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"path"
 	"slices"
+	"strings"
 )
 
 // Overlay is a view of a tree with some files replaced. A nil entry in Files means that the file is deleted.
@@ -32,10 +33,10 @@ func (o Overlay) Exists(file string) bool {
 
 func (o Overlay) IsDir(dir string) bool { return o.Roots.IsDir(dir) || o.adds(dir) }
 
-// adds reports whether one of the replaced files is directly in a folder.
+// adds reports whether one of the replaced files is below a folder.
 func (o Overlay) adds(dir string) bool {
 	for file, data := range o.Files {
-		if data != nil && path.Dir(file) == dir {
+		if data != nil && strings.HasPrefix(file, dir+"/") {
 			return true
 		}
 	}

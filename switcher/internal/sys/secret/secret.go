@@ -53,7 +53,13 @@ var names = sync.OnceValue(func() *regexp.Regexp {
 })
 
 // IsName reports whether a flag, a field or a variable of this name holds a credential.
-func IsName(setting string) bool { return names().MatchString(setting) }
+func IsName(setting string) bool { return hasStem(setting) && names().MatchString(setting) }
+
+// hasStem is true for any text in which keyword or the name of a header matches. It is much quicker than those patterns.
+func hasStem(text string) bool {
+	lower := strings.ToLower(text)
+	return slices.ContainsFunc([]string{"token", "pass", "pwd", "secret", "credential", "auth", "cookie", "key", "header"}, func(stem string) bool { return strings.Contains(lower, stem) })
+}
 
 // harmless reports whether a value is a boolean, a variable or a path, and so not the credential itself.
 func harmless(value string) bool {
@@ -66,7 +72,11 @@ type span struct{ start, end int }
 
 // spans finds the credentials that are recognizable by their format or their name.
 func spans(text string) (found []span) {
+	mayName := hasStem(text)
 	for _, form := range forms() {
+		if !mayName && strings.Contains(form.String(), keyword) {
+			continue
+		}
 		for _, match := range form.FindAllStringSubmatchIndex(text, -1) {
 			s := span{match[2], match[3]}
 			s.start = s.end - len(strings.TrimLeft(text[s.start:s.end], " \t\\\"'"))

@@ -115,7 +115,8 @@ func (w *world) act(s Step) {
 }
 
 func (w *world) stopByHand() {
-	w.set(func() { w.stopped = true })
+	unhandled := w.known().installing || w.m.Roots.Exists(paths.Transaction)
+	w.set(func() { w.stopped, w.unclearStop = true, w.swapped && unhandled })
 	w.stopKubelet()
 }
 

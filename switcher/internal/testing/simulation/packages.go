@@ -120,6 +120,7 @@ func (w *world) zypperScripts(s Step, root string) (what string, scripts []func(
 	case Removal:
 		return "removes kubelet " + s.Minor, []func(){func() { w.m.Remove(file) }}
 	case LoaderSwap:
+		w.set(func() { w.swapped = true })
 		return "replaces openSUSE's loader with the package kubelet-switch-loader", []func(){func() {
 			w.m.Remove(testtree.Loader)
 			w.m.Write(testtree.Loader, "-> kubelet-switch")

@@ -305,7 +305,13 @@ func (p *process) kubeadm(_ context.Context, spec child.Spec) (string, error) {
 	case strings.HasSuffix(args, "--dry-run"):
 		_, _ = fmt.Fprintf(spec.Stream, "[dryrun] Would write file %q with content:\n%s", paths.KubeletConfig, config)
 	case strings.HasPrefix(args, "upgrade"):
+		before := p.w.known().edits[false]
 		time.Sleep(2 * time.Second)
+		p.w.set(func() {
+			if p.w.edits[false] != before { // an edit while kubeadm runs is lost without kubelet-switch too
+				p.w.edits[false] = ""
+			}
+		})
 		if err := vfs.WriteFile(p.roots.Data+paths.KubeletConfig, []byte(config), 0o644); err != nil {
 			return err.Error(), err
 		}

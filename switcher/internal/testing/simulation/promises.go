@@ -53,6 +53,13 @@ type truth struct {
 	wasReset, rolledBack bool
 	// leftCordoned means that a switch has failed for good on a drained node. Only the operator uncordons that, even after a repair.
 	leftCordoned bool
+	// swapped means that the loader's package was replaced, which stops the unit. unclearStop means that the operator has stopped
+	// it too before that was handled, so that nobody can tell the two apart.
+	swapped, unclearStop bool
+	// gateFailed means that a fault has hit the gate, and systemd goes on without it.
+	gateFailed bool
+	// declined are the distribution's kubelets at the operator's last choice.
+	declined []string
 	// told has the minors that the operator has selected without a check.
 	told map[string]bool
 	// edits holds the value of the last edit of the configuration (false) and of the flags (true), unless it was overwritten.
@@ -95,6 +102,7 @@ func (w *world) started(binary string) {
 	var told bool
 	minor := versionOf(binary).Minor
 	w.set(func() { is, told, w.starts, w.last = w.truth, w.told[minor.String()], w.starts+1, binary })
+	w.set(func() { w.gateFailed = false })
 	w.m.Write(invocation, "")
 	if binary != is.last || !w.m.IsRestarting() {
 		w.detail("systemd starts %s", cmp.Or(map[string]string{testtree.Absent: "nothing, since the loader finds no kubelet"}[binary], "kubelet "+describe(binary)))
@@ -108,12 +116,13 @@ func (w *world) started(binary string) {
 	// After a reset or an OS rollback, the selection is the distribution's or the operator's.
 	if is.wasReset || is.rolledBack || w.history.Policy == policy.Off {
 		w.set(func() { w.told[minor.String()], w.wasReset, w.rolledBack = true, false, false })
-	} else if !told && !isAllowed(minor, w.m.API.Version) {
+	} else if !told && !is.gateFailed && !isAllowed(minor, w.m.API.Version) {
 		w.broken(inSkew, "kubelet %s starts under the API server %s", minor, w.m.API.Version)
 	}
 }
 
 func (w *world) startedByUs(p *process) {
+	w.set(func() { w.stopped = w.stopped && !w.unclearStop })
 	if w.known().stopped {
 		w.broken(staysStopped, "%s starts it", p.name)
 	}
@@ -125,7 +134,7 @@ func (w *world) announced(message string, fields map[string]string) {
 		return
 	}
 	w.detail("the history says: %s", message)
-	if fields["KUBELET_SWITCH_OUTCOME"] == string(state.Failed) && w.isCordoned() {
+	if fields["OUTCOME"] == string(state.Failed) && w.isCordoned() {
 		w.set(func() { w.leftCordoned = true })
 	}
 }
@@ -136,7 +145,11 @@ func (w *world) isCordoned() (cordoned bool) {
 }
 
 func (w *world) beginCommand(j engine.Job) {
+	distribution, _ := w.kubelets()
 	w.set(func() {
+		if j.Trigger != "restart" {
+			w.declined = distribution
+		}
 		w.chose = w.chose || j.Trigger != "restart"
 		w.everChose = w.everChose || w.chose
 		w.stopped = w.stopped && j.Trigger != "restart"
@@ -232,16 +245,16 @@ func (w *world) checkState(final bool) {
 	if r.Running == nil || *r.Running != versionOf(running).Minor {
 		w.broken(truthful, "status says that %v runs, and it is %s", r.Running, describe(running))
 	}
-	if wanted := w.wanted(is, r, distribution, final); wanted != "" && wanted != running && r.OK && (final || !waitsForStart(r)) {
+	if wanted := w.wanted(is, r, distribution, final); wanted != "" && wanted != running && r.OK && (final || !says(r, "if it passes the checks") && !says(r, "next start")) {
 		w.broken(runsWanted, "%s runs in place of %s, and status exits 0", describe(running), describe(wanted))
 	}
-	if w.isCordoned() && !is.leftCordoned && !slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return strings.Contains(f.Message, "needs manual repair") }) {
+	if w.isCordoned() && !is.leftCordoned && !says(r, "needs manual repair") {
 		w.broken(uncordons, "it is still cordoned")
 	}
 }
 
-func waitsForStart(r status.Report) bool {
-	return slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return strings.Contains(f.Message, "next start") })
+func says(r status.Report, text string) bool {
+	return slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return strings.Contains(f.Message, text) })
 }
 
 // checkDown checks a node that has no healthy kubelet.
@@ -262,7 +275,7 @@ func (w *world) wanted(is truth, r status.Report, distribution []string, final b
 	p, chosenIsNewer := w.history.Policy, func(b string) bool { return version.Compare(versionOf(w.m.Runs()).Pin, versionOf(b).Pin) > 0 }
 	for _, b := range distribution {
 		switch v := versionOf(b); {
-		case is.chose || p == policy.Off || is.everChose && chosenIsNewer(b):
+		case is.chose || slices.Contains(is.declined, b) || p == policy.Off || is.everChose && chosenIsNewer(b):
 		case w.history.Layout == Debian && p != policy.Notify:
 			binary = b
 		case w.history.Layout != Debian && (v.Minor == r.Selected || p == policy.Follow && final && !is.everChose && r.Selected.Before(v.Minor) && w.canRun(b)):
@@ -285,7 +298,7 @@ func (w *world) finish() {
 	w.letTimePass()
 	w.checkEdits()
 	for range 2 { // the first start may fail on an edit, which is then reverted
-		if r := w.status(); r.OK && waitsForStart(r) && !w.isStopped() {
+		if r := w.status(); r.OK && says(r, "next start") && !w.isStopped() {
 			w.say("status says that a kubelet waits for the next start, so the operator runs systemctl restart kubelet")
 			w.restartByHand()
 			w.awaitQuiet()

@@ -153,6 +153,7 @@ func (w *world) strikes(p *process, kind callKind, op, path string) (fails bool)
 		// Requests are few, and writes are many.
 		if w.fault.Nth -= map[FaultKind]int{FailSystemd: 3, FailAPI: 7}[w.fault.Kind] + 1; w.fault.Nth <= 0 {
 			fault, w.fault, w.disturbed = w.fault, Fault{}, true
+			w.gateFailed = p.name == "the unit start"
 		}
 	})
 	if fault.Kind == "" {
