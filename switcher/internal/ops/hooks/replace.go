@@ -78,7 +78,11 @@ func (g Runner) replace(ctx context.Context, gone version.Minor, candidates []ve
 			// installed one for the next start.
 			o.NoRestart, o.Ignore = true, slices.Concat(o.Ignore, harmToPods)
 		}
-		if done, err := succeeded(try(version.Build{Minor: c.minor}, o, cause)); done || err != nil {
+		outcome, err := try(version.Build{Minor: c.minor}, o, cause)
+		if last := g.Store.Peek().Last; err == nil && outcome == state.Failed && last != nil && last.Fault == state.OutsideFault { // the candidate was not to blame
+			outcome, err = try(version.Build{Minor: c.minor}, o, cause)
+		}
+		if done, err := succeeded(outcome, err); done || err != nil {
 			return err
 		}
 	}

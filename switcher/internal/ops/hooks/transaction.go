@@ -47,7 +47,7 @@ func (g Runner) mark(t transaction) {
 	}
 	data, err := json.Marshal(t)
 	if err == nil {
-		err = g.Observer.Disk().Write(paths.Transaction, data, 0o600)
+		err = g.Store.WithReserve(func() error { return g.Observer.Disk().Write(paths.Transaction, data, 0o600) })
 	}
 	if err != nil {
 		g.Reporter.Log(true, "the selection is not protected during this update: "+err.Error())

@@ -335,7 +335,7 @@ func (w *world) ours() (sizes map[string]int) {
 func (w *world) checkRest() {
 	const periods, mostStored, slack = 4, 4, 64 // a counter or a time may get longer
 	var unrest string
-	for range periods {
+	for i := range periods {
 		before, starts, up := w.ours(), w.known().starts, w.m.IsUp()
 		w.letTimePass()
 		now := w.ours()
@@ -345,7 +345,8 @@ func (w *world) checkRest() {
 				unrest = file + " has grown"
 			}
 		}
-		if unrest == "" || !w.known().disturbed {
+		isRecordedAgain := i == 0 && strings.Contains(unrest, "history") // a refusal is, once after each switch
+		if unrest == "" || !w.known().disturbed && !isRecordedAgain {
 			break
 		}
 	}
