@@ -31,6 +31,9 @@ func (g Runner) BeforeStart(ctx context.Context) error {
 	g.Observer.Version = func(_ context.Context, program string) (string, error) { return ask(ctx, program) } // the limit is for these too
 	err := g.Reselect(ctx)
 	if g.isSwitching() {
+		if r := g.Store.Peek().Current; r != nil && r.MayStart { // nothing was checked while the kubelet was stopped
+			g.Wake()
+		}
 		return err
 	}
 	s := rule.Situation{AtStart: true, Booted: !g.Observer.Roots.Exists(memoryFile), Done: map[rule.Key]bool{}}
