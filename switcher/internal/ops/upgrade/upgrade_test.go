@@ -216,6 +216,14 @@ func TestKubeadmFails(t *testing.T) {
 	})
 }
 
+func TestEditDuringTheChecksIsNotOverwritten(t *testing.T) {
+	onWorker(t, "", func(m *machine) {
+		m.At("asking kubeadm", func() { edit(m, "maxPods: 50\n") })
+		m.Says(run(m, "1.34", engine.Options{}, state.Refused).Reason, "edited during the checks")
+		m.Equal(m.Read(paths.KubeletConfig), testnode.Config+"maxPods: 50\n")
+	})
+}
+
 func TestInterruptedUpgrade(t *testing.T) {
 	for step, runs := range map[string]int{"asking kubeadm": 1, "running /usr/bin/kubeadm": 1, "kubeadm: [upgrade/kubelet-config]": 2, "restarting with": 1, "runs; waiting": 1} {
 		onWorker(t, step, func(m *machine) {

@@ -160,7 +160,8 @@ func (w *world) beginCommand(j engine.Job) {
 func (w *world) endCommand(r engine.Result, err error) {
 	running := versionOf(w.m.Runs())
 	if r.Outcome == state.RolledBack && r.From == r.Target { // the operator is told that a restart has not got the new package
-		w.set(func() { w.chose, w.everChose = true, true })
+		distribution, _ := w.kubelets()
+		w.set(func() { w.chose, w.everChose, w.declined = true, true, distribution })
 	}
 	if err == nil && r.Outcome == state.Switched && running.Minor != r.Target && !w.known().stopped && !w.known().disturbed && w.m.IsUp() {
 		w.broken(truthful, "the command has switched to %s, and %s runs", r.Target, running)

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"kubelet-switch/switcher/internal/distro/policy"
 )
@@ -69,7 +68,6 @@ func TestKnownHistories(t *testing.T) {
 	for name, h := range map[string]History{
 		"a boot with a bad kubelet and a full disk": {OurLoader, policy.Guard, []Step{{Event: Package, Minor: "1.33", Quality: Dies}, {Event: DiskFills}, {Event: Reboot}}},
 		"a package's selection on a full disk":      {OnlyRPM, policy.Guard, []Step{{Event: DiskFills}, {Event: APIAway}, {Event: Package, Minor: "1.35", Restarts: true}}},
-		"an edit during the checks of an upgrade":   {OurLoader, policy.Guard, []Step{{Event: Upgrade, Then: 100 * time.Millisecond}, {Event: Edit}}},
 		"a bad edit and a full disk":                {Debian, policy.Guard, []Step{{Event: DiskFills}, {Event: Edit, Quality: Dies, Restarts: true}}},
 	} {
 		if course := Run(t, h); course.Broken != "" || !strings.HasSuffix(course.String(), "kubelet v1.33.0 runs.") {
