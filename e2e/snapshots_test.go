@@ -89,8 +89,9 @@ func goodInSnapshot(n node) {
 	n.inSnapshot("NO_PLUGIN=1 "+goodKubelet, "1.33")
 	n.finds(n.ks(3, "use 1.32"), "error", "pending-snapshot", "selects 1.33")
 	n.reboot()
-	n.lastIs("boot 1.33 switched")
 	n.awaitOn("1.33")
+	n.idle()
+	n.equal("the last switch", n.last().To+" "+n.last().Outcome, "1.33 switched") // in a slow guest, the gate leaves it to the reconciler
 }
 
 const otherCommon = "snapshots.sh update in kubernetes1.32-kubelet-common=1.32.3-2"

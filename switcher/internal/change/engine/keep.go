@@ -44,7 +44,11 @@ func (e *Engine) keepRunning(ctx context.Context, n facts.Node) error {
 		return nil
 	}
 	e.Progress("keeping a copy of kubelet " + k.Version)
-	return e.Observer.Store().Keep(k, n.Kubelets.PinOf(k))
+	pin := n.Kubelets.PinOf(k)
+	if v := n.State.Verified; !n.Kubelets.Has(v.Stored()) && v.Version == k.Version && v.Modified == k.Modified.Unix() {
+		pin = v.Stored().Pin // its copy was deleted, and an undo looks for that name
+	}
+	return e.Observer.Store().Keep(k, pin)
 }
 
 // RestoreCopy puts a selected kubelet back that is missing from the store, from the running process or from the distribution's

@@ -140,7 +140,7 @@ func (w *world) zypperScripts(s Step, root string) (what string, scripts []func(
 	}
 	return what + ", with the package that sets KUBELET_VER and restarts the unit", append(scripts, func() {
 		w.m.Write(root+"/usr/share/fillup-templates/sysconfig.kubelet-kubernetes"+s.Minor, "KUBELET_VER="+s.Minor+"\n")
-		if w.known().diskFull && !w.m.Roots.Exists(paths.Transaction) { // with no record, this looks like the operator's edit
+		if is := w.known(); (is.diskFull || is.disturbed) && !w.m.Roots.Exists(paths.Transaction) { // with no record, this looks like the operator's edit
 			w.set(func() { w.chose, w.everChose = true, true })
 		}
 		selection := root + testtree.Sysconfig
