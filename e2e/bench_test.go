@@ -152,9 +152,11 @@ func plainRestart(n node, target string) time.Duration {
 // unguard keeps kubelet-switch from running at all, until the returned function lets it verify the kubelet that runs then.
 func (n node) unguard() (guard func()) {
 	n.idle()
-	n.sh("systemctl stop kubelet-switch-boot.path kubelet-switch-boot.timer; systemctl -q mask --runtime kubelet-switch-start.service")
+	const dropIns = "/run/systemd/system/kubelet-switch-start.service.d" // a mask in /run would not hide a unit in /etc
+	n.sh("systemctl stop kubelet-switch-boot.path kubelet-switch-boot.timer; mkdir " + dropIns +
+		`; printf '[Unit]\nConditionPathExists=/none\n' >` + dropIns + "/off.conf; systemctl daemon-reload")
 	return func() {
-		n.sh("systemctl -q unmask --runtime kubelet-switch-start.service; systemctl start kubelet-switch-boot.service kubelet-switch-boot.path")
+		n.sh("rm -r " + dropIns + "; systemctl daemon-reload; systemctl start kubelet-switch-boot.service kubelet-switch-boot.path")
 		n.idle()
 	}
 }

@@ -147,7 +147,7 @@ func notifies(n node) {
 	n.equal("the kubelet", n.pid(), pid)
 	n.on("1.32")
 	for _, told := range []string{n.sh(notice), n.sh("journalctl -t kubelet-switch"), n.ks(0, "status").text} {
-		n.contains(told, "1.33 is installed and allowed", "kubelet-switch use 1.33")
+		n.contains(told, "1.33.4 is installed and allowed", "kubelet-switch use 1.33")
 	}
 	n.ks(0, "use 1.33")
 	n.equal("the notice", n.sh(notice), "")
