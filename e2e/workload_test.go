@@ -44,9 +44,8 @@ func podsAreCompared(n node) {
 	n.finds(d, "warning", "allocatable", "cpu from "+cpus+" to "+fewer)
 	n.equal("the pods", fmt.Sprint(d.Pods), "&{1 [default/static-node1] [default/misfit] []}")
 	n.finds(d, "warning", "workload", "default/misfit", "NodeAffinity")
-	for _, told := range []string{n.events("KubeletSwitched"), n.sh("kubelet-switch history")} {
-		n.contains(told, "1 kept", "restarted: default/static-node1", "rejected: default/misfit", "allocatable cpu "+cpus+" to "+fewer)
-	}
+	n.contains(n.events("KubeletSwitched"), "1 kept", "restarted: default/static-node1", "rejected: default/misfit", "allocatable cpu "+cpus+" to "+fewer)
+	n.contains(n.sh("kubelet-switch history"), "1 pod kept; 1 pod restarted; 1 pod rejected", "allocatable cpu "+cpus+" to "+fewer)
 }
 
 func apiOutage(n node) {
