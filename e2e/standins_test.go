@@ -143,7 +143,9 @@ func (s *standIns) runPods() {
 				s.fates[name], s.lastEnd = cmp.Or(later, fate), time.Now()
 			}
 		}
-		running[step]++
+		if s.fates[name] != "vanishes" { // the pod outlives its Node
+			running[step]++
+		}
 		s.widest[step] = max(s.widest[step], running[step])
 	}
 }
