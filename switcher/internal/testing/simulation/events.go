@@ -162,6 +162,7 @@ func (w *world) reset() {
 	w.say("the operator runs kubeadm reset")
 	w.stopByHand()
 	w.set(func() { w.joined, w.rested, w.chose, w.wasReset, w.edits[false] = false, false, false, true, "" })
+	w.set(func() { w.unverified = true })
 	for _, file := range []string{podsFolder, paths.KubeletConfig, paths.Kubeconfig} {
 		w.m.Remove(file)
 	}

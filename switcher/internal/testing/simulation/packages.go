@@ -125,6 +125,8 @@ func (w *world) zypperScripts(s Step, root string) (what string, scripts []func(
 			w.m.Remove(testtree.Loader)
 			w.m.Write(testtree.Loader, "-> kubelet-switch")
 		}, func() { // the old package's %preun
+			recorded := w.m.Roots.Exists(paths.Transaction)
+			w.set(func() { w.unrecorded = w.disturbed && !recorded })
 			w.m.Remove(units.Link(paths.AdminUnits, launch.UnitName))
 			w.stopKubelet()
 			w.reload()

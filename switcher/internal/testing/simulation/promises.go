@@ -56,6 +56,10 @@ type truth struct {
 	// swapped means that the loader's package was replaced, which stops the unit. unclearStop means that the operator has stopped
 	// it too before that was handled, so that nobody can tell the two apart.
 	swapped, unclearStop bool
+	// unrecorded means that a fault has kept the start of that transaction from being recorded.
+	unrecorded bool
+	// unverified means that no kubelet has been healthy since a reset, so that there is none to return to.
+	unverified bool
 	// gateFailed means that a fault has hit the gate, and systemd goes on without it.
 	gateFailed bool
 	// declined are the distribution's kubelets at the operator's last choice.
@@ -245,7 +249,7 @@ func (w *world) checkState(final bool) {
 		w.checkDown(is, r, slices.Concat(distribution, stored))
 		return
 	}
-	w.set(func() { w.rested = true })
+	w.set(func() { w.rested, w.unverified = true, false })
 	if r.Running == nil || *r.Running != versionOf(running).Minor {
 		w.broken(truthful, "status says that %v runs, and it is %s", r.Running, describe(running))
 	}
@@ -268,6 +272,7 @@ func (w *world) checkDown(is truth, r status.Report, kubelets []string) {
 	case r.OK:
 		w.broken(truthful, "no kubelet is healthy, and status exits 0")
 	case w.history.Policy == policy.Off: // only a boot and the operator's own commands are guarded
+	case is.unverified, is.unrecorded && w.isStopped():
 	case badFiles && !is.rested: // no good configuration is known
 	case slices.ContainsFunc(kubelets, w.canRun):
 		w.broken(runs, "none does, and status says: %s", r.Findings[0].Message)
