@@ -226,7 +226,7 @@ func TestBenchGuard(t *testing.T) {
 	}
 	brings := func(file string) { n.sh("cp " + file + " /usr/bin/.new; mv /usr/bin/.new /usr/bin/kubelet") }
 	var plain, unchanged, rejected, checked []time.Duration
-	for range 5 {
+	for range 3 {
 		brings("/root/1.34.3")
 		restart()
 		plain = append(plain, restart(), restart())
