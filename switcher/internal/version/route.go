@@ -2,6 +2,9 @@ package version
 
 import "slices"
 
+// LongestRoute keeps a mistyped version from becoming hundreds of steps.
+const LongestRoute = 20
+
 // Leg is one move on a route.
 type Leg struct {
 	To Minor

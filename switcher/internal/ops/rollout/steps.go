@@ -291,8 +291,8 @@ func (r route) obstacles(s state, proxies []version.Minor) (all []Failure) {
 	to, server := r.target.Minor, s.newestServer()
 	refuse := func(node, cause string) { all = append(all, Failure{node, exitRefused, cause}) }
 	switch {
-	case server.Minor.Major != to.Major || to.Minor > server.Minor.Minor+longestRoute:
-		refuse("", fmt.Sprintf("the control plane is at %s, and a route has at most %d minor versions", server, longestRoute))
+	case server.Minor.Major != to.Major || to.Minor > server.Minor.Minor+version.LongestRoute:
+		refuse("", fmt.Sprintf("the control plane is at %s, and a route has at most %d minor versions", server, version.LongestRoute))
 		return all
 	case !r.KubeletOnly && to.Before(server.Minor):
 		refuse("", fmt.Sprintf("the control plane is at %s, and kubeadm can't take it back; to switch only the kubelets, add --kubelet-only", server))
@@ -320,9 +320,6 @@ func (r route) obstacles(s state, proxies []version.Minor) (all []Failure) {
 	}
 	return all
 }
-
-// longestRoute keeps a mistyped version from becoming hundreds of steps.
-const longestRoute = 20
 
 func (r route) ignores(id finding.ID) bool { return slices.Contains(r.Ignore, string(id)) }
 

@@ -172,9 +172,6 @@ func (r route) refusal(current version.Minor, o engine.Options) finding.Finding 
 	return finding.Finding{}
 }
 
-// longestRoute limits what is printed for a mistyped version.
-const longestRoute = 20
-
 // commands returns the route to a target, for a cluster whose oldest kubelet is this node's.
 func commands(cluster, kubelet version.Minor, target version.Build) string {
 	lines := []string{"on a workstation, run: kubectl kubelet-switch upgrade " + target.String() + "; or, if no kubelet is older than " + kubelet.String() + ", take these steps:"}
@@ -184,7 +181,7 @@ func commands(cluster, kubelet version.Minor, target version.Build) string {
 		if leg.Kubelets != nil {
 			step = "on each node in turn: kubelet-switch upgrade " + to + " --drain --add"
 		}
-		if len(lines) > longestRoute {
+		if len(lines) > version.LongestRoute {
 			return strings.Join(append(lines, "and so on"), "\n")
 		}
 		lines = append(lines, fmt.Sprintf("%d. %s", len(lines), step))

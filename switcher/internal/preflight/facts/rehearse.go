@@ -63,12 +63,16 @@ func (o *Observer) rehearse(ctx context.Context, n Node, start Start) Rehearsed 
 	current, _ := n.Kubelets.Get(n.RollbackTarget())
 	stage := config.Stage{Run: o.runLogged, Limit: o.Limit, OtherMachine: o.Tree}
 	input := fix.Input{Tree: paths.Overlay{Roots: o.Roots, Files: start.Edits}, Unit: o.unitWith(n, start.Edits), GateDefault: stage.GateDefaults(ctx, current)}
-	unfixed := launch.Resolve(input.Tree, input.Unit)
+	digest := func(l launch.Launch) string { return l.Digest(launch.Texts(l.Args)) }
+	var validated string // the settings on which the kubelet has started already
+	if start.Early != nil && start.Early.Validation != nil {
+		validated = digest(launch.Resolve(input.Tree, input.Unit))
+	}
 	input.Rehearse = func(l launch.Launch) config.Outcome {
 		if !start.Rehearse || start.Running || o.Passed {
 			return config.Outcome{Accepted: l}
 		}
-		if start.Early != nil && start.Early.Validation != nil && l.Digest(launch.Texts(l.Args)) == unfixed.Digest(launch.Texts(unfixed.Args)) {
+		if validated != "" && digest(l) == validated {
 			return config.Accepted(k, l, *start.Early.Validation)
 		}
 		o.Log.Info("rehearsing the configuration", "kubelet", k.Resolved)
