@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -215,35 +216,47 @@ func startsAfresh(n node) {
 func TestBenchGuard(t *testing.T) {
 	n := bootDeb(t)
 	n.lab("put", "testdata/gap.sh", "/usr/local/bin/")
-	n.lab("put", n.relabelled(), "/root/1.34.4")
+	n.lab("put", n.relabelled("1.34.4"), "/root/1.34.4")
+	n.lab("put", n.relabelled("1.35.3"), "/root/1.35.3")
 	n.lab("put", realKubelet("1.34.3"), "/root/1.34.3")
 	n.write(settings, slowNode)
 	n.pod("bystander", podSpec)
-	restart := func() time.Duration {
+	gaps, waits := map[string][]time.Duration{}, map[string][]time.Duration{}
+	measure := func(kind string) {
 		n.idle()
-		time.Sleep(15 * time.Second) // the previous start has come to rest
-		return n.gap("systemctl restart kubelet")
+		time.Sleep(12 * time.Second) // the previous start has come to rest
+		gaps[kind] = append(gaps[kind], n.gap("systemctl restart kubelet"))
+		var stopped, started time.Duration
+		const show = "for p in InactiveEnter ExecMainStart; do systemctl show kubelet -P ${p}TimestampMonotonic; done"
+		if _, err := fmt.Sscan(n.sh(show), &stopped, &started); err != nil {
+			n.Fatal(err)
+		}
+		waits[kind] = append(waits[kind], (started-stopped)*time.Microsecond)
 	}
 	brings := func(file string) { n.sh("cp " + file + " /usr/bin/.new; mv /usr/bin/.new /usr/bin/kubelet") }
-	var plain, unchanged, rejected, checked []time.Duration
 	for range 3 {
 		brings("/root/1.34.3")
-		restart()
-		plain = append(plain, restart(), restart())
+		n.gap("systemctl restart kubelet")
+		measure("plain")
+		measure("plain")
 		n.apt("install /media/ours.deb")
-		unchanged = append(unchanged, restart(), restart())
-		brings("/bin/true")
-		n.idle()
-		n.finds(n.ks(3, "status"), "error", "binary", "held back")
-		rejected = append(rejected, restart())
+		measure("nothing changed")
+		measure("nothing changed")
+		for _, bad := range [][3]string{{"/root/1.35.3", "skew", "a rejected one"}, {"/bin/true", "binary", "a broken one"}} {
+			brings(bad[0])
+			n.idle()
+			n.finds(n.ks(3, "status"), "error", bad[1], "held back")
+			measure(bad[2])
+		}
 		brings("/root/1.34.4")
-		checked = append(checked, restart())
+		measure("a checked one")
 		n.idle()
 		n.lastIs("start 1.34 switched")
 		n.apt("purge kubelet-switch")
 		n.write(settings, slowNode)
 	}
-	report("a start with nothing changed", unchanged, plain, 1.1)
-	report("a start with a rejected one", rejected, plain, 1.1)
-	report("a start with a checked one", checked, plain, 1.5)
+	for kind, aim := range map[string]float64{"nothing changed": 1.1, "a rejected one": 1.1, "a broken one": 1.1, "a checked one": 1.5} {
+		report("a start with "+kind, gaps[kind], gaps["plain"], aim)
+		fmt.Println("BENCH   of that, until systemd starts the kubelet:", median(waits[kind]), "baseline", median(waits["plain"]))
+	}
 }

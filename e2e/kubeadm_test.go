@@ -66,10 +66,10 @@ func (n node) installPackages(names, versions string) string {
 	return n.sh("export DEBIAN_FRONTEND=noninteractive; exec 2>&1; apt-mark unhold " + names + " && apt-get update && apt-get install -y " + versions + " && apt-mark hold " + names)
 }
 
-// relabelled returns the real kubelet 1.34.3, with its version changed to 1.34.4. No second patch release can be had.
-func (n node) relabelled() string {
+// relabelled returns the real kubelet 1.34.3, with its version changed to one of the same length. No later release can be had.
+func (n node) relabelled(version string) string {
 	program := filepath.Join(n.TempDir(), "kubelet")
-	n.must(exec.Command("sh", "-c", `LC_ALL=C sed 's/v1\.34\.3/v1.34.4/g' "$0" >"$1"; chmod +x "$1"`, realKubelet("1.34.3"), program))
+	n.must(exec.Command("sh", "-c", `LC_ALL=C sed "s/v1\.34\.3/v$2/g" "$0" >"$1"; chmod +x "$1"`, realKubelet("1.34.3"), program, version))
 	return program
 }
 
@@ -77,7 +77,7 @@ func (n node) relabelled() string {
 func debMedia(t *testing.T, older ...string) string {
 	host, data := node{t}, t.TempDir()
 	host.packOurDeb(data)
-	for version, kubelet := range map[string]string{"1.33.4": realKubelet("1.33.4"), "1.34.3": realKubelet("1.34.3"), "1.34.4": host.relabelled()} {
+	for version, kubelet := range map[string]string{"1.33.4": realKubelet("1.33.4"), "1.34.3": realKubelet("1.34.3"), "1.34.4": host.relabelled("1.34.4")} {
 		host.pack("apt", data+"/apt", kubelet, version)
 	}
 	for _, version := range older {

@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/record/state"
 	"kubelet-switch/switcher/internal/sys/paths"
 	"kubelet-switch/switcher/internal/testing/testnode"
+	"kubelet-switch/switcher/internal/testing/testtree"
 )
 
 func runtimeLate(by time.Duration) func(*machine) {
@@ -42,6 +44,23 @@ func TestLateRuntimeUndoesNothingAtBoot(t *testing.T) {
 			m.Equal(m.History(), "use 1.34 switched")
 		})
 	}
+}
+
+func TestLateRuntimeUndoesNothingIfTheReconcilerIsLateToo(t *testing.T) {
+	verified(t, "the kubelet has waited long enough to look stable", func(m *machine) {
+		changes{selects("1.34"), runtimeLate(20 * time.Minute), (*machine).Reboot}.make(m)
+		time.Sleep(service.StableAfter + time.Second)
+		testtree.Must(m.T, m.Reconcile())
+		m.On("1.34")
+	})
+}
+
+func TestReconcilerYieldsToAStartingKubelet(t *testing.T) {
+	verified(t, "until it serves healthz", func(m *machine) {
+		m.RestartByHand()
+		testtree.Must(m.T, m.Reconcile())
+		testtree.Must(m.T, m.Healthz(m.T.Context(), ""))
+	})
 }
 
 func TestEditThatNamesNoRuntimeIsUndoneAtBoot(t *testing.T) {

@@ -10,7 +10,9 @@ import (
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/change/rule"
 	"kubelet-switch/switcher/internal/distro/policy"
+	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/finding"
+	"kubelet-switch/switcher/internal/kubelet/launch"
 	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/ops/install"
 	"kubelet-switch/switcher/internal/preflight/facts"
@@ -77,6 +79,7 @@ func (g Runner) decide(ctx context.Context, s *rule.Situation) (facts.Node, rule
 // Reconcile is the reconciler: it does what the rule says, until that has nothing more to do. It takes the lock only to
 // change something, and takes each action at most once.
 func (g Runner) Reconcile(ctx context.Context) error {
+	g.yieldToStart(ctx)
 	g.awaitLock(ctx)
 	errs := []error{install.Finish(ctx, g.Engine), g.endAbandoned(ctx)}
 	s := g.situation()
@@ -98,7 +101,7 @@ func (g Runner) Reconcile(ctx context.Context) error {
 		case rule.Check, rule.Rest:
 			g.judgeSnapshot(s, errors.Join(errs...))
 		case rule.Resume, rule.Replace, rule.Verify:
-			if !awaited && !n.Unit.Process.Stable {
+			if !awaited && !g.answers(ctx, n) {
 				awaited = true
 				g.awaitRuntime(ctx)
 				continue
@@ -225,6 +228,21 @@ func triggerOf(s rule.Situation, a rule.Action) string {
 }
 
 const patience = time.Second
+
+// yieldToStart waits while the kubelet is starting, since any work beside it prolongs the time without a kubelet on a small node.
+func (g Runner) yieldToStart(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, service.StableAfter)
+	defer cancel()
+	o, l := g.Observer, g.Observer.Launch()
+	isStarting := func() bool {
+		return l.Healthz() != "" && ctx.Err() == nil && units.Active(o.Disk(), launch.UnitName) && o.Host.Healthz(ctx, l.Healthz()) != nil
+	}
+	if isStarting() && o.Missing(ctx, g.Store.Peek().Verified.Minor, l).What == "" { // awaitRuntime must see what is late
+		for time.Sleep(patience / 2); isStarting(); {
+			time.Sleep(patience / 2)
+		}
+	}
+}
 
 func (g Runner) awaitLock(ctx context.Context) {
 	for ctx.Err() == nil && g.Store.Locked() != nil {
