@@ -146,8 +146,9 @@ func TestFullClusterOfTwoControlPlanes(t *testing.T) {
 	configuration := strings.NewReplacer(
 		"etcd: {local: {imageTag: 3.4.16}}", "etcd: {external: {endpoints: ['"+etcd+"']}}\ncontrolPlaneEndpoint: 192.0.2.10:6443",
 		`{name: leader-elect, value: "false"}`, `{name: leader-elect-lease-duration, value: 45s}, {name: leader-elect-renew-deadline, value: 40s}`,
+		"[NumCPU]", "[NumCPU, ExternalEtcdVersion]",
 	).Replace(initConfig)
-	n, w := bootTwo(t, "1.33.4", configuration, " --control-plane --apiserver-advertise-address 192.0.2.11 --ignore-preflight-errors NumCPU", func(n node) {
+	n, w := bootTwo(t, "1.33.4", configuration, " --control-plane --apiserver-advertise-address 192.0.2.11 --ignore-preflight-errors NumCPU,ExternalEtcdVersion", func(n node) {
 		n.lab("spawn", "etcd", labDir("k8s/tools/bin/etcd"), "--data-dir="+labDir("run/etcd"), "--unsafe-no-fsync", "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd)
 	})
 	defer n.watchReady()()

@@ -38,7 +38,7 @@ var dropInsSince = version.V1(30)
 
 // removals are the flags that one release of kubeadm deletes from kubeadm-flags.env, and later ones don't. From 1.29 to 1.36, these are
 // all that a node misses if it skips a version: each kubeadm writes config.yaml anew, and makes a missing instance-config.yaml.
-// Source: cmd/kubeadm/app/cmd/phases/upgrade/postupgrade.go in each release.
+// Source: cmd/kubeadm/app/cmd/phases/upgrade/postupgrade.go, and docs/internals/rollout.md.
 var removals = []struct {
 	by   version.Minor
 	flag string

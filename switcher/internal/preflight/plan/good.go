@@ -153,7 +153,7 @@ func (d *draft) restoreLastGood(faults []finding.Finding) []finding.Finding {
 		return []finding.Finding{finding.Rollback.Info(fmt.Sprintf("an undo would restore the last good configuration of kubelet %s, since %s", back, first.Summary()))}
 	case n.Edited && d.Restart && !doomed && len(n.Good) == 0:
 		message := "no last good configuration is kept, so an undo can't revert the edits made since the kubelet started"
-		return append(RollbackTarget(n, d.target.Build(), faults), finding.Rollback.Warning(message))
+		return append(RollbackTarget(n, d.target.Build(), faults), finding.Rollback.Warning(message).Plain())
 	}
 	return RollbackTarget(n, d.target.Build(), faults)
 }
