@@ -215,6 +215,7 @@ func TestFullRolloutMishaps(t *testing.T) {
 		n.administrator().says(n, "survey 1.35 -n strict", 1, "admits no privileged pod")
 		n.kubectl("label namespace strict pod-security.kubernetes.io/enforce-")
 		n.kubectl("-n strict create quota none --hard pods=0")
+		n.await("the quota to take effect", func() bool { return n.get("-n strict quota none", "{.status.used.pods}") == "0" })
 		n.administrator().says(n, "survey 1.35 -n strict", 1, "the Job controller can't create a pod", "quota")
 		n.nothingIsLeft()
 	})
