@@ -47,7 +47,7 @@ func bootStandIns(t *testing.T, api string) (node, *standIns) {
 	t.Cleanup(func() { n.lab("down") })
 	admin, socket := "--kubeconfig="+labDir("run/kube/admin.conf"), labDir("run/proxy.sock")
 	n.lab("spawn", "kcm", labDir("k8s", api, "bin/kube-controller-manager"), admin, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500",
-		"--controllers=job,garbagecollector,namespace,serviceaccount")
+		"--controllers=job,garbagecollector,namespace,resourcequota,serviceaccount")
 	n.lab("spawn", "proxy", labDir("k8s/tools/bin/kubectl"), admin, "proxy", "--unix-socket", socket)
 	s := &standIns{fates: map[string]string{}, args: map[string]string{}, widest: map[string]int{}, seen: map[string]time.Time{}}
 	s.client = &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
