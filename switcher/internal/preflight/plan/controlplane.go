@@ -23,7 +23,10 @@ func (d *draft) addControlPlane(byKubeadm bool) {
 	}
 	parts := slices.DeleteFunc([]string{map[bool]string{true: "the API server"}[apiServer], map[bool]string{true: "etcd"}[etcd]}, func(s string) bool { return s == "" })
 	lead := strings.Join(parts, " and ") + " on this node " + map[bool]string{true: "may", false: "will"}[guess && !byKubeadm] + " restart"
-	members := c.Members
+	members, servers := c.Members, d.node.Cluster.Servers
+	// A version that was given, as in a survey, says nothing about the number of API servers. The members of etcd do.
+	counted := len(servers) > 0 && servers[0].Address != "" && !servers[0].Unlisted
+	alone := apiServer && len(servers) <= 1 && (counted || members.Others == 0)
 	switch {
 	case etcd && c.MembersUnknown != "":
 		d.add(finding.ControlPlane.Warning(lead+", and the API may be away meanwhile").Plain(),
@@ -31,7 +34,9 @@ func (d *draft) addControlPlane(byKubeadm bool) {
 	case etcd && len(members.Down) > 0 && !members.SurvivesRestart():
 		d.addHarm(finding.ControlPlane.Error(fmt.Sprintf("%s, and etcd would lose its quorum: of its %d members, these are down: %s", lead, members.Others+1, finding.Names(members.Down))).
 			Publicly(lead + ", and etcd would lose its quorum").WithHint("repair or remove those members first"))
-	case etcd && !members.SurvivesRestart(), apiServer && len(d.node.Cluster.Servers) <= 1:
+	case alone && !counted && (c.Etcd == "" || c.MembersUnknown != ""):
+		d.add(finding.ControlPlane.Warning(lead + "; the API will be away meanwhile unless other control-plane nodes serve it").Plain())
+	case etcd && !members.SurvivesRestart(), alone:
 		d.add(finding.ControlPlane.Warning(lead + ", and the API will be away meanwhile; running pods are not affected").Plain())
 	default:
 		d.add(finding.ControlPlane.Warning(lead + "; the other control-plane nodes keep the API available").Plain())
