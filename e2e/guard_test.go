@@ -233,22 +233,31 @@ func TestBenchGuard(t *testing.T) {
 		}
 		waits[kind] = append(waits[kind], (started-stopped)*time.Microsecond)
 	}
-	brings := func(file string) { n.sh("cp " + file + " /usr/bin/.new; mv /usr/bin/.new /usr/bin/kubelet") }
+	brings := func(file string) {
+		n.idle() // or the reconciler takes the last restart as a request for this kubelet
+		n.sh("cp " + file + " /usr/bin/.new; mv /usr/bin/.new /usr/bin/kubelet")
+		n.idle()
+	}
+	warmUp := func() { // QEMU translates a program at its first start from a file
+		n.idle()
+		n.gap("systemctl restart kubelet")
+	}
 	for range 3 {
 		brings("/root/1.34.3")
-		n.gap("systemctl restart kubelet")
+		warmUp()
 		measure("plain")
 		measure("plain")
 		n.apt("install /media/ours.deb")
+		warmUp()
 		measure("nothing changed")
 		measure("nothing changed")
 		for _, bad := range [][3]string{{"/root/1.35.3", "skew", "a rejected one"}, {"/bin/true", "binary", "a broken one"}} {
 			brings(bad[0])
-			n.idle()
 			n.finds(n.ks(3, "status"), "error", bad[1], "held back")
 			measure(bad[2])
 		}
 		brings("/root/1.34.4")
+		n.runsStored("1.34.3")
 		measure("a checked one")
 		n.idle()
 		n.lastIs("start 1.34 switched")
@@ -257,6 +266,6 @@ func TestBenchGuard(t *testing.T) {
 	}
 	for kind, aim := range map[string]float64{"nothing changed": 1.1, "a rejected one": 1.1, "a broken one": 1.1, "a checked one": 1.5} {
 		report("a start with "+kind, gaps[kind], gaps["plain"], aim)
-		fmt.Println("BENCH   of that, until systemd starts the kubelet:", median(waits[kind]), "baseline", median(waits["plain"]))
+		fmt.Println("BENCH   of that, until systemd starts the kubelet:", median(waits[kind]), "baseline", median(waits["plain"]), "all:", gaps[kind], gaps["plain"])
 	}
 }
