@@ -49,7 +49,7 @@ func bootTwo(t *testing.T, version, configuration, join string, before func(node
 				n.lab("spawn", "agent2", n.build("controlplane"), labDir("run/control-plane2"), labDir("k8s"), "node2")
 				n.sh("echo '" + keys + "' | base64 -d | tar -x -C /etc/kubernetes/pki")
 			}
-			n.sh(command + join + " 2>&1")
+			n.sh(command + join + " --ignore-preflight-errors " + labFaults + " 2>&1")
 		})
 		n.lab("kubectl", "patch", "node", "node2", "-p", `{"spec": {"taints": []}}`)
 		n.create("---\n" + guarded)
@@ -146,9 +146,8 @@ func TestFullClusterOfTwoControlPlanes(t *testing.T) {
 	configuration := strings.NewReplacer(
 		"etcd: {local: {imageTag: 3.4.16}}", "etcd: {external: {endpoints: ['"+etcd+"']}}\ncontrolPlaneEndpoint: 192.0.2.10:6443",
 		`{name: leader-elect, value: "false"}`, `{name: leader-elect-lease-duration, value: 45s}, {name: leader-elect-renew-deadline, value: 40s}`,
-		"[NumCPU]", "[NumCPU, ExternalEtcdVersion]",
 	).Replace(initConfig)
-	n, w := bootTwo(t, "1.33.4", configuration, " --control-plane --apiserver-advertise-address 192.0.2.11 --ignore-preflight-errors NumCPU,ExternalEtcdVersion", func(n node) {
+	n, w := bootTwo(t, "1.33.4", configuration, " --control-plane --apiserver-advertise-address 192.0.2.11", func(n node) {
 		n.lab("spawn", "etcd", labDir("k8s/tools/bin/etcd"), "--data-dir="+labDir("run/etcd"), "--unsafe-no-fsync", "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd)
 	})
 	defer n.watchReady()()

@@ -12,10 +12,12 @@ import (
 )
 
 const (
+	// The guest has one CPU and no kube-proxy, for which kubeadm 1.31 wants conntrack, and the lab's etcd is old.
+	labFaults  = "NumCPU,FileExisting-conntrack,ExternalEtcdVersion"
 	initConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: 192.0.2.10}
-nodeRegistration: {imagePullPolicy: Never, ignorePreflightErrors: [NumCPU], taints: []}
+nodeRegistration: {imagePullPolicy: Never, ignorePreflightErrors: [` + labFaults + `], taints: []}
 patches: {directory: /root/patches}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
