@@ -157,8 +157,15 @@ func TestFullClusterOfTwoControlPlanes(t *testing.T) {
 	n.sh("ls /var/lib/kubelet-switch/etcd/*")
 }
 
+// bootBehind returns a cluster at 1.31. As shipped, a controller manager exits while the only API server is away, and then gives each
+// node a new grace period. The lab's has no leader election and stays up, so it needs a period that outlasts the outage.
+func bootBehind(t *testing.T) (node, workstation) {
+	const arguments = "controllerManager: {extraArgs: ["
+	return bootTwo(t, "1.31.4", strings.Replace(initConfig, arguments, arguments+"{name: node-monitor-grace-period, value: 90s}, ", 1), "", func(node) {})
+}
+
 func TestFullRoute(t *testing.T) {
-	n, w := bootTwo(t, "1.31.4", initConfig, "", func(node) {})
+	n, w := bootBehind(t)
 	defer n.watchReady()()
 	began := time.Now()
 	process, ends := w.begin(n, "upgrade 1.34"+fleetFlags)
@@ -182,7 +189,7 @@ func TestFullRoute(t *testing.T) {
 
 // TestBenchSingleUpgrades is the baseline for TestFullRoute.
 func TestBenchSingleUpgrades(t *testing.T) {
-	n, w := bootTwo(t, "1.31.4", initConfig, "", func(node) {})
+	n, w := bootBehind(t)
 	began := time.Now()
 	for _, minor := range []string{"1.32", "1.33", "1.34"} {
 		w.says(n, "upgrade "+minor+fleetFlags, 0)
