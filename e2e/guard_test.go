@@ -264,8 +264,8 @@ func TestBenchGuard(t *testing.T) {
 		n.apt("purge kubelet-switch")
 		n.write(settings, slowNode)
 	}
-	for kind, aim := range map[string]float64{"nothing changed": 1.1, "a rejected one": 1.1, "a broken one": 1.1, "a checked one": 1.5} {
-		report("a start with "+kind, gaps[kind], gaps["plain"], aim)
+	for _, kind := range []string{"nothing changed", "a rejected one", "a broken one", "a checked one"} {
+		report("a start with "+kind, gaps[kind], gaps["plain"], map[bool]float64{true: 1.5, false: 1.1}[kind == "a checked one"])
 		fmt.Println("BENCH   of that, until systemd starts the kubelet:", median(waits[kind]), "baseline", median(waits["plain"]), "all:", gaps[kind], gaps["plain"])
 	}
 }

@@ -5,6 +5,11 @@ import "slices"
 // LongestRoute keeps a mistyped version from becoming hundreds of steps.
 const LongestRoute = 20
 
+// TooFar reports whether a target is in another major version than a server, or more than LongestRoute ahead of it.
+func TooFar(server, target Minor) bool {
+	return server.Major != target.Major || target.Minor > server.Minor+LongestRoute
+}
+
 // Leg is one move on a route.
 type Leg struct {
 	To Minor

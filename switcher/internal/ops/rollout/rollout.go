@@ -132,7 +132,7 @@ func (r *Rollout) look(ctx context.Context) (steps []Step, obstacles []Failure, 
 	}
 	r.route.resolveFrom(s)
 	obstacles = r.route.obstacles(s, proxies)
-	if to, from := r.route.target.Minor, s.newestServer().Minor; r.KubeletOnly || !to.Before(from) && to.Major == from.Major && to.Minor <= from.Minor+version.LongestRoute {
+	if to, from := r.route.target.Minor, s.newestServer().Minor; r.KubeletOnly || !to.Before(from) && !version.TooFar(from, to) {
 		steps = r.route.steps(s)
 	}
 	return steps, obstacles, nil

@@ -291,7 +291,7 @@ func (r route) obstacles(s state, proxies []version.Minor) (all []Failure) {
 	to, server := r.target.Minor, s.newestServer()
 	refuse := func(node, cause string) { all = append(all, Failure{node, exitRefused, cause}) }
 	switch {
-	case server.Minor.Major != to.Major || to.Minor > server.Minor.Minor+version.LongestRoute:
+	case version.TooFar(server.Minor, to):
 		refuse("", fmt.Sprintf("the control plane is at %s, and a route has at most %d minor versions", server, version.LongestRoute))
 		return all
 	case !r.KubeletOnly && to.Before(server.Minor):

@@ -101,7 +101,7 @@ func (u *upgrade) downloads(ctx context.Context) (files []string) {
 		}
 		files = append(files, release.Files(of.String(), runtime.GOARCH, programs...)...)
 	}
-	if r.kubelet.Minor.Major != r.cluster.Minor.Major || r.kubelet.Minor.Before(r.cluster.Minor) || r.kubelet.Minor.Minor > r.cluster.Minor.Minor+version.LongestRoute {
+	if r.kubelet.Minor.Before(r.cluster.Minor) || version.TooFar(r.cluster.Minor, r.kubelet.Minor) {
 		return nil
 	}
 	if _, installed := u.node.Kubelets.Pick(r.kubelet.String()); !installed {
