@@ -6,223 +6,223 @@ local -a installed=(/usr/bin/kubelet<->.<->(N:t)) stored=(/var/lib/kubelet-switc
 case ${${words[2,CURRENT-1]}[(r)(list|status|check|use|upgrade|rollback|add|remove|restart|history|fleet|install|uninstall|version)]} in
   list)
     _arguments '--help[show help]' '1:command:(list)' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       '2::argument:()'
     ;;
   status)
     _arguments '--help[show help]' '1:command:(status)' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       '2::argument:()'
     ;;
   check)
     _arguments '--help[show help]' '1:command:(check)' \
-      '--dry-run[only check]' \
-      '--fix[remove the flags and gates that the target rejects, where that is harmless]' \
-      '--drain[cordon and evict before the switch, and uncordon after it]' \
-      '--drain-timeout=[give the drain TIME]'':value: ' \
-      '--no-restart[only select; the change waits for the kubelet'\''s next start]' \
-      '--rehearsal=[KIND full really starts the target in a sandbox; config stops it after validation]'':value:(full config)' \
-      '--soak=[keep watching the verified kubelet for TIME, and undo if it fails]'':value: ' \
-      '--ignore=[treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
-      '--force[treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd]' \
-      '--unattended[for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback]' \
-      '--add[download the target first, if it is missing]' \
-      '--mirror=[download from URL]'':value: ' \
-      '--sha256=[accept only the checksum \[NAME=\]HEX, in place of a signature; NAME is kubelet by default]'':value: ' \
-      '--publish[write the verdict on this node'\''s Node, for fleet to read]' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      --dry-run'[only check]' \
+      --fix'[remove the flags and gates that the target rejects, where that is harmless]' \
+      --drain'[cordon and evict before the switch, and uncordon after it]' \
+      --drain-timeout='[give the drain TIME]'':value: ' \
+      --no-restart'[only select; the change waits for the kubelet'\''s next start]' \
+      --rehearsal='[KIND full really starts the target in a sandbox; config stops it after validation]'':value:(full config)' \
+      --soak='[keep watching the verified kubelet for TIME, and undo if it fails]'':value: ' \
+      --ignore='[treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
+      --force'[treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd]' \
+      --unattended'[for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback]' \
+      --add'[download the target first, if it is missing]' \
+      --mirror='[download from URL]'':value: ' \
+      --sha256='[accept only the checksum \[NAME=\]HEX, in place of a signature; NAME is kubelet by default]'':value: ' \
+      --publish'[write the verdict on this node'\''s Node, for fleet to read]' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       "2::version:(latest ${installed#kubelet} ${stored#v})"
     ;;
   use)
     _arguments '--help[show help]' '1:command:(use)' \
-      '--dry-run[only check]' \
-      '--fix[remove the flags and gates that the target rejects, where that is harmless]' \
-      '--drain[cordon and evict before the switch, and uncordon after it]' \
-      '--drain-timeout=[give the drain TIME]'':value: ' \
-      '--no-restart[only select; the change waits for the kubelet'\''s next start]' \
-      '--rehearsal=[KIND full really starts the target in a sandbox; config stops it after validation]'':value:(full config)' \
-      '--soak=[keep watching the verified kubelet for TIME, and undo if it fails]'':value: ' \
-      '--ignore=[treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
-      '--force[treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd]' \
-      '--unattended[for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback]' \
-      '--add[download the target first, if it is missing]' \
-      '--mirror=[download from URL]'':value: ' \
-      '--sha256=[accept only the checksum \[NAME=\]HEX, in place of a signature; NAME is kubelet by default]'':value: ' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      --dry-run'[only check]' \
+      --fix'[remove the flags and gates that the target rejects, where that is harmless]' \
+      --drain'[cordon and evict before the switch, and uncordon after it]' \
+      --drain-timeout='[give the drain TIME]'':value: ' \
+      --no-restart'[only select; the change waits for the kubelet'\''s next start]' \
+      --rehearsal='[KIND full really starts the target in a sandbox; config stops it after validation]'':value:(full config)' \
+      --soak='[keep watching the verified kubelet for TIME, and undo if it fails]'':value: ' \
+      --ignore='[treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
+      --force'[treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd]' \
+      --unattended'[for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback]' \
+      --add'[download the target first, if it is missing]' \
+      --mirror='[download from URL]'':value: ' \
+      --sha256='[accept only the checksum \[NAME=\]HEX, in place of a signature; NAME is kubelet by default]'':value: ' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       "2::version:(latest ${installed#kubelet} ${stored#v})"
     ;;
   upgrade)
     _arguments '--help[show help]' '1:command:(upgrade)' \
-      '--apply[allow kubeadm upgrade apply, which upgrades the whole cluster and can'\''t be undone]' \
-      '--kubeadm-only[stop after kubeadm'\''s step: the first pass over several control-plane nodes]' \
-      '--keep-settings[keep the local kubelet settings that kubeadm would drop]' \
-      '--kubeadm-config=[pass FILE to kubeadm as its --config]'':file:_files' \
-      '--dry-run[only check]' \
-      '--fix[remove the flags and gates that the target rejects, where that is harmless]' \
-      '--drain[cordon and evict before the switch, and uncordon after it]' \
-      '--drain-timeout=[give the drain TIME]'':value: ' \
-      '--rehearsal=[KIND full really starts the target in a sandbox; config stops it after validation]'':value:(full config)' \
-      '--soak=[keep watching the verified kubelet for TIME, and undo if it fails]'':value: ' \
-      '--ignore=[treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
-      '--force[treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd]' \
-      '--unattended[for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback]' \
-      '--add[download the target first, if it is missing]' \
-      '--mirror=[download from URL]'':value: ' \
-      '--sha256=[accept only the checksum \[NAME=\]HEX, in place of a signature; NAME is kubelet by default]'':value: ' \
-      '--publish[write the verdict on this node'\''s Node, for fleet to read]' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      --apply'[allow kubeadm upgrade apply, which upgrades the whole cluster and can'\''t be undone]' \
+      --kubeadm-only'[stop after kubeadm'\''s step: the first pass over several control-plane nodes]' \
+      --keep-settings'[keep the local kubelet settings that kubeadm would drop]' \
+      --kubeadm-config='[pass FILE to kubeadm as its --config]'':file:_files' \
+      --dry-run'[only check]' \
+      --fix'[remove the flags and gates that the target rejects, where that is harmless]' \
+      --drain'[cordon and evict before the switch, and uncordon after it]' \
+      --drain-timeout='[give the drain TIME]'':value: ' \
+      --rehearsal='[KIND full really starts the target in a sandbox; config stops it after validation]'':value:(full config)' \
+      --soak='[keep watching the verified kubelet for TIME, and undo if it fails]'':value: ' \
+      --ignore='[treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
+      --force'[treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd]' \
+      --unattended'[for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback]' \
+      --add'[download the target first, if it is missing]' \
+      --mirror='[download from URL]'':value: ' \
+      --sha256='[accept only the checksum \[NAME=\]HEX, in place of a signature; NAME is kubelet by default]'':value: ' \
+      --publish'[write the verdict on this node'\''s Node, for fleet to read]' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       "2::version:(latest ${installed#kubelet} ${stored#v})"
     ;;
   rollback)
     _arguments '--help[show help]' '1:command:(rollback)' \
-      '--dry-run[only check]' \
-      '--fix[remove the flags and gates that the target rejects, where that is harmless]' \
-      '--drain[cordon and evict before the switch, and uncordon after it]' \
-      '--drain-timeout=[give the drain TIME]'':value: ' \
-      '--no-restart[only select; the change waits for the kubelet'\''s next start]' \
-      '--rehearsal=[KIND full really starts the target in a sandbox; config stops it after validation]'':value:(full config)' \
-      '--soak=[keep watching the verified kubelet for TIME, and undo if it fails]'':value: ' \
-      '--ignore=[treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
-      '--force[treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd]' \
-      '--unattended[for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback]' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      --dry-run'[only check]' \
+      --fix'[remove the flags and gates that the target rejects, where that is harmless]' \
+      --drain'[cordon and evict before the switch, and uncordon after it]' \
+      --drain-timeout='[give the drain TIME]'':value: ' \
+      --no-restart'[only select; the change waits for the kubelet'\''s next start]' \
+      --rehearsal='[KIND full really starts the target in a sandbox; config stops it after validation]'':value:(full config)' \
+      --soak='[keep watching the verified kubelet for TIME, and undo if it fails]'':value: ' \
+      --ignore='[treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
+      --force'[treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd]' \
+      --unattended'[for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback]' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       '2::argument:()'
     ;;
   add)
     _arguments '--help[show help]' '1:command:(add)' \
-      '--mirror=[download from URL]'':value: ' \
-      '--sha256=[accept only the checksum \[NAME=\]HEX, in place of a signature; NAME is kubelet by default]'':value: ' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      --mirror='[download from URL]'':value: ' \
+      --sha256='[accept only the checksum \[NAME=\]HEX, in place of a signature; NAME is kubelet by default]'':value: ' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       '2::source:_files'
     ;;
   remove)
     _arguments '--help[show help]' '1:command:(remove)' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       "2::version:(${stored#v})"
     ;;
   restart)
     _arguments '--help[show help]' '1:command:(restart)' \
-      '--last-good[first restore the last good configuration; the edited files are saved]' \
-      '--dry-run[only check]' \
-      '--fix[remove the flags and gates that the target rejects, where that is harmless]' \
-      '--drain[cordon and evict before the switch, and uncordon after it]' \
-      '--drain-timeout=[give the drain TIME]'':value: ' \
-      '--rehearsal=[KIND full really starts the target in a sandbox; config stops it after validation]'':value:(full config)' \
-      '--soak=[keep watching the verified kubelet for TIME, and undo if it fails]'':value: ' \
-      '--ignore=[treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
-      '--force[treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd]' \
-      '--unattended[for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback]' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      --last-good'[first restore the last good configuration; the edited files are saved]' \
+      --dry-run'[only check]' \
+      --fix'[remove the flags and gates that the target rejects, where that is harmless]' \
+      --drain'[cordon and evict before the switch, and uncordon after it]' \
+      --drain-timeout='[give the drain TIME]'':value: ' \
+      --rehearsal='[KIND full really starts the target in a sandbox; config stops it after validation]'':value:(full config)' \
+      --soak='[keep watching the verified kubelet for TIME, and undo if it fails]'':value: ' \
+      --ignore='[treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
+      --force'[treat every error that can be ignored as a warning, except unmanaged-pod, local-data, manifest and etcd]' \
+      --unattended'[for automation: also refuse if a check has no answer, if this switch failed before, or if it is a second rollback]' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       '2::argument:()'
     ;;
   history)
     _arguments '--help[show help]' '1:command:(history)' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       '2::argument:()'
     ;;
   fleet)
     _arguments '--help[show help]' '1:command:(fleet)' \
-      '--output=[print FORMAT: text, wide or json]'':value:(text json wide prometheus)' \
-      '--kubeconfig=[reach the cluster with FILE, not with $KUBECONFIG or ~/.kube/config]'':file:_files' \
-      '--context=[use the kubeconfig'\''s context NAME]'':value: ' \
-      '--selector=[take only the nodes whose labels match SELECTOR]'':value: ' \
-      '--api-version=[check the version skew against V\[,V\]]'':value: ' \
-      '--timeout=[wait TIME for each answer]'':value: ' \
-      '--image=[survey, upgrade: run IMAGE on the nodes]'':value: ' \
-      '--mirror=[survey, upgrade: have the nodes download from URL]'':value: ' \
-      '--sha256=[survey, upgrade: accept a download by the checksum \[NAME=\]HEX, in place of its signature]'':value: ' \
-      '--ignore=[survey, upgrade: treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
-      '--fix[survey, upgrade: remove the flags and gates that the target rejects, where that is harmless]' \
-      '--namespace=[survey, upgrade: run the Jobs in the namespace NAME]'':value: ' \
-      '--image-pull-secret=[survey, upgrade: pull the image with the Secret NAME]'':value: ' \
-      '--kubelet-only[survey, upgrade: run no kubeadm, since other means manage the control plane]' \
-      '--keep-settings[survey, upgrade: keep the local kubelet settings that kubeadm would drop]' \
-      '--kubeadm-config=[survey, upgrade: pass FILE, a path on each node, to kubeadm as its --config]'':file:_files' \
-      '--no-drain[survey, upgrade: for a patch release, drain no node, and refuse one on which a pod would be affected]' \
-      '--dry-run[survey, upgrade: only print the steps, as Plans of system-upgrade-controller]' \
-      '--yes[upgrade: don'\''t ask]' \
-      '--concurrency=[upgrade: take N workers at a time, after the canary]'':value: ' \
-      '--soak=[upgrade: watch each node for TIME before the next; the canary gets at least 2m]'':value: ' \
-      '--drain-timeout=[upgrade: give each drain TIME]'':value: ' \
-      '--until=[upgrade: start no node after TIME, such as 05:30 or 4h]'':value: ' \
+      {--output=,-o+}'[print FORMAT: text, wide or json]'':value:(text json wide prometheus)' \
+      --kubeconfig='[reach the cluster with FILE, not with $KUBECONFIG or ~/.kube/config]'':file:_files' \
+      --context='[use the kubeconfig'\''s context NAME]'':value: ' \
+      {--selector=,-l+}'[take only the nodes whose labels match SELECTOR]'':value: ' \
+      --api-version='[check the version skew against V\[,V\]]'':value: ' \
+      --timeout='[wait TIME for each answer]'':value: ' \
+      --image='[survey, upgrade: run IMAGE on the nodes]'':value: ' \
+      --mirror='[survey, upgrade: have the nodes download from URL]'':value: ' \
+      --sha256='[survey, upgrade: accept a download by the checksum \[NAME=\]HEX, in place of its signature]'':value: ' \
+      --ignore='[survey, upgrade: treat the errors with the ids ID\[,ID\] as warnings]'':finding:_values -s , finding skew api-unreachable flag feature-gate config label reserved rehearsal cgroup swap runtime certificate checkpoint workload drain unmanaged-pod local-data pending-snapshot failed-before rollback start unverified unstable pod-rejected pod-restart new-pod allocatable eviction veto control-plane dropped-setting kubeadm manifest component addon etcd removed-api disruption-budget script' \
+      --fix'[survey, upgrade: remove the flags and gates that the target rejects, where that is harmless]' \
+      {--namespace=,-n+}'[survey, upgrade: run the Jobs in the namespace NAME]'':value: ' \
+      --image-pull-secret='[survey, upgrade: pull the image with the Secret NAME]'':value: ' \
+      --kubelet-only'[survey, upgrade: run no kubeadm, since other means manage the control plane]' \
+      --keep-settings'[survey, upgrade: keep the local kubelet settings that kubeadm would drop]' \
+      --kubeadm-config='[survey, upgrade: pass FILE, a path on each node, to kubeadm as its --config]'':file:_files' \
+      --no-drain'[survey, upgrade: for a patch release, drain no node, and refuse one on which a pod would be affected]' \
+      --dry-run'[survey, upgrade: only print the steps, as Plans of system-upgrade-controller]' \
+      --yes'[upgrade: don'\''t ask]' \
+      --concurrency='[upgrade: take N workers at a time, after the canary]'':value: ' \
+      --soak='[upgrade: watch each node for TIME before the next; the canary gets at least 2m]'':value: ' \
+      --drain-timeout='[upgrade: give each drain TIME]'':value: ' \
+      --until='[upgrade: start no node after TIME, such as 05:30 or 4h]'':value: ' \
       '2::argument:(survey upgrade)'
     ;;
   install)
     _arguments '--help[show help]' '1:command:(install)' \
-      '--dry-run[only list each path that would be written or removed]' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      --dry-run'[only list each path that would be written or removed]' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       '2::argument:()'
     ;;
   uninstall)
     _arguments '--help[show help]' '1:command:(uninstall)' \
-      '--dry-run[only list each path that would be written or removed]' \
-      '--purge[also delete the binary, the store and the state, with the history and the snapshots of etcd]' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
-      '--root=[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
-      '--kubeconfig=[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
-      '--api-version=[check the version skew against V\[,V\], and ask no API server]'':value: ' \
-      '--timeout=[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
-      '--verbose[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
+      --dry-run'[only list each path that would be written or removed]' \
+      --purge'[also delete the binary, the store and the state, with the history and the snapshots of etcd]' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      --root='[work on the tree under DIR, and restart nothing]'':folder:_files -/' \
+      --kubeconfig='[reach the cluster with FILE, not with the kubelet'\''s own credential]'':file:_files' \
+      --api-version='[check the version skew against V\[,V\], and ask no API server]'':value: ' \
+      --timeout='[wait TIME for a kubelet'\''s or a mirror'\''s answer, and for progress towards health]'':value: ' \
+      --verbose'[log each step and decision, and the rehearsed kubelet'\''s output, on stderr]' \
       '2::argument:()'
     ;;
   version)
     _arguments '--help[show help]' '1:command:(version)' \
-      '--output=[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
+      {--output=,-o+}'[print FORMAT: text, json, or for status prometheus]'':value:(text json wide prometheus)' \
       '2::argument:()'
     ;;
   *) _arguments '--help[show help]' '--version[print the version]' '1:command:(list status check use upgrade rollback add remove restart history fleet install uninstall version)' ;;
