@@ -120,7 +120,7 @@ func (d *draft) addMissingImage(pod string, c judge.Container) {
 
 func (d *draft) addNewPod(full *facts.Full) {
 	if full.NewPodUntried {
-		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal did not show that kubelet %s can start a new pod", d.Target)).Plain().WithHint("try again when the node is less busy"))
+		d.add(finding.Rehearsal.Warning(fmt.Sprintf("the full rehearsal did not show that kubelet %s can start a new pod", d.Target)).Plain().WithHint("increase --timeout, or try again when the node is less busy"))
 	}
 	if full.NewPod == "" {
 		return

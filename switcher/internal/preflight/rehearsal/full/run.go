@@ -25,8 +25,8 @@ import (
 
 const (
 	poll = 100 * time.Millisecond
-	// minPatience is how long to wait for the next result from a kubelet that has started. On a slow node the wait is
-	// as long as the kubelet's start took.
+	// minPatience is how long to wait for the next result from a kubelet that has started and has tried the new pod. On a
+	// slow node the wait is as long as that took.
 	minPatience = 20 * time.Second
 	// grace is how long after Spec.Limit systemd stops the sandbox, in case this process hangs.
 	grace = 30 * time.Second
@@ -95,7 +95,9 @@ func run(ctx context.Context, spec Spec) (judge.Outcome, error) {
 	if err != nil {
 		return judge.Outcome{}, err
 	}
-	r.watch(limited)
+	ended := make(chan sandbox.Exit, 1)
+	go func() { ended <- r.sandbox.Wait() }()
+	r.watch(limited, ended)
 	r.sandbox.Stop()
 	if ctx.Err() != nil {
 		return judge.Outcome{}, ctx.Err()
@@ -174,9 +176,7 @@ func (r *rehearsal) serve(ctx context.Context, listener net.Listener, at sandbox
 }
 
 // watch returns when the kubelet has exited, has nothing more to report, or has timed out.
-func (r *rehearsal) watch(ctx context.Context) {
-	ended := make(chan sandbox.Exit, 1)
-	go func() { ended <- r.sandbox.Wait() }()
+func (r *rehearsal) watch(ctx context.Context, ended <-chan sandbox.Exit) {
 	tick := time.NewTicker(poll)
 	defer tick.Stop()
 	began := time.Now()
@@ -192,7 +192,7 @@ func (r *rehearsal) watch(ctx context.Context) {
 			r.record.End = judge.Stopped
 		case <-tick.C:
 			outcome, pending := r.judge()
-			starting := outcome.Inconclusive != ""
+			starting := outcome.Inconclusive != "" || outcome.NewPodUntried
 			if starting {
 				patience = max(minPatience, time.Since(began))
 			}
