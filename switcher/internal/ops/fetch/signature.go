@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
@@ -31,7 +32,11 @@ func (u Unsigned) Findings(err error) (found []finding.Finding, _ error) {
 	}
 	var names, missing []string
 	for _, address := range u {
-		names, missing = append(names, path.Base(address)), append(missing, address+release.Signature+" and "+path.Base(address)+release.Certificate)
+		name := path.Base(address)
+		missing = append(missing, address+release.Signature+" and "+name+release.Certificate)
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
 	}
 	if names != nil {
 		found = append(found, finding.Signature.Warning("the mirror has no signature for "+strings.Join(names, ", ")+", so only the mirror's own checksum was verified").Plain().

@@ -188,3 +188,10 @@ func TestAMirrorWithItsOwnAuthority(t *testing.T) {
 		t.Error(untrusted, err, word)
 	}
 }
+
+func TestAnUnsignedProgramIsNamedOnce(t *testing.T) {
+	found, _ := fetch.Unsigned{"http://m/v1.34.3/kubeadm", "http://m/v1.34.3/kubelet", "http://m/v1.33.4/kubeadm"}.Findings(nil)
+	if f := found[0]; !strings.Contains(f.Message, "for kubeadm, kubelet, so") || strings.Count(f.Hint, "kubeadm.sig") != 2 {
+		t.Error(f.Message, f.Hint)
+	}
+}
