@@ -135,6 +135,7 @@ func run(args []string) int {
 			Name: cmd.name, Usage: cmd.usage, UsageText: strings.Join(strings.Fields("kubelet-switch "+cmd.name+" "+cmd.args+" [FLAGS]"), " "),
 			Hidden: cmd.isHidden(), Description: cmd.describeExamples(), Flags: flagsOf(cmd), OnUsageError: app.OnUsageError, HideHelpCommand: true,
 			Action: func(c *cli.Context) (err error) {
+				out.errorsLast = c.String("id") != ""
 				code, err = cmd.run(c, out)
 				return err
 			},

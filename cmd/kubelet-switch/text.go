@@ -16,6 +16,8 @@ type output struct {
 	*console.Output
 	// early is what was printed before the switch, so that its result does not repeat it.
 	early switcher.Verdict
+	// errorsLast is for the Job of a rollout, which gets to see only the end of the log.
+	errorsLast bool
 }
 
 func (o *output) listing(l switcher.Listing) {
@@ -203,11 +205,20 @@ func (o *output) beforeSwitch(v switcher.Verdict) {
 
 // newFindings prints those that beforeSwitch has not.
 func (o *output) newFindings(found []switcher.Finding) {
-	o.Findings(slices.DeleteFunc(slices.Clone(found), func(f switcher.Finding) bool {
-		return slices.ContainsFunc(o.early.Findings, func(early switcher.Finding) bool {
+	var first, last []switcher.Finding
+	for _, f := range found {
+		same := func(early switcher.Finding) bool {
 			return early.Summary() == f.Summary() && early.Severity == f.Severity
-		})
-	}))
+		}
+		switch {
+		case slices.ContainsFunc(o.early.Findings, same):
+		case o.errorsLast && f.Severity == "error":
+			last = append(last, f)
+		default:
+			first = append(first, f)
+		}
+	}
+	o.Findings(append(first, last...))
 }
 
 func (o *output) result(r switcher.Result) {

@@ -25,3 +25,12 @@ func TestLastLineClaimsOnlyWhatIsTrue(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobEndsWithItsErrors(t *testing.T) {
+	var text strings.Builder
+	found := []switcher.Finding{{ID: "flag", Severity: "error", Message: "a"}, {ID: "swap", Severity: "warning", Message: "b"}, {ID: "skew", Severity: "error", Message: "c"}}
+	(&output{Output: &console.Output{Stdout: &text}, errorsLast: true}).result(switcher.Result{Outcome: switcher.Refused, Verdict: switcher.Verdict{Findings: found}})
+	if want := "warning[swap]: b\nerror[flag]: a\nerror[skew]: c\nNothing was changed.\n"; text.String() != want {
+		t.Errorf("want %q, got %q", want, &text)
+	}
+}

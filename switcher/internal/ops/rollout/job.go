@@ -98,11 +98,22 @@ type pod struct {
 func podOf(listed listedPod) (string, pod) {
 	p := pod{job: listed.Metadata.Labels[apiserver.JobLabel], phase: listed.Status.Phase, message: listed.Status.Message}
 	for _, c := range listed.Status.ContainerStatuses {
-		// The kubelet puts the end of the log into the message. The lines of progress say nothing about the cause.
-		output := regexp.MustCompile(`(?m)^\[ *[\d.]+s\] .*\n?`).ReplaceAllString(c.State.Terminated.Message, "")
-		p.exitCode, p.waiting, p.message = c.State.Terminated.ExitCode, c.State.Waiting.Reason, cmp.Or(strings.TrimSpace(output), c.State.Waiting.Message, p.message)
+		p.exitCode, p.waiting, p.message = c.State.Terminated.ExitCode, c.State.Waiting.Reason, cmp.Or(causeIn(c.State.Terminated.Message), c.State.Waiting.Message, p.message)
 	}
 	return p.job, p
+}
+
+// logTail is how many bytes from the end of a container's log the kubelet puts into its status.
+const logTail = 2048
+
+// causeIn returns the end of a Job's log from its first error, without the lines of progress and a line that was cut.
+func causeIn(log string) string {
+	if first := strings.Index("\n"+log, "\nerror["); first >= 0 {
+		log = log[first:]
+	} else if _, rest, _ := strings.Cut(log, "\n"); len(log) >= logTail && rest != "" {
+		log = rest
+	}
+	return strings.TrimSpace(regexp.MustCompile(`(?m)^\[ *[\d.]+s\] .*\n?`).ReplaceAllString(log, ""))
 }
 
 // hasResult is true if the exit code is that of kubelet-switch, and says what has become of the node.
