@@ -193,8 +193,7 @@ func TestBenchSingleUpgrades(t *testing.T) {
 	began := time.Now()
 	for _, minor := range []string{"1.32", "1.33", "1.34"} {
 		w.says(n, "upgrade "+minor+fleetFlags, 0)
+		all, evictions := n.switches()
+		fmt.Printf("BENCH single upgrades from 1.31 to %s: %d drains, %d evictions, %s\n", minor, strings.Count(all, "switched"), evictions, time.Since(began))
 	}
-	took := time.Since(began)
-	all, evictions := n.switches()
-	fmt.Printf("BENCH three upgrades from 1.31 to 1.34: %d drains, %d evictions, %s\n", strings.Count(all, "switched"), evictions, took)
 }
