@@ -179,7 +179,10 @@ func removesDeb(n node) {
 	n.apt("install /media/1.33.4.deb")
 	n.runsStored("1.33.4")
 	pid := n.mainPID()
-	n.contains(n.apt("purge kubelet-switch"), "Uninstalled, without a restart")
+	out := n.apt("purge kubelet-switch")
+	if n.contains(out, "Uninstalled, without a restart"); strings.Contains(out, "not found") {
+		n.Error("apt's hook calls the program that is gone:\n", out)
+	}
 	n.equal("the kubelet, and what is left", n.mainPID()+n.sh("find /usr /etc /var/lib /var/cache -path '*kubelet-switch*' ! -type d; find /usr/local -name kubelet; systemctl list-units --plain --no-legend 'kubelet-switch*'"), pid)
 	n.sh("systemctl restart kubelet")
 	n.runs("/usr/bin/kubelet", "1.33.4")
