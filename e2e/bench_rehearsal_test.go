@@ -11,8 +11,11 @@ import (
 	"time"
 )
 
+// forget makes the next check start the kubelet, even if it has rehearsed the same one on the same inputs.
+const forget = "rm -f /run/kubelet-switch/rehearsed.json"
+
 // peaks runs a check, and prints the peak resident memory in kB of the sandbox's processes and of the live kubelet.
-const peaks = `rm -f /run/kubelet-switch/rehearsed.json; kubelet-switch check` + patient + ` >/dev/null & command=$!
+const peaks = forget + `; kubelet-switch check` + patient + ` >/dev/null & command=$!
 	peak() { for p in "$@"; do cat /proc/$p/status; done 2>/dev/null | awk '/^VmHWM/ { sum += $2 } END { print sum + 0 }'; }
 	most=0
 	while kill -0 $command 2>/dev/null; do
@@ -50,6 +53,7 @@ func benchRehearsal(n node, pods int) {
 	var ours, again, baseline []time.Duration
 	for range 5 {
 		target := n.other()
+		n.sh(forget)
 		for _, times := range []*[]time.Duration{&ours, &again} {
 			start := time.Now()
 			d := n.ks(0, "check "+target+patient)
