@@ -219,6 +219,15 @@ func TestFullRolloutMishaps(t *testing.T) {
 		n.administrator().says(n, "survey 1.35 -n strict", 1, "the Job controller can't create a pod", "quota")
 		n.nothingIsLeft()
 	})
+	n.run("a namespace that takes over a minute to go", func(n node) {
+		n.kubectl("create namespace slow")
+		n.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: slow, finalizers: [example.com/hold]}}")
+		n.kubectl("delete namespace slow --wait=false")
+		_, ends := n.administrator().begin(n, "survey 1.35 -n slow")
+		time.Sleep(70 * time.Second)
+		n.lab("kubectl", "-n", "slow", "patch", "configmap", "held", "-p", `{"metadata": {"finalizers": null}}`)
+		ends(0, "waiting for the namespace slow to be deleted", "example.com/hold")
+	})
 	n.run("killed after the first apply, with an API server that is not ready", func(n node) {
 		s.set("kubeadm cp2", "hangs")
 		process, ends := w.begin(n, upgrade)

@@ -19,8 +19,10 @@ const (
 	// outage is how long the API server may be away. The rollout itself restarts it.
 	outage = 20 * time.Minute
 	// warmUp is how long an API server that has just started may refuse every user, while it loads the RBAC rules.
-	warmUp  = 2 * time.Minute
-	waiting = "waiting for the API server"
+	warmUp = 2 * time.Minute
+	// deletion is how long the namespace of an earlier run may take to go. Its controller backs off to one try a minute.
+	deletion = 3 * time.Minute
+	waiting  = "waiting for the API server"
 	// managedBy marks a namespace that a rollout has made, and so deletes.
 	managedBy = "app.kubernetes.io/managed-by"
 	enforce   = "pod-security.kubernetes.io/enforce"
@@ -137,11 +139,14 @@ func (r *Rollout) refusePlans(ctx context.Context) error {
 
 // openNamespace makes the Jobs' namespace, or checks that the one that exists admits them.
 func (r *Rollout) openNamespace(ctx context.Context) error {
-	for deadline := time.Now().Add(time.Minute); ; pause(ctx, time.Second) {
+	for deadline := time.Now().Add(deletion); ; pause(ctx, time.Second) {
 		ns, err := send[struct {
 			Metadata struct {
 				DeletionTimestamp string
 				Labels            map[string]string
+			}
+			Status struct {
+				Conditions []struct{ Status, Message string }
 			}
 		}](ctx, r, http.MethodGet, "/api/v1/namespaces/"+r.Namespace, nil)
 		switch {
@@ -157,10 +162,17 @@ func (r *Rollout) openNamespace(ctx context.Context) error {
 		case ns.Metadata.DeletionTimestamp == "":
 			r.ownsNamespace = ns.Metadata.Labels[managedBy] == "kubelet-switch" && r.ImagePullSecret == ""
 			return nil
-		case time.Now().After(deadline):
-			return fmt.Errorf("the namespace %s is still being deleted; choose another with --namespace", r.Namespace)
 		}
-		r.Progress("waiting for the namespace " + r.Namespace + " to be deleted")
+		var cause string
+		for _, c := range ns.Status.Conditions {
+			if c.Status == "True" {
+				cause += " (" + c.Message + ")"
+			}
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the namespace %s is still being deleted%s; choose another with --namespace", r.Namespace, cause)
+		}
+		r.Progress("waiting for the namespace " + r.Namespace + " to be deleted" + cause)
 	}
 }
 
