@@ -14,8 +14,11 @@ import (
 // forget makes the next check start the kubelet, even if it has rehearsed the same one on the same inputs.
 const forget = "rm -f /run/kubelet-switch/rehearsed.json"
 
+// unhurried is a time limit that is enough for a guest whose one CPU is kept busy by 110 pods.
+const unhurried = " --timeout 20m"
+
 // peaks runs a check, and prints the peak resident memory in kB of the sandbox's processes and of the live kubelet.
-const peaks = forget + `; kubelet-switch check` + patient + ` >/dev/null & command=$!
+const peaks = forget + `; kubelet-switch check` + unhurried + ` >/dev/null & command=$!
 	peak() { for p in "$@"; do cat /proc/$p/status; done 2>/dev/null | awk '/^VmHWM/ { sum += $2 } END { print sum + 0 }'; }
 	most=0
 	while kill -0 $command 2>/dev/null; do
@@ -45,28 +48,32 @@ func TestBenchRehearsal(t *testing.T) {
 			n.kubectl(fmt.Sprint("scale deployment load --replicas ", pods))
 			n.awaitRunning(pods)
 		}
-		benchRehearsal(n, pods)
+		benchUseWithPods(n, pods)
+		benchCheck(n, pods)
+		benchCheckCosts(n)
 	}
 }
 
-func benchRehearsal(n node, pods int) {
+func benchCheck(n node, pods int) {
 	var ours, again, baseline []time.Duration
 	for range 5 {
 		target := n.other()
 		n.sh(forget)
 		for _, times := range []*[]time.Duration{&ours, &again} {
 			start := time.Now()
-			d := n.ks(0, "check "+target+patient)
+			d := n.ks(0, "check "+target+unhurried)
 			*times = append(*times, time.Since(start))
 			n.equal("the pods", fmt.Sprint(d.Pods), fmt.Sprint("&{", pods, " [] [] []}"))
 		}
 		baseline = append(baseline, plainRestart(n, target))
-		time.Sleep(time.Duration(10+pods) * time.Second) // until the kubelet has synced each pod
+		fmt.Println("BENCH times so far:", ours, again, baseline)
+		time.Sleep(20 * time.Second) // the verification has seen each pod synced, and the kubelet's other first tasks end
 	}
-	fmt.Println("BENCH all times:", ours, again, baseline)
 	report(fmt.Sprint("full check, ", pods, " pods"), ours, baseline, map[bool]float64{true: 1.5, false: 1}[pods == 10])
 	report(fmt.Sprint("second check, ", pods, " pods"), again, baseline, 0.5)
+}
 
+func benchCheckCosts(n node) {
 	before := len(requests(n))
 	var sandbox, live float64
 	if _, err := fmt.Sscan(n.sh(peaks), &sandbox, &live); err != nil || sandbox == 0 {
@@ -78,9 +85,11 @@ func benchRehearsal(n node, pods int) {
 	for _, r := range made {
 		fmt.Println("BENCH  ", r)
 	}
+}
 
+func benchUseWithPods(n node, pods int) {
 	before, target, watch := len(requests(n)), n.other(), n.watchNode()
-	s := n.reach("use --rehearsal config "+target+patient, "restarting")
+	s := n.reach("use --rehearsal config "+target+unhurried, "restarting")
 	watch.until("True v" + target)
 	healthy := time.Now()
 	worker := n.sh(workerPeak)
