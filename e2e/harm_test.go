@@ -128,7 +128,10 @@ func overcommitIsReported(n node) {
 	n.sh(`echo "kubeReserved: {cpu: $(($(nproc)*1000-500))m}" >>` + config)
 	d, code := n.ksAny("use --rehearsal config " + n.other())
 	if code == 4 {
-		n.equal("the harmed pods", n.harmed(d), "default/greedy OutOfcpu false")
+		// An undo that is quick enough ends the target before it has stopped the pod, or has marked it as Failed.
+		runs := n.get("pod greedy", "{.status.phase} {.status.containerStatuses[*].ready}") == "Running true"
+		n.equal("the harmed pods", n.harmed(d), fmt.Sprint("default/greedy OutOfcpu ", runs))
+		n.equal("whether its container runs", fmt.Sprint(n.sh("pgrep -c busybox || true") == "2"), fmt.Sprint(runs))
 		return
 	}
 	n.finds(d, "warning", "pod-rejected", "allocatable cpu (500m)", "next restart")
