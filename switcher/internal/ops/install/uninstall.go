@@ -6,11 +6,13 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"kubelet-switch/switcher/internal/change/engine"
 	"kubelet-switch/switcher/internal/distro/units"
 	"kubelet-switch/switcher/internal/finding"
 	"kubelet-switch/switcher/internal/kubelet/binaries"
+	"kubelet-switch/switcher/internal/kubelet/service"
 	"kubelet-switch/switcher/internal/preflight/facts"
 	"kubelet-switch/switcher/internal/preflight/plan"
 	"kubelet-switch/switcher/internal/sys/paths"
@@ -55,14 +57,21 @@ func Uninstall(ctx context.Context, e *engine.Engine, purges, dryRun bool) (Inst
 		w.remove(file)
 	}
 	w.removeManuals()
-	var purged []string
+	owned := packaged || w.disk.Has(debianFiles)
 	if purges {
-		purged = w.toPurge(n, packaged || w.disk.Has(debianFiles))
+		w.checkPurge(n, owned)
 	}
 	done, err := w.do(e)
 	if err != nil || !done.OK {
 		return done, err
 	}
+	if !dryRun && !packaged {
+		endReconciler(ctx, e)
+	}
+	if !purges {
+		return done, nil
+	}
+	purged := w.toPurge(owned)
 	done.Changed, done.Paths = done.Changed || purged != nil, append(done.Paths, purged...)
 	if dryRun {
 		return done, nil
@@ -70,10 +79,22 @@ func Uninstall(ctx context.Context, e *engine.Engine, purges, dryRun bool) (Inst
 	return done, purge(e.Observer.Roots, purged, n.Kubelets.Of(binaries.FromStore).Paths())
 }
 
+// endReconciler returns once the reconciler has ended. It may be waiting for the lock or for the package manager, and would
+// then write its files again.
+func endReconciler(ctx context.Context, e *engine.Engine) {
+	e.Systemd.Retire(units.Boot)
+	for ctx.Err() == nil {
+		if busy, err := e.Systemd.Busy(units.Boot); !busy || err != nil {
+			return
+		}
+		time.Sleep(service.Poll)
+	}
+}
+
 // debianFiles exists while dpkg has the package kubelet-switch.
 const debianFiles = "/var/lib/dpkg/info/kubelet-switch.list"
 
-func (w *work) toPurge(n facts.Node, packaged bool) (files []string) {
+func (w *work) checkPurge(n facts.Node, packaged bool) {
 	if n.State.Current != nil {
 		w.findings = append(w.findings, finding.Rollback.Error("a switch to "+n.State.Current.To.String()+" was interrupted, and its record is needed to finish it").
 			WithHint("first run: kubelet-switch use "+n.Selection().String()))
@@ -81,6 +102,9 @@ func (w *work) toPurge(n facts.Node, packaged bool) (files []string) {
 	if packaged {
 		w.findings = append(w.findings, finding.Config.Warning(paths.Program+" stays, since a package owns it").WithHint("remove the package kubelet-switch"))
 	}
+}
+
+func (w *work) toPurge(packaged bool) (files []string) {
 	for _, file := range slices.Concat(paths.Programs, []string{paths.State, path.Dir(paths.OtherStore), path.Dir(paths.Cache), path.Dir(paths.Choice), paths.Run}) {
 		if w.disk.Has(file) && !strings.HasPrefix(file, paths.State+"/") && (file != paths.Program || !packaged) {
 			files = append(files, file)
