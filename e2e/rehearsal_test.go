@@ -147,8 +147,8 @@ func TestFullPrediction(t *testing.T) {
 			n.pod("picky", strings.Replace(podSpec, "{", `{nodeSelector: {fits: "yes"}, `, 1))
 			n.awaitRunning(10)
 			n.kubectl("label node node1 fits-")
-			if from == to { // a new file, as a patch update leaves one
-				n.sh("cp /usr/bin/kubelet" + to + " /usr/bin/new; mv /usr/bin/new /usr/bin/kubelet" + to)
+			if from == to { // a rebuilt package; the same bytes would need no restart
+				n.sh("cp /usr/bin/kubelet" + to + " /usr/bin/new; echo >>/usr/bin/new; mv /usr/bin/new /usr/bin/kubelet" + to)
 			}
 			predicted := n.ks(3, "check "+to+" --ignore skew"+patient)
 			n.finds(predicted, "error", "pod-rejected", "default/picky")

@@ -145,9 +145,10 @@ func soakAndStop(n node) {
 func drainNamesEvicted(n node) {
 	n.pod("bare", podSpec)
 	web := n.workload("Deployment", "web")
-	n.workload("Deployment", "guarded")
-	n.apply("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: budget}, spec: {minAvailable: 1, selector: {matchLabels: {app: guarded}}}}")
-	d := n.ks(3, "use --drain --ignore unmanaged-pod --timeout 15s "+n.other())
+	// A dry run of the eviction can't show that this pod will never go.
+	n.kubectl("patch pod " + web + ` -p {"metadata":{"finalizers":["example.com/hold"]}}`)
+	n.Cleanup(func() { n.kubectl("patch pod " + web + ` -p {"metadata":{"finalizers":null}}`) })
+	d := n.ks(3, "use --drain --ignore unmanaged-pod --drain-timeout 15s "+n.other())
 	n.equal("what was evicted", fmt.Sprint(d.Evicted, d.Changed), "[default/"+web+"] true")
 	n.equal("the bare pod", n.get("pod bare", "{.status.phase}{.metadata.deletionTimestamp}"), "Running")
 }
