@@ -179,7 +179,8 @@ func removesDeb(n node) {
 	n.apt("install /media/1.33.4.deb")
 	n.runsStored("1.33.4")
 	pid := n.mainPID()
-	out := n.apt("purge kubelet-switch")
+	// A reconciler that starts during apt's run waits for its end.
+	out := n.apt("-o 'DPkg::Pre-Invoke::=systemctl start kubelet-switch-boot.service || true' purge kubelet-switch")
 	if n.contains(out, "Uninstalled, without a restart"); strings.Contains(out, "not found") {
 		n.Error("apt's hook calls the program that is gone:\n", out)
 	}

@@ -82,6 +82,9 @@ func Uninstall(ctx context.Context, e *engine.Engine, purges, dryRun bool) (Inst
 // endReconciler returns once the reconciler has ended. It may be waiting for the lock or for the package manager, and would
 // then write its files again.
 func endReconciler(ctx context.Context, e *engine.Engine) {
+	const stopLimit = 2 * time.Minute // by default, systemd kills a unit after 90 seconds
+	ctx, cancel := context.WithTimeout(ctx, stopLimit)
+	defer cancel()
 	e.Systemd.Retire(units.Boot)
 	for ctx.Err() == nil {
 		if busy, err := e.Systemd.Busy(units.Boot); !busy || err != nil {
