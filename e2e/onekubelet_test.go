@@ -196,7 +196,7 @@ func TestFullPatches(t *testing.T) {
 	n.sh("mv /usr/bin/kubelet1.33 /root/good; cp /root/good /root/again; rm /root/good; mv /root/patch /usr/bin/kubelet1.33")
 	n.contains(n.ks(4, "use 1.33"+quick).text, "the stand-in dies on start")
 	n.runsStored("1.33.4")
-	n.finds(n.ks(0, "status"), "warning", "binary", "updated to 1.33.99")
+	n.finds(n.ks(0, "status"), "info", "binary", "kubelet 1.33.4 runs from the store", "/usr/bin/kubelet1.33 is 1.33.99")
 	n.finds(n.ks(3, "uninstall"), "error", "binary", "v1.33.99, unchecked")
 
 	// Repair the package's binary. After it is removed later, a rollback to it must still work.

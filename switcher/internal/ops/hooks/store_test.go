@@ -120,6 +120,24 @@ func TestRemovedKubeletCanBeRolledBackTo(t *testing.T) {
 	})
 }
 
+func TestStatusNamesThePackagedVersion(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*machine)
+		want   string
+	}{
+		"another patch":    {installs("1.33", 5), "kubelet 1.33.2 runs from the store, and the distribution's /usr/bin/kubelet1.33 is 1.33.5"},
+		"the same version": {installs("1.33", 2), "!runs from the store"},
+		"no package":       {removes("1.33"), "kubelet 1.33.2 runs from the store, and no package has it"},
+	} {
+		withLoader(t, name, func(m *machine) {
+			m.Put(binaries.StorePath("v1.33.2"), "v1.33.2")
+			use(m, "1.33.2", state.Switched)
+			c.change(m)
+			m.Says(testnode.Findings(m.Report().Findings), c.want)
+		})
+	}
+}
+
 func TestPinOutlivesAPackageScript(t *testing.T) {
 	withLoader(t, "that overwrites the minor", func(m *machine) {
 		m.Put(binaries.StorePath("v1.34.1"), "v1.34.1")

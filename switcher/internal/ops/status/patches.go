@@ -46,10 +46,7 @@ func wasJustLeft(n facts.Node, k binaries.Kubelet) bool {
 // otherThanPackaged says if the package manager has another version than the one that runs, since scanners go by the package.
 func otherThanPackaged(n facts.Node) []finding.Finding {
 	running, _ := n.Kubelets.Get(n.CurrentBuild())
-	packaged, _ := n.Kubelets.Get(version.Build{Minor: running.Minor})
-	if n.Control.Pins {
-		packaged = n.System
-	}
+	packaged, _ := n.Distributions(running.Build())
 	if n.Running().IsZero() || running.Source != binaries.FromStore || running.Version == "" || running.Version == packaged.Version || packaged.Problem != "" {
 		return nil
 	}
