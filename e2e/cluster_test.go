@@ -145,6 +145,7 @@ func TestFullClusterOfTwoControlPlanes(t *testing.T) {
 	const etcd = "http://192.0.2.1:12379"
 	configuration := strings.NewReplacer(
 		"etcd: {local: {imageTag: 3.4.16}}", "etcd: {external: {endpoints: ['"+etcd+"']}}\ncontrolPlaneEndpoint: 192.0.2.10:6443",
+		"{name: node-monitor-grace-period, value: 90s}, ", "",
 		`{name: leader-elect, value: "false"}`, `{name: leader-elect-lease-duration, value: 45s}, {name: leader-elect-renew-deadline, value: 40s}`,
 	).Replace(initConfig)
 	n, w := bootTwo(t, "1.33.4", configuration, " --control-plane --apiserver-advertise-address 192.0.2.11", func(n node) {
@@ -157,11 +158,9 @@ func TestFullClusterOfTwoControlPlanes(t *testing.T) {
 	n.sh("ls /var/lib/kubelet-switch/etcd/*")
 }
 
-// bootBehind returns a cluster at 1.31. As shipped, a controller manager exits while the only API server is away, and then gives each
-// node a new grace period. The lab's has no leader election and stays up, so it needs a period that outlasts the outage.
+// bootBehind returns a cluster at 1.31.
 func bootBehind(t *testing.T) (node, workstation) {
-	const arguments = "controllerManager: {extraArgs: ["
-	return bootTwo(t, "1.31.4", strings.Replace(initConfig, arguments, arguments+"{name: node-monitor-grace-period, value: 90s}, ", 1), "", func(node) {})
+	return bootTwo(t, "1.31.4", initConfig, "", func(node) {})
 }
 
 func TestFullRoute(t *testing.T) {

@@ -13,7 +13,9 @@ import (
 
 const (
 	// The guest has one CPU and no kube-proxy, for which kubeadm 1.31 wants conntrack, and the lab's etcd is old.
-	labFaults  = "NumCPU,FileExisting-conntrack,ExternalEtcdVersion"
+	labFaults = "NumCPU,FileExisting-conntrack,ExternalEtcdVersion"
+	// As shipped, a controller manager exits while the only API server is away, and then gives each node a new grace period.
+	// The lab's has no leader election and stays up, so it needs a period that outlasts the outage.
 	initConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: 192.0.2.10}
@@ -24,7 +26,7 @@ apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: VERSION
 apiServer: {certSANs: [192.0.2.1, 192.0.2.2]}
-controllerManager: {extraArgs: [{name: leader-elect, value: "false"}]}
+controllerManager: {extraArgs: [{name: node-monitor-grace-period, value: 90s}, {name: leader-elect, value: "false"}]}
 scheduler: {extraArgs: [{name: leader-elect, value: "false"}]}
 imageRepository: localhost
 etcd: {local: {imageTag: 3.4.16}}
