@@ -104,11 +104,12 @@ func TestFullUpgradeOpenSUSE(t *testing.T) {
 		n.equal("the files", n.kubeadmFiles(), before)
 	})
 	n.run("kubeadm fails", func(n node) {
-		files := "cd /var/lib/kubelet; cat config.yaml kubeadm-flags.env " + sysconfig + "; ls *.yaml; systemctl show -P MainPID kubelet"
+		files := "cd /var/lib/kubelet; cat config.yaml kubeadm-flags.env " + sysconfig + "; systemctl show -P MainPID kubelet"
 		before := n.sh(files + "; mount --bind -o ro config.yaml config.yaml")
 		defer n.sh("umount " + config)
 		n.finds(n.ks(4, command+quick), "error", "kubeadm", "read-only file system", "backups are in /etc/kubernetes/tmp/kubeadm-kubelet-config")
 		n.equal("the files and the kubelet", n.sh(files), before)
+		n.contains(n.sh("cat /var/lib/kubelet/instance-config.yaml"), "containerd.sock") // kubeadm needs it from now on
 		n.lastIs("kubeadm 1.34 rolled-back")
 	})
 	n.run("killed in each later step", func(n node) {
