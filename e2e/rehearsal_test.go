@@ -34,7 +34,7 @@ func (n node) onlyReads(since int) {
 	n.Helper()
 	for _, r := range requests(n)[since:] {
 		if !strings.HasPrefix(r, "get ") && !strings.HasPrefix(r, "list ") {
-			n.Error("the API server got: ", r)
+			n.Error("the API server got: ", r, "\n", n.sh("journalctl -n 20 -u 'kubelet-switch*'"))
 		}
 	}
 }
@@ -170,18 +170,27 @@ func TestFullRehearsalChangesNothing(t *testing.T) {
 	}
 	// A real kubelet start would change this value.
 	n.sh("sysctl -qw vm.overcommit_memory=0")
+	// The reconciler annotates the Node, so it must not run meanwhile.
+	n.sh("systemctl stop kubelet-switch-boot.timer")
+	n.idle()
 	before, asked := state(), len(requests(n))
 	n.lab("put", "testdata/intruder.sh", "/usr/bin/kubelet1.99")
 	n.finds(n.ks(3, "check 1.99 --api-version 1.99"+patient), "error", "start", "asked the runtime: yes; got through: nothing")
 	victims := []string{"", "$command", "$(pgrep -x exe)", "$(pgrep -x rehearsal)"}
+	random, killed := rand.New(rand.NewPCG(1, 1)), map[string]bool{}
 	for round := range 20 {
-		script := "kubelet-switch check 1.34" + patient + " >/dev/null 2>&1 & command=$!\n"
-		if victim := victims[round%len(victims)]; victim != "" {
-			script += fmt.Sprintf("until pgrep -x exe >/dev/null || ! kill -0 $command; do sleep 0.1; done; sleep %.1f; kill -KILL %s\n", 10*rand.Float64(), victim)
+		script := forget + "; kubelet-switch check 1.34" + patient + " >/dev/null 2>&1 & command=$!\n"
+		victim := victims[round%len(victims)]
+		if victim != "" {
+			script += fmt.Sprintf("until pgrep -x exe >/dev/null || ! kill -0 $command; do sleep 0.1; done; sleep %.1f; kill -KILL %s && echo hit\n", 10*random.Float64(), victim)
 		}
-		n.Log(script)
-		n.try(script + "wait")
+		if out, _ := n.try(script + "wait"); strings.Contains(out, "hit\n") {
+			killed[victim] = true
+		}
 		n.await("the sandbox to be gone", func() bool { return n.sh(rehearsalLeftovers) == "" })
+	}
+	if len(killed) < 3 {
+		n.Error("only these were killed while they ran: ", killed)
 	}
 	n.equal("the node", state(), before)
 	n.equal("the label", n.get("node node1", "{.metadata.labels.intruded}"), "")
