@@ -48,7 +48,11 @@ func untouched(t *testing.T, from, to string) {
 	before := c.sh(files)
 	c.passes()
 	c.says(c.sh(files)+".", before+".")
-	c.says(fmt.Sprint(testnode.JSON(&testnode.Machine{T: t}, c.check(true).Changes)), "kube-apiserver:v"+to, "kube-proxy:v"+to, `"object":"etcd"`)
+	etcd := `"object":"etcd"`
+	if from == "1.29.4" { // it has the same etcd as 1.30.3
+		etcd = "!" + etcd
+	}
+	c.says(fmt.Sprint(testnode.JSON(&testnode.Machine{T: t}, c.check(true).Changes)), "kube-apiserver:v"+to, "kube-proxy:v"+to, etcd)
 }
 
 func TestFullUntouchedClusters(t *testing.T) {
