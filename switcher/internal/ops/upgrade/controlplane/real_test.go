@@ -284,6 +284,7 @@ func TestFullOptionsOfOldKubeadms(t *testing.T) {
 		for _, apply := range []string{"", "v" + release} {
 			t.Run(release+" "+apply, func(t *testing.T) {
 				c, _ := newCluster(t, release, release)
+				c.sh("ln -sf /bin/true /usr/local/bin/crictl") // a stand-in, which tells these kubeadms that each image is present
 				const options = "{patches: {directory: /root/patches}, etcdUpgrade: false, ignorePreflightErrors: [all]}"
 				c.write("/root/upgrade.yaml", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: UpgradeConfiguration\napply: "+options+"\nnode: "+options)
 				c.write("/root/patches/kube-scheduler.yaml", "metadata: {labels: {patched: here}}")
