@@ -104,7 +104,7 @@ func TestFullUpgradeOpenSUSE(t *testing.T) {
 		n.equal("the files", n.kubeadmFiles(), before)
 	})
 	n.run("kubeadm fails", func(n node) {
-		files := "cd /var/lib/kubelet; cat config.yaml kubeadm-flags.env " + sysconfig + "; systemctl show -P MainPID kubelet"
+		files := "cd /var/lib/kubelet; cat config.yaml kubeadm-flags.env " + sysconfig + "; ls *.yaml | grep -vx instance-config.yaml; systemctl show -P MainPID kubelet"
 		before := n.sh(files + "; mount --bind -o ro config.yaml config.yaml")
 		defer n.sh("umount " + config)
 		n.finds(n.ks(4, command+quick), "error", "kubeadm", "read-only file system", "backups are in /etc/kubernetes/tmp/kubeadm-kubelet-config")
