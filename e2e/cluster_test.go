@@ -55,6 +55,7 @@ func bootTwo(t *testing.T, version, configuration, join string, before func(node
 		n.create("---\n" + guarded)
 	}
 	n.onSecond(n.importImage)
+	n.await("the second Node", func() bool { return n.get("node node2", readyPath) == "True" })
 	n.await("the Deployment", func() bool { return n.get("deployment web", "{.status.readyReplicas}") == "2" })
 	return n, n.administrator()
 }
