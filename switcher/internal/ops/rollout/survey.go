@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -55,27 +56,32 @@ func (r *Rollout) read(ctx context.Context, found *fleet.Survey) (report fleet.R
 	return report, err
 }
 
-// check runs the Jobs. The first node to have a verdict has chosen the patch releases, and the others wait for that.
+// check runs the Jobs, each while its node is Ready. The first node to have a verdict has chosen the patch releases, and the others
+// wait for that. Each node that gets no new verdict is added to unchecked.
 func (r *Rollout) check(ctx context.Context, steps []Step, nodes []node, unchecked map[string]string) error {
-	s := r.state()
-	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n node) bool { return !n.isReady() })
-	slices.SortStableFunc(nodes, func(a, b node) int { return rank(s.isControlPlane(b)) - rank(s.isControlPlane(a)) })
-	r.announce(nodes)
-	resolving, started, done := slices.ContainsFunc(steps, func(step Step) bool { return r.route.releases[step.to] == "" }), 0, 0
+	s, left := r.state(), slices.Clone(nodes)
+	slices.SortStableFunc(left, func(a, b node) int { return rank(s.isControlPlane(b)) - rank(s.isControlPlane(a)) })
+	r.announce(left)
+	resolving, first, done := slices.ContainsFunc(steps, func(step Step) bool { return r.route.releases[step.to] == "" }), "", 0
 	var resolveErr error
-	return r.work(ctx, batch{
+	err := r.work(ctx, batch{
 		title: func() string { return fmt.Sprintf("checking the nodes: %d of %d done", done, len(nodes)) },
 		next: func() (*task, bool, error) {
+			i := slices.IndexFunc(left, func(n node) bool {
+				now, _ := r.nodes.get(n.name)
+				return now.isReady()
+			})
 			switch {
-			case started == len(nodes) || resolveErr != nil:
+			case i < 0 || resolveErr != nil:
 				return nil, false, resolveErr
 			case done == surveyConcurrency && len(unchecked) == done:
-				return nil, false, fmt.Errorf("none of the first %d nodes could be checked; at %s, %s", done, nodes[0].name, unchecked[nodes[0].name])
+				return nil, false, fmt.Errorf("none of the first %d nodes could be checked; at %s, %s", done, first, unchecked[first])
 			case len(r.tasks) >= max(surveyConcurrency, r.Concurrency), resolving && len(r.tasks) > 0:
 				return nil, true, nil
 			}
-			started++
-			return &task{kind: surveyStep, node: nodes[started-1].name, args: r.route.surveyOf(s, steps, nodes[started-1])}, true, nil
+			n := left[i]
+			left, first = slices.Delete(left, i, i+1), cmp.Or(first, n.name)
+			return &task{kind: surveyStep, node: n.name, args: r.route.surveyOf(s, steps, n)}, true, nil
 		},
 		ended: func(t *task, failure *Failure) {
 			done++
@@ -86,6 +92,10 @@ func (r *Rollout) check(ctx context.Context, steps []Step, nodes []node, uncheck
 			}
 		},
 	})
+	for _, n := range left {
+		unchecked[n.name] = "its Node was not Ready during the survey"
+	}
+	return err
 }
 
 func rank(first bool) int { return map[bool]int{true: 1}[first] }
